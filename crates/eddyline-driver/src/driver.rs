@@ -1,0 +1,120 @@
+//! The contract between a loop and whatever does its I/O.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use crate::{Address, Buffer, Output, Socket, SocketOptions};
+
+/// Does one loop's I/O, on that loop's thread.
+///
+/// The loop names each socket with a [`Token`]. A token is in use from [`accept`](Self::accept),
+/// [`attach`](Self::attach) or [`connect`](Self::connect) until its [`Outcome::Closed`], which comes exactly once and
+/// only after [`close`](Self::close). Operations do not return errors: they report [`Outcome::Failed`].
+pub trait Driver {
+    /// A short name for logs and metrics, such as `uring`.
+    fn name(&self) -> &'static str;
+
+    /// The monotonic time.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// A fresh value to seed a hash or a generator with.
+    fn seed(&mut self) -> u64 {
+        RandomState::new().hash_one(())
+    }
+
+    /// Whether the clock and the network are virtual, so that no work may leave the loop's thread.
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    /// Makes the current or the next [`poll`](Self::poll) return. It stays valid across
+    /// [`rebuild`](Self::rebuild), and is harmless once the driver has gone.
+    fn waker(&self) -> Waker;
+
+    /// Opens a listening socket. Returns it with the address that it got.
+    fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)>;
+
+    /// Takes over a listening socket and reports each connection as [`Outcome::Accepted`].
+    ///
+    /// An error that concerns one connection is skipped. Any other is reported and stops the accepting until
+    /// [`set_reading`](Self::set_reading) turns it on again.
+    fn accept(&mut self, token: Token, listener: Socket);
+
+    /// Takes over a connected socket and starts receiving.
+    fn attach(&mut self, token: Token, socket: Socket);
+
+    /// Connects, reports [`Outcome::Connected`] and starts receiving.
+    fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions);
+
+    /// The near end of a socket.
+    fn local_address(&self, token: Token) -> io::Result<Address>;
+
+    /// Stops or restarts receiving or accepting. A bounded amount that was under way is still reported.
+    fn set_reading(&mut self, token: Token, reading: bool);
+
+    /// Sends all of `output`. Returns how many bytes the kernel took at once; [`Outcome::Sent`] reports the rest
+    /// as it goes. The caller waits until every byte is accounted for before it sends on this token again.
+    fn send(&mut self, token: Token, output: Output) -> u64;
+
+    /// Ends the outgoing half of a connection. No send may be under way.
+    fn shutdown(&mut self, token: Token);
+
+    /// Abandons what is under way and closes the socket. The caller ignores what else comes before
+    /// [`Outcome::Closed`], except that connections already accepted are still its to serve.
+    fn close(&mut self, token: Token, how: Close);
+
+    /// Waits until something completes, the waker is used or `timeout` has passed, and appends the completions.
+    ///
+    /// Returns whether anything happened at all, a wake-up or the driver's own business included. `false` before the
+    /// timeout is an empty wake-up, which the loop counts to detect a spinning poller.
+    fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool>;
+
+    /// Replaces the kernel's poller with a new one. Every socket and every byte under way carries over.
+    fn rebuild(&mut self) -> io::Result<()>;
+}
+
+/// The loop's name for a socket. Tokens are small and reused, so a driver can index a table with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Token(pub u32);
+
+/// Something that happened to one socket.
+#[derive(Debug)]
+pub struct Completion {
+    /// The socket.
+    pub token: Token,
+    /// What happened.
+    pub outcome: Outcome,
+}
+
+/// What a driver reports.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// A listener has a new connection, from this peer.
+    Accepted(Socket, Address),
+    /// An outgoing connection is established.
+    Connected,
+    /// Bytes arrived; never none.
+    Received(Buffer),
+    /// The peer ended its half of the connection, and all that it sent has been reported.
+    EndOfInput,
+    /// The kernel took this many more bytes.
+    Sent(u64),
+    /// An operation failed. A connection is of no further use.
+    Failed(io::Error),
+    /// The socket is closed and the token is free.
+    Closed,
+}
+
+/// How the peer sees a close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Close {
+    /// What the kernel has taken is delivered, then the stream ends.
+    Orderly,
+    /// The connection is reset, so that a cut-off stream cannot pass for a whole one.
+    Reset,
+}
