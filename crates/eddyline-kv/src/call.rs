@@ -1,0 +1,94 @@
+//! What a command on data is given: the keyspace, a place for its reply, and its arguments.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::keyspace::{Keyspace, Kind};
+use crate::number::{parse_float, parse_integer};
+use crate::resp::Writer;
+
+/// A command's words, borrowed from the receive buffer. The first is its name.
+pub(crate) type Args<'a> = &'a [&'a [u8]];
+
+/// One run of one command. Its arity has been checked.
+pub(crate) struct Call<'a> {
+    pub(crate) keyspace: &'a mut Keyspace,
+    pub(crate) reply: &'a mut Writer,
+    /// False inside a transaction or a script, where a blocking command answers at once.
+    pub(crate) may_block: bool,
+    /// Set by a command that has written no reply and wants to be run again.
+    pub(crate) wait: Option<Wait>,
+}
+
+/// What a blocked command waits for.
+#[derive(Debug)]
+pub(crate) struct Wait {
+    /// The positions of the keys among the arguments.
+    pub(crate) keys: Range<usize>,
+    /// The command is run again once one of the keys holds this type.
+    pub(crate) kind: Kind,
+    /// Zero means for ever.
+    pub(crate) timeout_ms: u64,
+}
+
+impl Call<'_> {
+    /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.
+    pub(crate) fn block(&mut self, keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Result {
+        if self.may_block {
+            self.wait = Some(Wait { keys, kind, timeout_ms });
+        } else {
+            self.reply.null_array();
+        }
+        Ok(())
+    }
+}
+
+/// Ways to read one argument.
+pub(crate) trait Arg {
+    /// Whether this is `keyword`, in any letter case.
+    fn is(&self, keyword: &str) -> bool;
+    fn integer(&self) -> Result<i64>;
+    /// An integer that is not negative.
+    fn count(&self) -> Result<usize>;
+    fn float(&self) -> Result<f64>;
+    /// A blocking command's timeout, given in seconds.
+    fn timeout_ms(&self) -> Result<u64>;
+    /// The argument's start, for quoting in an error.
+    fn quoted(&self) -> Cow<'_, str>;
+}
+
+impl Arg for [u8] {
+    #[inline]
+    fn is(&self, keyword: &str) -> bool {
+        self.eq_ignore_ascii_case(keyword.as_bytes())
+    }
+
+    #[inline]
+    fn integer(&self) -> Result<i64> {
+        parse_integer(self).ok_or(Error::NOT_INTEGER)
+    }
+
+    fn count(&self) -> Result<usize> {
+        parse_integer(self).and_then(|value| value.try_into().ok()).ok_or(Error::NOT_POSITIVE)
+    }
+
+    fn float(&self) -> Result<f64> {
+        parse_float(self).ok_or(Error::NOT_FLOAT)
+    }
+
+    fn timeout_ms(&self) -> Result<u64> {
+        /// Leaves room to add the time of day.
+        const MAX_MS: f64 = (i64::MAX - (1 << 43)) as f64;
+        let seconds = parse_float(self).ok_or("ERR timeout is not a float or out of range")?;
+        match (seconds * 1000.0).ceil() {
+            ..0.0 => Err("ERR timeout is negative".into()),
+            MAX_MS.. => Err("ERR timeout is out of range".into()),
+            milliseconds => Ok(milliseconds as u64),
+        }
+    }
+
+    fn quoted(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self[..self.len().min(128)])
+    }
+}

@@ -1,0 +1,254 @@
+//! Encodes replies straight into a buffer, with no tree of values in between.
+
+use crate::number::FloatBuffer;
+
+/// The version of RESP that a connection speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// What every connection starts with.
+    #[default]
+    Resp2,
+    /// Adds maps, sets, doubles, booleans and pushes. A client asks for it with `HELLO 3`.
+    Resp3,
+}
+
+/// A buffer of encoded values. Under RESP2, each RESP3 type becomes what Redis would send in its place.
+///
+/// ```
+/// let mut writer = eddyline_kv::resp::Writer::default();
+/// writer.map(1);
+/// writer.bulk("visits");
+/// writer.integer(3);
+/// assert_eq!(writer.as_bytes(), b"*2\r\n$6\r\nvisits\r\n:3\r\n");
+/// ```
+#[derive(Debug, Default)]
+pub struct Writer {
+    bytes: Vec<u8>,
+    protocol: Protocol,
+}
+
+/// The place of an array whose length is not known yet. See [`Writer::defer`].
+#[derive(Debug)]
+#[must_use = "the array has no header until it is finished"]
+pub struct Deferred(usize);
+
+impl Writer {
+    /// An empty buffer.
+    pub fn new(protocol: Protocol) -> Self {
+        Self { bytes: Vec::new(), protocol }
+    }
+
+    /// The version being written.
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    /// Changes the version of what is written from now on.
+    #[inline]
+    pub fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
+    /// Whether RESP3 is being written.
+    #[inline]
+    pub fn is_resp3(&self) -> bool {
+        self.protocol == Protocol::Resp3
+    }
+
+    /// What has been written.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Takes what has been written.
+    pub fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
+    }
+
+    /// Keeps only the first `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+    }
+
+    /// Appends bytes that are RESP already.
+    #[inline]
+    pub fn encoded(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Writes `+OK`.
+    #[inline]
+    pub fn ok(&mut self) {
+        self.encoded(b"+OK\r\n");
+    }
+
+    /// Writes a status such as `PONG`. Line breaks become spaces.
+    pub fn simple(&mut self, text: impl AsRef<[u8]>) {
+        self.line(b'+', text.as_ref());
+    }
+
+    /// Writes an error, whose first word is its code, such as `ERR`. Line breaks become spaces.
+    pub fn error(&mut self, text: impl AsRef<[u8]>) {
+        self.line(b'-', text.as_ref());
+    }
+
+    /// Writes an integer.
+    #[inline]
+    pub fn integer(&mut self, value: i64) {
+        match usize::try_from(value) {
+            Ok(count) => self.count(count),
+            Err(_) => self.line(b':', itoa::Buffer::new().format(value).as_bytes()),
+        }
+    }
+
+    /// Writes a length or a count as an integer.
+    #[inline]
+    pub fn count(&mut self, count: usize) {
+        self.header(b':', count);
+    }
+
+    /// Writes a binary-safe string.
+    #[inline]
+    pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        // One reservation, or the trailer would double the buffer after a large string.
+        self.bytes.reserve(bytes.len() + 32);
+        self.header(b'$', bytes.len());
+        self.encoded(bytes);
+        self.encoded(b"\r\n");
+    }
+
+    /// Writes a string, or null for `None`.
+    #[inline]
+    pub fn optional_bulk(&mut self, bytes: Option<impl AsRef<[u8]>>) {
+        match bytes {
+            Some(bytes) => self.bulk(bytes),
+            None => self.null(),
+        }
+    }
+
+    /// Writes an integer's digits as a string.
+    pub fn bulk_integer(&mut self, value: impl itoa::Integer) {
+        self.bulk(itoa::Buffer::new().format(value));
+    }
+
+    /// Writes text that a terminal should show as it is. RESP2: a string.
+    pub fn verbatim(&mut self, text: impl AsRef<[u8]>) {
+        let text = text.as_ref();
+        if !self.is_resp3() {
+            return self.bulk(text);
+        }
+        self.header(b'=', text.len() + 4);
+        self.encoded(b"txt:");
+        self.encoded(text);
+        self.encoded(b"\r\n");
+    }
+
+    /// Writes a double in the fewest digits that read back the same. RESP2: a string.
+    pub fn double(&mut self, value: f64) {
+        let mut buffer = FloatBuffer::new();
+        let text = buffer.format(value);
+        if self.is_resp3() { self.line(b',', text) } else { self.bulk(text) }
+    }
+
+    /// Writes the digits of an integer of any size. RESP2: a string.
+    pub fn big_number(&mut self, digits: impl AsRef<[u8]>) {
+        if self.is_resp3() { self.line(b'(', digits.as_ref()) } else { self.bulk(digits) }
+    }
+
+    /// Writes a boolean. RESP2: 1 or 0.
+    pub fn boolean(&mut self, value: bool) {
+        match (self.protocol, value) {
+            (Protocol::Resp2, _) => self.count(value.into()),
+            (Protocol::Resp3, true) => self.encoded(b"#t\r\n"),
+            (Protocol::Resp3, false) => self.encoded(b"#f\r\n"),
+        }
+    }
+
+    /// Writes null where a string was expected.
+    #[inline]
+    pub fn null(&mut self) {
+        if self.is_resp3() { self.encoded(b"_\r\n") } else { self.encoded(b"$-1\r\n") }
+    }
+
+    /// Writes null where an array was expected.
+    pub fn null_array(&mut self) {
+        if self.is_resp3() { self.encoded(b"_\r\n") } else { self.encoded(b"*-1\r\n") }
+    }
+
+    /// Starts an array of the next `len` values.
+    #[inline]
+    pub fn array(&mut self, len: usize) {
+        self.header(b'*', len);
+    }
+
+    /// Writes a whole array of strings, which is also how a command is sent.
+    pub fn bulks(&mut self, items: impl IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>) {
+        let items = items.into_iter();
+        self.array(items.len());
+        items.for_each(|item| self.bulk(item));
+    }
+
+    /// Starts a map of the next `pairs` keys and values. RESP2: a flat array.
+    pub fn map(&mut self, pairs: usize) {
+        if self.is_resp3() { self.header(b'%', pairs) } else { self.array(pairs * 2) }
+    }
+
+    /// Starts a set of the next `len` values. RESP2: an array.
+    pub fn set(&mut self, len: usize) {
+        self.header(if self.is_resp3() { b'~' } else { b'*' }, len);
+    }
+
+    /// Starts a message of `len` values that answers no command. RESP2: an array.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.is_resp3() { b'>' } else { b'*' }, len);
+    }
+
+    /// Starts an array or set whose length is known only once its values are written.
+    pub fn defer(&mut self) -> Deferred {
+        Deferred(self.bytes.len())
+    }
+
+    /// Ends a deferred array of `len` values.
+    pub fn finish_array(&mut self, deferred: Deferred, len: usize) {
+        self.insert_header(deferred, |writer| writer.array(len));
+    }
+
+    /// Ends a deferred set of `len` values.
+    pub fn finish_set(&mut self, deferred: Deferred, len: usize) {
+        self.insert_header(deferred, |writer| writer.set(len));
+    }
+
+    fn insert_header(&mut self, Deferred(start): Deferred, write: impl FnOnce(&mut Self)) {
+        let end = self.bytes.len();
+        write(self);
+        let header_len = self.bytes.len() - end;
+        self.bytes[start..].rotate_right(header_len);
+    }
+
+    /// Short lengths are written as one fixed-size store, which needs no call to `memcpy`.
+    #[inline]
+    fn header(&mut self, marker: u8, len: usize) {
+        let digit = |value: usize| b'0' + value as u8;
+        match len {
+            0..10 => self.encoded(&[marker, digit(len), b'\r', b'\n']),
+            10..100 => self.encoded(&[marker, digit(len / 10), digit(len % 10), b'\r', b'\n']),
+            _ => self.long_header(marker, len),
+        }
+    }
+
+    fn long_header(&mut self, marker: u8, len: usize) {
+        self.bytes.push(marker);
+        self.encoded(itoa::Buffer::new().format(len).as_bytes());
+        self.encoded(b"\r\n");
+    }
+
+    fn line(&mut self, marker: u8, text: &[u8]) {
+        self.bytes.push(marker);
+        self.bytes.extend(text.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.encoded(b"\r\n");
+    }
+}
