@@ -1,0 +1,196 @@
+//! A body whose bytes are pushed in at one end while they are read at the other.
+//!
+//! Pushed bytes gather in one buffer, so a run of tiny chunks costs no more memory than their sum.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::Frame;
+
+use super::{NextFrame, check_len};
+use crate::{Error, Result};
+
+/// The sender waits while this many bytes are unread.
+const HIGH_WATER_BYTES: usize = 64 << 10;
+
+/// The writing end of [`Body::channel`](super::Body::channel).
+///
+/// End the body with [`finish`](Self::finish). A sender that is merely dropped fails the body, so that the peer
+/// never takes a part for the whole.
+#[derive(Debug)]
+pub struct BodySender(Shared);
+
+/// Nobody reads the body any more, usually because the peer has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Disconnected;
+
+pub(crate) struct Receiver(Shared);
+
+#[derive(Clone, Debug)]
+struct Shared(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    unread: Vec<u8>,
+    high_water_bytes: usize,
+    /// The declared length, less what has been read.
+    remaining: Option<u64>,
+    /// What follows `unread`, once the sender has said.
+    end: Option<Result<Option<Box<HeaderMap>>>>,
+    wanted: bool,
+    abandoned: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+pub(super) fn new(len: Option<u64>) -> (BodySender, Receiver) {
+    let state = State { remaining: len, high_water_bytes: HIGH_WATER_BYTES, ..State::default() };
+    let shared = Shared(Arc::new(Mutex::new(state)));
+    (BodySender(shared.clone()), Receiver(shared))
+}
+
+impl BodySender {
+    /// Waits until the reader has caught up, then adds `bytes`.
+    ///
+    /// # Errors
+    /// If the body has been dropped.
+    pub async fn send(&self, bytes: impl AsRef<[u8]>) -> Result<(), Disconnected> {
+        poll_fn(|context| self.poll_ready(context)).await?;
+        self.push(bytes.as_ref());
+        Ok(())
+    }
+
+    /// Ends the body.
+    pub fn finish(self) {
+        self.end(Ok(None));
+    }
+
+    /// Ends the body with trailer fields.
+    pub fn finish_with(self, trailers: HeaderMap) {
+        self.end(Ok(Some(Box::new(trailers))));
+    }
+
+    /// Fails the body: its reader gets `error` after the bytes sent so far.
+    pub fn fail(self, error: Error) {
+        self.end(Err(error));
+    }
+
+    /// Ready while there is room. With [`push`](Self::push) it is `send` for code that is not a future.
+    pub fn poll_ready(&self, context: &mut Context<'_>) -> Poll<Result<(), Disconnected>> {
+        let mut state = self.0.lock();
+        if state.abandoned {
+            return Poll::Ready(Err(Disconnected));
+        }
+        // Registered even when ready, so that the writer also hears of the first read and of a drop.
+        state.writer = Some(context.waker().clone());
+        if state.unread.len() <= state.high_water_bytes { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    /// Adds `bytes` whether or not there is room. They are discarded if the body has been dropped.
+    pub fn push(&self, bytes: &[u8]) {
+        let mut state = self.0.lock();
+        if !state.abandoned {
+            state.unread.extend_from_slice(bytes);
+            wake(state.reader.take(), state);
+        }
+    }
+
+    /// Whether the reader has asked for the body yet.
+    pub fn is_wanted(&self) -> bool {
+        self.0.lock().wanted
+    }
+
+    fn end(&self, end: Result<Option<Box<HeaderMap>>>) {
+        let mut state = self.0.lock();
+        state.end = Some(end);
+        wake(state.reader.take(), state);
+    }
+}
+
+impl Drop for BodySender {
+    fn drop(&mut self) {
+        if self.0.lock().end.is_none() {
+            self.end(Err(Error::bad_request("the body was cut short")));
+        }
+    }
+}
+
+impl Receiver {
+    pub(super) fn poll_next(&self, context: &mut Context<'_>) -> NextFrame {
+        let mut state = self.0.lock();
+        let was_held_up = !mem::replace(&mut state.wanted, true) || state.unread.len() > state.high_water_bytes;
+        let next = if !state.unread.is_empty() {
+            Poll::Ready(Some(Ok(Frame::data(state.take_unread()))))
+        } else if let Some(end) = &mut state.end {
+            Poll::Ready(mem::replace(end, Ok(None)).transpose().map(|end| end.map(|map| Frame::trailers(*map))))
+        } else {
+            state.reader = Some(context.waker().clone());
+            Poll::Pending
+        };
+        wake(state.writer.take_if(|_| was_held_up), state);
+        next
+    }
+
+    /// Leaves the bytes where they are pushed until all have come, which saves copying them again.
+    pub(super) fn poll_whole(&self, max_bytes: usize, context: &mut Context<'_>) -> Poll<Result<Bytes>> {
+        let mut state = self.0.lock();
+        check_len(state.unread.len() as u64, max_bytes)?;
+        if let Some(end) = &mut state.end {
+            return Poll::Ready(mem::replace(end, Ok(None)).map(|_| state.take_unread()));
+        }
+        let was_held_up = !mem::replace(&mut state.wanted, true) || state.unread.len() > state.high_water_bytes;
+        state.high_water_bytes = max_bytes;
+        state.reader = Some(context.waker().clone());
+        wake(state.writer.take_if(|_| was_held_up), state);
+        Poll::Pending
+    }
+
+    pub(super) fn remaining(&self) -> Option<u64> {
+        self.0.lock().remaining
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        let state = self.0.lock();
+        state.unread.is_empty() && matches!(state.end, Some(Ok(None)))
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        (state.abandoned, state.unread) = (true, Vec::new());
+        let is_writing = state.end.is_none();
+        wake(state.writer.take_if(|_| is_writing), state);
+    }
+}
+
+impl State {
+    fn take_unread(&mut self) -> Bytes {
+        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(self.unread.len() as u64));
+        mem::take(&mut self.unread).into()
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Unlocks first, because a waker may run any code.
+fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
+    drop(state);
+    waker.into_iter().for_each(Waker::wake);
+}
+
+impl fmt::Display for Disconnected {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("the body's reader has gone")
+    }
+}
+
+impl std::error::Error for Disconnected {}

@@ -1,0 +1,195 @@
+//! Header fields, kept as HTTP/1.1 writes them.
+//!
+//! A request's fields stay in the receive buffer and a response's are sent with one copy. Looking one up is a scan,
+//! which for the dozen fields of a real message costs less than building a map.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::{Error, Result};
+
+/// The header fields of a message, in order. Names are compared without regard to case.
+#[derive(Clone, Default)]
+pub struct Headers<'a> {
+    /// Valid `name: value` lines, each ended by CRLF.
+    lines: Cow<'a, [u8]>,
+    /// False only if no line [is about transport](is_about_transport), so that the lines can be sent unread.
+    needs_review: bool,
+}
+
+impl<'a> Headers<'a> {
+    /// No fields.
+    pub const fn new() -> Self {
+        Self::constant("")
+    }
+
+    /// Valid lines, none of which is about transport.
+    pub(crate) const fn constant(lines: &'static str) -> Self {
+        Self { lines: Cow::Borrowed(lines.as_bytes()), needs_review: false }
+    }
+
+    /// Lines that a parser has found valid.
+    pub(crate) fn parsed(lines: &'a [u8]) -> Self {
+        Self { lines: Cow::Borrowed(lines), needs_review: true }
+    }
+
+    /// The first value of `name`, if it is there and is UTF-8.
+    pub fn get(&self, name: impl AsRef<str>) -> Option<&str> {
+        str::from_utf8(self.get_all(name).next()?).ok()
+    }
+
+    /// Every value of `name`.
+    pub fn get_all(&self, name: impl AsRef<str>) -> impl Iterator<Item = &[u8]> {
+        self.lines().filter_map(move |line| value_if_named(line, name.as_ref()))
+    }
+
+    /// Whether `name` is there.
+    pub fn contains(&self, name: impl AsRef<str>) -> bool {
+        self.get_all(name).next().is_some()
+    }
+
+    /// The items of a comma-separated field such as `Connection`, over all of its lines.
+    pub fn list(&self, name: impl AsRef<str>) -> impl Iterator<Item = &str> {
+        self.get_all(name).flat_map(items).filter_map(|item| str::from_utf8(item).ok())
+    }
+
+    /// Whether the comma-separated field `name` has `item`, in any case.
+    pub fn lists(&self, name: impl AsRef<str>, item: &str) -> bool {
+        self.list(name).any(|listed| listed.eq_ignore_ascii_case(item))
+    }
+
+    /// Every field, as a name and a value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.lines().map(split)
+    }
+
+    /// Adds a field, beside any others of that name.
+    ///
+    /// # Errors
+    /// If the name is not a token, or the value has a line break or another control character.
+    pub fn append(&mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Result<()> {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        if name.is_empty() || !name.bytes().all(is_token_byte) {
+            return Err(Error::internal(format!("{name:?} is not a header name")));
+        }
+        if value.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t') {
+            return Err(Error::internal(format!("the value of the header {name:?} has a control character")));
+        }
+        self.push(name, value);
+        Ok(())
+    }
+
+    /// Adds a field in place of any others of that name.
+    ///
+    /// # Errors
+    /// As for [`append`](Self::append).
+    pub fn insert(&mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.remove(&name);
+        self.append(name, value)
+    }
+
+    /// Removes every field called `name`.
+    pub fn remove(&mut self, name: impl AsRef<str>) {
+        if self.contains(&name) {
+            self.retain(|other, _| !other.eq_ignore_ascii_case(name.as_ref()));
+        }
+    }
+
+    /// Keeps the fields for which `keep` is true.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &[u8]) -> bool) {
+        let mut kept = Headers::new();
+        self.iter().filter(|(name, value)| keep(name, value)).for_each(|(name, value)| kept.push(name, value));
+        *self = kept;
+    }
+
+    /// Copies the fields if they are borrowed.
+    pub fn into_owned(self) -> Headers<'static> {
+        Headers { lines: Cow::Owned(self.lines.into_owned()), needs_review: self.needs_review }
+    }
+
+    /// The fields as HTTP/1.1 sends them, without the blank line that ends a head.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.lines
+    }
+
+    /// The `Content-Type` without its parameters; empty if there is none.
+    pub(crate) fn media_type(&self) -> &str {
+        self.get("content-type").and_then(|value| value.split(';').next()).unwrap_or_default().trim_ascii()
+    }
+
+    /// Adds a field that is known to be valid.
+    pub(crate) fn push(&mut self, name: &str, value: &[u8]) {
+        const USUAL_BYTES: usize = 256;
+        if let Cow::Borrowed(lines) = self.lines {
+            let mut owned = Vec::with_capacity(lines.len() + USUAL_BYTES);
+            owned.extend_from_slice(lines);
+            self.lines = Cow::Owned(owned);
+        }
+        let lines = self.lines.to_mut();
+        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+            lines.extend_from_slice(part);
+        }
+        self.needs_review |= is_about_transport(name);
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        memchr::memchr_iter(b'\n', &self.lines).map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
+    }
+}
+
+/// Whether a field is one that the server writes itself or that describes one HTTP/1.1 connection.
+pub(crate) fn is_about_transport(name: &str) -> bool {
+    ["connection", "content-length", "date", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"]
+        .iter()
+        .any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// The non-empty items of one comma-separated value.
+pub(crate) fn items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+fn is_token_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-!#$%&'*+.^_`|~".contains(&byte)
+}
+
+fn value_if_named<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
+    let (found, [b':', value @ ..]) = line.split_at_checked(name.len())? else { return None };
+    found.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
+}
+
+fn split(line: &[u8]) -> (&str, &[u8]) {
+    let colon = line.iter().position(|&byte| byte == b':').expect("every line has a colon");
+    (str::from_utf8(&line[..colon]).expect("names are ASCII"), line[colon + 1..].trim_ascii())
+}
+
+impl From<&HeaderMap> for Headers<'static> {
+    fn from(map: &HeaderMap) -> Self {
+        let mut headers = Self::new();
+        map.iter().for_each(|(name, value)| headers.push(name.as_str(), value.as_bytes()));
+        headers
+    }
+}
+
+impl TryFrom<&Headers<'_>> for HeaderMap {
+    type Error = Error;
+
+    /// Fails if there are more fields, or a longer name, than a map can hold.
+    fn try_from(headers: &Headers<'_>) -> Result<Self> {
+        let mut map = Self::new();
+        for (name, value) in headers.iter() {
+            let name = HeaderName::from_bytes(name.as_bytes()).map_err(Error::internal)?;
+            map.try_append(name, HeaderValue::from_bytes(value).map_err(Error::internal)?).map_err(Error::internal)?;
+        }
+        Ok(map)
+    }
+}
+
+impl fmt::Debug for Headers<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter().map(|(name, value)| (name, String::from_utf8_lossy(value)))).finish()
+    }
+}

@@ -1,0 +1,136 @@
+//! The chunked transfer coding.
+//!
+//! The decoder looks at each byte of framing once and accepts nothing but the grammar: a proxy in front that reads a
+//! sloppy size or line end differently would see other requests than this server does.
+
+use std::io::Write;
+
+use http::StatusCode;
+
+use super::framing::{Piece, take_data};
+use super::head::{MAX_FIELDS, field_lines, syntax_error};
+use crate::headers::is_about_transport;
+use crate::{Error, Headers, Result};
+
+/// By how much extensions may outweigh the data that came before them.
+const MAX_EXTENSION_BYTES: u64 = 16 << 10;
+const MAX_TRAILER_BYTES: usize = 16 << 10;
+/// Enough for any `u64`, so the size cannot overflow.
+const MAX_SIZE_DIGITS: u8 = 16;
+
+/// Appends the line that starts a chunk of `len` bytes. The bytes and a CRLF follow; `len` must not be zero.
+pub fn encode_chunk_size(len: u64, output: &mut Vec<u8>) {
+    write!(output, "{len:x}\r\n").expect("a vector takes every write");
+}
+
+/// Appends the end of a chunked body.
+pub fn encode_last_chunk(trailers: &Headers<'_>, output: &mut Vec<u8>) {
+    for part in [b"0\r\n", trailers.as_bytes(), b"\r\n"] {
+        output.extend_from_slice(part);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct ChunkedDecoder {
+    expecting: Expecting,
+    /// The size being read, and then what is left of the chunk.
+    size: u64,
+    extension_bytes: u64,
+    trailers: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Expecting {
+    #[default]
+    FirstDigit,
+    Digit {
+        seen: u8,
+    },
+    Semicolon,
+    Extension,
+    SizeLf,
+    Data,
+    DataLf,
+    Trailers,
+}
+
+impl ChunkedDecoder {
+    pub(super) fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Piece<'a>> {
+        loop {
+            if self.expecting == Expecting::Data && self.size > 0 {
+                let before = self.size;
+                let piece = take_data(input, &mut self.size);
+                self.extension_bytes = self.extension_bytes.saturating_sub(before - self.size);
+                return Ok(piece);
+            }
+            let Some(&byte) = input.split_off_first() else { return Ok(Piece::Incomplete) };
+            if self.expecting != Expecting::Trailers {
+                self.expecting = self.after(byte)?;
+            } else if self.trailers_end_with(byte)? {
+                return self.parse_trailers().map(Piece::End);
+            }
+        }
+    }
+
+    fn after(&mut self, byte: u8) -> Result<Expecting> {
+        use Expecting::*;
+        Ok(match (self.expecting, byte, char::from(byte).to_digit(16)) {
+            (FirstDigit, _, Some(digit)) => {
+                self.size = digit.into();
+                Digit { seen: 1 }
+            }
+            (Digit { seen }, _, Some(digit)) if seen < MAX_SIZE_DIGITS => {
+                self.size = self.size << 4 | u64::from(digit);
+                Digit { seen: seen + 1 }
+            }
+            (Digit { .. } | Extension, b'\r', _) => SizeLf,
+            (Digit { .. } | Semicolon, b' ' | b'\t', _) => self.count_extension_byte(Semicolon)?,
+            (Digit { .. } | Semicolon, b';', _) | (Extension, b'\t' | b' '..=b'~' | 0x80.., _) => {
+                self.count_extension_byte(Extension)?
+            }
+            (SizeLf, b'\n', _) if self.size == 0 => Trailers,
+            (SizeLf, b'\n', _) => Data,
+            (Data, b'\r', _) => DataLf,
+            (DataLf, b'\n', _) => FirstDigit,
+            (Data | DataLf, ..) => return Err(Error::bad_request("a chunk does not end in CRLF")),
+            _ => return Err(Error::bad_request("a chunk's size line is malformed")),
+        })
+    }
+
+    fn count_extension_byte(&mut self, next: Expecting) -> Result<Expecting> {
+        self.extension_bytes += 1;
+        if self.extension_bytes > MAX_EXTENSION_BYTES {
+            let message = format!("the chunk extensions exceed the {MAX_EXTENSION_BYTES}-byte limit");
+            return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        Ok(next)
+    }
+
+    fn trailers_end_with(&mut self, byte: u8) -> Result<bool> {
+        if byte == b'\n' && self.trailers.last() != Some(&b'\r') {
+            return Err(syntax_error(httparse::Error::NewLine));
+        }
+        if self.trailers.len() == MAX_TRAILER_BYTES {
+            let message = format!("the trailers exceed the {MAX_TRAILER_BYTES}-byte limit");
+            return Err(Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message));
+        }
+        self.trailers.push(byte);
+        Ok(self.trailers == b"\r\n" || self.trailers.ends_with(b"\r\n\r\n"))
+    }
+
+    fn parse_trailers(&self) -> Result<Option<Headers<'static>>> {
+        if self.trailers == b"\r\n" {
+            return Ok(None);
+        }
+        let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
+        let httparse::Status::Complete((_, fields)) =
+            httparse::parse_headers(&self.trailers, &mut fields).map_err(syntax_error)?
+        else {
+            return Err(Error::bad_request("the trailers are malformed"));
+        };
+        let mut trailers = field_lines(&self.trailers, fields)?;
+        // Whoever merges trailers into a head must not find framing or routing there.
+        trailers.retain(|name, _| !is_about_transport(name) && !name.eq_ignore_ascii_case("host"));
+        Ok(Some(trailers.into_owned()))
+    }
+}

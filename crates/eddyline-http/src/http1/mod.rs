@@ -1,0 +1,12 @@
+//! HTTP/1.1 on the wire, with no I/O and no clock: heads and body framing, for servers and clients alike.
+//!
+//! The parsers are strict wherever two programs could disagree about where a message ends, and give the same result
+//! however the input is split.
+
+mod chunked;
+mod framing;
+mod head;
+
+pub use chunked::{encode_chunk_size, encode_last_chunk};
+pub use framing::{BodyDecoder, Framing, Piece};
+pub use head::{HeadParser, RequestHead, ResponseHead};

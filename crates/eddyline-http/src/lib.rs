@@ -1,0 +1,22 @@
+//! HTTP for eddyline.
+//!
+//! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
+
+mod body;
+mod error;
+mod extract;
+mod headers;
+pub mod http1;
+mod request;
+mod response;
+mod router;
+mod service;
+
+pub use body::{Body, BodySender, Disconnected};
+pub use error::{Error, Result};
+pub use headers::Headers;
+pub use http::{Method, StatusCode, Version, header};
+pub use request::{ConnectionInfo, Request};
+pub use response::{Html, Json, Response};
+pub use router::{Next, Router};
+pub use service::{IntoReply, Reply, Service};

@@ -1,0 +1,260 @@
+//! A request as a handler sees it, borrowed from the receive buffer for as long as possible.
+
+use std::borrow::Cow;
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, Method, Version};
+
+use crate::body::check_len;
+use crate::{Body, Error, Headers, Result};
+
+pub(crate) const DEFAULT_MAX_BODY_BYTES: usize = 16 << 20;
+
+/// One request. Plain handlers borrow it from the receive buffer; `Request<'static>` owns its bytes and is `Send`.
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub(crate) method: Method,
+    pub(crate) version: Version,
+    /// The path and query.
+    pub(crate) target: Cow<'a, str>,
+    pub(crate) path_len: usize,
+    /// How much of the path the mounts on the way here have matched.
+    pub(crate) mount_len: usize,
+    pub(crate) headers: Headers<'a>,
+    pub(crate) content: Content<'a>,
+    pub(crate) max_body_bytes: usize,
+    /// The names and undecoded values of path parameters in turn, each ended by a space, which neither can contain.
+    pub(crate) params: String,
+    pub(crate) extensions: Extensions,
+    pub(crate) state: Option<Cow<'a, Arc<Extensions>>>,
+    pub(crate) connection: Cow<'a, Arc<ConnectionInfo>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Content<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Body),
+}
+
+/// What is known about the connection that a request came by.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct ConnectionInfo {
+    /// The client's address, unless the socket has no IP address.
+    pub peer: Option<SocketAddr>,
+    /// Whether the connection is encrypted.
+    pub secure: bool,
+}
+
+impl Request<'static> {
+    /// A request made by hand, to test a [`Service`](crate::Service) without a socket.
+    ///
+    /// # Panics
+    /// If `target` is not a valid path with an optional query.
+    pub fn new(method: Method, target: &str, body: impl Into<Body>) -> Self {
+        let target = http::uri::PathAndQuery::try_from(target).expect("a valid request target").to_string();
+        let connection = Cow::Owned(Arc::default());
+        let mut request = Self::from_head(method, target.into(), Version::HTTP_11, Headers::new(), connection);
+        request.set_body(body.into());
+        request
+    }
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub(crate) fn from_head(
+        method: Method,
+        target: Cow<'a, str>,
+        version: Version,
+        headers: Headers<'a>,
+        connection: Cow<'a, Arc<ConnectionInfo>>,
+    ) -> Self {
+        Self {
+            method,
+            version,
+            path_len: target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()),
+            mount_len: 0,
+            target,
+            headers,
+            content: Content::Borrowed(&[]),
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            params: String::new(),
+            extensions: Extensions::new(),
+            state: None,
+            connection,
+        }
+    }
+
+    /// The method.
+    pub fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// The version of HTTP that the client spoke.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The path and query, as they were sent.
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// The path, not decoded.
+    pub fn path(&self) -> &str {
+        &self.target[..self.path_len]
+    }
+
+    /// The part of the path below the prefix at which the service is [mounted](crate::Router::mount), not decoded.
+    /// It is empty for the prefix itself, and otherwise starts with a slash.
+    #[inline]
+    pub fn relative_path(&self) -> &str {
+        &self.target[self.mount_len..self.path_len]
+    }
+
+    /// What follows the question mark, not decoded.
+    pub fn query_string(&self) -> Option<&str> {
+        self.target.get(self.path_len + 1..)
+    }
+
+    /// The first value of a header field, if it is there and is UTF-8. HTTP/2's authority appears as `host`.
+    pub fn header(&self, name: impl AsRef<str>) -> Option<&str> {
+        self.headers.get(name)
+    }
+
+    /// All header fields.
+    pub fn headers(&self) -> &Headers<'a> {
+        &self.headers
+    }
+
+    /// All header fields, for middleware to change.
+    pub fn headers_mut(&mut self) -> &mut Headers<'a> {
+        &mut self.headers
+    }
+
+    /// The connection that the request came by.
+    pub fn connection(&self) -> &ConnectionInfo {
+        &self.connection
+    }
+
+    /// Values that middleware attached to this request, by type.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// Where middleware attaches values for the handler, such as the user that it authenticated.
+    pub fn extensions_mut(&mut self) -> &mut Extensions {
+        &mut self.extensions
+    }
+
+    /// The value of type `T` that was given to [`Router::state`](crate::Router::state).
+    ///
+    /// # Panics
+    /// If there is none, which makes the response a 500.
+    pub fn state<T: Send + Sync + 'static>(&self) -> &T {
+        let state = self.state.as_ref().and_then(|state| state.get::<Arc<T>>());
+        state.unwrap_or_else(|| panic!("no `{}` was given to `Router::state`", std::any::type_name::<T>()))
+    }
+
+    /// The whole body.
+    ///
+    /// # Panics
+    /// If it is still arriving. That is never so in a router's plain, async and offloaded handlers; middleware and
+    /// other services call [`buffered`](Self::buffered) first.
+    pub fn body(&self) -> &[u8] {
+        self.whole_body().expect("the body is still arriving; await `Request::buffered` first")
+    }
+
+    /// The whole body as bytes that outlive the request. A large body is shared rather than copied.
+    ///
+    /// # Panics
+    /// As for [`body`](Self::body).
+    pub fn bytes(&self) -> Bytes {
+        match &self.content {
+            Content::Owned(Body(crate::body::Source::Shared(bytes))) => bytes.clone(),
+            _ => Bytes::copy_from_slice(self.body()),
+        }
+    }
+
+    /// Takes the body, to read as it arrives and with no limit on its length, and leaves an empty one.
+    pub fn take_body(&mut self) -> Body {
+        match mem::replace(&mut self.content, Content::Borrowed(&[])) {
+            Content::Borrowed([]) => Body::empty(),
+            Content::Borrowed(bytes) => Bytes::copy_from_slice(bytes).into(),
+            Content::Owned(body) => body,
+        }
+    }
+
+    /// Replaces the body.
+    pub fn set_body(&mut self, body: Body) {
+        self.content = Content::Owned(body);
+    }
+
+    /// Changes, for this request, how long a body may be gathered in memory.
+    pub fn set_max_body_bytes(&mut self, max_bytes: usize) {
+        self.max_body_bytes = max_bytes;
+    }
+
+    /// Waits until the whole body is in memory. The future borrows nothing.
+    ///
+    /// # Errors
+    /// If the body is too long, malformed, stalled or cut short, with the status that says so.
+    pub fn buffered(self) -> impl Future<Output = Result<Request<'static>>> + use<> {
+        let mut request = self.into_owned();
+        async move {
+            let body = request.take_body().collect(request.max_body_bytes).await?;
+            request.set_body(body.into());
+            Ok(request)
+        }
+    }
+
+    /// Copies whatever is borrowed.
+    pub fn into_owned(mut self) -> Request<'static> {
+        Request {
+            content: Content::Owned(self.take_body()),
+            target: Cow::Owned(self.target.into_owned()),
+            headers: self.headers.into_owned(),
+            state: self.state.map(|state| Cow::Owned(state.into_owned())),
+            connection: Cow::Owned(self.connection.into_owned()),
+            method: self.method,
+            version: self.version,
+            path_len: self.path_len,
+            mount_len: self.mount_len,
+            max_body_bytes: self.max_body_bytes,
+            params: self.params,
+            extensions: self.extensions,
+        }
+    }
+
+    /// Whether the body is all in memory and within the limit.
+    #[inline]
+    pub(crate) fn is_buffered(&self) -> bool {
+        self.whole_body().is_some_and(|body| check_len(body.len() as u64, self.max_body_bytes).is_ok())
+    }
+
+    #[inline]
+    fn whole_body(&self) -> Option<&[u8]> {
+        match &self.content {
+            Content::Borrowed(bytes) => Some(bytes),
+            Content::Owned(body) => body.as_bytes(),
+        }
+    }
+}
+
+/// For services written against the `http` crate. The body streams, and the extensions carry over.
+impl TryFrom<Request<'_>> for http::Request<Body> {
+    type Error = Error;
+
+    fn try_from(mut request: Request<'_>) -> Result<Self> {
+        let mut converted = Self::new(request.take_body());
+        *converted.uri_mut() = request.target().parse().map_err(|_| Error::bad_request("the target is not a URI"))?;
+        *converted.headers_mut() = HeaderMap::try_from(&request.headers)?;
+        *converted.method_mut() = request.method;
+        *converted.version_mut() = request.version;
+        *converted.extensions_mut() = request.extensions;
+        Ok(converted)
+    }
+}

@@ -1,0 +1,167 @@
+//! Responses, and the plain values that stand for one.
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Serialize;
+
+use crate::error::BoxError;
+use crate::{Body, Error, Headers};
+
+/// A status, header fields and a body.
+///
+/// The server adds `Date` and the fields that frame the body, and leaves the body out where HTTP forbids one. A
+/// `Content-Length` given here counts only if the body cannot say: for a stream, or an empty answer to `HEAD`.
+#[derive(Debug, Default)]
+pub struct Response {
+    /// The status.
+    pub status: StatusCode,
+    /// The header fields.
+    pub headers: Headers<'static>,
+    /// The body.
+    pub body: Body,
+}
+
+/// A value to be sent as JSON.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<T>(pub T);
+
+/// Markup to be sent as HTML, exactly as it is: escaping is up to whoever made it.
+#[derive(Clone, Copy, Debug)]
+pub struct Html<T>(pub T);
+
+impl Response {
+    /// A response with no header fields.
+    pub fn new(status: StatusCode, body: impl Into<Body>) -> Self {
+        Self { status, headers: Headers::new(), body: body.into() }
+    }
+
+    /// A `200 OK` of plain text.
+    #[inline]
+    pub fn text(body: impl Into<Body>) -> Self {
+        Self::typed("content-type: text/plain; charset=utf-8\r\n", body)
+    }
+
+    /// A `303 See Other`, which sends the client on to `location` with a `GET`.
+    pub fn redirect(location: &str) -> Self {
+        Self::from(StatusCode::SEE_OTHER).with_header("location", location)
+    }
+
+    /// Changes the status.
+    #[must_use]
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Sets a header field, in place of any of that name but `Set-Cookie`, which is always added.
+    ///
+    /// An invalid name or value, such as one with a line break, is logged and turns the response into a 500.
+    #[must_use]
+    pub fn with_header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+        let added = if name.as_ref().eq_ignore_ascii_case("set-cookie") {
+            self.headers.append(name, value)
+        } else {
+            self.headers.insert(name, value)
+        };
+        added.map_or_else(Self::from, |()| self)
+    }
+
+    #[inline]
+    pub(crate) fn typed(header_lines: &'static str, body: impl Into<Body>) -> Self {
+        Self { status: StatusCode::OK, headers: Headers::constant(header_lines), body: body.into() }
+    }
+}
+
+impl From<()> for Response {
+    fn from((): ()) -> Self {
+        StatusCode::NO_CONTENT.into()
+    }
+}
+
+impl From<StatusCode> for Response {
+    fn from(status: StatusCode) -> Self {
+        Self::new(status, Body::empty())
+    }
+}
+
+impl From<&'static str> for Response {
+    #[inline]
+    fn from(text: &'static str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<String> for Response {
+    fn from(text: String) -> Self {
+        Self::text(text)
+    }
+}
+
+impl From<Body> for Response {
+    fn from(body: Body) -> Self {
+        Self::typed("content-type: application/octet-stream\r\n", body)
+    }
+}
+
+impl From<Bytes> for Response {
+    fn from(bytes: Bytes) -> Self {
+        Body::from(bytes).into()
+    }
+}
+
+impl From<Vec<u8>> for Response {
+    fn from(bytes: Vec<u8>) -> Self {
+        Body::from(bytes).into()
+    }
+}
+
+impl<T: Into<Body>> From<Html<T>> for Response {
+    fn from(Html(markup): Html<T>) -> Self {
+        Self::typed("content-type: text/html; charset=utf-8\r\n", markup)
+    }
+}
+
+impl<T: Serialize> From<Json<T>> for Response {
+    fn from(Json(value): Json<T>) -> Self {
+        let json = serde_json::to_vec(&value).map_err(Error::internal);
+        json.map(|json| Self::typed("content-type: application/json\r\n", json)).into()
+    }
+}
+
+impl<T: Into<Self>> From<(StatusCode, T)> for Response {
+    fn from((status, content): (StatusCode, T)) -> Self {
+        let response = content.into();
+        // Content that failed to convert has become an error, which must not pass for success.
+        if response.status.is_server_error() { response } else { response.with_status(status) }
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Response {
+    fn from(found: Option<T>) -> Self {
+        found.ok_or_else(|| Error::from(StatusCode::NOT_FOUND)).into()
+    }
+}
+
+impl<T: Into<Self>, E: Into<Self>> From<Result<T, E>> for Response {
+    fn from(result: Result<T, E>) -> Self {
+        result.map_or_else(Into::into, Into::into)
+    }
+}
+
+impl From<Error> for Response {
+    fn from(error: Error) -> Self {
+        if std::error::Error::source(&error).is_some() {
+            tracing::error!(status = error.status().as_u16(), %error, "a request failed");
+        }
+        // The message may quote the client, so no browser may take it for a page.
+        let lines = "content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n";
+        Self::typed(lines, format!("{}\n", error.message())).with_status(error.status())
+    }
+}
+
+/// For services written against the `http` crate.
+impl<B: http_body::Body<Error: Into<BoxError>> + Send + 'static> From<http::Response<B>> for Response {
+    fn from(response: http::Response<B>) -> Self {
+        let (head, body) = response.into_parts();
+        Self { status: head.status, headers: Headers::from(&head.headers), body: Body::stream(body) }
+    }
+}

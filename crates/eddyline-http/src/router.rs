@@ -1,0 +1,272 @@
+//! Choosing a handler by path and method.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use http::{Extensions, Method, StatusCode};
+
+use crate::{Body, Error, IntoReply, Reply, Request, Response, Service};
+
+/// Sends each request to the handler for its path and method.
+///
+/// A path may hold parameters, `/users/{id}`, and end in one that takes the rest, `/files/{*path}`. An unknown path
+/// is a 404 and an unknown method a 405 with `Allow`. `HEAD` uses the `GET` handler unless it has its own.
+///
+/// # Panics
+/// The methods that add a route panic if its path is malformed or clashes with another.
+#[derive(Default)]
+#[must_use]
+pub struct Router {
+    /// Shared with each owned [`Next`], and so with nobody until the router serves.
+    routes: Arc<Routes>,
+    state: Option<Arc<Extensions>>,
+}
+
+/// The rest of the way from a [middleware](Router::middleware) to the handler.
+pub struct Next<'a> {
+    routes: Cow<'a, Arc<Routes>>,
+    middleware_index: usize,
+}
+
+type Middleware = Box<dyn Fn(Request<'_>, Next<'_>) -> Reply + Send + Sync>;
+
+#[derive(Default)]
+struct Routes {
+    /// Outermost first.
+    middleware: Vec<Middleware>,
+    tree: matchit::Router<usize>,
+    /// The handlers of each path, at the index that `tree` and `paths` give.
+    resources: Vec<Vec<(Method, Endpoint)>>,
+    paths: HashMap<String, usize>,
+    /// Longest prefix first.
+    mounts: Vec<(String, Box<dyn Service>)>,
+}
+
+struct Endpoint {
+    service: Arc<dyn Service>,
+    needs_whole_body: bool,
+}
+
+macro_rules! shorthands {
+    ($($method:ident: $plain:ident, $asynchronous:ident;)*) => {$(
+        #[doc = concat!("[`on`](Self::on) for `", stringify!($method), "`.")]
+        pub fn $plain<R: IntoReply>(self, path: &str, handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static) -> Self {
+            self.on(Method::$method, path, handler)
+        }
+
+        #[doc = concat!("[`on_async`](Self::on_async) for `", stringify!($method), "`.")]
+        pub fn $asynchronous<F>(self, path: &str, handler: impl Fn(Request<'static>) -> F + Send + Sync + 'static) -> Self
+        where
+            F: Future<Output: IntoReply> + 'static,
+        {
+            self.on_async(Method::$method, path, handler)
+        }
+    )*};
+}
+
+impl Router {
+    /// A router with no routes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a plain handler. It runs on the loop once the whole body has arrived, and must not block.
+    pub fn on<R: IntoReply>(
+        self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.add(method, path, true, move |request| handler(&request).into_reply())
+    }
+
+    /// Adds an async handler, which starts once the whole body has arrived. Its future need not be `Send`.
+    pub fn on_async<F: Future<Output: IntoReply> + 'static>(
+        self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(Request<'static>) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.add(method, path, true, move |request| Reply::later(handler(request.into_owned())))
+    }
+
+    /// Adds an async handler that starts at once and reads the body as it arrives, however long it is.
+    pub fn on_streaming<F: Future<Output: IntoReply> + 'static>(
+        self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(Request<'static>, Body) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.add(method, path, false, move |mut request| {
+            let body = request.take_body();
+            Reply::later(handler(request.into_owned(), body))
+        })
+    }
+
+    shorthands! {
+        GET: get, get_async;
+        POST: post, post_async;
+        PUT: put, put_async;
+        PATCH: patch, patch_async;
+        DELETE: delete, delete_async;
+    }
+
+    /// Hands a service, such as another router, the requests at or below `prefix` that no route takes.
+    ///
+    /// The longest prefix wins, and `/` takes whatever is left. The service finds the rest of the path in
+    /// [`Request::relative_path`].
+    pub fn mount(mut self, prefix: &str, service: impl Service) -> Self {
+        assert!(prefix.starts_with('/'), "the prefix `{prefix}` must start with a slash");
+        assert!(!prefix.contains('{'), "the prefix `{prefix}` cannot have parameters");
+        let prefix = prefix.trim_end_matches('/');
+        let mounts = &mut self.routes().mounts;
+        assert!(mounts.iter().all(|(other, _)| other != prefix), "two services are mounted at `{prefix}/`");
+        let place = mounts.partition_point(|(other, _)| other.len() > prefix.len());
+        mounts.insert(place, (prefix.to_owned(), Box::new(service)));
+        self
+    }
+
+    /// Shares a value with every handler, mounted routers' included, which finds it with [`Request::state`].
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        Arc::make_mut(self.state.get_or_insert_default()).insert(Arc::new(value));
+        self
+    }
+
+    /// Runs `middleware` for every request that reaches this router, unknown paths included, in the order added.
+    ///
+    /// It sees each request before the body has arrived, and either answers or passes it to [`Next`]. To guard only
+    /// some routes, give them a router of their own and [`mount`](Self::mount) it.
+    pub fn middleware<R: IntoReply>(
+        mut self,
+        middleware: impl Fn(Request<'_>, Next<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.routes().middleware.push(Box::new(move |request, next| middleware(request, next).into_reply()));
+        self
+    }
+
+    pub(crate) fn add(
+        mut self,
+        method: Method,
+        path: &str,
+        needs_whole_body: bool,
+        service: impl Fn(Request<'_>) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        assert!(path.starts_with('/'), "the path `{path}` must start with a slash");
+        assert!(path.bytes().all(|byte| byte.is_ascii_graphic()), "the path `{path}` must be percent-encoded");
+        let routes = self.routes();
+        let index = *routes.paths.entry(path.to_owned()).or_insert_with(|| {
+            let inserted = routes.tree.insert(path, routes.resources.len());
+            inserted.unwrap_or_else(|error| panic!("cannot route `{path}`: {error}"));
+            routes.resources.push(Vec::new());
+            routes.resources.len() - 1
+        });
+        let resource = &mut routes.resources[index];
+        assert!(resource.iter().all(|(other, _)| *other != method), "`{method} {path}` has two handlers");
+        resource.push((method, Endpoint { service: Arc::new(service), needs_whole_body }));
+        self
+    }
+
+    fn routes(&mut self) -> &mut Routes {
+        Arc::get_mut(&mut self.routes).expect("a router cannot change while it has a request in progress")
+    }
+}
+
+impl Service for Router {
+    #[inline]
+    fn call(&self, request: Request<'_>) -> Reply {
+        let mut request = request;
+        if let Some(state) = &self.state {
+            request.state = Some(match &request.state {
+                None => Cow::Borrowed(state),
+                Some(outer) => {
+                    let mut both = Extensions::clone(outer);
+                    both.extend(Extensions::clone(state));
+                    Cow::Owned(Arc::new(both))
+                }
+            });
+        }
+        Next { routes: Cow::Borrowed(&self.routes), middleware_index: 0 }.call(request)
+    }
+}
+
+impl Next<'_> {
+    /// Passes the request on.
+    #[inline]
+    pub fn call(self, request: Request<'_>) -> Reply {
+        let Some(middleware) = self.routes.middleware.get(self.middleware_index) else {
+            return self.routes.call(request);
+        };
+        middleware(request, Next { routes: Cow::Borrowed(&self.routes), middleware_index: self.middleware_index + 1 })
+    }
+
+    /// A `Next` that can be moved into a future, for middleware that has to wait before it decides.
+    pub fn into_owned(self) -> Next<'static> {
+        Next { routes: Cow::Owned(self.routes.into_owned()), middleware_index: self.middleware_index }
+    }
+}
+
+impl Routes {
+    fn call_mounted(&self, mut request: Request<'_>) -> Reply {
+        let path = request.relative_path();
+        let is_below = |prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        match self.mounts.iter().find(|(prefix, _)| is_below(prefix)) {
+            Some((prefix, service)) => {
+                request.mount_len += prefix.len();
+                service.call(request)
+            }
+            None => Error::from(StatusCode::NOT_FOUND).into_reply(),
+        }
+    }
+
+    #[inline]
+    fn call(&self, mut request: Request<'_>) -> Reply {
+        let path = &request.target[request.mount_len..request.path_len];
+        let Ok(found) = self.tree.at(if path.is_empty() { "/" } else { path }) else {
+            return self.call_mounted(request);
+        };
+        if !found.params.is_empty() {
+            request.params = found.params.iter().flat_map(|(name, value)| [name, " ", value, " "]).collect();
+        }
+        let resource = &self.resources[*found.value];
+        let find = |method: &Method| resource.iter().find(|(offered, _)| offered == method);
+        match find(&request.method).or_else(|| find(&Method::GET).filter(|_| request.method == Method::HEAD)) {
+            Some((_, endpoint)) => endpoint.call(request),
+            None => list_methods(resource, &request.method).into_reply(),
+        }
+    }
+}
+
+impl Endpoint {
+    #[inline]
+    fn call(&self, request: Request<'_>) -> Reply {
+        if !self.needs_whole_body || request.is_buffered() {
+            return self.service.call(request);
+        }
+        let (service, request) = (self.service.clone(), request.buffered());
+        Reply::later(async move { request.await.map(|request| service.call(request)) })
+    }
+}
+
+fn list_methods(resource: &[(Method, Endpoint)], asked: &Method) -> Response {
+    let mut allowed: Vec<_> = resource.iter().map(|(method, _)| method.as_str()).chain(["OPTIONS"]).collect();
+    allowed.extend(allowed.contains(&"GET").then_some("HEAD"));
+    allowed.sort_unstable();
+    allowed.dedup();
+    let response: Response =
+        if asked == Method::OPTIONS { ().into() } else { Error::from(StatusCode::METHOD_NOT_ALLOWED).into() };
+    response.with_header("allow", allowed.join(", "))
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Router").field("paths", &self.routes.paths.keys()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Next").finish_non_exhaustive()
+    }
+}
