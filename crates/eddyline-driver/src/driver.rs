@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,9 @@ use crate::{Address, Buffer, Output, Socket, SocketOptions};
 /// Does one loop's I/O, on that loop's thread.
 ///
 /// The loop names each socket with a [`Token`]. A token is in use from [`accept`](Self::accept),
-/// [`attach`](Self::attach) or [`connect`](Self::connect) until its [`Outcome::Closed`], which comes exactly once and
-/// only after [`close`](Self::close). Operations do not return errors: they report [`Outcome::Failed`].
+/// [`attach`](Self::attach), [`connect`](Self::connect) or [`watch`](Self::watch) until its [`Outcome::Closed`], which
+/// comes exactly once and only after [`close`](Self::close). Operations do not return errors: they report
+/// [`Outcome::Failed`].
 pub trait Driver {
     /// A short name for logs and metrics, such as `uring`.
     fn name(&self) -> &'static str;
@@ -44,11 +46,19 @@ pub trait Driver {
     /// [`set_reading`](Self::set_reading) turns it on again.
     fn accept(&mut self, token: Token, listener: Socket);
 
-    /// Takes over a connected socket and starts receiving.
+    /// Takes over a connected socket, a pipe or a terminal, makes it non-blocking and starts receiving.
+    ///
+    /// A pipe's write end receives nothing, and reports [`Outcome::EndOfInput`] after [`shutdown`](Self::shutdown).
     fn attach(&mut self, token: Token, socket: Socket);
 
     /// Connects, reports [`Outcome::Connected`] and starts receiving.
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions);
+
+    /// Takes over a descriptor that the caller reads and writes itself, through a duplicate.
+    fn watch(&mut self, token: Token, descriptor: OwnedFd);
+
+    /// Reports [`Outcome::Ready`] once, as soon as a watched descriptor is ready, has hung up or has failed.
+    fn await_ready(&mut self, token: Token, interest: Interest);
 
     /// The near end of a socket.
     fn local_address(&self, token: Token) -> io::Result<Address>;
@@ -104,10 +114,21 @@ pub enum Outcome {
     EndOfInput,
     /// The kernel took this many more bytes.
     Sent(u64),
+    /// A call on a watched descriptor is worth trying.
+    Ready(Interest),
     /// An operation failed. A connection is of no further use.
     Failed(io::Error),
     /// The socket is closed and the token is free.
     Closed,
+}
+
+/// What a watched descriptor should be ready for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Reading.
+    Read,
+    /// Writing.
+    Write,
 }
 
 /// How the peer sees a close.

@@ -1,15 +1,26 @@
 //! The layer between eddyline's event loop and the kernel.
 //!
-//! A [`Driver`] starts operations and reports them as [`Completion`]s. Programs use the `eddyline` crate and come
-//! here only to write a driver of their own.
+//! A [`Driver`] starts operations and reports them as [`Completion`]s. There are three: `uring` on Linux 6.1 and
+//! later, [`readiness`] on epoll or kqueue, and [`simulated`], which needs no kernel at all. [`open`] picks between
+//! the first two. Programs use the `eddyline` crate and come here only to write a driver of their own.
 
+mod backend;
 mod buffer;
 mod driver;
+mod endpoint;
+mod net;
+pub mod os;
+mod outgoing;
 mod output;
 pub mod pool;
+pub mod readiness;
+pub mod simulated;
 mod socket;
+pub mod uring;
 
+pub use backend::{Backend, open};
 pub use buffer::Buffer;
-pub use driver::{Close, Completion, Driver, Outcome, Token};
+pub use driver::{Close, Completion, Driver, Interest, Outcome, Token};
 pub use output::{FileRegion, Output, Segment};
 pub use socket::{Address, Socket, SocketOptions};
+pub use uring::UringOptions;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -51,10 +52,11 @@ impl Output {
     /// Queues a copy of `bytes`.
     #[inline]
     pub fn copy(&mut self, bytes: &[u8]) {
-        if self.tail.capacity() == 0 && !bytes.is_empty() {
-            self.tail = pool::take();
+        if bytes.len() <= self.tail.capacity() - self.tail.len() {
+            self.tail.extend_from_slice(bytes);
+        } else {
+            self.copy_past_tail(bytes);
         }
-        self.tail.extend_from_slice(bytes);
     }
 
     /// Queues `bytes`, without a copy unless they are few.
@@ -70,17 +72,82 @@ impl Output {
     }
 
     /// Takes the first segment, which is never empty.
+    #[inline]
     pub fn pop(&mut self) -> Option<Segment> {
-        self.sealed.pop_front().or_else(|| self.take_tail())
+        let Some(segment) = self.sealed.pop_front() else { return self.take_tail() };
+        if self.sealed.is_empty() {
+            pool::give_back_queue(mem::take(&mut self.sealed));
+        }
+        Some(segment)
+    }
+
+    /// The segments in order, borrowed.
+    #[inline]
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+        let sealed = self.sealed.iter().map(|segment| match segment {
+            Segment::Chunk(bytes) => Piece::Memory(bytes),
+            Segment::Shared(bytes) => Piece::Memory(bytes),
+            Segment::File(FileRegion { file, offset, len }) => Piece::File { file, offset: *offset, len: *len },
+        });
+        sealed.chain((!self.tail.is_empty()).then(|| Piece::Memory(&self.tail)))
+    }
+
+    /// Moves to a larger chunk while there is one, so that most sends are one piece; then fills chunk after chunk.
+    fn copy_past_tail(&mut self, mut bytes: &[u8]) {
+        if self.tail.capacity() < pool::MAX_CHUNK_BYTES {
+            let mut larger = pool::take_chunk(self.tail.len() + bytes.len());
+            larger.extend_from_slice(&self.tail);
+            pool::give_back(mem::replace(&mut self.tail, larger));
+        }
+        while let Some((fitting, rest)) = bytes.split_at_checked(self.tail.capacity() - self.tail.len())
+            && !rest.is_empty()
+        {
+            self.tail.extend_from_slice(fitting);
+            self.seal_tail();
+            self.tail = pool::take_chunk(rest.len());
+            bytes = rest;
+        }
+        self.tail.extend_from_slice(bytes);
     }
 
     fn push(&mut self, segment: Segment) {
-        let tail = self.take_tail();
-        self.sealed.extend(tail);
+        self.seal_tail();
         self.sealed.push_back(segment);
     }
 
+    fn seal_tail(&mut self) {
+        if self.sealed.capacity() == 0 {
+            self.sealed = pool::take_queue();
+        }
+        let tail = self.take_tail();
+        self.sealed.extend(tail);
+    }
+
+    #[inline]
     fn take_tail(&mut self) -> Option<Segment> {
-        (!self.tail.is_empty()).then(|| Segment::Chunk(std::mem::take(&mut self.tail)))
+        (!self.tail.is_empty()).then(|| Segment::Chunk(mem::take(&mut self.tail)))
+    }
+}
+
+/// A borrowed [`Segment`], or what is left of one.
+#[derive(Clone, Copy)]
+pub(crate) enum Piece<'a> {
+    Memory(&'a [u8]),
+    File { file: &'a File, offset: u64, len: u64 },
+}
+
+impl Piece<'_> {
+    pub(crate) fn len(self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File { len, .. } => len,
+        }
+    }
+
+    pub(crate) fn skip(self, count: u64) -> Self {
+        match self {
+            Self::Memory(bytes) => Self::Memory(&bytes[count as usize..]),
+            Self::File { file, offset, len } => Self::File { file, offset: offset + count, len: len - count },
+        }
     }
 }

@@ -1,37 +1,162 @@
 //! Spare byte vectors, kept per thread so that a busy loop does not allocate and an idle channel holds no buffer.
+//!
+//! What a burst leaves behind is freed once it has gone unused for a second.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
-/// The most capacity that one thread keeps for reuse.
-const MAX_SPARE_BYTES: usize = 32 << 20;
+use crate::Segment;
+
+/// The capacities of output chunks. They are odd so that a vector that grew by doubling is not taken for one.
+const CHUNK_BYTES: [usize; 3] = [511, (8 << 10) - 1, MAX_CHUNK_BYTES];
+pub(crate) const MAX_CHUNK_BYTES: usize = (128 << 10) - 1;
+/// The shelf of vectors with any other capacity.
+const GROWABLE: usize = CHUNK_BYTES.len();
+
+/// The most capacity that a busy thread keeps for reuse.
+const MAX_SPARE_BYTES: usize = 128 << 20;
+/// The most that an idle one keeps.
+const IDLE_SPARE_BYTES: usize = 256 << 10;
+const TRIM_PERIOD: Duration = Duration::from_secs(1);
 
 thread_local! {
-    static SPARE: RefCell<Spare> = const { RefCell::new(Spare { vectors: Vec::new(), bytes: 0 }) };
-}
-
-struct Spare {
-    vectors: Vec<Vec<u8>>,
-    bytes: usize,
+    static SPARE: RefCell<Spare> = const {
+        RefCell::new(Spare { vectors: [const { Shelf::new() }; GROWABLE + 1], queues: Shelf::new(), bytes: 0 })
+    };
 }
 
 /// An empty vector: the one given back last, whose memory is likeliest to be in the cache.
+#[inline]
 pub fn take() -> Vec<u8> {
-    SPARE.with_borrow_mut(|spare| {
-        let vector = spare.vectors.pop().unwrap_or_default();
-        spare.bytes -= vector.capacity();
-        vector
-    })
+    with_spare(|spare| spare.vectors[GROWABLE].take(&mut spare.bytes)).flatten().unwrap_or_default()
 }
 
 /// Keeps a vector for reuse, or frees it if the thread has enough.
+#[inline]
 pub fn give_back(mut vector: Vec<u8>) {
-    // While the thread ends the pool may be gone already, and the vector is simply freed.
-    let _ = SPARE.try_with(|spare| {
-        let mut spare = spare.borrow_mut();
-        if vector.capacity() > 0 && spare.bytes + vector.capacity() <= MAX_SPARE_BYTES {
-            vector.clear();
-            spare.bytes += vector.capacity();
-            spare.vectors.push(vector);
+    if vector.capacity() > 0 {
+        vector.clear();
+        let shelf = CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()).unwrap_or(GROWABLE);
+        with_spare(|spare| spare.vectors[shelf].put(vector, &mut spare.bytes));
+    }
+}
+
+/// The capacity that this thread holds for reuse.
+pub fn spare_bytes() -> usize {
+    with_spare(|spare| spare.bytes).unwrap_or(0)
+}
+
+/// The smallest chunk that holds `len` bytes, or else the largest.
+#[inline]
+pub(crate) fn take_chunk(len: usize) -> Vec<u8> {
+    let shelf = CHUNK_BYTES.iter().position(|&bytes| bytes >= len).unwrap_or(GROWABLE - 1);
+    let chunk = with_spare(|spare| spare.vectors[shelf].take(&mut spare.bytes));
+    chunk.flatten().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES[shelf]))
+}
+
+pub(crate) fn take_queue() -> VecDeque<Segment> {
+    with_spare(|spare| spare.queues.take(&mut spare.bytes)).flatten().unwrap_or_default()
+}
+
+pub(crate) fn give_back_queue(empty: VecDeque<Segment>) {
+    with_spare(|spare| spare.queues.put(empty, &mut spare.bytes));
+}
+
+/// Trims the pool from a driver's `poll`. It costs no wake-up once there is nothing left to free.
+#[derive(Debug, Default)]
+pub(crate) struct Trimmer {
+    due: Option<Instant>,
+}
+
+impl Trimmer {
+    /// Shortens `timeout` to the next trim, if the pool or the driver has memory to free. Returns whether a period
+    /// has just ended.
+    pub(crate) fn tick(&mut self, driver_has_excess: bool, timeout: &mut Option<Duration>) -> bool {
+        if !driver_has_excess && spare_bytes() <= IDLE_SPARE_BYTES {
+            self.due = None;
+            return false;
         }
-    });
+        let now = Instant::now();
+        let ended = self.due.take_if(|due| *due <= now).is_some();
+        if ended {
+            with_spare(Spare::trim);
+        }
+        let wait = *self.due.get_or_insert(now + TRIM_PERIOD) - now;
+        *timeout = Some(timeout.map_or(wait, |timeout| timeout.min(wait)));
+        ended
+    }
+}
+
+/// While the thread ends the pool may be gone already, and vectors are simply allocated and freed.
+#[inline]
+fn with_spare<T>(action: impl FnOnce(&mut Spare) -> T) -> Option<T> {
+    SPARE.try_with(|spare| action(&mut spare.borrow_mut())).ok()
+}
+
+struct Spare {
+    vectors: [Shelf<Vec<u8>>; GROWABLE + 1],
+    queues: Shelf<VecDeque<Segment>>,
+    bytes: usize,
+}
+
+impl Spare {
+    fn trim(&mut self) {
+        self.vectors.iter_mut().for_each(|shelf| shelf.trim(&mut self.bytes));
+        self.queues.trim(&mut self.bytes);
+        // A trickle of small messages would keep one huge vector in use for ever.
+        let oversized = self.vectors[GROWABLE].items.extract_if(.., |vector| vector.capacity() > MAX_CHUNK_BYTES);
+        self.bytes -= oversized.map(|vector| vector.capacity()).sum::<usize>();
+        self.vectors[GROWABLE].unused = self.vectors[GROWABLE].items.len();
+    }
+}
+
+/// A stack of spares.
+struct Shelf<T> {
+    items: Vec<T>,
+    /// How many at the bottom nobody has taken since the last trim.
+    unused: usize,
+}
+
+impl<T: Allocation> Shelf<T> {
+    const fn new() -> Self {
+        Self { items: Vec::new(), unused: 0 }
+    }
+
+    #[inline]
+    fn take(&mut self, total: &mut usize) -> Option<T> {
+        let item = self.items.pop()?;
+        self.unused = self.unused.min(self.items.len());
+        *total -= item.bytes();
+        Some(item)
+    }
+
+    #[inline]
+    fn put(&mut self, item: T, total: &mut usize) {
+        if *total + item.bytes() <= MAX_SPARE_BYTES {
+            *total += item.bytes();
+            self.items.push(item);
+        }
+    }
+
+    fn trim(&mut self, total: &mut usize) {
+        *total -= self.items.drain(..self.unused).map(|item| item.bytes()).sum::<usize>();
+        self.unused = self.items.len();
+    }
+}
+
+trait Allocation {
+    fn bytes(&self) -> usize;
+}
+
+impl Allocation for Vec<u8> {
+    fn bytes(&self) -> usize {
+        self.capacity()
+    }
+}
+
+impl Allocation for VecDeque<Segment> {
+    fn bytes(&self) -> usize {
+        self.capacity() * size_of::<Segment>()
+    }
 }

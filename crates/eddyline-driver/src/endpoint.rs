@@ -1,0 +1,359 @@
+//! A descriptor that a real driver has taken over, and the non-blocking calls on it.
+//!
+//! The readiness driver does all its I/O through these calls. The io_uring driver uses them for what the ring does
+//! badly: files, pipes and terminals.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::num::NonZeroUsize;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use rustix::fs::OFlags;
+use socket2::SockRef;
+
+use crate::buffer::Storage;
+use crate::outgoing::{MAX_SLICES, Outgoing, file_ended_early};
+use crate::output::Piece;
+use crate::{Address, Buffer, Close, Completion, Outcome, Socket, SocketOptions, Token, net};
+
+/// How much one socket may write before the others get a turn.
+const WRITE_BUDGET_BYTES: u64 = 2 << 20;
+/// The most that one read takes, and the least that it asks for.
+const MAX_READ_BYTES: usize = 256 << 10;
+const MIN_READ_BYTES: usize = 64 << 10;
+const ARENA_BYTES: usize = 320 << 10;
+
+#[cfg(target_os = "linux")]
+const MORE_FOLLOWS: i32 = libc::MSG_MORE;
+#[cfg(not(target_os = "linux"))]
+const MORE_FOLLOWS: i32 = 0;
+const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Listener,
+    Connecting,
+    Stream,
+    /// A terminal, the read end of a pipe, or anything else that is not a socket.
+    Device,
+    /// The write end of a pipe.
+    Sink,
+    Watched,
+}
+
+#[derive(Debug)]
+pub(crate) struct Endpoint {
+    pub(crate) fd: OwnedFd,
+    pub(crate) role: Role,
+    /// Whether the loop wants input. For a watched descriptor, whether it awaits readability.
+    pub(crate) reading: bool,
+    /// Whether the loop awaits a watched descriptor's writability.
+    pub(crate) awaits_writable: bool,
+    input_ended: bool,
+    pub(crate) failed: bool,
+    pub(crate) outgoing: Outgoing,
+}
+
+/// Whether a descriptor is worth another call before the kernel says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Left {
+    More,
+    /// A read came back short, so there is no more data, though the end of input may still be waiting.
+    NoData,
+    Nothing,
+}
+
+impl Endpoint {
+    pub(crate) fn listener(socket: Socket) -> io::Result<Self> {
+        Ok(Self::new(non_blocking(socket)?, Role::Listener))
+    }
+
+    pub(crate) fn attached(socket: Socket) -> io::Result<Self> {
+        let fd = non_blocking(socket)?;
+        let role = match rustix::net::sockopt::socket_type(&fd) {
+            Ok(_) => Role::Stream,
+            Err(_) if rustix::fs::fcntl_getfl(&fd)? & OFlags::RWMODE == OFlags::WRONLY => Role::Sink,
+            Err(_) => Role::Device,
+        };
+        Ok(Self::new(fd, role))
+    }
+
+    pub(crate) fn connecting(address: &Address, options: &SocketOptions) -> io::Result<Self> {
+        Ok(Self::new(net::start_connecting(address, options)?, Role::Connecting))
+    }
+
+    pub(crate) fn watched(fd: OwnedFd) -> Self {
+        Self { reading: false, ..Self::new(fd, Role::Watched) }
+    }
+
+    fn new(fd: OwnedFd, role: Role) -> Self {
+        let outgoing = Outgoing::default();
+        Self { fd, role, reading: true, awaits_writable: false, input_ended: false, failed: false, outgoing }
+    }
+
+    pub(crate) fn wants_input(&self) -> bool {
+        self.reading && !self.input_ended && !self.failed && !matches!(self.role, Role::Connecting | Role::Sink)
+    }
+
+    pub(crate) fn wants_output(&self) -> bool {
+        !self.failed && (!self.outgoing.is_empty() || self.role == Role::Connecting || self.awaits_writable)
+    }
+
+    /// A listener stops until it is told to read again; anything else is finished.
+    pub(crate) fn fail(&mut self, error: io::Error, report: &mut Report<'_>) {
+        if self.role == Role::Listener {
+            self.reading = false;
+        } else if std::mem::replace(&mut self.failed, true) {
+            return;
+        }
+        report.push(Outcome::Failed(error));
+    }
+
+    pub(crate) fn end_input(&mut self, report: &mut Report<'_>) {
+        self.input_ended = true;
+        report.push(Outcome::EndOfInput);
+    }
+
+    /// Does what a readable descriptor calls for, with one system call at most.
+    pub(crate) fn on_readable(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> Left {
+        let result = match self.role {
+            Role::Listener => self.accept(report),
+            Role::Watched => {
+                self.reading = false;
+                report.push(Outcome::Ready(crate::Interest::Read));
+                Ok(Left::Nothing)
+            }
+            _ => self.read(arena, report),
+        };
+        self.settle(result, report)
+    }
+
+    /// Does what a writable descriptor calls for.
+    pub(crate) fn on_writable(&mut self, report: &mut Report<'_>) -> Left {
+        match self.role {
+            Role::Watched => {
+                self.awaits_writable = false;
+                report.push(Outcome::Ready(crate::Interest::Write));
+                Left::Nothing
+            }
+            Role::Connecting => {
+                let result = self.finish_connecting(report);
+                self.settle(result, report)
+            }
+            _ => {
+                let (sent, result) = self.write();
+                if sent > 0 {
+                    report.push(Outcome::Sent(sent));
+                }
+                self.settle(result, report)
+            }
+        }
+    }
+
+    /// Writes what the kernel takes at once, and returns how much that was.
+    pub(crate) fn send_now(&mut self, report: &mut Report<'_>) -> (u64, Left) {
+        if self.failed || self.role == Role::Connecting {
+            return (0, Left::Nothing);
+        }
+        let (sent, result) = self.write();
+        (sent, self.settle(result, report))
+    }
+
+    pub(crate) fn shutdown(&mut self, report: &mut Report<'_>) {
+        match self.role {
+            Role::Sink => self.end_input(report),
+            // This fails only if the connection is gone, which the next receive reports with its true cause.
+            _ => drop(SockRef::from(&self.fd).shutdown(std::net::Shutdown::Write)),
+        }
+    }
+
+    pub(crate) fn prepare_close(&self, how: Close) {
+        if how == Close::Reset && self.role == Role::Stream {
+            // If this fails the connection is gone already.
+            let _ = SockRef::from(&self.fd).set_linger(Some(Duration::ZERO));
+        }
+    }
+
+    pub(crate) fn local_address(&self) -> io::Result<Address> {
+        match self.role {
+            Role::Device | Role::Sink => Ok(Address::Unnamed),
+            _ => net::local_address(&self.fd),
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, result: io::Result<Left>, report: &mut Report<'_>) -> Left {
+        result.unwrap_or_else(|error| match error.kind() {
+            ErrorKind::WouldBlock => Left::Nothing,
+            ErrorKind::Interrupted => Left::More,
+            _ => {
+                self.fail(error, report);
+                // Connections still wait in a failed listener's queue, and no new event will say so.
+                if self.role == Role::Listener { Left::More } else { Left::Nothing }
+            }
+        })
+    }
+
+    fn accept(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
+        match SockRef::from(&self.fd).accept() {
+            Ok((socket, peer)) => report.push(Outcome::Accepted(Socket::Os(socket.into()), net::from_os(&peer))),
+            Err(error) if net::concerns_one_connection(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Left::More)
+    }
+
+    fn finish_connecting(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
+        if let Some(error) = SockRef::from(&self.fd).take_error()? {
+            return Err(error);
+        }
+        self.role = Role::Stream;
+        report.push(Outcome::Connected);
+        Ok(Left::More)
+    }
+
+    fn read(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> io::Result<Left> {
+        let (buffer, filled) = arena.read(&self.fd, self.role)?;
+        if buffer.is_empty() {
+            self.end_input(report);
+            return Ok(Left::Nothing);
+        }
+        report.push(Outcome::Received(buffer));
+        // A terminal gives one line a call, so only a socket's short read proves anything.
+        Ok(if filled || self.role != Role::Stream { Left::More } else { Left::NoData })
+    }
+
+    fn write(&mut self) -> (u64, io::Result<Left>) {
+        let mut sent = 0;
+        while !self.outgoing.is_empty() && sent < WRITE_BUDGET_BYTES {
+            match self.write_once() {
+                Ok(count) => {
+                    self.outgoing.advance(count as u64);
+                    sent += count as u64;
+                }
+                Err(error) => return (sent, Err(error)),
+            }
+        }
+        (sent, Ok(Left::More))
+    }
+
+    fn write_once(&self) -> io::Result<usize> {
+        let socket = SockRef::from(&self.fd);
+        let mut pieces = self.outgoing.pieces();
+        match (pieces.next(), pieces.next()) {
+            (Some(Piece::File { file, offset, len }), _) => {
+                match socket.sendfile(file, offset as usize, NonZeroUsize::new(len.min(WRITE_BUDGET_BYTES) as usize))? {
+                    0 => Err(file_ended_early()),
+                    count => Ok(count),
+                }
+            }
+            (Some(Piece::Memory(bytes)), None) if self.role == Role::Stream => {
+                socket.send_with_flags(bytes, SEND_FLAGS)
+            }
+            _ => {
+                let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+                let count =
+                    slices.iter_mut().zip(self.outgoing.slices()).map(|(to, from)| *to = IoSlice::new(from)).count();
+                if self.role != Role::Stream {
+                    return Ok(rustix::io::writev(&self.fd, &slices[..count])?);
+                }
+                // A response's head then shares a packet with the start of its file.
+                let more = if self.outgoing.pieces().nth(count).is_some() { MORE_FOLLOWS } else { 0 };
+                socket.send_vectored_with_flags(&slices[..count], SEND_FLAGS | more)
+            }
+        }
+    }
+}
+
+fn non_blocking(socket: Socket) -> io::Result<OwnedFd> {
+    let Socket::Os(fd) = socket else {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "this socket belongs to a simulated network"));
+    };
+    rustix::io::ioctl_fionbio(&fd, true)?;
+    Ok(fd)
+}
+
+/// Where one socket's outcomes go.
+pub(crate) struct Report<'a> {
+    token: Token,
+    completions: &'a mut Vec<Completion>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn new(token: Token, completions: &'a mut Vec<Completion>) -> Self {
+        Self { token, completions }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, outcome: Outcome) {
+        self.completions.push(Completion { token: self.token, outcome });
+    }
+}
+
+/// One block that a poll's reads fill end to end, so that small messages share cache lines and pages.
+#[derive(Debug, Default)]
+pub(crate) struct Arena(BytesMut);
+
+impl Arena {
+    /// Goes back to the start of the block, or to a new one if buffers from it are still held and it is full.
+    pub(crate) fn rewind(&mut self) {
+        if !self.0.try_reclaim(ARENA_BYTES) && self.is_full() {
+            self.0 = BytesMut::with_capacity(ARENA_BYTES);
+        }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.capacity() < MIN_READ_BYTES
+    }
+
+    /// Returns the bytes, and whether they filled the room offered.
+    #[expect(unsafe_code, reason = "reads into memory that is not initialised")]
+    fn read(&mut self, fd: &OwnedFd, role: Role) -> io::Result<(Buffer, bool)> {
+        let room = self.0.capacity().min(MAX_READ_BYTES);
+        let spare = &mut self.0.spare_capacity_mut()[..room];
+        let len = match role {
+            Role::Stream => SockRef::from(fd).recv(spare)?,
+            _ => rustix::io::read(fd, spare)?.0.len(),
+        };
+        // SAFETY: the block was empty, and the kernel has just written its first `len` bytes.
+        unsafe { self.0.set_len(len) };
+        Ok((Buffer(Storage::Heap(self.0.split().freeze())), len == room))
+    }
+}
+
+/// A driver's state for each token in use.
+#[derive(Debug)]
+pub(crate) struct Table<T>(Vec<Option<T>>);
+
+impl<T> Table<T> {
+    pub(crate) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub(crate) fn insert(&mut self, token: Token, value: T) {
+        let index = token.0 as usize;
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, || None);
+        }
+        assert!(self.0[index].is_none(), "{token:?} is still in use");
+        self.0[index] = Some(value);
+    }
+
+    pub(crate) fn get(&self, token: Token) -> io::Result<&T> {
+        self.0.get(token.0 as usize).and_then(Option::as_ref).ok_or_else(|| ErrorKind::NotConnected.into())
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, token: Token) -> Option<&mut T> {
+        self.0.get_mut(token.0 as usize)?.as_mut()
+    }
+
+    pub(crate) fn remove(&mut self, token: Token) -> Option<T> {
+        self.0.get_mut(token.0 as usize)?.take()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Token, &mut T)> {
+        (0..).map(Token).zip(&mut self.0).filter_map(|(token, value)| Some((token, value.as_mut()?)))
+    }
+}

@@ -1,0 +1,90 @@
+//! Making sockets, for both real drivers.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use socket2::{Domain, SockAddr, SockRef, TcpKeepalive, Type};
+
+use crate::{Address, Socket, SocketOptions};
+
+pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
+    let address = to_os(address)?;
+    let socket = open(&address, options)?;
+    if !address.is_unix() {
+        // Otherwise a restarted server would wait for its old connections to leave TIME_WAIT.
+        socket.set_reuse_address(true)?;
+    }
+    socket.bind(&address)?;
+    socket.listen(options.backlog.into())?;
+    let bound = from_os(&socket.local_addr()?);
+    Ok((Socket::Os(socket.into()), bound))
+}
+
+/// The socket becomes writable when the attempt is over.
+pub(crate) fn start_connecting(address: &Address, options: &SocketOptions) -> io::Result<OwnedFd> {
+    let address = to_os(address)?;
+    let socket = open(&address, options)?;
+    if let Some(source) = options.source.filter(|_| !address.is_unix()) {
+        socket.bind(&source.into())?;
+    }
+    match socket.connect(&address) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket.into()),
+    }
+}
+
+pub(crate) fn local_address(socket: &OwnedFd) -> io::Result<Address> {
+    Ok(from_os(&SockRef::from(socket).local_addr()?))
+}
+
+/// Whether an error from `accept` concerns one connection and leaves the listener sound.
+pub(crate) fn concerns_one_connection(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO, ETIMEDOUT};
+    const CODES: [i32; 9] =
+        [ECONNABORTED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO, ETIMEDOUT];
+    error.raw_os_error().is_some_and(|code| CODES.contains(&code))
+}
+
+pub(crate) fn from_os(address: &SockAddr) -> Address {
+    match (address.as_socket(), address.as_pathname()) {
+        (Some(ip), _) => Address::Ip(ip),
+        (_, Some(path)) => Address::Unix(path.into()),
+        _ => Address::Unnamed,
+    }
+}
+
+pub(crate) fn unnamed_address() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "an unnamed address cannot be bound or connected to")
+}
+
+fn to_os(address: &Address) -> io::Result<SockAddr> {
+    match address {
+        Address::Ip(address) => Ok((*address).into()),
+        Address::Unix(path) => SockAddr::unix(path),
+        Address::Unnamed => Err(unnamed_address()),
+    }
+}
+
+fn open(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    options.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
+    options.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
+    if address.is_unix() {
+        return Ok(socket);
+    }
+    socket.set_tcp_nodelay(options.no_delay)?;
+    options.keep_alive.map(|idle| socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))).transpose()?;
+    if options.reuse_port {
+        socket.set_reuse_port(true)?;
+    }
+    if address.domain() == Domain::IPV6 {
+        socket.set_only_v6(options.only_v6)?;
+        options.hop_limit.map(|hops| socket.set_unicast_hops_v6(hops.into())).transpose()?;
+        options.traffic_class.map(|class| socket.set_tclass_v6(class.into())).transpose()?;
+    } else {
+        options.hop_limit.map(|hops| socket.set_ttl_v4(hops.into())).transpose()?;
+        options.traffic_class.map(|class| socket.set_tos_v4(class.into())).transpose()?;
+    }
+    Ok(socket)
+}

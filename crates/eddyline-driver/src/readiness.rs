@@ -1,0 +1,289 @@
+//! The driver for epoll and kqueue: it waits for readiness, makes the calls itself and reports completions.
+//!
+//! Events are edge-triggered, so each socket remembers that it is ready until a call proves otherwise. Ready sockets
+//! take turns in one queue, and none can starve the rest. A request costs a share of one wait, a read and a write.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Poll, Registry};
+
+use crate::endpoint::{Arena, Endpoint, Left, Report, Role, Table};
+use crate::outgoing::Outgoing;
+use crate::pool::Trimmer;
+use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, net, os};
+
+const WAKER: mio::Token = mio::Token(usize::MAX);
+/// The most events fetched, and sockets served, by one poll.
+const BATCH: usize = 256;
+/// The most connections that one listener accepts in its turn.
+const ACCEPT_BUDGET: usize = 32;
+
+/// A [`Driver`] on epoll, or on kqueue outside Linux.
+#[derive(Debug)]
+pub struct ReadinessDriver {
+    poll: Poll,
+    events: Events,
+    alarm: Arc<Alarm>,
+    slots: Table<Slot>,
+    /// Sockets that can make progress without another event.
+    runnable: VecDeque<Token>,
+    /// Outcomes that arose between polls.
+    pending: Vec<Completion>,
+    arena: Arena,
+    trimmer: Trimmer,
+}
+
+#[derive(Debug)]
+struct Slot {
+    endpoint: Endpoint,
+    interest: mio::Interest,
+    readable: bool,
+    writable: bool,
+    /// The peer has hung up, so the end of input or an error waits behind the data.
+    hung_up: bool,
+    queued: bool,
+}
+
+/// The lock lets a rebuild point every waker at the new poller.
+#[derive(Debug)]
+struct Alarm(RwLock<mio::Waker>);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        // The descriptor is ours and mio handles a full counter, so this has no way to fail.
+        let _ = self.0.read().unwrap_or_else(PoisonError::into_inner).wake();
+    }
+}
+
+impl ReadinessDriver {
+    /// Opens a poller.
+    pub fn new() -> io::Result<Self> {
+        os::ignore_broken_pipes();
+        let poll = Poll::new()?;
+        let alarm = Arc::new(Alarm(RwLock::new(mio::Waker::new(poll.registry(), WAKER)?)));
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(BATCH),
+            alarm,
+            slots: Table::new(),
+            runnable: VecDeque::new(),
+            pending: Vec::new(),
+            arena: Arena::default(),
+            trimmer: Trimmer::default(),
+        })
+    }
+
+    fn add(&mut self, token: Token, endpoint: io::Result<Endpoint>) {
+        let slot = endpoint.and_then(|endpoint| {
+            // Most sockets never fill up, and are spared the events that say they are writable.
+            let interest = match endpoint.role {
+                Role::Connecting | Role::Sink => mio::Interest::READABLE | mio::Interest::WRITABLE,
+                _ => mio::Interest::READABLE,
+            };
+            let slot = Slot { endpoint, interest, readable: false, writable: false, hung_up: false, queued: false };
+            slot.register(self.poll.registry(), token)?;
+            Ok(slot)
+        });
+        match slot {
+            Ok(slot) => self.slots.insert(token, slot),
+            Err(error) => self.pending.push(Completion { token, outcome: Outcome::Failed(error) }),
+        }
+    }
+
+    fn note_events(&mut self) {
+        for event in self.events.iter().filter(|event| event.token() != WAKER) {
+            let token = Token(event.token().0 as u32);
+            let Some(slot) = self.slots.get_mut(token) else { continue };
+            slot.hung_up |= event.is_read_closed() || event.is_error();
+            slot.readable |= event.is_readable() || event.is_read_closed() || event.is_error();
+            slot.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+            slot.queue_if_runnable(token, &mut self.runnable);
+        }
+    }
+
+    /// Gives the sockets at the front of the queue one turn each. The loop sees no outcome until all are made, so no
+    /// event can reach a token that has since been reused.
+    fn serve(&mut self, completions: &mut Vec<Completion>) {
+        self.arena.rewind();
+        for _ in 0..self.runnable.len().min(BATCH) {
+            let Some(token) = self.runnable.pop_front() else { break };
+            let Some(slot) = self.slots.get_mut(token) else { continue };
+            slot.queued = false;
+            let report = &mut Report::new(token, completions);
+            if slot.can_write() {
+                slot.writable = slot.endpoint.on_writable(report) == Left::More;
+                slot.await_room(self.poll.registry(), token, report);
+            }
+            let calls = if slot.endpoint.role == Role::Listener { ACCEPT_BUDGET } else { 1 };
+            for _ in 0..calls {
+                if !slot.can_read() {
+                    break;
+                }
+                let left = slot.endpoint.on_readable(&mut self.arena, report);
+                slot.readable = left == Left::More || (left == Left::NoData && slot.hung_up);
+            }
+            slot.queue_if_runnable(token, &mut self.runnable);
+            if self.arena.is_full() {
+                break;
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn can_read(&self) -> bool {
+        self.readable && self.endpoint.wants_input()
+    }
+
+    fn can_write(&self) -> bool {
+        self.writable && self.endpoint.wants_output()
+    }
+
+    fn queue_if_runnable(&mut self, token: Token, runnable: &mut VecDeque<Token>) {
+        if !self.queued && (self.can_read() || self.can_write()) {
+            self.queued = true;
+            runnable.push_back(token);
+        }
+    }
+
+    fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
+        registry.register(&mut SourceFd(&self.endpoint.fd.as_raw_fd()), mio::Token(token.0 as usize), self.interest)
+    }
+
+    /// Also makes the kernel announce whatever is ready now.
+    fn add_interest(&mut self, interest: mio::Interest, registry: &Registry, token: Token, report: &mut Report<'_>) {
+        self.interest |= interest;
+        let source = &mut SourceFd(&self.endpoint.fd.as_raw_fd());
+        if let Err(error) = registry.reregister(source, mio::Token(token.0 as usize), self.interest) {
+            self.endpoint.fail(error, report);
+        }
+    }
+
+    /// Asks for writability events the first time that the socket is full.
+    fn await_room(&mut self, registry: &Registry, token: Token, report: &mut Report<'_>) {
+        if !self.writable && self.endpoint.wants_output() && !self.interest.is_writable() {
+            self.add_interest(mio::Interest::WRITABLE, registry, token, report);
+        }
+    }
+}
+
+impl Driver for ReadinessDriver {
+    fn name(&self) -> &'static str {
+        if cfg!(target_os = "linux") { "epoll" } else { "kqueue" }
+    }
+
+    fn waker(&self) -> Waker {
+        Arc::clone(&self.alarm).into()
+    }
+
+    fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
+        net::listen(address, options)
+    }
+
+    fn accept(&mut self, token: Token, listener: Socket) {
+        self.add(token, Endpoint::listener(listener));
+    }
+
+    fn attach(&mut self, token: Token, socket: Socket) {
+        self.add(token, Endpoint::attached(socket));
+    }
+
+    fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions) {
+        self.add(token, Endpoint::connecting(address, options));
+    }
+
+    fn watch(&mut self, token: Token, descriptor: OwnedFd) {
+        self.add(token, Ok(Endpoint::watched(descriptor)));
+    }
+
+    fn await_ready(&mut self, token: Token, interest: Interest) {
+        let Some(slot) = self.slots.get_mut(token) else { return };
+        // The caller's own reads and writes have made what we remember stale.
+        let interest = match interest {
+            Interest::Read => {
+                (slot.endpoint.reading, slot.readable) = (true, false);
+                mio::Interest::READABLE
+            }
+            Interest::Write => {
+                (slot.endpoint.awaits_writable, slot.writable) = (true, false);
+                mio::Interest::WRITABLE
+            }
+        };
+        slot.add_interest(interest, self.poll.registry(), token, &mut Report::new(token, &mut self.pending));
+    }
+
+    fn local_address(&self, token: Token) -> io::Result<Address> {
+        self.slots.get(token)?.endpoint.local_address()
+    }
+
+    fn set_reading(&mut self, token: Token, reading: bool) {
+        let Some(slot) = self.slots.get_mut(token) else { return };
+        slot.endpoint.reading = reading;
+        slot.queue_if_runnable(token, &mut self.runnable);
+    }
+
+    fn send(&mut self, token: Token, output: Output) -> u64 {
+        let Some(slot) = self.slots.get_mut(token).filter(|slot| !slot.endpoint.failed) else { return 0 };
+        assert!(slot.endpoint.outgoing.is_empty(), "a send is already under way on {token:?}");
+        slot.endpoint.outgoing = Outgoing::new(output);
+        if slot.endpoint.role == Role::Connecting {
+            return 0;
+        }
+        let report = &mut Report::new(token, &mut self.pending);
+        let (sent, left) = slot.endpoint.send_now(report);
+        slot.writable = left == Left::More;
+        slot.await_room(self.poll.registry(), token, report);
+        slot.queue_if_runnable(token, &mut self.runnable);
+        sent
+    }
+
+    fn shutdown(&mut self, token: Token) {
+        if let Some(slot) = self.slots.get_mut(token) {
+            slot.endpoint.shutdown(&mut Report::new(token, &mut self.pending));
+        }
+    }
+
+    fn close(&mut self, token: Token, how: Close) {
+        if let Some(slot) = self.slots.remove(token) {
+            slot.endpoint.prepare_close(how);
+            // Closing alone would leave it registered for as long as a duplicate is open anywhere.
+            let _ = self.poll.registry().deregister(&mut SourceFd(&slot.endpoint.fd.as_raw_fd()));
+        }
+        self.pending.push(Completion { token, outcome: Outcome::Closed });
+    }
+
+    fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
+        let has_work = !self.pending.is_empty() || !self.runnable.is_empty();
+        completions.append(&mut self.pending);
+        let mut wait = if has_work { Some(Duration::ZERO) } else { timeout };
+        self.trimmer.tick(false, &mut wait);
+        match self.poll.poll(&mut self.events, wait) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
+            result => result?,
+        }
+        self.note_events();
+        self.serve(completions);
+        Ok(has_work || !self.events.is_empty() || wait != timeout)
+    }
+
+    fn rebuild(&mut self) -> io::Result<()> {
+        let poll = Poll::new()?;
+        let waker = mio::Waker::new(poll.registry(), WAKER)?;
+        self.slots.iter_mut().try_for_each(|(token, slot)| slot.register(poll.registry(), token))?;
+        // The old poller may hold a wake-up that nobody has seen.
+        waker.wake()?;
+        *self.alarm.0.write().unwrap_or_else(PoisonError::into_inner) = waker;
+        self.poll = poll;
+        Ok(())
+    }
+}

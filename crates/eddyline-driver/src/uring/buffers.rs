@@ -1,0 +1,176 @@
+//! The ring of buffers that the kernel receives into.
+//!
+//! Each buffer is either the kernel's or on [`Loan`]; dropping the loan hands it back.
+#![expect(unsafe_code, reason = "memory shared with the kernel")]
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::{io, ptr, slice};
+
+use io_uring::Submitter;
+use io_uring::types::BufRingEntry;
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+pub(super) const GROUP: u16 = 0;
+/// Buffers a power of two apart would all start in the same few cache sets.
+const STAGGER_BYTES: usize = 256;
+/// Messages up to this size leave too little resident to be worth releasing.
+const SMALL_MESSAGE_BYTES: u32 = 4096;
+
+#[derive(Debug)]
+pub(super) struct Buffers {
+    entries: Mapping,
+    memory: Mapping,
+    count: u16,
+    buffer_bytes: u32,
+    tail: Cell<u16>,
+    lent: Cell<u16>,
+    usage: Cell<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Usage {
+    Small,
+    /// Large messages came in this period.
+    Large,
+    /// They came in an earlier one, and their pages are still resident.
+    Subsided,
+}
+
+impl Buffers {
+    /// # Safety
+    ///
+    /// The result must outlive every receive on the ring.
+    pub(super) unsafe fn register(ring: &Submitter<'_>, count: u16, buffer_bytes: u32) -> io::Result<Rc<Self>> {
+        let buffers = Self {
+            entries: Mapping::new(usize::from(count) * size_of::<BufRingEntry>())?,
+            memory: Mapping::new(usize::from(count) * (buffer_bytes as usize + STAGGER_BYTES))?,
+            count,
+            buffer_bytes,
+            tail: Cell::new(0),
+            lent: Cell::new(0),
+            usage: Cell::new(Usage::Small),
+        };
+        // SAFETY: the mapping is page-aligned and has `count` entries; the caller keeps it alive.
+        unsafe { ring.register_buf_ring_with_flags(buffers.entries.start as u64, count, GROUP, 0) }?;
+        (0..count).for_each(|id| buffers.provide(id));
+        Ok(Rc::new(buffers))
+    }
+
+    /// # Safety
+    ///
+    /// A completion must have just said that the kernel put `len` bytes in buffer `id`.
+    #[inline]
+    pub(super) unsafe fn lend(self: &Rc<Self>, id: u16, len: u32) -> Loan {
+        self.lent.set(self.lent.get() + 1);
+        if len > SMALL_MESSAGE_BYTES {
+            self.usage.set(Usage::Large);
+        }
+        Loan { buffers: Rc::clone(self), id, len }
+    }
+
+    pub(super) fn available(&self) -> usize {
+        usize::from(self.count - self.lent.get())
+    }
+
+    pub(super) fn has_excess(&self) -> bool {
+        self.usage.get() != Usage::Small
+    }
+
+    /// Gives the pages back to the system after a whole period without a large message.
+    ///
+    /// # Safety
+    ///
+    /// The kernel must not be receiving, and every completion must have been reaped.
+    pub(super) unsafe fn end_period(&self) {
+        match self.usage.get() {
+            Usage::Large => self.usage.set(Usage::Subsided),
+            Usage::Subsided if self.lent.get() == 0 => {
+                // SAFETY: nothing is on loan or waiting to be, so nobody needs the contents.
+                let _ =
+                    unsafe { rustix::mm::madvise(self.memory.start.cast(), self.memory.len, Advice::LinuxDontNeed) };
+                self.usage.set(Usage::Small);
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn start_of(&self, id: u16) -> *mut u8 {
+        self.memory.start.wrapping_add(usize::from(id) * (self.buffer_bytes as usize + STAGGER_BYTES))
+    }
+
+    #[inline]
+    fn provide(&self, id: u16) {
+        let (entries, tail) = (self.entries.start.cast::<BufRingEntry>(), self.tail.get());
+        self.tail.set(tail.wrapping_add(1));
+        // SAFETY: the masked index is inside the mapping. There are as many entries as buffers and the kernel does not
+        // hold this buffer, so it is not reading this entry; it looks only after the release store of the tail.
+        unsafe {
+            let entry = &mut *entries.add(usize::from(tail & (self.count - 1)));
+            entry.set_addr(self.start_of(id) as u64);
+            entry.set_len(self.buffer_bytes);
+            entry.set_bid(id);
+            AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut()).store(self.tail.get(), Ordering::Release);
+        }
+    }
+}
+
+/// One filled buffer. It keeps the memory mapped, so it may outlive its driver.
+#[derive(Debug)]
+pub(crate) struct Loan {
+    buffers: Rc<Buffers>,
+    id: u16,
+    len: u32,
+}
+
+impl Loan {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the kernel filled these bytes and will not touch them until the loan drops.
+        unsafe { slice::from_raw_parts(self.buffers.start_of(self.id), self.len as usize) }
+    }
+}
+
+impl Drop for Loan {
+    #[inline]
+    fn drop(&mut self) {
+        self.buffers.lent.set(self.buffers.lent.get() - 1);
+        self.buffers.provide(self.id);
+    }
+}
+
+/// Anonymous memory that becomes resident one small page at a time.
+#[derive(Debug)]
+struct Mapping {
+    start: *mut u8,
+    len: usize,
+}
+
+impl Mapping {
+    fn new(len: usize) -> io::Result<Self> {
+        // SAFETY: a new private mapping aliases nothing, and the advice does not change its contents.
+        unsafe {
+            let start = rustix::mm::mmap_anonymous(
+                ptr::null_mut(),
+                len,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )?;
+            // With huge pages, one small message in each buffer would make all of them resident. A kernel that refuses
+            // this advice has none.
+            let _ = rustix::mm::madvise(start, len, Advice::LinuxNoHugepage);
+            // A fork would otherwise copy pages that the kernel has pinned.
+            let _ = rustix::mm::madvise(start, len, Advice::LinuxDontFork);
+            Ok(Self { start: start.cast(), len })
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and every loan holds its owner alive.
+        let _ = unsafe { rustix::mm::munmap(self.start.cast(), self.len) };
+    }
+}
