@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
-use crate::keyspace::{Keyspace, Kind};
+use crate::keyspace::{Key, Keyspace, Kind};
 use crate::number::{parse_float, parse_integer};
 use crate::resp::Writer;
 
@@ -15,6 +15,10 @@ pub(crate) type Args<'a> = &'a [&'a [u8]];
 pub(crate) struct Call<'a> {
     pub(crate) keyspace: &'a mut Keyspace,
     pub(crate) reply: &'a mut Writer,
+    /// The selected database.
+    pub(crate) db: usize,
+    /// The hash of `args[1]`, if that is a key whose hash was computed for prefetching.
+    pub(crate) first_key_hash: Option<u64>,
     /// False inside a transaction or a script, where a blocking command answers at once.
     pub(crate) may_block: bool,
     /// Set by a command that has written no reply and wants to be run again.
@@ -33,6 +37,15 @@ pub(crate) struct Wait {
 }
 
 impl Call<'_> {
+    /// The key at a position among the arguments.
+    #[inline]
+    pub(crate) fn key<'a>(&self, args: Args<'a>, position: usize) -> Key<'a> {
+        match self.first_key_hash {
+            Some(hash) if position == 1 => Key { db: self.db, name: args[1], hash },
+            _ => self.keyspace.key(self.db, args[position]),
+        }
+    }
+
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.
     pub(crate) fn block(&mut self, keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Result {
         if self.may_block {

@@ -8,3 +8,4 @@ mod keyspace;
 mod number;
 pub mod resp;
 mod table;
+mod value;

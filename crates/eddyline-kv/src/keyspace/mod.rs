@@ -1,11 +1,259 @@
-//! The keys and their values.
+//! The keys and their values, in sixteen databases.
+//!
+//! Nothing here does I/O or reads a clock: the caller supplies the time and the seed of every hash and random choice.
+//! No call takes long, since tables grow a segment at a time, expiry and eviction work in slices, and large values
+//! are handed back as [`Garbage`] instead of being freed.
+
+mod entry;
+mod eviction;
+mod expiry;
+mod garbage;
+mod journal;
+mod settings;
+mod slot;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::mem;
+
+use fastrand::Rng;
+
+pub(crate) use self::entry::{Entry, prefetch};
+pub(crate) use self::eviction::Room;
+use self::expiry::SweepCursor;
+pub(crate) use self::garbage::Garbage;
+pub(crate) use self::journal::{Class, Event, Journal};
+pub(crate) use self::settings::{Policy, Settings};
+pub(crate) use self::slot::{Edit, Slot};
+use self::table::Place;
+pub(crate) use self::table::{Seed, Table};
+use crate::error::{Error, Result};
+pub(crate) use crate::value::Kind;
+use crate::value::{Format, Object, Seeds};
+
+pub(crate) const DATABASES: usize = 16;
 
 /// Every database.
-#[derive(Debug, Default)]
-pub(crate) struct Keyspace;
+#[derive(Debug)]
+pub(crate) struct Keyspace {
+    pub(crate) settings: Settings,
+    pub(crate) stats: Stats,
+    pub(crate) journal: Journal,
+    tables: [Table; DATABASES],
+    seed: Seed,
+    seeds: Seeds,
+    rng: Rng,
+    /// In Unix milliseconds.
+    now: i64,
+    /// The time as entries record it.
+    clock_seconds: u32,
+    garbage: Garbage,
+    sweep: SweepCursor,
+    used_after_eviction: usize,
+    /// Scratch space for eviction.
+    samples: Vec<(usize, Place)>,
+}
 
-/// The type of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    List,
+/// Counters for `INFO`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stats {
+    pub(crate) hits: u64,
+    pub(crate) misses: u64,
+    pub(crate) expired: u64,
+    pub(crate) evicted: u64,
+}
+
+/// One database's line in `INFO keyspace`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Summary {
+    pub(crate) keys: usize,
+    pub(crate) expires: usize,
+    pub(crate) average_ttl_ms: u64,
+}
+
+/// A key in a database, with its hash.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Key<'a> {
+    pub(crate) db: usize,
+    pub(crate) name: &'a [u8],
+    pub(crate) hash: u64,
+}
+
+impl Keyspace {
+    /// `seed` must be secret and random.
+    pub(crate) fn new(seed: [u64; 2]) -> Self {
+        let seed = Seed(seed);
+        // What clients can learn of the random choices must say nothing of any key's hash.
+        let seeds = Seeds::new(seed);
+        Self {
+            settings: Settings::default(),
+            stats: Stats::default(),
+            journal: Journal::default(),
+            tables: std::array::from_fn(|_| Table::new(seed)),
+            rng: Rng::with_seed(seeds.fresh().hash(&[])),
+            seed,
+            seeds,
+            now: 0,
+            clock_seconds: 0,
+            garbage: Garbage::default(),
+            sweep: SweepCursor::default(),
+            used_after_eviction: 0,
+            samples: Vec::new(),
+        }
+    }
+
+    /// Time stands still between calls, so that a key cannot expire in the middle of a command or transaction.
+    pub(crate) fn set_time(&mut self, unix_ms: i64) {
+        self.now = unix_ms;
+        self.clock_seconds = (unix_ms / 1000) as u32 & eviction::SECONDS_MASK;
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> i64 {
+        self.now
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        self.seed.hash(key)
+    }
+
+    #[inline]
+    pub(crate) fn key<'a>(&self, db: usize, name: &'a [u8]) -> Key<'a> {
+        Key { db, name, hash: self.hash(name) }
+    }
+
+    /// Brings a few dozen keys into the processor's cache in about the time that one would take.
+    pub(crate) fn prefetch(&self, db: usize, hashes: &[u64]) {
+        self.tables[db].prefetch(hashes);
+    }
+
+    /// Looks a key up for a reader, which counts as a hit or a miss, and as a use.
+    #[inline]
+    pub(crate) fn read(&mut self, key: Key<'_>) -> Option<&Entry> {
+        let place = self.find_counted(key)?;
+        self.touch(key.db, place);
+        Some(self.tables[key.db].at(place))
+    }
+
+    /// Looks a key up to learn about it, which counts as a hit or a miss, but not as a use.
+    pub(crate) fn inspect(&mut self, key: Key<'_>) -> Option<&Entry> {
+        self.find_counted(key).map(|place| self.tables[key.db].at(place))
+    }
+
+    /// Looks a key up and leaves no trace, so that several can be held at once.
+    pub(crate) fn peek(&self, key: Key<'_>) -> Option<&Entry> {
+        let table = &self.tables[key.db];
+        table.find(key.hash, key.name).map(|place| table.at(place)).filter(|entry| !self.has_expired(entry))
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, key: Key<'_>) -> Result<Option<&[u8]>> {
+        self.read(key).map(|entry| entry.string().ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn get<T: Object>(&mut self, key: Key<'_>) -> Result<Option<&T>> {
+        self.read(key).map(T::of).transpose()
+    }
+
+    /// Looks a key up for a writer, which counts as a use.
+    #[inline]
+    pub(crate) fn slot<'a>(&'a mut self, key: Key<'a>) -> Slot<'a> {
+        let place = self.find(key);
+        if let Some(place) = place {
+            self.touch(key.db, place);
+        }
+        Slot { keyspace: self, key, place }
+    }
+
+    /// The type of a key. Like every lookup but [`Keyspace::peek`], this removes the key if it has expired.
+    pub(crate) fn kind_of(&mut self, db: usize, name: &[u8]) -> Option<Kind> {
+        self.find(self.key(db, name)).map(|place| self.tables[db].at(place).kind())
+    }
+
+    /// The entries that have not expired.
+    pub(crate) fn entries(&self, db: usize) -> impl Iterator<Item = &Entry> {
+        self.tables[db].entries().filter(|entry| !self.has_expired(entry))
+    }
+
+    /// [`Table::scan`], without the entries that have expired.
+    pub(crate) fn scan<'a>(&'a self, db: usize, cursor: u64, count: usize, mut visit: impl FnMut(&'a Entry)) -> u64 {
+        self.tables[db].scan(cursor, count, |entry| {
+            if !self.has_expired(entry) {
+                visit(entry);
+            }
+        })
+    }
+
+    pub(crate) fn random_key(&mut self, db: usize) -> Option<&[u8]> {
+        loop {
+            let place = self.tables[db].random(&mut self.rng)?;
+            if !self.has_expired(self.tables[db].at(place)) {
+                return Some(self.tables[db].at(place).key());
+            }
+            let entry = self.tables[db].remove_at(place);
+            self.departures().expired(db, entry);
+        }
+    }
+
+    /// A source of random choices that does not borrow the keyspace.
+    #[inline]
+    pub(crate) fn rng(&mut self) -> Rng {
+        self.rng.fork()
+    }
+
+    /// The rules for building a collection outside the keyspace.
+    pub(crate) fn format(&self) -> Format<'_> {
+        Format { packing: &self.settings.packing, seeds: &self.seeds }
+    }
+
+    /// Empties a database. This is not recorded in the journal.
+    pub(crate) fn flush(&mut self, db: usize) {
+        self.garbage.discard_table(mem::replace(&mut self.tables[db], Table::new(self.seed)));
+    }
+
+    /// Exchanges two databases. This is not recorded in the journal.
+    pub(crate) fn swap(&mut self, first: usize, second: usize) {
+        self.tables.swap(first, second);
+    }
+
+    /// The large values removed since the last call.
+    pub(crate) fn take_garbage(&mut self) -> Option<Garbage> {
+        (!self.garbage.is_empty()).then(|| mem::take(&mut self.garbage))
+    }
+
+    /// What the keys, values and tables take from the allocator.
+    pub(crate) fn used_memory(&self) -> usize {
+        self.tables.iter().map(Table::bytes).sum()
+    }
+
+    pub(crate) fn summary(&self, db: usize) -> Summary {
+        let table = &self.tables[db];
+        let average_ttl_ms = table.mean_deadline().map_or(0, |mean| (mean - self.now).max(0) as u64);
+        Summary { keys: table.len(), expires: table.volatile_len(), average_ttl_ms }
+    }
+
+    #[inline]
+    fn find(&mut self, key: Key<'_>) -> Option<Place> {
+        let place = self.tables[key.db].find(key.hash, key.name)?;
+        if self.has_expired(self.tables[key.db].at(place)) {
+            self.expire(key, place);
+            return None;
+        }
+        Some(place)
+    }
+
+    #[inline]
+    fn find_counted(&mut self, key: Key<'_>) -> Option<Place> {
+        let place = self.find(key);
+        if place.is_some() {
+            self.stats.hits += 1;
+        } else {
+            self.stats.misses += 1;
+            self.journal.record(key.db, key.name, Class::Miss, "keymiss");
+        }
+        place
+    }
 }

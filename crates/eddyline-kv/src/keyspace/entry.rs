@@ -1,0 +1,288 @@
+//! A key and its value in one allocation, behind a thin pointer.
+//!
+//! ```text
+//! short   access:3 shape:2                                  key string [deadline:8]
+//! long    access:3 shape:2 key_len:4 string_len:4           key string [deadline:8]
+//! object  access:3 shape:2 key_len:4 0:4 padding:3 `Value`  key        [deadline:8]
+//! ```
+//!
+//! A short entry keeps both lengths in its shape, so it spends five bytes on bookkeeping. The members of large hashes,
+//! sets and sorted sets are entries too.
+//!
+//! Every `unsafe` block rests on one invariant: the pointer owns an allocation of [`Parts::size`] bytes, laid out as
+//! its header says and initialised throughout but for the padding. Only this file writes headers.
+#![allow(unsafe_code, reason = "a thin pointer to variable-length data has no safe spelling")]
+
+use std::alloc::{self, Layout};
+use std::fmt;
+use std::ptr::{self, NonNull};
+
+use crate::value::{Kind, Value, allocated};
+
+const SHAPE_AT: usize = 3;
+const LENGTHS_AT: usize = 5;
+const OBJECT_AT: usize = 16;
+const SHORT_HEADER: usize = 5;
+const LONG_HEADER: usize = 13;
+const OBJECT_HEADER: usize = OBJECT_AT + size_of::<Value>();
+const DEADLINE_BYTES: usize = 8;
+const _: () = assert!(OBJECT_AT.is_multiple_of(align_of::<Value>()));
+
+const SHORT_KEY_MAX: usize = 0x3f;
+const SHORT_STRING_MAX: usize = 0x7f;
+const SHORT_STRING_SHIFT: u32 = 6;
+const HAS_DEADLINE: u16 = 1 << 13;
+const HAS_LENGTHS: u16 = 1 << 14;
+const HAS_OBJECT: u16 = 1 << 15;
+
+/// A key, its value, when it expires and how it has been used.
+pub(crate) struct Entry(NonNull<u8>);
+
+// SAFETY: an entry is the only owner of its bytes and of its `Value`, which is `Send`.
+unsafe impl Send for Entry {}
+
+/// A decoded header.
+#[derive(Clone, Copy)]
+struct Parts {
+    shape: u16,
+    key_at: usize,
+    key_len: usize,
+    string_len: usize,
+}
+
+impl Parts {
+    #[inline]
+    fn string_at(self) -> usize {
+        self.key_at + self.key_len
+    }
+
+    #[inline]
+    fn deadline_at(self) -> usize {
+        self.string_at() + self.string_len
+    }
+
+    #[inline]
+    fn size(self) -> usize {
+        self.deadline_at() + if self.shape & HAS_DEADLINE == 0 { 0 } else { DEADLINE_BYTES }
+    }
+
+    #[inline]
+    fn layout(self) -> Layout {
+        Layout::from_size_align(self.size(), align_of::<Value>()).expect("the key and string are in memory already")
+    }
+}
+
+impl Entry {
+    /// An entry that holds a string.
+    #[inline]
+    pub(crate) fn new(key: &[u8], string: &[u8], deadline: Option<i64>) -> Self {
+        Self::build(key, string, None, deadline)
+    }
+
+    /// An entry that holds a value with allocations of its own.
+    pub(crate) fn with_object(key: &[u8], object: Value, deadline: Option<i64>) -> Self {
+        Self::build(key, &[], Some(object), deadline)
+    }
+
+    #[inline(always)]
+    fn build(key: &[u8], string: &[u8], object: Option<Value>, deadline: Option<i64>) -> Self {
+        let (key_len, string_len) = (key.len(), string.len());
+        let (form, key_at) = if object.is_some() {
+            (HAS_OBJECT | HAS_LENGTHS, OBJECT_HEADER)
+        } else if key_len <= SHORT_KEY_MAX && string_len <= SHORT_STRING_MAX {
+            ((key_len | string_len << SHORT_STRING_SHIFT) as u16, SHORT_HEADER)
+        } else {
+            (HAS_LENGTHS, LONG_HEADER)
+        };
+        let shape = if deadline.is_some() { form | HAS_DEADLINE } else { form };
+        let lengths = [key_len, string_len].map(|len| u32::try_from(len).expect("arguments are under 4 GiB"));
+        let parts = Parts { shape, key_at, key_len, string_len };
+        // SAFETY: the size is not zero. Each write goes where `parts`, which gave the size, says that its field is, and
+        // together they establish the invariant. `OBJECT_AT` is aligned for a `Value`, as is the allocation.
+        unsafe {
+            let start = checked(alloc::alloc(parts.layout()), parts.layout());
+            start.write_bytes(0, SHAPE_AT);
+            start.add(SHAPE_AT).cast().write_unaligned(shape);
+            if shape & HAS_LENGTHS != 0 {
+                start.add(LENGTHS_AT).cast().write_unaligned(lengths);
+            }
+            if let Some(object) = object {
+                start.add(OBJECT_AT).cast().write(object);
+            }
+            ptr::copy_nonoverlapping(key.as_ptr(), start.add(key_at).as_ptr(), key_len);
+            ptr::copy_nonoverlapping(string.as_ptr(), start.add(parts.string_at()).as_ptr(), string_len);
+            if let Some(deadline) = deadline {
+                start.add(parts.deadline_at()).cast().write_unaligned(deadline);
+            }
+            Self(start)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> &[u8] {
+        let parts = self.parts();
+        // SAFETY: by the invariant the key is there, and it cannot change while `self` is borrowed.
+        unsafe { NonNull::slice_from_raw_parts(self.0.add(parts.key_at), parts.key_len).as_ref() }
+    }
+
+    /// The string that follows the key. It is empty if the entry holds an object.
+    #[inline]
+    pub(crate) fn inline(&self) -> &[u8] {
+        // SAFETY: by the invariant the string is there, and it cannot change while `self` is borrowed.
+        unsafe { self.inline_pointer().as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn inline_mut(&mut self) -> &mut [u8] {
+        // SAFETY: by the invariant the string is there, apart from the header, and `self` is borrowed exclusively.
+        unsafe { self.inline_pointer().as_mut() }
+    }
+
+    #[inline]
+    pub(crate) fn object(&self) -> Option<&Value> {
+        // SAFETY: with this flag, `build` put an aligned `Value` there, which lives until `drop`.
+        (self.shape() & HAS_OBJECT != 0).then(|| unsafe { self.0.add(OBJECT_AT).cast().as_ref() })
+    }
+
+    #[inline]
+    pub(crate) fn object_mut(&mut self) -> Option<&mut Value> {
+        // SAFETY: as in `object`, and `self` is borrowed exclusively.
+        (self.shape() & HAS_OBJECT != 0).then(|| unsafe { self.0.add(OBJECT_AT).cast().as_mut() })
+    }
+
+    /// The value, if it is a string in either form.
+    #[inline]
+    pub(crate) fn string(&self) -> Option<&[u8]> {
+        match self.object() {
+            None => Some(self.inline()),
+            Some(Value::Buffer(buffer)) => Some(buffer),
+            Some(_) => None,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.object().map_or(Kind::String, Value::kind)
+    }
+
+    /// The last Unix millisecond at which the key exists.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<i64> {
+        let present = self.shape() & HAS_DEADLINE != 0;
+        // SAFETY: with this flag, the last eight bytes are the deadline.
+        present.then(|| unsafe { self.0.add(self.parts().deadline_at()).cast().read_unaligned() })
+    }
+
+    pub(crate) fn set_deadline(&mut self, deadline: Option<i64>) {
+        let old = self.parts();
+        let shape = if deadline.is_some() { old.shape | HAS_DEADLINE } else { old.shape & !HAS_DEADLINE };
+        let new = Parts { shape, ..old };
+        // SAFETY: `old.layout()` is what was allocated, and a `Value` may be moved. The new shape describes the new
+        // size, and any bytes gained are written at once.
+        unsafe {
+            if shape != old.shape {
+                self.0 = checked(alloc::realloc(self.0.as_ptr(), old.layout(), new.size()), new.layout());
+                self.0.add(SHAPE_AT).cast().write_unaligned(shape);
+            }
+            if let Some(deadline) = deadline {
+                self.0.add(new.deadline_at()).cast().write_unaligned(deadline);
+            }
+        }
+    }
+
+    /// The 24 bits that the eviction policy keeps.
+    #[inline]
+    pub(crate) fn access(&self) -> u32 {
+        // SAFETY: every entry starts with these three bytes.
+        let [low, middle, high] = unsafe { self.0.cast::<[u8; 3]>().read() };
+        u32::from_le_bytes([low, middle, high, 0])
+    }
+
+    #[inline]
+    pub(crate) fn set_access(&mut self, access: u32) {
+        let [low, middle, high, _] = access.to_le_bytes();
+        // SAFETY: every entry starts with these three bytes, which say nothing of its layout.
+        unsafe { self.0.cast().write([low, middle, high]) }
+    }
+
+    /// The memory that dropping this entry would free.
+    #[inline]
+    pub(crate) fn footprint(&self) -> usize {
+        allocated(self.parts().size()) + self.object().map_or(0, Value::heap_bytes)
+    }
+
+    /// Starts loading the entry's first bytes, which may straddle two cache lines.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        prefetch(self.0.as_ptr());
+        prefetch(self.0.as_ptr().wrapping_add(47));
+    }
+
+    #[inline]
+    fn shape(&self) -> u16 {
+        // SAFETY: every entry has a shape.
+        unsafe { self.0.add(SHAPE_AT).cast().read_unaligned() }
+    }
+
+    #[inline]
+    fn parts(&self) -> Parts {
+        let shape = self.shape();
+        if shape & HAS_LENGTHS == 0 {
+            let key_len = usize::from(shape) & SHORT_KEY_MAX;
+            let string_len = usize::from(shape >> SHORT_STRING_SHIFT) & SHORT_STRING_MAX;
+            return Parts { shape, key_at: SHORT_HEADER, key_len, string_len };
+        }
+        // SAFETY: with this flag, `build` wrote both lengths.
+        let [key_len, string_len] = unsafe { self.0.add(LENGTHS_AT).cast::<[u32; 2]>().read_unaligned() };
+        let key_at = if shape & HAS_OBJECT == 0 { LONG_HEADER } else { OBJECT_HEADER };
+        Parts { shape, key_at, key_len: key_len as usize, string_len: string_len as usize }
+    }
+
+    #[inline]
+    fn inline_pointer(&self) -> NonNull<[u8]> {
+        let parts = self.parts();
+        // SAFETY: by the invariant the offset is within the allocation, or just past its end.
+        NonNull::slice_from_raw_parts(unsafe { self.0.add(parts.string_at()) }, parts.string_len)
+    }
+}
+
+impl Drop for Entry {
+    #[inline]
+    fn drop(&mut self) {
+        let layout = self.parts().layout();
+        // SAFETY: the object and the allocation are ours, and neither is used again.
+        unsafe {
+            if let Some(object) = self.object_mut() {
+                ptr::drop_in_place(object);
+            }
+            alloc::dealloc(self.0.as_ptr(), layout);
+        }
+    }
+}
+
+impl Clone for Entry {
+    fn clone(&self) -> Self {
+        Self::build(self.key(), self.inline(), self.object().cloned(), self.deadline())
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Entry({})", self.key().escape_ascii())
+    }
+}
+
+/// Asks the processor to start loading a cache line. Other architectures than x86-64 go without.
+#[inline]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch cannot fault, whatever the address, and SSE is part of x86-64.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+#[inline]
+fn checked(allocation: *mut u8, layout: Layout) -> NonNull<u8> {
+    NonNull::new(allocation).unwrap_or_else(|| alloc::handle_alloc_error(layout))
+}

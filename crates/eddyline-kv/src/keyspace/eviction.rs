@@ -1,0 +1,140 @@
+//! Keeping within `maxmemory`: what each entry remembers of its use, and the choice of victims.
+//!
+//! An entry has 24 bits for this. Under LFU they are the minute of its last use and a logarithmic count of uses;
+//! otherwise they are the second of its last use.
+
+use super::table::{Place, Table};
+use super::{Class, Entry, Keyspace, Policy};
+
+pub(super) const SECONDS_MASK: u32 = (1 << 24) - 1;
+/// A new key starts above zero, so that it is not the first to go.
+const FIRST_FREQUENCY: u8 = 5;
+/// Neighbouring entries load together, so many samples cost little, and replace the pool of candidates in Redis.
+const SAMPLE_FACTOR: usize = 4;
+/// A slice may evict this many keys, and more to make up for what the last command stored.
+const MIN_SLICE: usize = 128;
+const MAX_SLICE: usize = 4096;
+const SMALLEST_ENTRY_BYTES: usize = 16;
+
+/// Whether memory is within its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Room {
+    Enough,
+    /// Not yet, but further calls will get there.
+    Evicting,
+    /// No, and the policy allows no more evictions.
+    Full,
+}
+
+impl Keyspace {
+    /// Evicts a bounded number of keys if memory is over the limit.
+    #[inline]
+    pub(crate) fn make_room(&mut self) -> Room {
+        if self.settings.max_memory == 0 { Room::Enough } else { self.evict_slice() }
+    }
+
+    /// How long ago an entry was used.
+    pub(crate) fn idle_seconds(&self, entry: &Entry) -> u32 {
+        self.clock_seconds.wrapping_sub(entry.access()) & SECONDS_MASK
+    }
+
+    /// An entry's count of uses, less what it has lost by lying idle.
+    pub(crate) fn frequency(&self, entry: &Entry) -> u8 {
+        let idle_minutes = self.clock_minutes().wrapping_sub((entry.access() >> 8) as u16);
+        let lost = u32::from(idle_minutes).checked_div(self.settings.lfu_decay_minutes).unwrap_or(0);
+        (entry.access() & 0xff).saturating_sub(lost) as u8
+    }
+
+    /// What a new entry remembers.
+    #[inline]
+    pub(super) fn first_access(&self) -> u32 {
+        if self.settings.policy.counts_uses() { self.stamped(FIRST_FREQUENCY) } else { self.clock_seconds }
+    }
+
+    /// Records a use.
+    #[inline]
+    pub(super) fn touch(&mut self, db: usize, place: Place) {
+        let access = if self.settings.policy.counts_uses() { self.counted(db, place) } else { self.clock_seconds };
+        self.tables[db].at_mut(place).set_access(access);
+    }
+
+    fn counted(&mut self, db: usize, place: Place) -> u32 {
+        let frequency = self.frequency(self.tables[db].at(place));
+        let odds = u64::from(frequency.saturating_sub(FIRST_FREQUENCY)) * u64::from(self.settings.lfu_log_factor);
+        let rises = self.rng.u64(..=odds) == 0;
+        self.stamped(frequency.saturating_add(rises.into()))
+    }
+
+    fn stamped(&self, frequency: u8) -> u32 {
+        u32::from(self.clock_minutes()) << 8 | u32::from(frequency)
+    }
+
+    fn clock_minutes(&self) -> u16 {
+        (self.now / 60_000) as u16
+    }
+
+    fn evict_slice(&mut self) -> Room {
+        let mut used = self.used_memory();
+        let mut allowance =
+            (MIN_SLICE + used.saturating_sub(self.used_after_eviction) / SMALLEST_ENTRY_BYTES).min(MAX_SLICE);
+        let room = loop {
+            if used as u64 <= self.settings.max_memory {
+                break Room::Enough;
+            }
+            if allowance == 0 {
+                break Room::Evicting;
+            }
+            let Some((db, place)) = self.victim() else { break Room::Full };
+            let entry = self.tables[db].remove_at(place);
+            if self.has_expired(&entry) {
+                self.departures().expired(db, entry);
+            } else {
+                self.stats.evicted += 1;
+                self.journal.record(db, entry.key(), Class::Evicted, "evicted");
+                self.garbage.discard(entry);
+            }
+            allowance -= 1;
+            used = self.used_memory();
+        };
+        self.used_after_eviction = used;
+        room
+    }
+
+    fn victim(&mut self) -> Option<(usize, Place)> {
+        let policy = self.settings.policy;
+        let eligible = |table: &Table| if policy.is_volatile() { table.volatile_len() } else { table.len() };
+        let mut rng = self.rng.fork();
+        match policy {
+            Policy::NoEviction => None,
+            Policy::AllKeysRandom | Policy::VolatileRandom => {
+                let mut rank = rng.choice(0..self.tables.iter().map(eligible).sum())?;
+                let db = self.tables.iter().position(|table| {
+                    let (rest, within) = rank.overflowing_sub(eligible(table));
+                    rank = rest;
+                    within
+                })?;
+                Some((db, self.tables[db].sample(policy.is_volatile(), &mut rng).next()?))
+            }
+            _ => {
+                let mut samples = std::mem::take(&mut self.samples);
+                for (db, table) in self.tables.iter().enumerate().filter(|(_, table)| eligible(table) > 0) {
+                    let places = table.sample(policy.is_volatile(), &mut rng);
+                    places.take(self.settings.samples * SAMPLE_FACTOR).for_each(|place| samples.push((db, place)));
+                }
+                let victim = samples.drain(..).min_by_key(|&(db, place)| self.worth(self.tables[db].at(place)));
+                self.samples = samples;
+                victim
+            }
+        }
+    }
+
+    /// Lower goes first.
+    fn worth(&self, entry: &Entry) -> i64 {
+        match self.settings.policy {
+            _ if self.has_expired(entry) => i64::MIN,
+            Policy::VolatileTtl => entry.deadline().unwrap_or(i64::MAX),
+            policy if policy.counts_uses() => self.frequency(entry).into(),
+            _ => -i64::from(self.idle_seconds(entry)),
+        }
+    }
+}

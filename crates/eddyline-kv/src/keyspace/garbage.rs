@@ -1,0 +1,43 @@
+//! Values too large to free between two commands.
+
+use super::Entry;
+use super::table::Table;
+use crate::value::Kind;
+
+/// A collection of this size may be a thousand allocations.
+const LARGE_COLLECTION_BYTES: usize = 32 << 10;
+/// A string is one allocation, but a large one goes back to the kernel page by page.
+const LARGE_STRING_BYTES: usize = 4 << 20;
+
+/// Removed values. Dropping this frees them, which is a job for another thread.
+#[derive(Debug, Default)]
+pub(crate) struct Garbage {
+    entries: Vec<Entry>,
+    tables: Vec<Table>,
+}
+
+impl Garbage {
+    /// The number of keys whose values are here.
+    pub(crate) fn objects(&self) -> usize {
+        self.entries.len() + self.tables.iter().map(Table::len).sum::<usize>()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.tables.is_empty()
+    }
+
+    /// Frees a small entry now, and keeps a large one.
+    #[inline]
+    pub(super) fn discard(&mut self, entry: Entry) {
+        let large = if entry.kind() == Kind::String { LARGE_STRING_BYTES } else { LARGE_COLLECTION_BYTES };
+        if entry.footprint() >= large {
+            self.entries.push(entry);
+        }
+    }
+
+    pub(super) fn discard_table(&mut self, table: Table) {
+        if table.bytes() >= LARGE_COLLECTION_BYTES {
+            self.tables.push(table);
+        }
+    }
+}

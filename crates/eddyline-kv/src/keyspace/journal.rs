@@ -1,0 +1,77 @@
+//! The log of what happened to keys, which drives `WATCH`, blocked clients and keyspace notifications.
+//!
+//! The engine drains it after each command. While nobody listens, recording costs one branch.
+
+/// The key bytes that an empty journal keeps room for.
+const RETAINED_BYTES: usize = 64 << 10;
+
+/// The kinds of event that `notify-keyspace-events` chooses among.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Generic,
+    String,
+    List,
+    Set,
+    Hash,
+    SortedSet,
+    Expired,
+    Evicted,
+    /// A read found no key. This is the one class that is not a change.
+    Miss,
+    New,
+}
+
+/// One thing that happened to one key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Event<'a> {
+    pub(crate) db: usize,
+    pub(crate) class: Class,
+    /// The name that Redis gives it in notifications, such as `lpush`.
+    pub(crate) name: &'static str,
+    pub(crate) key: &'a [u8],
+}
+
+/// Events that the engine has yet to act on.
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    enabled: bool,
+    /// Each event without its key, and the length of the key.
+    events: Vec<(Event<'static>, usize)>,
+    keys: Vec<u8>,
+}
+
+impl Journal {
+    pub(crate) fn set_enabled(&mut self, enabled: bool) {
+        self.enabled = enabled;
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    /// Hands over the events, oldest first.
+    pub(crate) fn drain(&mut self, mut visit: impl FnMut(Event<'_>)) {
+        let mut start = 0;
+        for (event, key_len) in self.events.drain(..) {
+            visit(Event { key: &self.keys[start..start + key_len], ..event });
+            start += key_len;
+        }
+        self.keys.clear();
+        self.keys.shrink_to(RETAINED_BYTES);
+        self.events.shrink_to(RETAINED_BYTES / 16);
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self, db: usize, key: &[u8], class: Class, name: &'static str) {
+        if self.enabled {
+            self.push(db, key, class, name);
+        }
+    }
+
+    #[inline(never)]
+    fn push(&mut self, db: usize, key: &[u8], class: Class, name: &'static str) {
+        self.events.push((Event { db, class, name, key: &[] }, key.len()));
+        self.keys.extend_from_slice(key);
+    }
+}

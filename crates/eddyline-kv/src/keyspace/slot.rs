@@ -1,0 +1,178 @@
+//! Changing one key: found once, then read, written or removed with the accounts kept.
+
+use std::marker::PhantomData;
+use std::mem;
+use std::ops::{Deref, DerefMut};
+
+use super::table::Place;
+use super::{Class, Entry, Key, Keyspace};
+use crate::error::{Error, Result};
+use crate::value::{Format, Object, Value};
+
+/// A key that may or may not exist.
+#[derive(Debug)]
+pub(crate) struct Slot<'a> {
+    pub(super) keyspace: &'a mut Keyspace,
+    pub(super) key: Key<'a>,
+    pub(super) place: Option<Place>,
+}
+
+impl<'a> Slot<'a> {
+    #[inline]
+    pub(crate) fn entry(&self) -> Option<&Entry> {
+        self.place.map(|place| self.keyspace.tables[self.key.db].at(place))
+    }
+
+    #[inline]
+    pub(crate) fn exists(&self) -> bool {
+        self.place.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<i64> {
+        self.entry()?.deadline()
+    }
+
+    #[inline]
+    pub(crate) fn string(&self) -> Result<Option<&[u8]>> {
+        self.entry().map(|entry| entry.string().ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
+    /// Replaces whatever is there. A string as long as the old one takes its place without an allocation.
+    #[inline]
+    pub(crate) fn set_string(&mut self, string: &[u8], deadline: Option<i64>) {
+        if let Some(place) = self.place {
+            let entry = self.keyspace.tables[self.key.db].at_mut(place);
+            if entry.object().is_none() && entry.inline().len() == string.len() {
+                entry.inline_mut().copy_from_slice(string);
+                if entry.deadline() != deadline {
+                    self.set_deadline(deadline);
+                }
+                return;
+            }
+        }
+        self.set_entry(Entry::new(self.key.name, string, deadline));
+    }
+
+    /// Replaces whatever is there.
+    pub(crate) fn set_object(&mut self, object: Value, deadline: Option<i64>) {
+        self.set_entry(Entry::with_object(self.key.name, object, deadline));
+    }
+
+    /// Replaces whatever is there with the value and deadline of an entry that had another key.
+    pub(crate) fn adopt(&mut self, mut entry: Entry) {
+        let deadline = entry.deadline();
+        match entry.object_mut() {
+            Some(object) => self.set_object(mem::replace(object, Value::Buffer(Vec::new())), deadline),
+            None => self.set_string(entry.inline(), deadline),
+        }
+    }
+
+    /// Does nothing if the key does not exist.
+    pub(crate) fn set_deadline(&mut self, deadline: Option<i64>) {
+        if let Some(place) = self.place {
+            self.keyspace.tables[self.key.db].modify(place, |entry| entry.set_deadline(deadline));
+        }
+    }
+
+    /// Removes the key without a word.
+    pub(crate) fn take(&mut self) -> Option<Entry> {
+        self.place.take().map(|place| self.keyspace.tables[self.key.db].remove_found(self.key.hash, place))
+    }
+
+    /// Removes the key and reports it as deleted. Returns whether it existed.
+    pub(crate) fn delete(&mut self) -> bool {
+        let Some(entry) = self.take() else { return false };
+        self.keyspace.garbage.discard(entry);
+        self.changed(Class::Generic, "del");
+        true
+    }
+
+    /// Reports a change to those who watch, block on or subscribe to the key.
+    #[inline]
+    pub(crate) fn changed(&mut self, class: Class, event: &'static str) {
+        self.keyspace.journal.record(self.key.db, self.key.name, class, event);
+    }
+
+    /// Opens the object that is there, if any.
+    #[inline]
+    pub(crate) fn edit<T: Object>(self) -> Result<Option<Edit<'a, T>>> {
+        let (Some(place), Some(entry)) = (self.place, self.entry()) else { return Ok(None) };
+        let old_bytes = T::of(entry)?.heap_bytes();
+        Ok(Some(Edit { slot: self, place, old_bytes, object: PhantomData }))
+    }
+
+    /// Opens the object that is there, or a new and empty one.
+    #[inline]
+    pub(crate) fn edit_or_create<T: Object>(mut self) -> Result<Edit<'a, T>> {
+        if !self.exists() {
+            self.set_object(T::default().into_value(), None);
+        }
+        Ok(self.edit()?.expect("the key exists"))
+    }
+
+    fn set_entry(&mut self, mut entry: Entry) {
+        let Key { db, hash, .. } = self.key;
+        entry.set_access(self.entry().map_or_else(|| self.keyspace.first_access(), Entry::access));
+        let table = &mut self.keyspace.tables[db];
+        match self.place {
+            Some(place) => self.keyspace.garbage.discard(table.modify(place, |old| mem::replace(old, entry))),
+            None => {
+                self.place = Some(table.insert(hash, entry));
+                self.changed(Class::New, "new");
+            }
+        }
+    }
+}
+
+/// An object being changed. Dropping this settles the memory accounts, and deletes a collection that was left empty.
+#[derive(Debug)]
+pub(crate) struct Edit<'a, T: Object> {
+    slot: Slot<'a>,
+    place: Place,
+    old_bytes: usize,
+    object: PhantomData<T>,
+}
+
+impl<T: Object> Edit<'_, T> {
+    /// The object, with the rules that it needs in order to grow.
+    #[inline]
+    pub(crate) fn parts(&mut self) -> (&mut T, Format<'_>) {
+        let Keyspace { tables, settings, seeds, .. } = &mut *self.slot.keyspace;
+        let object = tables[self.slot.key.db].at_mut(self.place).object_mut().and_then(T::within_mut);
+        (object.expect("the type was checked"), Format { packing: &settings.packing, seeds })
+    }
+
+    /// Reports a change, in the class of the object's type.
+    #[inline]
+    pub(crate) fn changed(&mut self, event: &'static str) {
+        self.slot.changed(T::CLASS, event);
+    }
+}
+
+impl<T: Object> Deref for Edit<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.slot.entry().and_then(Entry::object).and_then(T::within).expect("the type was checked")
+    }
+}
+
+impl<T: Object> DerefMut for Edit<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.parts().0
+    }
+}
+
+impl<T: Object> Drop for Edit<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let (new_bytes, spent) = (self.heap_bytes(), self.is_spent());
+        self.slot.keyspace.tables[self.slot.key.db].resized(self.old_bytes, new_bytes);
+        if spent {
+            self.slot.delete();
+        }
+    }
+}

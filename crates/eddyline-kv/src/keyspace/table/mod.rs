@@ -1,0 +1,303 @@
+//! The hash table of a database, and of each large hash, set and sorted set.
+//!
+//! The first bits of a hash choose a segment through a directory (extendible hashing). Segments grow, split, shrink
+//! and merge one at a time, so no change moves more than about 1,500 entries, however large the table.
+
+mod segment;
+mod walk;
+
+use std::ops::Range;
+
+use siphasher::sip::SipHasher13;
+
+use self::segment::{MAX_BUCKETS, Segment};
+use super::entry::Entry;
+
+/// Two neighbouring segments with no more entries than this become one.
+const MERGE_LEN: u32 = 256;
+
+/// The secret key of the hash function, without which clients cannot choose keys that collide.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seed(pub(crate) [u64; 2]);
+
+impl Seed {
+    #[inline]
+    pub(crate) fn hash(self, key: &[u8]) -> u64 {
+        SipHasher13::new_with_keys(self.0[0], self.0[1]).hash(key)
+    }
+}
+
+/// Where an entry is, until the next insertion or removal.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    segment: u32,
+    bucket: u16,
+    slot: u16,
+}
+
+impl Place {
+    #[inline]
+    fn new(segment: usize, bucket: usize, slot: usize) -> Self {
+        Self { segment: segment as u32, bucket: bucket as u16, slot: slot as u16 }
+    }
+}
+
+/// Sums over a table's entries.
+#[derive(Clone, Debug, Default)]
+struct Totals {
+    len: usize,
+    bytes: usize,
+    volatile: usize,
+    deadlines: i128,
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, entry: &Entry) {
+        self.len += 1;
+        self.bytes += entry.footprint();
+        if let Some(deadline) = entry.deadline() {
+            self.volatile += 1;
+            self.deadlines += i128::from(deadline);
+        }
+    }
+
+    #[inline]
+    fn subtract(&mut self, entry: &Entry) {
+        self.len -= 1;
+        self.bytes -= entry.footprint();
+        if let Some(deadline) = entry.deadline() {
+            self.volatile -= 1;
+            self.deadlines -= i128::from(deadline);
+        }
+    }
+}
+
+/// A set of entries with distinct keys. Every `hash` passed in must come from [`Table::hash`] or the same seed.
+#[derive(Clone, Debug)]
+pub(crate) struct Table {
+    seed: Seed,
+    /// The segment for each value of a hash's first `depth` bits.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment>,
+    bucket_bytes: usize,
+    totals: Totals,
+}
+
+impl Table {
+    pub(crate) fn new(seed: Seed) -> Self {
+        let segment = Segment::new(0, 0, Vec::new());
+        let bucket_bytes = segment.bytes();
+        Self { seed, directory: vec![0], depth: 0, segments: vec![segment], bucket_bytes, totals: Totals::default() }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.totals.len
+    }
+
+    /// The number of entries with a deadline.
+    pub(crate) fn volatile_len(&self) -> usize {
+        self.totals.volatile
+    }
+
+    pub(crate) fn mean_deadline(&self) -> Option<i64> {
+        self.totals.deadlines.checked_div(self.totals.volatile as i128).map(|mean| mean as i64)
+    }
+
+    /// The memory of the table and its entries.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        let index = size_of_val(&*self.directory) + size_of_val(&*self.segments);
+        size_of::<Self>() + index + self.bucket_bytes + self.totals.bytes
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, key: &[u8]) -> u64 {
+        self.seed.hash(key)
+    }
+
+    /// Loads the buckets for all the hashes and then their entries, so that the cache misses overlap.
+    pub(crate) fn prefetch(&self, hashes: &[u64]) {
+        hashes.iter().for_each(|&hash| self.segments[self.segment_of(hash)].prefetch_buckets(hash));
+        hashes.iter().for_each(|&hash| self.segments[self.segment_of(hash)].prefetch_entry(hash));
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, hash: u64, key: &[u8]) -> Option<Place> {
+        let segment = self.segment_of(hash);
+        self.segments[segment].find(hash, key).map(|(bucket, slot)| Place::new(segment, bucket, slot))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.find(self.hash(key), key).map(|place| self.at(place))
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, place: Place) -> &Entry {
+        self.segments[place.segment as usize].buckets[usize::from(place.bucket)].entry(place.slot.into())
+    }
+
+    /// For changes that leave the deadline alone. A change of size must be reported to [`Table::resized`].
+    #[inline]
+    pub(crate) fn at_mut(&mut self, place: Place) -> &mut Entry {
+        entry_mut(&mut self.segments, place)
+    }
+
+    #[inline]
+    pub(crate) fn resized(&mut self, old_bytes: usize, new_bytes: usize) {
+        self.totals.bytes = self.totals.bytes + new_bytes - old_bytes;
+    }
+
+    /// Changes anything about an entry but its key.
+    #[inline]
+    pub(crate) fn modify<R>(&mut self, place: Place, change: impl FnOnce(&mut Entry) -> R) -> R {
+        let entry = entry_mut(&mut self.segments, place);
+        self.totals.subtract(entry);
+        let result = change(entry);
+        self.totals.add(entry);
+        let deadline = entry.deadline();
+        self.segments[place.segment as usize].note_deadline(place.bucket.into(), place.slot.into(), deadline);
+        result
+    }
+
+    /// Adds an entry whose key is absent.
+    pub(crate) fn insert(&mut self, hash: u64, entry: Entry) -> Place {
+        let mut segment = self.segment_of(hash);
+        while self.segments[segment].is_full() {
+            self.grow(segment);
+            segment = self.segment_of(hash);
+        }
+        self.totals.add(&entry);
+        let (bucket, slot) = self.segments[segment].insert(hash, entry);
+        Place::new(segment, bucket, slot)
+    }
+
+    /// Gives a key a string, without allocating if the old one was as long. Returns whether the key is new.
+    pub(crate) fn put(&mut self, key: &[u8], string: &[u8]) -> bool {
+        let hash = self.hash(key);
+        let found = self.find(hash, key);
+        match found {
+            None => _ = self.insert(hash, Entry::new(key, string, None)),
+            Some(place) => match self.at_mut(place).inline_mut() {
+                old if old.len() == string.len() => old.copy_from_slice(string),
+                _ => self.modify(place, |entry| *entry = Entry::new(key, string, None)),
+            },
+        }
+        found.is_none()
+    }
+
+    pub(crate) fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+        let hash = self.hash(key);
+        self.find(hash, key).map(|place| self.remove_found(hash, place))
+    }
+
+    /// Removes an entry whose hash the caller does not have.
+    pub(crate) fn remove_at(&mut self, place: Place) -> Entry {
+        self.remove_found(self.hash(self.at(place).key()), place)
+    }
+
+    pub(crate) fn remove_found(&mut self, hash: u64, place: Place) -> Entry {
+        let entry = self.take(hash, place);
+        self.shrink(place.segment as usize);
+        entry
+    }
+
+    /// Removes an entry and moves no other.
+    fn take(&mut self, hash: u64, place: Place) -> Entry {
+        let entry = self.segments[place.segment as usize].remove(hash, place.bucket.into(), place.slot.into());
+        self.totals.subtract(&entry);
+        entry
+    }
+
+    #[inline]
+    fn segment_of(&self, hash: u64) -> usize {
+        self.directory[(hash >> 32 << self.depth >> 32) as usize] as usize
+    }
+
+    #[cold]
+    fn grow(&mut self, index: usize) {
+        let Segment { prefix, depth, .. } = self.segments[index];
+        let splits = self.segments[index].buckets.len() == MAX_BUCKETS;
+        let entries = self.drain(index);
+        if !splits {
+            return self.install(index, Segment::new(prefix, depth, entries));
+        }
+        if depth == self.depth {
+            self.directory = self.directory.iter().flat_map(|&segment| [segment; 2]).collect();
+            self.depth += 1;
+        }
+        let (low, high) = entries.into_iter().partition(|&(hash, _)| (hash << depth) >> 63 == 0);
+        self.install(index, Segment::new(prefix * 2, depth + 1, low));
+        self.install(self.segments.len(), Segment::new(prefix * 2 + 1, depth + 1, high));
+    }
+
+    /// Gives back the room that removals have left in a segment.
+    #[inline]
+    fn shrink(&mut self, index: usize) {
+        let segment = &self.segments[index];
+        if segment.is_sparse() || (segment.len == 0 && segment.depth > 0) {
+            self.merge_or_rebuild(index);
+        }
+    }
+
+    #[cold]
+    fn merge_or_rebuild(&mut self, mut index: usize) {
+        let Segment { mut prefix, mut depth, .. } = self.segments[index];
+        let mut entries = self.drain(index);
+        while depth > 0 {
+            let twin = self.directory[self.span(prefix ^ 1, depth).start] as usize;
+            if self.segments[twin].depth != depth || self.segments[twin].len + entries.len() as u32 > MERGE_LEN {
+                break;
+            }
+            entries.append(&mut self.drain(twin));
+            let vacated = index.max(twin);
+            (index, prefix, depth) = (index.min(twin), prefix / 2, depth - 1);
+            self.segments.swap_remove(vacated);
+            if vacated < self.segments.len() {
+                self.link(vacated);
+            }
+        }
+        self.install(index, Segment::new(prefix, depth, entries));
+        while self.segments.len() * 4 <= self.directory.len() && self.segments.iter().all(|s| s.depth < self.depth) {
+            self.directory = self.directory.iter().copied().step_by(2).collect();
+            self.depth -= 1;
+            self.segments.shrink_to_fit();
+        }
+    }
+
+    /// Empties a segment that is about to be replaced.
+    fn drain(&mut self, index: usize) -> Vec<(u64, Entry)> {
+        self.bucket_bytes -= self.segments[index].bytes();
+        self.segments[index].drain(|key| self.seed.hash(key))
+    }
+
+    /// Puts a segment in the place of a drained one, or after the last.
+    fn install(&mut self, index: usize, segment: Segment) {
+        self.bucket_bytes += segment.bytes();
+        match self.segments.get_mut(index) {
+            Some(drained) => *drained = segment,
+            None => self.segments.push(segment),
+        }
+        self.link(index);
+    }
+
+    fn link(&mut self, index: usize) {
+        let span = self.span(self.segments[index].prefix, self.segments[index].depth);
+        self.directory[span].fill(index as u32);
+    }
+
+    /// The part of the directory for hashes that start with the `depth` bits of `prefix`.
+    fn span(&self, prefix: u32, depth: u32) -> Range<usize> {
+        let width = 1 << (self.depth - depth);
+        prefix as usize * width..(prefix as usize + 1) * width
+    }
+}
+
+#[inline]
+fn entry_mut(segments: &mut [Segment], place: Place) -> &mut Entry {
+    let bucket = &mut segments[place.segment as usize].buckets[usize::from(place.bucket)];
+    bucket.slots[usize::from(place.slot)].as_mut().expect("the slot is occupied")
+}

@@ -1,0 +1,244 @@
+//! One piece of a table: a small open-addressed array of cache-line buckets.
+//!
+//! A bucket counts the entries that found it full and went further, so a search stops at the first bucket that none
+//! has passed, and removal leaves no tombstone.
+
+use crate::keyspace::entry::{Entry, prefetch};
+use crate::value::allocated;
+
+pub(super) const SLOTS: usize = 7;
+/// The largest segment, which bounds the entries that one insertion can move.
+pub(super) const MAX_BUCKETS: usize = 256;
+/// The bits of a hash, after those that choose the segment, that choose the bucket.
+pub(super) const HOME_BITS: u32 = 16;
+
+/// Marks the tag of an entry with a deadline, so that expiry and eviction need not load the others.
+const VOLATILE: u8 = 0x80;
+const EACH_SLOT: u64 = 0x0001_0101_0101_0101;
+const HIGH_BITS: u64 = EACH_SLOT * 0x80;
+const LOW_BITS: u64 = EACH_SLOT * 0x7f;
+
+/// Seven entries, in one cache line.
+#[derive(Clone, Debug, Default)]
+#[repr(align(64))]
+pub(super) struct Bucket {
+    /// For each slot, seven bits of its hash, or zero if it is empty. The last byte counts the entries that passed.
+    tags: [u8; SLOTS + 1],
+    pub(super) slots: [Option<Entry>; SLOTS],
+}
+
+/// Some of a bucket's slots: the high bit of one byte for each.
+pub(super) struct Slots(u64);
+
+impl Iterator for Slots {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let slot = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
+        self.0 &= self.0 - 1;
+        Some(slot)
+    }
+}
+
+impl Bucket {
+    #[inline]
+    fn tagged(&self, tag: u8) -> Slots {
+        let differences = (u64::from_le_bytes(self.tags) & LOW_BITS) ^ (EACH_SLOT * u64::from(tag));
+        Slots(!(differences + LOW_BITS) & HIGH_BITS)
+    }
+
+    /// The slots that may hold the key with this hash.
+    #[inline]
+    pub(super) fn candidates(&self, hash: u64) -> Slots {
+        self.tagged(tag(hash))
+    }
+
+    pub(super) fn occupied(&self) -> Slots {
+        Slots(!self.tagged(0).0 & HIGH_BITS)
+    }
+
+    pub(super) fn volatile(&self) -> Slots {
+        Slots(u64::from_le_bytes(self.tags) & HIGH_BITS)
+    }
+
+    /// Whether an entry went on to a later bucket.
+    #[inline]
+    pub(super) fn overflowed(&self) -> bool {
+        self.tags[SLOTS] != 0
+    }
+
+    #[inline]
+    pub(super) fn entry(&self, slot: usize) -> &Entry {
+        self.slots[slot].as_ref().expect("the slot is occupied")
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.occupied().map(|slot| self.entry(slot))
+    }
+}
+
+#[inline]
+fn tag(hash: u64) -> u8 {
+    (hash as u8 & !VOLATILE).max(1)
+}
+
+/// The entries whose hashes start with the same `depth` bits, roughly in the order of their hashes.
+#[derive(Clone, Debug)]
+pub(super) struct Segment {
+    pub(super) buckets: Box<[Bucket]>,
+    pub(super) prefix: u32,
+    pub(super) depth: u32,
+    pub(super) len: u32,
+    /// The entries with a deadline.
+    pub(super) volatile: u32,
+    /// No deadline here is earlier.
+    pub(super) earliest: i64,
+}
+
+impl Segment {
+    /// A segment of these entries and their hashes, with room to spare unless it is of the largest size.
+    pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
+        // Powers of two and the steps halfway between are sizes that allocators serve without waste.
+        let wanted = (entries.len() * 2).div_ceil(9).clamp(1, MAX_BUCKETS);
+        let step = (wanted.next_power_of_two() / 4).max(1);
+        let buckets = (0..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
+        let mut segment = Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX };
+        for (hash, entry) in entries {
+            segment.insert(hash, entry);
+        }
+        segment
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len as usize >= self.buckets.len() * (SLOTS - 1)
+    }
+
+    pub(super) fn is_sparse(&self) -> bool {
+        self.buckets.len() > 1 && self.len as usize * 2 < self.buckets.len() * 3
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        allocated(size_of_val(&*self.buckets))
+    }
+
+    /// The bucket where the search for a hash starts.
+    #[inline]
+    pub(super) fn home(&self, hash: u64) -> usize {
+        (((hash << self.depth) >> (u64::BITS - HOME_BITS)) as usize * self.buckets.len()) >> HOME_BITS
+    }
+
+    #[inline]
+    pub(super) fn after(&self, bucket: usize) -> usize {
+        if bucket + 1 == self.buckets.len() { 0 } else { bucket + 1 }
+    }
+
+    /// The bucket and slot of a key.
+    #[inline]
+    pub(super) fn find(&self, hash: u64, key: &[u8]) -> Option<(usize, usize)> {
+        let mut index = self.home(hash);
+        for _ in 0..self.buckets.len() {
+            let bucket = &self.buckets[index];
+            if let Some(slot) = bucket.candidates(hash).find(|&slot| bucket.entry(slot).key() == key) {
+                return Some((index, slot));
+            }
+            if !bucket.overflowed() {
+                break;
+            }
+            index = self.after(index);
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn prefetch_buckets(&self, hash: u64) {
+        let home: *const Bucket = &self.buckets[self.home(hash)];
+        prefetch(home);
+        prefetch(home.wrapping_add(1));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_entry(&self, hash: u64) {
+        let home = self.home(hash);
+        for bucket in &self.buckets[home..] {
+            if let Some(slot) = bucket.candidates(hash).next() {
+                return bucket.entry(slot).prefetch();
+            }
+            if !bucket.overflowed() {
+                return;
+            }
+        }
+    }
+
+    /// Adds an entry whose key is absent, to a segment with a free slot. Returns its bucket and slot.
+    #[inline]
+    pub(super) fn insert(&mut self, hash: u64, entry: Entry) -> (usize, usize) {
+        let mut index = self.home(hash);
+        loop {
+            let bucket = &mut self.buckets[index];
+            if let Some(slot) = bucket.tagged(0).next() {
+                let deadline = entry.deadline();
+                bucket.tags[slot] = tag(hash);
+                bucket.slots[slot] = Some(entry);
+                self.len += 1;
+                self.note_deadline(index, slot, deadline);
+                return (index, slot);
+            }
+            bucket.tags[SLOTS] = bucket.tags[SLOTS].saturating_add(1);
+            index = self.after(index);
+        }
+    }
+
+    pub(super) fn remove(&mut self, hash: u64, bucket: usize, slot: usize) -> Entry {
+        let mut passed = self.home(hash);
+        while passed != bucket {
+            // A count that saturated is no longer exact, so it stays until the segment is rebuilt.
+            let count = &mut self.buckets[passed].tags[SLOTS];
+            *count -= u8::from(*count != u8::MAX);
+            passed = self.after(passed);
+        }
+        self.note_deadline(bucket, slot, None);
+        self.len -= 1;
+        self.buckets[bucket].tags[slot] = 0;
+        self.buckets[bucket].slots[slot].take().expect("the slot is occupied")
+    }
+
+    /// Records the deadline that the entry in a slot now has.
+    #[inline]
+    pub(super) fn note_deadline(&mut self, bucket: usize, slot: usize, deadline: Option<i64>) {
+        let tag = &mut self.buckets[bucket].tags[slot];
+        self.volatile -= u32::from(*tag & VOLATILE != 0);
+        *tag &= !VOLATILE;
+        if let Some(deadline) = deadline {
+            *tag |= VOLATILE;
+            self.volatile += 1;
+            self.earliest = self.earliest.min(deadline);
+        }
+    }
+
+    /// Starts loading the entries that a walk through the buckets will soon reach.
+    #[inline]
+    pub(super) fn prefetch_ahead(&self, bucket: usize, slots: impl Fn(&Bucket) -> Slots) {
+        if let Some(ahead) = self.buckets.get(bucket + 4) {
+            slots(ahead).for_each(|slot| ahead.entry(slot).prefetch());
+        }
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.buckets.iter().enumerate().flat_map(|(index, bucket)| {
+            self.prefetch_ahead(index, Bucket::occupied);
+            bucket.entries()
+        })
+    }
+
+    /// Takes every entry, with its hash. The segment is of no use afterwards.
+    pub(super) fn drain(&mut self, hash: impl Fn(&[u8]) -> u64) -> Vec<(u64, Entry)> {
+        let mut entries = Vec::with_capacity(self.len as usize);
+        for index in 0..self.buckets.len() {
+            self.prefetch_ahead(index, Bucket::occupied);
+            let taken = self.buckets[index].slots.iter_mut().filter_map(Option::take);
+            entries.extend(taken.map(|entry| (hash(entry.key()), entry)));
+        }
+        entries
+    }
+}

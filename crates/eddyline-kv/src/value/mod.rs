@@ -1,0 +1,220 @@
+//! The values that keys hold, other than strings that are only ever replaced whole.
+//!
+//! A small collection is packed into one allocation. A large one is made of pieces of bounded size, so that growing
+//! never moves much. Each knows its memory use without a walk.
+
+mod hash;
+mod list;
+mod packed;
+mod set;
+mod sorted_set;
+#[cfg(test)]
+mod tests;
+
+use std::cell::Cell;
+
+pub(crate) use self::hash::Hash;
+pub(crate) use self::list::{End, List};
+pub(crate) use self::set::Set;
+pub(crate) use self::sorted_set::{Item, SortedSet};
+use crate::error::{Error, Result};
+use crate::keyspace::{Class, Entry, Seed, Table};
+
+/// A value with allocations of its own.
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    /// A string that has been changed in place, with room to grow.
+    Buffer(Vec<u8>),
+    List(List),
+    Set(Set),
+    SortedSet(SortedSet),
+    Hash(Hash),
+}
+
+impl Value {
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Buffer(_) => Kind::String,
+            Self::List(_) => Kind::List,
+            Self::Set(_) => Kind::Set,
+            Self::SortedSet(_) => Kind::SortedSet,
+            Self::Hash(_) => Kind::Hash,
+        }
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Buffer(buffer) => buffer.heap_bytes(),
+            Self::List(list) => list.heap_bytes(),
+            Self::Set(set) => set.heap_bytes(),
+            Self::SortedSet(set) => set.heap_bytes(),
+            Self::Hash(hash) => hash.heap_bytes(),
+        }
+    }
+
+    /// The name that Redis has for the nearest of its own encodings.
+    pub(crate) fn encoding(&self) -> &'static str {
+        match self {
+            Self::Buffer(_) => "raw",
+            Self::List(list) if !list.is_packed() => "quicklist",
+            Self::SortedSet(set) if !set.is_packed() => "skiplist",
+            Self::Set(Set::Integers(_)) => "intset",
+            Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => "hashtable",
+            _ => "listpack",
+        }
+    }
+}
+
+/// A value's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+}
+
+impl Kind {
+    /// As `TYPE` gives it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::SortedSet => "zset",
+            Self::Hash => "hash",
+        }
+    }
+}
+
+/// One variant of [`Value`].
+pub(crate) trait Object: Default {
+    /// The class of its keyspace notifications.
+    const CLASS: Class;
+
+    fn within(value: &Value) -> Option<&Self>;
+    fn within_mut(value: &mut Value) -> Option<&mut Self>;
+    fn into_value(self) -> Value;
+    fn heap_bytes(&self) -> usize;
+    /// Whether this is an empty collection, which no key may hold.
+    fn is_spent(&self) -> bool;
+
+    #[inline]
+    fn of(entry: &Entry) -> Result<&Self> {
+        entry.object().and_then(Self::within).ok_or(Error::WRONG_TYPE)
+    }
+}
+
+macro_rules! object {
+    ($type:ty, $variant:ident, $class:ident, bytes: $bytes:expr, spent: $spent:expr) => {
+        impl Object for $type {
+            const CLASS: Class = Class::$class;
+
+            #[inline]
+            fn within(value: &Value) -> Option<&Self> {
+                if let Value::$variant(object) = value { Some(object) } else { None }
+            }
+
+            #[inline]
+            fn within_mut(value: &mut Value) -> Option<&mut Self> {
+                if let Value::$variant(object) = value { Some(object) } else { None }
+            }
+
+            fn into_value(self) -> Value {
+                Value::$variant(self)
+            }
+
+            #[inline]
+            fn heap_bytes(&self) -> usize {
+                $bytes(self)
+            }
+
+            #[inline]
+            fn is_spent(&self) -> bool {
+                $spent(self)
+            }
+        }
+    };
+}
+
+object!(Vec<u8>, Buffer, String, bytes: vec_bytes, spent: |_| false);
+object!(List, List, List, bytes: List::bytes, spent: |list| List::len(list) == 0);
+object!(Set, Set, Set, bytes: Set::bytes, spent: |set| Set::len(set) == 0);
+object!(SortedSet, SortedSet, SortedSet, bytes: SortedSet::bytes, spent: |set| SortedSet::len(set) == 0);
+object!(Hash, Hash, Hash, bytes: Hash::bytes, spent: |hash| Hash::len(hash) == 0);
+
+/// The sizes up to which collections stay packed. The defaults are those of Redis.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packing {
+    pub(crate) hash_entries: usize,
+    pub(crate) hash_value: usize,
+    pub(crate) set_integers: usize,
+    pub(crate) set_entries: usize,
+    pub(crate) set_value: usize,
+    pub(crate) zset_entries: usize,
+    pub(crate) zset_value: usize,
+    /// The elements in one chunk of a list, or from -1 to -5 for chunks of 4 to 64 KiB.
+    pub(crate) list_size: i64,
+}
+
+impl Default for Packing {
+    fn default() -> Self {
+        Self {
+            hash_entries: 128,
+            hash_value: 64,
+            set_integers: 512,
+            set_entries: 128,
+            set_value: 64,
+            zset_entries: 128,
+            zset_value: 64,
+            list_size: -2,
+        }
+    }
+}
+
+/// Gives each table a hash function of its own. With a shared one, copying a table would crowd one end of the copy.
+#[derive(Debug)]
+pub(crate) struct Seeds(Cell<Seed>);
+
+impl Seeds {
+    pub(crate) fn new(seed: Seed) -> Self {
+        Self(Cell::new(seed))
+    }
+
+    pub(crate) fn fresh(&self) -> Seed {
+        self.0.update(|Seed([first, second])| Seed([first, second.wrapping_add(1)]));
+        self.0.get()
+    }
+}
+
+/// What a collection needs to know in order to grow.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Format<'a> {
+    pub(crate) packing: &'a Packing,
+    pub(crate) seeds: &'a Seeds,
+}
+
+impl Format<'_> {
+    fn table(self) -> Box<Table> {
+        Box::new(Table::new(self.seeds.fresh()))
+    }
+}
+
+/// What a request for `bytes` takes from mimalloc or jemalloc, which have four size classes to each doubling.
+#[inline]
+pub(crate) fn allocated(bytes: usize) -> usize {
+    let step = 1 << ((bytes | 1).ilog2().clamp(6, 18) - 2);
+    (bytes + step - 1) & !(step - 1)
+}
+
+/// Equality, for searches that mostly fail. Similar names tend to differ at the end, where one byte costs no call.
+#[inline]
+fn same(first: &[u8], second: &[u8]) -> bool {
+    first.len() == second.len() && first.last() == second.last() && first == second
+}
+
+#[inline]
+fn vec_bytes<T>(vec: &Vec<T>) -> usize {
+    allocated(vec.capacity() * size_of::<T>())
+}
