@@ -1,0 +1,12 @@
+//! The drivers, tested through the `Driver` trait.
+
+#[macro_use]
+mod rig;
+
+mod contract;
+mod descriptors;
+mod kernel;
+mod memory;
+mod output;
+mod process;
+mod simulation;

@@ -1,0 +1,80 @@
+//! Allocation in steady state, and memory after a burst.
+#![expect(unsafe_code, reason = "a counting allocator")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use bytes::Bytes;
+use eddyline_driver::*;
+
+use crate::rig::*;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+suite!(messages_of_any_size_allocate_nothing_in_steady_state);
+
+fn messages_of_any_size_allocate_nothing_in_steady_state(mut rig: Rig) {
+    let (client, _) = rig.pair();
+    let bytes = Bytes::from(pattern(300_000));
+    let mut completions = Vec::with_capacity(1024);
+    let mut round = || {
+        let before = ALLOCATIONS.get();
+        for (copied, shared) in [(16, 0), (4096, 0), (300_000, 0), (100, 50_000)] {
+            let mut output = Output::default();
+            output.copy(&bytes[..copied]);
+            output.share(bytes.slice(..shared));
+            let mut unaccounted = 2 * (copied + shared) as u64 - rig.driver.send(client, output);
+            while unaccounted > 0 {
+                rig.driver.poll(None, &mut completions).unwrap();
+                for completion in completions.drain(..) {
+                    unaccounted -= match completion.outcome {
+                        Outcome::Received(buffer) => buffer.len() as u64,
+                        Outcome::Sent(count) => count,
+                        other => panic!("unexpected {other:?}"),
+                    };
+                }
+            }
+        }
+        ALLOCATIONS.get() - before
+    };
+    let allocating_rounds = (0..50).filter(|_| round() > 0).count();
+    // The first round fills the pool, and a few later ones may grow a queue.
+    assert!(allocating_rounds < 10, "{allocating_rounds} of 50 rounds allocated");
+}
+
+#[test]
+fn the_pool_empties_after_a_burst() {
+    std::thread::scope(|scope| {
+        [Rig::uring, Rig::epoll].map(|rig| scope.spawn(move || burst_and_wait(rig()))).map(drop)
+    });
+}
+
+fn burst_and_wait(mut rig: Rig) {
+    let (client, server) = rig.pair();
+    rig.transfer(client, server, &pattern(4 << 20));
+    pool::give_back(Vec::with_capacity(8 << 20));
+    assert!(pool::spare_bytes() >= 8 << 20);
+    while pool::spare_bytes() > 256 << 10 {
+        // With no timeout of the caller's, the driver has to wake itself.
+        rig.driver.poll(None, &mut Vec::new()).unwrap();
+    }
+}

@@ -1,0 +1,271 @@
+//! Behaviour that depends on the state of the whole process. Each test runs in a process of its own.
+#![expect(unsafe_code, reason = "installs a seccomp filter and raises signals")]
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use eddyline_driver::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities, sched_getaffinity, set_capabilities};
+
+use crate::rig::*;
+
+/// Runs the calling test again in a child, which then runs `body`.
+fn status_in_child(driver_variable: &str, body: impl FnOnce()) -> ExitStatus {
+    const PASSED: i32 = 42;
+    if std::env::var_os("IN_CHILD").is_some() {
+        body();
+        std::process::exit(PASSED);
+    }
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+    let output = child.env("IN_CHILD", "1").env("EDDYLINE_DRIVER", driver_variable).output().unwrap();
+    let passed = output.status.code() == Some(PASSED);
+    assert!(passed || output.status.signal().is_some(), "{}", String::from_utf8_lossy(&output.stderr));
+    if passed { ExitStatus::default() } else { output.status }
+}
+
+fn in_child(driver_variable: &str, body: impl FnOnce()) {
+    assert_eq!(status_in_child(driver_variable, body), ExitStatus::default());
+}
+
+fn open_default() -> std::io::Result<Box<dyn Driver>> {
+    open(None, &UringOptions::default())
+}
+
+/// Makes one system call fail, as a container's profile does.
+fn deny(call: libc::c_long, errno: i32) {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | errno as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the kernel copies the program during the call.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) }, 0);
+}
+
+fn set_soft_limit(resource: Resource, limit: u64) {
+    setrlimit(resource, Rlimit { current: Some(limit), ..getrlimit(resource) }).unwrap();
+}
+
+fn raise(signal: i32) {
+    // SAFETY: no memory is involved.
+    assert_eq!(unsafe { libc::raise(signal) }, 0);
+}
+
+static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Recorder;
+
+impl tracing::Subscriber for Recorder {
+    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+        true
+    }
+    fn event(&self, event: &tracing::Event<'_>) {
+        LOG.lock().unwrap().push(format!("{event:?}"));
+    }
+    fn new_span(&self, _: &tracing::span::Attributes<'_>) -> tracing::Id {
+        tracing::Id::from_u64(1)
+    }
+    fn record(&self, _: &tracing::Id, _: &tracing::span::Record<'_>) {}
+    fn record_follows_from(&self, _: &tracing::Id, _: &tracing::Id) {}
+    fn enter(&self, _: &tracing::Id) {}
+    fn exit(&self, _: &tracing::Id) {}
+}
+
+fn expect_fallback(reason: &str) {
+    tracing::subscriber::set_global_default(Recorder).unwrap();
+    for _ in 0..2 {
+        let mut rig = Rig::new(open_default().unwrap());
+        assert_eq!(rig.driver.name(), "epoll");
+        let (client, server) = rig.pair();
+        rig.transfer(client, server, b"works");
+    }
+    let log = LOG.lock().unwrap();
+    assert!(log.len() == 1 && log[0].contains(reason), "{log:?}");
+    let forced = open(Some(Backend::Uring), &UringOptions::default()).err().unwrap();
+    assert!(forced.to_string().contains(reason), "{forced}");
+}
+
+#[test]
+fn blocked_io_uring_falls_back_and_says_why_once() {
+    in_child("", || {
+        assert_eq!(open_default().unwrap().name(), "uring");
+        deny(libc::SYS_io_uring_setup, libc::EPERM);
+        expect_fallback("seccomp");
+    });
+}
+
+#[test]
+fn a_ring_that_cannot_be_entered_falls_back() {
+    in_child("", || {
+        deny(libc::SYS_io_uring_enter, libc::ENOSYS);
+        expect_fallback("seccomp");
+    });
+}
+
+#[test]
+fn an_old_kernel_falls_back() {
+    in_child("", || {
+        deny(libc::SYS_io_uring_setup, libc::EINVAL);
+        expect_fallback("Linux 6.1");
+    });
+}
+
+#[test]
+fn short_locked_memory_falls_back_and_names_the_limit() {
+    in_child("", || {
+        let mut sets = capabilities(None).unwrap();
+        sets.effective -= CapabilitySet::IPC_LOCK;
+        set_capabilities(None, sets).unwrap();
+        set_soft_limit(Resource::Memlock, 0);
+        if open(Some(Backend::Uring), &UringOptions::default()).is_ok() {
+            // Some kernels do not count rings against the limit.
+            deny(libc::SYS_io_uring_setup, libc::ENOMEM);
+        }
+        expect_fallback("RLIMIT_MEMLOCK");
+    });
+}
+
+#[test]
+fn the_variable_chooses_in_any_letter_case_unless_the_program_does() {
+    in_child("EPoll", || {
+        assert_eq!(open_default().unwrap().name(), "epoll");
+        assert_eq!(open(Some(Backend::Uring), &UringOptions::default()).unwrap().name(), "uring");
+    });
+}
+
+#[test]
+fn a_driver_forced_by_the_variable_does_not_fall_back() {
+    in_child("uring", || {
+        deny(libc::SYS_io_uring_setup, libc::EPERM);
+        assert_eq!(open_default().err().unwrap().kind(), ErrorKind::PermissionDenied);
+    });
+}
+
+#[test]
+fn an_unknown_driver_is_an_error() {
+    in_child("iocp", || {
+        let error = open_default().err().unwrap().to_string();
+        assert_eq!(error, "EDDYLINE_DRIVER: unknown driver \"iocp\"; use `uring` or `epoll`");
+    });
+}
+
+#[test]
+fn a_listener_out_of_descriptors_stops_without_spinning_and_resumes() {
+    in_child("", || {
+        set_soft_limit(Resource::Nofile, 64);
+        for rig in [Rig::uring, Rig::epoll] {
+            let mut rig = rig();
+            let (listener, address) = rig.listen();
+            let _client = TcpStream::connect(address.as_ip().unwrap()).unwrap();
+            let hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+            assert_eq!(rig.failure(listener).raw_os_error(), Some(libc::EMFILE));
+            rig.settle();
+            drop(hoard);
+            rig.driver.set_reading(listener, true);
+            rig.accept(listener);
+        }
+        assert_eq!(Some(os::raise_descriptor_limit().unwrap()), getrlimit(Resource::Nofile).current);
+        assert!(getrlimit(Resource::Nofile).current > Some(64));
+    });
+}
+
+#[test]
+fn descriptors_and_receive_memory_return_after_a_burst() {
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let resident = || {
+        std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+    };
+    in_child("", || {
+        let descriptors_before = descriptors();
+        let mut rig = Rig::uring();
+        let (client, server) = rig.pair();
+        let (bytes, resident_before) = (pattern(1 << 20), resident());
+        (0..32).for_each(|_| rig.transfer(client, server, &bytes));
+        let peak = resident();
+        assert!(peak > resident_before + (2 << 20));
+        rig.until(|_| resident() < resident_before + (peak - resident_before) / 2);
+        rig.transfer(client, server, &bytes);
+        drop(rig);
+        assert_eq!(descriptors(), descriptors_before);
+    });
+}
+
+#[test]
+fn a_broken_pipe_does_not_kill_a_host_that_left_the_signal_alone() {
+    in_child("", || {
+        // SAFETY: the default disposition involves no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let mut rig = Rig::epoll();
+        let writer = rig.attach(Socket::Os(std::io::pipe().unwrap().1.into()));
+        rig.send(writer, b"nobody reads this");
+        assert_eq!(rig.failure(writer).kind(), ErrorKind::BrokenPipe);
+    });
+}
+
+fn expect_delivery(socket: Socket) {
+    let Socket::Os(fd) = socket else { panic!("not a real socket") };
+    UnixStream::from(fd).read_exact(&mut [0]).unwrap();
+}
+
+#[test]
+fn every_watcher_hears_a_signal_and_the_default_returns_after_the_last() {
+    let status = status_in_child("", || {
+        for _ in 0..2 {
+            let (first, second) = (os::watch_signal(libc::SIGTERM).unwrap(), os::watch_signal(libc::SIGTERM).unwrap());
+            raise(libc::SIGTERM);
+            expect_delivery(first.1);
+            expect_delivery(second.1);
+            drop(first.0);
+            raise(libc::SIGTERM);
+        }
+        // A different signal, so that dying too early cannot pass.
+        drop(os::watch_signal(libc::SIGUSR1).unwrap());
+        raise(libc::SIGUSR1);
+    });
+    assert_eq!(status.signal(), Some(libc::SIGUSR1));
+}
+
+#[test]
+fn a_programs_own_signal_handler_survives_a_watcher() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: i32) {
+        CALLS.fetch_add(1, Ordering::SeqCst);
+    }
+    in_child("", || {
+        // SAFETY: the handler only touches an atomic.
+        unsafe { libc::signal(libc::SIGUSR2, count as *const () as libc::sighandler_t) };
+        drop(os::watch_signal(libc::SIGUSR2).unwrap());
+        raise(libc::SIGUSR2);
+        assert_eq!(CALLS.load(Ordering::SeqCst), 1);
+    });
+}
+
+#[test]
+fn signals_that_cannot_be_caught_are_refused() {
+    for signal in [libc::SIGKILL, libc::SIGSEGV, 0, -1, 1000] {
+        assert_eq!(os::watch_signal(signal).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+}
+
+#[test]
+fn pinning_wraps_round_the_allowed_cpus() {
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    for index in 0..=cpus.len() {
+        os::pin_thread(index).unwrap();
+        let pinned = sched_getaffinity(None).unwrap();
+        assert!(pinned.count() == 1 && pinned.is_set(cpus[index % cpus.len()]));
+    }
+}
