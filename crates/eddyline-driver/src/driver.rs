@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::{Address, Buffer, Output, Socket, SocketOptions};
+use crate::{Address, Buffer, Output, Socket, SocketOptions, Transfer};
 
 /// Does one loop's I/O, on that loop's thread.
 ///
@@ -59,6 +59,17 @@ pub trait Driver {
 
     /// Reports [`Outcome::Ready`] once, as soon as a watched descriptor is ready, has hung up or has failed.
     fn await_ready(&mut self, token: Token, interest: Interest);
+
+    /// Whether [`transfer`](Self::transfer) works. If not, the caller has to use a thread.
+    fn transfers_files(&self) -> bool {
+        false
+    }
+
+    /// Reads or writes a file. Reports [`Outcome::Transferred`] or [`Outcome::Failed`] and then, unasked,
+    /// [`Outcome::Closed`].
+    fn transfer(&mut self, _token: Token, _transfer: Transfer) {
+        unreachable!("the {} driver does not transfer files", self.name())
+    }
 
     /// The near end of a socket.
     fn local_address(&self, token: Token) -> io::Result<Address>;
@@ -116,6 +127,8 @@ pub enum Outcome {
     Sent(u64),
     /// A call on a watched descriptor is worth trying.
     Ready(Interest),
+    /// A read or write of a file is finished.
+    Transferred(Box<Transfer>),
     /// An operation failed. A connection is of no further use.
     Failed(io::Error),
     /// The socket is closed and the token is free.

@@ -6,16 +6,20 @@
 
 mod backend;
 mod buffer;
+pub mod datagram;
 mod driver;
 mod endpoint;
 mod net;
+pub mod notify;
 pub mod os;
 mod outgoing;
 mod output;
+pub mod passing;
 pub mod pool;
 pub mod readiness;
 pub mod simulated;
 mod socket;
+mod transfer;
 pub mod uring;
 
 pub use backend::{Backend, open};
@@ -23,4 +27,5 @@ pub use buffer::Buffer;
 pub use driver::{Close, Completion, Driver, Interest, Outcome, Token};
 pub use output::{FileRegion, Output, Segment};
 pub use socket::{Address, Socket, SocketOptions};
+pub use transfer::Transfer;
 pub use uring::UringOptions;

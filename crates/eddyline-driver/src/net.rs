@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
 use socket2::{Domain, SockAddr, SockRef, TcpKeepalive, Type};
 
@@ -10,7 +12,9 @@ use crate::{Address, Socket, SocketOptions};
 pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
     let address = to_os(address)?;
     let socket = open(&address, options)?;
-    if !address.is_unix() {
+    if let Some(path) = address.as_pathname() {
+        remove_if_stale(path, &address)?;
+    } else if !address.is_unix() {
         // Otherwise a restarted server would wait for its old connections to leave TIME_WAIT.
         socket.set_reuse_address(true)?;
     }
@@ -55,6 +59,18 @@ pub(crate) fn from_os(address: &SockAddr) -> Address {
 
 pub(crate) fn unnamed_address() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, "an unnamed address cannot be bound or connected to")
+}
+
+/// A server that has ended leaves its socket's file behind. Any other file, or a live server's, stays for `bind` to
+/// refuse.
+fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
+    if path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        let answer = open(address, &SocketOptions::default())?.connect(address);
+        if answer.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn to_os(address: &Address) -> io::Result<SockAddr> {

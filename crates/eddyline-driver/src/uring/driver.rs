@@ -14,9 +14,12 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::UringOptions;
 use super::ring::Ring;
 use super::slot::{Operation, Shared, Slot};
+use super::transfers::Transfers;
 use crate::endpoint::{Arena, Endpoint, Report, Table};
 use crate::pool::Trimmer;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, net, os};
+use crate::{
+    Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, Transfer, net, os,
+};
 
 /// A [`Driver`] on io_uring. Only the thread that made it can use it.
 pub struct UringDriver {
@@ -24,6 +27,7 @@ pub struct UringDriver {
     shared: Shared,
     alarm: Arc<Alarm>,
     slots: Table<Slot>,
+    transfers: Transfers,
     /// Sockets whose receive ran out of buffers, oldest first.
     starved: VecDeque<Token>,
     /// Outcomes that arose between polls.
@@ -63,6 +67,7 @@ impl UringDriver {
             shared: Shared { ring, multishot_receive, arena: Arena::default(), spare_messages: Vec::new() },
             alarm,
             slots: Table::new(),
+            transfers: Transfers::default(),
             starved: VecDeque::new(),
             pending: Vec::new(),
             reaped: Vec::new(),
@@ -119,6 +124,10 @@ impl UringDriver {
                 if !cqueue::more(entry.flags()) && !self.draining {
                     self.arm_alarm();
                 }
+                continue;
+            }
+            if operation == Operation::Transfer {
+                self.transfers.complete(token, entry.result(), &mut Report::new(token, completions));
                 continue;
             }
             let slot = self.slots.get_mut(token).expect("a slot outlives its operations");
@@ -203,6 +212,14 @@ impl Driver for UringDriver {
         });
     }
 
+    fn transfers_files(&self) -> bool {
+        true
+    }
+
+    fn transfer(&mut self, token: Token, transfer: Transfer) {
+        self.transfers.add(token, Box::new(transfer), &mut Report::new(token, &mut self.pending));
+    }
+
     fn local_address(&self, token: Token) -> io::Result<Address> {
         self.slots.get(token)?.endpoint.local_address()
     }
@@ -236,6 +253,7 @@ impl Driver for UringDriver {
         completions.append(&mut self.pending);
         let mut wait = if has_work { Some(Duration::ZERO) } else { timeout };
         self.trim(&mut wait);
+        self.transfers.submit(&mut self.shared.ring);
         let interrupted = self.shared.ring.enter(wait)?;
         Ok(self.dispatch(completions) || has_work || interrupted || wait != timeout)
     }
@@ -256,6 +274,7 @@ impl Drop for UringDriver {
         if let Err(error) = self.drain() {
             tracing::error!(%error, "io_uring could not be drained; leaking the memory that the kernel may still use");
             mem::forget((mem::replace(&mut self.slots, Table::new()), self.shared.ring.buffers.clone()));
+            mem::forget(mem::take(&mut self.transfers));
         }
     }
 }

@@ -11,6 +11,8 @@ mod driver;
 mod ring;
 #[cfg(target_os = "linux")]
 mod slot;
+#[cfg(target_os = "linux")]
+mod transfers;
 
 use std::time::Duration;
 

@@ -33,11 +33,12 @@ pub(super) enum Operation {
     AwaitReadable,
     AwaitWritable,
     Wake,
+    Transfer,
 }
 
 impl Operation {
-    const ALL: [Self; 6] =
-        [Self::Receive, Self::Send, Self::Accept, Self::AwaitReadable, Self::AwaitWritable, Self::Wake];
+    const ALL: [Self; 7] =
+        [Self::Receive, Self::Send, Self::Accept, Self::AwaitReadable, Self::AwaitWritable, Self::Wake, Self::Transfer];
 
     pub(super) fn pack(self, token: Token) -> u64 {
         (self as u64) << 32 | u64::from(token.0)
@@ -225,7 +226,7 @@ impl Slot {
                 self.endpoint.on_readable(&mut shared.arena, report);
             }
             Operation::AwaitWritable => _ = self.endpoint.on_writable(report),
-            Operation::AwaitReadable | Operation::Wake => {}
+            Operation::AwaitReadable | Operation::Wake | Operation::Transfer => {}
         }
     }
 
