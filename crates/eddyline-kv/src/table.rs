@@ -1,10 +1,12 @@
 //! The command table: each command's one declaration.
 
 use crate::call::{Args, Call};
+use crate::engine::Engine;
 use crate::error::Result;
+use crate::number::parse_integer;
 
 /// One row of the table.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Command {
     /// In lower case. A subcommand is named `object|encoding`.
     pub(crate) name: &'static str,
@@ -12,12 +14,21 @@ pub(crate) struct Command {
     pub(crate) arity: i8,
     pub(crate) flags: Flags,
     pub(crate) keys: Keys,
-    pub(crate) run: fn(&mut Call<'_>, Args<'_>) -> Result,
+    pub(crate) run: Run,
+}
+
+/// A command's function.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Run {
+    /// It sees only the keyspace.
+    Data(fn(&mut Call<'_>, Args<'_>) -> Result),
+    /// It sees the client and the rest of the server too.
+    Server(fn(&mut Engine, Args<'_>) -> Result),
 }
 
 bitflags::bitflags! {
     /// What the dispatcher and `COMMAND` need to know about a command.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(crate) struct Flags: u16 {
         const WRITE = 1;
         const READONLY = 1 << 1;
@@ -25,6 +36,21 @@ bitflags::bitflags! {
         const DENYOOM = 1 << 2;
         const BLOCKING = 1 << 3;
         const FAST = 1 << 4;
+        const ADMIN = 1 << 5;
+        const PUBSUB = 1 << 6;
+        const NOSCRIPT = 1 << 7;
+        const NO_AUTH = 1 << 8;
+        const NO_MULTI = 1 << 9;
+        /// Runs even while a script is overdue.
+        const ALLOW_BUSY = 1 << 10;
+        /// Is not kept in the slow log.
+        const SKIP_SLOWLOG = 1 << 11;
+        /// Waits during `CLIENT PAUSE WRITE`, though it is not a write itself.
+        const MAY_REPLICATE = 1 << 12;
+        /// Runs even on a RESP2 connection that has subscribed.
+        const ALLOW_SUBSCRIBED = 1 << 13;
+        /// Runs at once inside `MULTI`.
+        const NOT_QUEUED = 1 << 14;
     }
 }
 
@@ -62,6 +88,25 @@ impl Keys {
     pub(crate) const fn range(first: u8, last: i8, step: u8) -> Self {
         Self::Range { first, last, step }
     }
+
+    #[inline]
+    pub(crate) fn includes_first_argument(self) -> bool {
+        matches!(self, Self::Range { first: 1, .. } | Self::DestinationAndCounted)
+    }
+
+    /// The keys among `args`, whose arity is right. `None` if their count is malformed.
+    pub(crate) fn find<'a>(self, args: Args<'a>) -> Option<Vec<&'a [u8]>> {
+        let counted = |at: usize| args[at + 1..].get(..parse_integer(args[at])?.try_into().ok()?);
+        Some(match self {
+            Self::None => Vec::new(),
+            Self::Range { first, last, step } => {
+                let last = usize::try_from(last).unwrap_or(args.len().saturating_add_signed(last.into()));
+                args.get(first.into()..=last)?.iter().step_by(step.into()).copied().collect()
+            }
+            Self::Counted(at) => counted(at.into())?.to_vec(),
+            Self::DestinationAndCounted => [&args[1..2], counted(2)?].concat(),
+        })
+    }
 }
 
 impl Command {
@@ -73,7 +118,27 @@ impl Command {
         keys: Keys,
         run: fn(&mut Call<'_>, Args<'_>) -> Result,
     ) -> Self {
-        Self { name, arity, flags, keys, run }
+        Self { name, arity, flags, keys, run: Run::Data(run) }
+    }
+
+    /// Declares a command on the connection or the server.
+    pub(crate) const fn server(
+        name: &'static str,
+        arity: i8,
+        flags: Flags,
+        run: fn(&mut Engine, Args<'_>) -> Result,
+    ) -> Self {
+        Self { name, arity, flags, keys: Keys::None, run: Run::Server(run) }
+    }
+
+    #[inline]
+    pub(crate) fn accepts(&self, words: usize) -> bool {
+        let needed = self.arity.unsigned_abs().into();
+        words == needed || (self.arity < 0 && words > needed)
+    }
+
+    pub(crate) const fn keys(self, keys: Keys) -> Self {
+        Self { keys, ..self }
     }
 
     /// Marks a command that takes constant or logarithmic time.
@@ -86,7 +151,7 @@ impl Command {
         self.with(Flags::BLOCKING)
     }
 
-    const fn with(mut self, flags: Flags) -> Self {
+    pub(crate) const fn with(mut self, flags: Flags) -> Self {
         self.flags = self.flags.union(flags);
         self
     }

@@ -43,7 +43,7 @@ impl<'a> Batch<'a> {
 }
 
 /// A queue of commands that owns its bytes, in three allocations however many it holds.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Queue {
     bytes: Vec<u8>,
     word_ends: Vec<usize>,

@@ -12,6 +12,21 @@ pub enum Protocol {
     Resp3,
 }
 
+impl Protocol {
+    /// The version with this number, if there is one.
+    pub fn numbered(number: i64) -> Option<Self> {
+        [Self::Resp2, Self::Resp3].into_iter().find(|protocol| protocol.number() == number)
+    }
+
+    /// 2 or 3.
+    pub fn number(self) -> i64 {
+        match self {
+            Self::Resp2 => 2,
+            Self::Resp3 => 3,
+        }
+    }
+}
+
 /// A buffer of encoded values. Under RESP2, each RESP3 type becomes what Redis would send in its place.
 ///
 /// ```
@@ -60,6 +75,25 @@ impl Writer {
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// How many bytes have been written.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether nothing has been written.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Forgets what has been written. The space is kept for reuse, up to 64 KiB.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(64 << 10);
     }
 
     /// Takes what has been written.

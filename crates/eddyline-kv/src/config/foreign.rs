@@ -1,0 +1,65 @@
+//! The settings of Redis that the server does not act on: which are harmless, and which ask for what it lacks.
+
+pub(super) enum Foreign {
+    /// It asks for what the server does anyway.
+    AlreadySo,
+    Harmless,
+    Lacking(&'static str),
+}
+
+const NO_PERSISTENCE: &str = "this server is a cache and keeps nothing on disk; if that suits you, remove the setting";
+const NO_REPLICATION: &str = "this server has no replication or cluster mode; shard in the client or with twemproxy";
+const NO_ACCESS_RULES: &str = "this server has no users or access rules, only `requirepass`";
+const NO_TLS_TUNING: &str = "this server always offers TLS 1.2 and 1.3, with the modern cipher suites of rustls";
+
+/// Each setting with the values that are true of this server, and the reason to refuse any other.
+const FIXED: &[(&str, &[&str], &str)] = &[
+    ("save", &[""], NO_PERSISTENCE),
+    ("appendonly", &["no"], NO_PERSISTENCE),
+    ("shutdown-on-sigint", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
+    ("shutdown-on-sigterm", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
+    ("replicaof", &["", "no one"], NO_REPLICATION),
+    ("min-replicas-to-write", &["0"], NO_REPLICATION),
+    ("cluster-enabled", &["no"], NO_REPLICATION),
+    ("sentinel", &[], NO_REPLICATION),
+    ("aclfile", &[""], NO_ACCESS_RULES),
+    ("user", &[], NO_ACCESS_RULES),
+    ("rename-command", &[], NO_ACCESS_RULES),
+    ("tls-protocols", &["", "TLSv1.2 TLSv1.3"], NO_TLS_TUNING),
+    ("tls-ciphers", &[""], NO_TLS_TUNING),
+    ("tls-ciphersuites", &[""], NO_TLS_TUNING),
+    ("tls-ca-cert-dir", &[""], "put the certificates in one file, and name it with `tls-ca-cert-file`"),
+    ("tls-key-file-pass", &[""], "encrypted keys cannot be read; decrypt the key with `openssl pkey`"),
+    ("loadmodule", &[], "this server cannot load modules"),
+    ("databases", &["16"], "this server has 16 databases"),
+    ("daemonize", &["no"], "this server stays in the foreground; start it with `&` or from a service manager"),
+    ("supervised", &["no", "auto"], "this server does not notify a supervisor; use Type=simple with systemd"),
+];
+
+/// Names, or the starts of names, that tune what the server lacks or does in its own way.
+const HARMLESS: &str = "acl-pubsub-default acllog- active always-show-logo aof append auto-aof- bgsave bind-source-addr \
+    bio cluster- crash- dbfilename dir disable-thp dynamic-hz enable- hide-user-data-from-log hll- hz ignore-warnings \
+    io-threads-do-reads jemalloc- latency- lazyfree- list-compress-depth locale-collate logfile masterauth masteruser \
+    maxmemory-clients maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite \
+    oom-score-adj pidfile proc-title-template propagation-error-behavior rdb repl- replica- sanitize-dump-payload \
+    server-cpulist server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id stop-writes-on-bgsave-error \
+    stream-node- syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file tls-prefer-server-ciphers \
+    tls-replication tls-session- tracking-table-max-keys";
+
+/// `None` if Redis has no such setting either.
+pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
+    let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) else {
+        return HARMLESS.split(' ').any(|start| name.starts_with(start)).then_some(Foreign::Harmless);
+    };
+    let enough_databases = name == "databases" && matches!(value.parse(), Ok(1..=16));
+    let is_so = enough_databases || allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value));
+    Some(if is_so { Foreign::AlreadySo } else { Foreign::Lacking(reason) })
+}
+
+pub(super) fn fixed_value(name: &str) -> Option<&'static str> {
+    FIXED.iter().find(|(fixed, ..)| *fixed == name)?.1.first().copied()
+}
+
+pub(super) fn fixed_names<'a>() -> impl Iterator<Item = &'a str> {
+    FIXED.iter().filter(|(_, allowed, _)| !allowed.is_empty()).map(|(name, ..)| *name)
+}

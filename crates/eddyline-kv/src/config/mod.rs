@@ -1,0 +1,161 @@
+//! The server's settings, under the names and in the syntax of redis-server.
+
+mod foreign;
+mod settings;
+mod source;
+mod values;
+
+use std::collections::BTreeMap;
+
+use self::foreign::Foreign;
+use self::settings::{SETTINGS, Setting};
+pub(crate) use self::values::{Address, ClientCertificates, Notifications, OutputLimit, OutputLimits};
+use crate::keyspace::Settings;
+
+/// Why the server will not start with a setting.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {reason}")]
+pub struct ConfigError {
+    /// A flag, or a file and line.
+    place: String,
+    reason: String,
+}
+
+/// Every setting. The defaults are those of the redis.conf that Redis ships, but with limits on every buffer.
+///
+/// ```
+/// let config = eddyline_kv::Config::from_args(["--maxmemory", "100mb", "--save", ""])?;
+/// assert_eq!(config.get("maxmemory").unwrap(), "104857600");
+/// # Ok::<(), eddyline_kv::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) bind: Vec<Address>,
+    pub(crate) port: u16,
+    pub(crate) unix_socket: String,
+    pub(crate) unix_socket_mode: u32,
+    pub(crate) tls_port: u16,
+    pub(crate) tls_cert_file: String,
+    pub(crate) tls_key_file: String,
+    pub(crate) tls_ca_cert_file: String,
+    pub(crate) tls_auth_clients: ClientCertificates,
+    pub(crate) io_threads: usize,
+    pub(crate) tcp_keepalive_seconds: u32,
+    pub(crate) protected_mode: bool,
+    pub(crate) password: String,
+    pub(crate) max_clients: usize,
+    pub(crate) idle_timeout_seconds: u32,
+    pub(crate) query_buffer_bytes: usize,
+    pub(crate) output_limits: OutputLimits,
+    pub(crate) keyspace: Settings,
+    pub(crate) notifications: Notifications,
+    pub(crate) slowlog_micros: i64,
+    pub(crate) slowlog_max_len: usize,
+    pub(crate) busy_threshold_ms: u64,
+    pub(crate) lua_memory_bytes: usize,
+    log_level: tracing::level_filters::LevelFilter,
+    /// Settings of Redis that change nothing here.
+    ignored: BTreeMap<String, String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            bind: Address::LOOPBACK.to_vec(),
+            port: 6379,
+            unix_socket: String::new(),
+            unix_socket_mode: 0,
+            tls_port: 0,
+            tls_cert_file: String::new(),
+            tls_key_file: String::new(),
+            tls_ca_cert_file: String::new(),
+            tls_auth_clients: ClientCertificates::Required,
+            io_threads: 1,
+            tcp_keepalive_seconds: 300,
+            protected_mode: true,
+            password: String::new(),
+            max_clients: 10_000,
+            idle_timeout_seconds: 0,
+            query_buffer_bytes: 1 << 30,
+            output_limits: OutputLimits {
+                normal: OutputLimit { hard_bytes: 1 << 30, soft_bytes: 0, soft_seconds: 0 },
+                pubsub: OutputLimit { hard_bytes: 32 << 20, soft_bytes: 8 << 20, soft_seconds: 60 },
+            },
+            keyspace: Settings::default(),
+            notifications: Notifications::default(),
+            slowlog_micros: 10_000,
+            slowlog_max_len: 128,
+            busy_threshold_ms: 5000,
+            lua_memory_bytes: 256 << 20,
+            log_level: tracing::level_filters::LevelFilter::INFO,
+            ignored: BTreeMap::new(),
+        }
+    }
+}
+
+/// Leaves out the password.
+impl std::fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let shown = SETTINGS.iter().filter(|setting| setting.name != "requirepass");
+        formatter.debug_map().entries(shown.map(|setting| (setting.name, (setting.get)(self)))).finish()
+    }
+}
+
+/// Why one setting was not changed.
+#[derive(Debug)]
+pub(crate) enum Refusal {
+    Unknown,
+    Because(String),
+}
+
+impl Config {
+    /// A setting's value, as `CONFIG GET` gives it.
+    pub fn get(&self, name: &str) -> Option<String> {
+        let name = Self::canonical_name(name);
+        let foreign = || self.ignored.get(&name).cloned().or_else(|| foreign::fixed_value(&name).map(str::to_owned));
+        Setting::named(&name).map(|setting| (setting.get)(self)).or_else(foreign)
+    }
+
+    /// What `loglevel` asks for. The program that starts the server sets up logging.
+    pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
+        self.log_level
+    }
+
+    /// The names of the settings that were given but change nothing here.
+    pub(crate) fn ignored(&self) -> impl Iterator<Item = &str> {
+        self.ignored.keys().map(String::as_str)
+    }
+
+    /// The name of every setting that has a value.
+    pub(crate) fn names(&self) -> Vec<&str> {
+        let own = SETTINGS.iter().map(|setting| setting.name).chain(settings::ALIASES.iter().map(|(alias, _)| *alias));
+        own.chain(foreign::fixed_names()).chain(self.ignored()).collect()
+    }
+
+    pub(crate) fn canonical_name(name: &str) -> String {
+        let name = name.to_ascii_lowercase();
+        settings::ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| (*name).to_owned())
+    }
+
+    /// Changes a setting of a running server.
+    pub(crate) fn change(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+        let name = Self::canonical_name(name);
+        let is_fixed = Setting::named(&name).is_some_and(|setting| setting.only_at_start) || name == "daemonize";
+        if is_fixed && self.get(&name).as_deref() != Some(value) {
+            return Err(Refusal::Because("can't set immutable config".to_owned()));
+        }
+        self.set(&name, value)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+        if let Some(setting) = Setting::named(name) {
+            return (setting.set)(self, value).map_err(Refusal::Because);
+        }
+        match foreign::classify(name, value).ok_or(Refusal::Unknown)? {
+            Foreign::AlreadySo => {}
+            Foreign::Harmless => drop(self.ignored.insert(name.to_owned(), value.to_owned())),
+            Foreign::Lacking(reason) => return Err(Refusal::Because(reason.to_owned())),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The table of the settings that the server acts on.
+
+use super::Config;
+use super::values::{Text, bytes, integer};
+
+pub(super) struct Setting {
+    pub(super) name: &'static str,
+    pub(super) only_at_start: bool,
+    pub(super) get: fn(&Config) -> String,
+    pub(super) set: fn(&mut Config, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    pub(super) fn named(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    const fn only_at_start(self) -> Self {
+        Self { only_at_start: true, ..self }
+    }
+}
+
+/// A row for one field: a number, with its parser and range, or any [`Text`].
+macro_rules! setting {
+    ($name:literal, $($field:ident).+, $parse:ident($range:expr)) => {
+        Setting {
+            name: $name,
+            only_at_start: false,
+            get: |config| config.$($field).+.to_string(),
+            set: |config, text| $parse(text, $range).map(|value| config.$($field).+ = value),
+        }
+    };
+    ($name:literal, $($field:ident).+) => {
+        Setting {
+            name: $name,
+            only_at_start: false,
+            get: |config| config.$($field).+.show(),
+            set: |config, text| config.$($field).+.read(text),
+        }
+    };
+}
+
+const MAX_I32: i64 = i32::MAX as i64;
+
+pub(super) const SETTINGS: &[Setting] = &[
+    setting!("bind", bind).only_at_start(),
+    setting!("port", port, integer(0..=65535)).only_at_start(),
+    setting!("unixsocket", unix_socket).only_at_start(),
+    Setting {
+        name: "unixsocketperm",
+        only_at_start: true,
+        get: |config| format!("{:o}", config.unix_socket_mode),
+        set: |config, text| {
+            let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o777);
+            mode.map(|mode| config.unix_socket_mode = mode).ok_or("argument must be an octal mode, such as 770".into())
+        },
+    },
+    setting!("tls-port", tls_port, integer(0..=65535)).only_at_start(),
+    setting!("tls-cert-file", tls_cert_file).only_at_start(),
+    setting!("tls-key-file", tls_key_file).only_at_start(),
+    setting!("tls-ca-cert-file", tls_ca_cert_file).only_at_start(),
+    setting!("tls-auth-clients", tls_auth_clients).only_at_start(),
+    setting!("io-threads", io_threads, integer(1..=128)).only_at_start(),
+    setting!("tcp-keepalive", tcp_keepalive_seconds, integer(0..=32767)).only_at_start(),
+    setting!("loglevel", log_level).only_at_start(),
+    setting!("protected-mode", protected_mode),
+    setting!("requirepass", password),
+    setting!("maxclients", max_clients, integer(1..=MAX_I32)),
+    setting!("timeout", idle_timeout_seconds, integer(0..=MAX_I32)),
+    setting!("client-query-buffer-limit", query_buffer_bytes, bytes(1 << 20..=i64::MAX)),
+    setting!("client-output-buffer-limit", output_limits),
+    setting!("proto-max-bulk-len", keyspace.max_string_bytes, bytes(1 << 20..=i64::MAX)),
+    setting!("maxmemory", keyspace.max_memory, bytes(0..=i64::MAX)),
+    setting!("maxmemory-policy", keyspace.policy),
+    setting!("maxmemory-samples", keyspace.samples, integer(1..=64)),
+    setting!("lfu-log-factor", keyspace.lfu_log_factor, integer(0..=MAX_I32)),
+    setting!("lfu-decay-time", keyspace.lfu_decay_minutes, integer(0..=MAX_I32)),
+    setting!("hash-max-listpack-entries", keyspace.packing.hash_entries, integer(0..=i64::MAX)),
+    setting!("hash-max-listpack-value", keyspace.packing.hash_value, bytes(0..=i64::MAX)),
+    setting!("list-max-listpack-size", keyspace.packing.list_size, integer(-MAX_I32..=MAX_I32)),
+    setting!("set-max-intset-entries", keyspace.packing.set_integers, integer(0..=i64::MAX)),
+    setting!("set-max-listpack-entries", keyspace.packing.set_entries, integer(0..=i64::MAX)),
+    setting!("set-max-listpack-value", keyspace.packing.set_value, bytes(0..=i64::MAX)),
+    setting!("zset-max-listpack-entries", keyspace.packing.zset_entries, integer(0..=i64::MAX)),
+    setting!("zset-max-listpack-value", keyspace.packing.zset_value, bytes(0..=i64::MAX)),
+    setting!("notify-keyspace-events", notifications),
+    setting!("slowlog-log-slower-than", slowlog_micros, integer(-1..=i64::MAX)),
+    setting!("slowlog-max-len", slowlog_max_len, integer(0..=i64::MAX)),
+    setting!("busy-reply-threshold", busy_threshold_ms, integer(0..=i64::MAX)),
+    setting!("lua-memory-limit", lua_memory_bytes, bytes(1 << 20..=i64::MAX)).only_at_start(),
+];
+
+/// Older names, each with its present one.
+pub(super) const ALIASES: &[(&str, &str)] = &[
+    ("hash-max-ziplist-entries", "hash-max-listpack-entries"),
+    ("hash-max-ziplist-value", "hash-max-listpack-value"),
+    ("list-max-ziplist-size", "list-max-listpack-size"),
+    ("lua-time-limit", "busy-reply-threshold"),
+    ("min-slaves-to-write", "min-replicas-to-write"),
+    ("slaveof", "replicaof"),
+    ("zset-max-ziplist-entries", "zset-max-listpack-entries"),
+    ("zset-max-ziplist-value", "zset-max-listpack-value"),
+];
+
+/// Whether a setting's value is a list of words. Any other that the server acts on takes exactly one.
+pub(super) fn takes_several_words(name: &str) -> bool {
+    matches!(name, "bind" | "client-output-buffer-limit") || Setting::named(name).is_none()
+}

@@ -1,0 +1,114 @@
+//! Reads settings from a command line and from redis.conf files.
+
+use std::path::Path;
+
+use super::foreign::fixed_value;
+use super::settings::takes_several_words;
+use super::{Config, ConfigError, Refusal};
+use crate::resp::split_words;
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+/// One line of a file, or one flag with its values.
+struct Directive {
+    place: String,
+    name: String,
+    values: Vec<String>,
+}
+
+impl Config {
+    /// Reads what redis-server takes after its own name: an optional file, then flags, which override it.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be read, or a setting is unknown, malformed, or asks for something that the server lacks.
+    pub fn from_args(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
+        let mut directives = Vec::new();
+        for flag in flags(args)? {
+            expand(flag, 0, &mut directives)?;
+        }
+        let mut config = Self::default();
+        for (index, directive) in directives.iter().enumerate() {
+            // `--save ""` makes up for a `save` line in the file.
+            let is_overridden = || directives[index + 1..].iter().any(|later| later.name == directive.name);
+            if fixed_value(&directive.name).is_none() || !is_overridden() {
+                directive.apply(&mut config)?;
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl Directive {
+    /// `None` for a blank line.
+    fn parse(place: String, line: &[u8]) -> Result<Option<Self>, ConfigError> {
+        let error = |reason: &str| ConfigError { place: place.clone(), reason: reason.to_owned() };
+        let words = split_words(line).map_err(|_| error("unbalanced quotes"))?;
+        let words: Result<Vec<_>, _> = words.into_iter().map(String::from_utf8).collect();
+        let mut words = words.map_err(|_| error("the text is not UTF-8"))?.into_iter();
+        Ok(words.next().map(|name| Self { place, name: Config::canonical_name(&name), values: words.collect() }))
+    }
+
+    fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
+        if self.values.len() != 1 && !takes_several_words(&self.name) {
+            return Err(self.error(&format!("takes one value, but has {}", self.values.len())));
+        }
+        config.set(&self.name, &self.values.join(" ")).map_err(|refusal| match refusal {
+            Refusal::Unknown => self.error("no such setting"),
+            Refusal::Because(reason) => self.error(&reason),
+        })
+    }
+
+    /// Names the setting and never its value, which may be a password.
+    fn error(&self, reason: &str) -> ConfigError {
+        ConfigError { place: self.place.clone(), reason: format!("`{}`: {reason}", self.name.escape_debug()) }
+    }
+}
+
+fn flags(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Directive>, ConfigError> {
+    let place = || "the command line".to_owned();
+    let mut flags: Vec<Directive> = Vec::new();
+    for arg in args {
+        let arg = arg.as_ref();
+        // A flag's first value may start with dashes too, as a password might.
+        let awaits_value = flags.last().is_some_and(|last| last.values.is_empty() && last.name != "save");
+        match (arg.strip_prefix("--"), flags.last_mut()) {
+            (Some(flag), _) if !awaits_value => match flag.split_once('=').filter(|(name, _)| !name.contains(' ')) {
+                Some((name, value)) => {
+                    flags.push(Directive {
+                        place: place(),
+                        name: Config::canonical_name(name),
+                        values: vec![value.into()],
+                    });
+                }
+                None => flags.extend(Directive::parse(place(), flag.as_bytes())?),
+            },
+            (_, Some(last)) => last.values.push(arg.to_owned()),
+            (_, None) => flags.push(Directive { place: place(), name: "include".into(), values: vec![arg.into()] }),
+        }
+    }
+    Ok(flags)
+}
+
+/// Appends the directive, or those of the file that it includes.
+fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -> Result<(), ConfigError> {
+    if directive.name != "include" {
+        directives.push(directive);
+        return Ok(());
+    }
+    let error = |reason| ConfigError { place: directive.place.clone(), reason };
+    let [path] = directive.values.as_slice() else { return Err(error("expected the name of one file".into())) };
+    if depth == MAX_INCLUDE_DEPTH {
+        return Err(error(format!("{path} includes itself")));
+    }
+    let text = std::fs::read(Path::new(path)).map_err(|cause| error(format!("cannot read {path}: {cause}")))?;
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    for (index, line) in text.split(|byte| *byte == b'\n').enumerate() {
+        if !line.trim_ascii_start().starts_with(b"#")
+            && let Some(included) = Directive::parse(format!("{path}, line {}", index + 1), line)?
+        {
+            expand(included, depth + 1, directives)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `CONFIG` and `SHUTDOWN`.
+
+use std::collections::BTreeSet;
+
+use super::ADMIN;
+use crate::call::{Arg, Args};
+use crate::config::{Config, Refusal};
+use crate::engine::{Engine, Fate, Seat};
+use crate::error::{Error, Result};
+use crate::glob;
+use crate::table::{Command, Flags};
+
+pub(in crate::engine) const COMMANDS: &[Command] = &[
+    Command::server("config|get", -3, ADMIN, get),
+    Command::server("config|set", -4, ADMIN, set),
+    Command::server("config|resetstat", 2, ADMIN, reset_stats),
+    Command::server("shutdown", -1, ADMIN.union(Flags::NO_MULTI).union(Flags::ALLOW_BUSY), shutdown),
+];
+
+fn get(engine: &mut Engine, args: Args<'_>) -> Result {
+    let patterns: Vec<_> = args[2..].iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
+    let mut names = engine.config.names();
+    names.retain(|name| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
+    engine.reply.map(names.len());
+    for name in names {
+        engine.reply.bulk(name);
+        engine.reply.bulk(engine.config.get(name).unwrap_or_default());
+    }
+    Ok(())
+}
+
+/// Changes all the settings or none.
+fn set(engine: &mut Engine, args: Args<'_>) -> Result {
+    let (mut config, mut seen) = (engine.config.clone(), BTreeSet::new());
+    for pair in args[2..].chunks(2) {
+        let [name, value] = pair else { return Err(Error::SYNTAX) };
+        let name = name.quoted();
+        let changed = match str::from_utf8(value) {
+            _ if !seen.insert(Config::canonical_name(&name)) => Err(Refusal::Because("duplicate parameter".into())),
+            Ok(value) => config.change(&name, value),
+            Err(_) => Err(Refusal::Because("the value is not UTF-8".into())),
+        };
+        changed.map_err(|refusal| match refusal {
+            Refusal::Unknown => format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'"),
+            Refusal::Because(reason) => {
+                format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}")
+            }
+        })?;
+    }
+    for setting in config.ignored().filter(|name| seen.contains(*name)) {
+        tracing::warn!(?setting, "CONFIG SET of a setting that has no effect on this server");
+    }
+    engine.config = config;
+    engine.apply_config();
+    // Their terms may have changed.
+    let seats: Vec<Seat> = engine.clients.open().map(|(seat, _)| seat).collect();
+    seats.into_iter().for_each(|seat| engine.clients.list_for_delivery(seat));
+    engine.reply.ok();
+    Ok(())
+}
+
+fn reset_stats(engine: &mut Engine, _: Args<'_>) -> Result {
+    engine.stats = Default::default();
+    engine.keyspace.stats = Default::default();
+    engine.reply.ok();
+    Ok(())
+}
+
+fn shutdown(engine: &mut Engine, args: Args<'_>) -> Result {
+    for option in &args[1..] {
+        match option.to_ascii_lowercase().as_slice() {
+            b"nosave" | b"now" | b"force" => {}
+            b"save" => return Err("ERR this server is a cache and keeps nothing on disk; use SHUTDOWN NOSAVE".into()),
+            b"abort" => return Err("ERR No shutdown in progress.".into()),
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    engine.wants_shutdown = true;
+    engine.end(engine.current, Fate::Close);
+    Ok(())
+}

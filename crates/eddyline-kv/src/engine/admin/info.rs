@@ -1,0 +1,158 @@
+//! `INFO`: the server's state, under the field names that clients and monitoring tools know from Redis.
+
+use std::fmt::{Display, Write};
+
+use crate::REDIS_VERSION;
+use crate::call::{Arg, Args};
+use crate::engine::Engine;
+use crate::engine::index::INDEX;
+use crate::engine::pubsub::{CHANNELS, PATTERNS, SHARDS};
+use crate::error::Result;
+use crate::keyspace::DATABASES;
+use crate::table::{Command, Flags};
+
+pub(in crate::engine) const COMMANDS: &[Command] = &[Command::server("info", -1, Flags::empty(), info)];
+
+type Section = fn(&Engine, &mut Report);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", |_, report| report.0 += "loading:0\r\nrdb_bgsave_in_progress:0\r\naof_enabled:0\r\n"),
+    ("Stats", stats),
+    ("Replication", |_, report| report.0 += "role:master\r\nconnected_slaves:0\r\n"),
+    ("CPU", cpu),
+    ("Commandstats", commands),
+    ("Errorstats", errors),
+    ("Cluster", |_, report| report.field("cluster_enabled", 0)),
+    ("Keyspace", keyspace),
+];
+
+#[derive(Default)]
+struct Report(String);
+
+impl Report {
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        _ = write!(self.0, "{name}:{value}\r\n");
+    }
+
+    fn size(&mut self, name: &str, bytes: u64) {
+        self.field(name, bytes);
+        let human = match (bytes.max(1).ilog2() / 10).min(4) {
+            0 => format!("{bytes}B"),
+            power => format!("{:.2}{}", bytes as f64 / 1024f64.powi(power as i32), &" KMGT"[power as usize..][..1]),
+        };
+        self.field(format_args!("{name}_human"), human);
+    }
+}
+
+fn info(engine: &mut Engine, args: Args<'_>) -> Result {
+    let asks_for = |name: &str| args[1..].iter().any(|word| word.is(name));
+    let (all, default) = (asks_for("all") || asks_for("everything"), args.len() == 1 || asks_for("default"));
+    let mut report = Report::default();
+    for (name, write) in SECTIONS {
+        if all || asks_for(name) || (default && *name != "Commandstats") {
+            let gap = if report.0.is_empty() { "" } else { "\r\n" };
+            _ = write!(report.0, "{gap}# {name}\r\n");
+            write(engine, &mut report);
+        }
+    }
+    engine.reply.verbatim(report.0);
+    Ok(())
+}
+
+fn server(engine: &Engine, report: &mut Report) {
+    let uptime = engine.now.saturating_sub(engine.started_at).as_secs();
+    report.field("redis_version", REDIS_VERSION);
+    report.field("redis_mode", "standalone");
+    report.field("server_name", "eddyline");
+    report.field("eddyline_version", env!("CARGO_PKG_VERSION"));
+    report.field("os", std::env::consts::OS);
+    report.field("arch_bits", usize::BITS);
+    report.field("process_id", std::process::id());
+    report.field("run_id", &engine.run_id);
+    report.field("tcp_port", engine.config.port);
+    report.field("server_time_usec", engine.now.as_micros());
+    report.field("uptime_in_seconds", uptime);
+    report.field("uptime_in_days", uptime / 86_400);
+    report.field("io_threads_active", u8::from(engine.config.io_threads > 1));
+}
+
+fn clients(engine: &Engine, report: &mut Report) {
+    report.field("connected_clients", engine.clients.open().count());
+    report.field("maxclients", engine.config.max_clients);
+    report.field("blocked_clients", engine.blocking.count() + engine.paused_clients().count());
+    report.field("total_blocking_keys", engine.blocking.key_count());
+}
+
+fn memory(engine: &Engine, report: &mut Report) {
+    let used = engine.keyspace.used_memory();
+    report.size("used_memory", used as u64);
+    if let Some(resident) = resident_bytes() {
+        report.size("used_memory_rss", resident);
+    }
+    report.size("used_memory_peak", engine.stats.peak_memory.max(used) as u64);
+    report.size("used_memory_lua", engine.scripting.used_memory() as u64);
+    report.field("number_of_cached_scripts", engine.scripting.cache.len());
+    report.size("maxmemory", engine.config.keyspace.max_memory);
+    report.field("maxmemory_policy", engine.config.keyspace.policy.name());
+    report.field("lazyfreed_objects", engine.stats.lazily_freed);
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes * 1024)
+}
+
+fn cpu(_: &Engine, report: &mut Report) {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // The two times follow the program's name and eleven other fields, in hundredths of a second.
+    let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).flat_map(str::parse::<f64>);
+    for (name, ticks) in ["used_cpu_user", "used_cpu_sys"].into_iter().zip(ticks) {
+        report.field(name, format_args!("{:.6}", ticks / 100.0));
+    }
+}
+
+fn stats(engine: &Engine, report: &mut Report) {
+    let (stats, keys) = (&engine.stats, engine.keyspace.stats);
+    report.field("total_connections_received", stats.connections);
+    report.field("total_commands_processed", stats.total_commands());
+    report.field("instantaneous_ops_per_sec", stats.commands_per_second);
+    report.field("rejected_connections", stats.rejected_connections);
+    report.field("expired_keys", keys.expired);
+    report.field("evicted_keys", keys.evicted);
+    report.field("keyspace_hits", keys.hits);
+    report.field("keyspace_misses", keys.misses);
+    report.field("pubsub_channels", engine.pubsub.subscribers[CHANNELS].len());
+    report.field("pubsub_patterns", engine.pubsub.subscribers[PATTERNS].len());
+    report.field("pubsubshard_channels", engine.pubsub.subscribers[SHARDS].len());
+    report.field("total_error_replies", stats.errors);
+    report.field("client_query_buffer_limit_disconnections", stats.query_limit_disconnections);
+    report.field("client_output_buffer_limit_disconnections", stats.output_limit_disconnections);
+}
+
+fn commands(engine: &Engine, report: &mut Report) {
+    for (entry, stats) in INDEX.entries.iter().zip(&engine.stats.commands) {
+        let (calls, rejected, failed, each) = (stats.calls, stats.rejected, stats.failed, stats.micros_per_call());
+        if calls + rejected + failed > 0 {
+            let time = format!("usec={:.0},usec_per_call={each:.2}", each * calls as f64);
+            let line = format!("calls={calls},{time},rejected_calls={rejected},failed_calls={failed}");
+            report.field(format_args!("cmdstat_{}", entry.command.name), line);
+        }
+    }
+}
+
+fn errors(engine: &Engine, report: &mut Report) {
+    for (code, count) in &engine.stats.errors_by_code {
+        report.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+fn keyspace(engine: &Engine, report: &mut Report) {
+    for (db, summary) in (0..DATABASES).map(|db| (db, engine.keyspace.summary(db))).filter(|(_, it)| it.keys > 0) {
+        let (keys, expires, ttl) = (summary.keys, summary.expires, summary.average_ttl_ms);
+        report.field(format_args!("db{db}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));
+    }
+}

@@ -1,0 +1,118 @@
+//! `COMMAND` and every `HELP`: the command table, as clients read it.
+
+use crate::call::{Arg, Args};
+use crate::engine::Engine;
+use crate::engine::index::{Entry, INDEX};
+use crate::error::{Error, Result};
+use crate::glob;
+use crate::resp::Writer;
+use crate::table::{Command, Flags, Keys};
+
+pub(in crate::engine) const COMMANDS: &[Command] = &[
+    Command::server("command", -1, Flags::empty(), info),
+    Command::server("command|info", -2, Flags::empty(), info),
+    Command::server("command|count", 2, Flags::empty(), count),
+    Command::server("command|list", -2, Flags::empty(), list),
+    Command::server("command|getkeys", -3, Flags::empty(), get_keys),
+];
+
+/// The flags that Redis does not report.
+const PRIVATE: Flags = Flags::ALLOW_SUBSCRIBED.union(Flags::NOT_QUEUED).union(Flags::MAY_REPLICATE);
+
+pub(in crate::engine) fn help(engine: &mut Engine, args: Args<'_>) -> Result {
+    let container = INDEX.top_level(args[0]).expect("it has just been dispatched");
+    let name = container.command.name.to_uppercase();
+    engine.reply.array(INDEX.subcommands(container).len() + 1);
+    engine.reply.simple(format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
+    INDEX.subcommands(container).for_each(|sub| engine.reply.simple(sub.command.name[name.len() + 1..].to_uppercase()));
+    Ok(())
+}
+
+fn top_level() -> impl Iterator<Item = &'static Entry> {
+    INDEX.entries.iter().filter(|entry| !entry.command.name.contains('|'))
+}
+
+fn count(engine: &mut Engine, _: Args<'_>) -> Result {
+    engine.reply.count(top_level().count());
+    Ok(())
+}
+
+fn info(engine: &mut Engine, args: Args<'_>) -> Result {
+    let named = |name: &&[u8]| INDEX.entries.iter().find(|entry| name.is(entry.command.name));
+    let entries: Vec<_> = match args {
+        [_] | [_, _] => top_level().map(Some).collect(),
+        _ => args[2..].iter().map(named).collect(),
+    };
+    engine.reply.array(entries.len());
+    for entry in entries {
+        match entry {
+            Some(entry) => describe(entry, &mut engine.reply),
+            None => engine.reply.null(),
+        }
+    }
+    Ok(())
+}
+
+fn describe(entry: &Entry, reply: &mut Writer) {
+    let Command { name, arity, flags, keys, .. } = entry.command;
+    let mut flags: Vec<_> = (flags - PRIVATE).iter_names().map(|(name, _)| name.to_lowercase()).collect();
+    if matches!(keys, Keys::Counted(_) | Keys::DestinationAndCounted) {
+        flags.push("movablekeys".to_owned());
+    }
+    let positions: [i64; 3] = match keys {
+        Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
+        Keys::DestinationAndCounted => [1, 1, 1],
+        Keys::None | Keys::Counted(_) => [0, 0, 0],
+    };
+    let statuses = |reply: &mut Writer, words: Vec<String>| {
+        reply.set(words.len());
+        words.iter().for_each(|word| reply.simple(word));
+    };
+    reply.array(10);
+    reply.bulk(name);
+    reply.integer(arity.into());
+    statuses(reply, flags);
+    positions.into_iter().for_each(|position| reply.integer(position));
+    statuses(reply, categories(entry).map(|category| format!("@{category}")).collect());
+    // Tips and key specifications serve cluster clients.
+    reply.set(0);
+    reply.set(0);
+    reply.array(INDEX.subcommands(entry).len());
+    INDEX.subcommands(entry).for_each(|subcommand| describe(subcommand, reply));
+}
+
+fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
+    let flags = entry.command.flags;
+    let when = |flag, category| flags.contains(flag).then_some(category);
+    let speed = when(Flags::FAST, "fast").or(Some("slow"));
+    let access = when(Flags::WRITE, "write").or(when(Flags::READONLY, "read"));
+    [access, Some(entry.category), speed, when(Flags::BLOCKING, "blocking")].into_iter().flatten()
+}
+
+fn list(engine: &mut Engine, args: Args<'_>) -> Result {
+    let wanted: &dyn Fn(&Entry) -> bool = match &args[2..] {
+        [] => &|_| true,
+        [by, kind, _] if by.is("filterby") && kind.is("module") => &|_| false,
+        [by, kind, _] if by.is("filterby") && kind.is("aclcat") => &|entry| categories(entry).any(|it| args[4].is(it)),
+        [by, kind, _] if by.is("filterby") && kind.is("pattern") => {
+            &|entry| glob::matches(&args[4].to_ascii_lowercase(), entry.command.name.as_bytes())
+        }
+        _ => return Err(Error::SYNTAX),
+    };
+    let names: Vec<_> = INDEX.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.command.name).collect();
+    engine.reply.bulks(names);
+    Ok(())
+}
+
+fn get_keys(engine: &mut Engine, args: Args<'_>) -> Result {
+    let args = &args[2..];
+    let command = INDEX.find(args).ok_or("ERR Invalid command specified")?.command;
+    if command.keys == Keys::None {
+        return Err("ERR The command has no key arguments".into());
+    }
+    if !command.accepts(args.len()) {
+        return Err("ERR Invalid number of arguments specified for command".into());
+    }
+    engine.reply.bulks(command.keys.find(args).ok_or("ERR Invalid arguments specified for command")?);
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! An engine with one client and a clock that moves only when told to, for tests.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Engine, Peer, Seat};
+use crate::config::Config;
+use crate::keyspace::Keyspace;
+use crate::resp::{Batch, Queue, split_words};
+
+pub(crate) struct Harness {
+    engine: Engine,
+    seat: Seat,
+    now: Rc<Cell<Duration>>,
+}
+
+impl Harness {
+    /// The clock starts at 1,700,000,000 seconds.
+    pub(crate) fn new() -> Self {
+        let now = Rc::new(Cell::new(Duration::from_secs(1_700_000_000)));
+        let clock = now.clone();
+        let mut engine = Engine::new(Config::default(), Box::new(move || clock.get()), || 0x5eed);
+        Self { seat: engine.connect(Peer::Unix), engine, now }
+    }
+
+    /// Runs an inline command, and returns its reply as RESP.
+    pub(crate) fn run(&mut self, line: &str) -> String {
+        let words = split_words(line.as_bytes()).unwrap();
+        String::from_utf8_lossy(&self.run_args(&words.iter().map(Vec::as_slice).collect::<Vec<_>>())).into_owned()
+    }
+
+    pub(crate) fn run_args(&mut self, args: &[&[u8]]) -> Vec<u8> {
+        let (mut queue, mut reply) = (Queue::default(), Vec::new());
+        queue.push(args);
+        let mut batch = Batch::default();
+        queue.peek(&mut batch);
+        self.engine.execute(self.seat, &batch, |writer| reply.extend(writer.take()));
+        reply
+    }
+
+    /// Moves the clock, and runs the periodic job and all the work that follows from it.
+    pub(crate) fn advance(&mut self, milliseconds: u64) {
+        self.now.set(self.now.get() + Duration::from_millis(milliseconds));
+        self.engine.tick();
+        while self.engine.before_sleep() == Some(Duration::ZERO) {}
+    }
+
+    pub(crate) fn keyspace(&mut self) -> &mut Keyspace {
+        &mut self.engine.keyspace
+    }
+}

@@ -1,0 +1,89 @@
+//! The counters behind `INFO`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::index::INDEX;
+
+/// Scripts can make up error codes without end.
+const MAX_ERROR_CODES: usize = 128;
+
+#[derive(Debug)]
+pub(super) struct Stats {
+    /// By the id of each command's entry.
+    pub(super) commands: Box<[CommandStats]>,
+    pub(super) connections: u64,
+    pub(super) rejected_connections: u64,
+    pub(super) output_limit_disconnections: u64,
+    pub(super) query_limit_disconnections: u64,
+    pub(super) lazily_freed: u64,
+    pub(super) peak_memory: usize,
+    pub(super) errors: u64,
+    pub(super) errors_by_code: BTreeMap<String, u64>,
+    pub(super) commands_per_second: u64,
+    /// When the rate was last sampled, and the total then.
+    sampled: (Duration, u64),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CommandStats {
+    pub(super) calls: u64,
+    pub(super) rejected: u64,
+    pub(super) failed: u64,
+    timed_calls: u64,
+    time: Duration,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            commands: vec![CommandStats::default(); INDEX.entries.len()].into(),
+            connections: 0,
+            rejected_connections: 0,
+            output_limit_disconnections: 0,
+            query_limit_disconnections: 0,
+            lazily_freed: 0,
+            peak_memory: 0,
+            errors: 0,
+            errors_by_code: BTreeMap::new(),
+            commands_per_second: 0,
+            sampled: (Duration::ZERO, 0),
+        }
+    }
+}
+
+impl Stats {
+    pub(super) fn total_commands(&self) -> u64 {
+        self.commands.iter().map(|command| command.calls).sum()
+    }
+
+    pub(super) fn count_error(&mut self, text: &str) {
+        self.errors += 1;
+        let code = text.split(' ').next().unwrap_or_default();
+        let is_plain = code.len() <= 32 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let code = if is_plain && !code.is_empty() { code } else { "ERR" };
+        if let Some(count) = self.errors_by_code.get_mut(code) {
+            *count += 1;
+        } else if self.errors_by_code.len() < MAX_ERROR_CODES {
+            self.errors_by_code.insert(code.to_owned(), 1);
+        }
+    }
+
+    pub(super) fn sample_rate(&mut self, now: Duration) {
+        let total = self.total_commands();
+        let (then, before) = std::mem::replace(&mut self.sampled, (now, total));
+        self.commands_per_second = ((total - before) as f64 / now.saturating_sub(then).as_secs_f64().max(0.1)) as u64;
+    }
+}
+
+impl CommandStats {
+    pub(super) fn record_time(&mut self, elapsed: Duration) {
+        self.timed_calls += 1;
+        self.time += elapsed;
+    }
+
+    /// The mean of the calls that were timed.
+    pub(super) fn micros_per_call(&self) -> f64 {
+        self.time.as_secs_f64() * 1e6 / self.timed_calls.max(1) as f64
+    }
+}

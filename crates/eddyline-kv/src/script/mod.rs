@@ -1,0 +1,210 @@
+//! The Lua 5.1 interpreter behind `EVAL`.
+//!
+//! Scripts run on a stack of their own and stop whenever they want a command run, and every so many instructions.
+//! So the interpreter never borrows the engine, and a script that overstays can be set aside while the loop serves
+//! `SCRIPT KILL`. Lua's own coroutines would not do: in 5.1 they cannot yield from inside `pcall`.
+
+mod bit;
+mod cache;
+mod convert;
+mod json;
+mod library;
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, Value, VmState};
+
+pub(crate) use self::cache::{Cache, Script};
+use crate::call::Args;
+use crate::error::{Error, Result};
+use crate::resp::{Protocol, Queue, Writer};
+
+/// Address space only: pages are used as a script goes deeper.
+const STACK_BYTES: usize = 32 << 20;
+const INSTRUCTIONS_PER_STEP: u32 = 100_000;
+const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+
+/// Why a script has stopped.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// It wants [`Exchange::command`] run, with the answer left in [`Exchange::reply`].
+    Call,
+    /// It has been computing for a while.
+    Tick,
+    Done(Outcome),
+}
+
+/// What a script returned or raised.
+#[derive(Debug)]
+pub(crate) struct Outcome(mlua::Result<(bool, Value)>);
+
+/// What a stopped script shares with the engine.
+#[derive(Debug, Default)]
+pub(crate) struct Exchange {
+    pub(crate) command: Queue,
+    /// Its protocol is the one that the script chose with `redis.setresp`.
+    pub(crate) reply: Writer,
+    /// Makes the script fail as soon as it is resumed.
+    pub(crate) killed: bool,
+}
+
+enum Order {
+    Start(Function, Table, Table),
+    Resume,
+    Quit,
+}
+
+/// One Lua state, which runs one script at a time.
+pub(crate) struct Interpreter {
+    lua: Lua,
+    /// The read-only globals that scripts see.
+    environment: Table,
+    exchange: Rc<RefCell<Exchange>>,
+    fiber: Coroutine<Order, Step, mlua::Result<()>>,
+    next: Order,
+    memory_limit: usize,
+}
+
+impl Interpreter {
+    /// `memory_limit` bounds the Lua heap, and also any one reply or JSON text that is made from it.
+    pub(crate) fn new(memory_limit: usize) -> Result<Self> {
+        let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
+        let exchange = Rc::<RefCell<Exchange>>::default();
+        let stack = DefaultStack::new(STACK_BYTES).map_err(|error| format!("ERR no stack for scripts: {error}"))?;
+        let environment = lua.create_table()?;
+        let shared = (lua.clone(), environment.clone(), exchange.clone());
+        let mut fiber = Coroutine::with_stack(stack, move |yielder, _| {
+            serve(&shared.0, &shared.1, &shared.2, memory_limit, yielder)
+        });
+        if let CoroutineResult::Return(failure) = fiber.resume(Order::Resume) {
+            failure?;
+        }
+        lua.set_memory_limit(memory_limit)?;
+        Ok(Self { lua, environment, exchange, fiber, next: Order::Resume, memory_limit })
+    }
+
+    pub(crate) fn used_memory(&self) -> usize {
+        self.lua.used_memory()
+    }
+
+    fn compile(&self, source: &[u8]) -> Result<Function> {
+        let chunk = self.lua.load(source).set_name("@user_script").set_mode(mlua::chunk::ChunkMode::Text);
+        chunk.set_environment(self.environment.clone()).into_function().map_err(|error| {
+            self.recover(&error);
+            format!("ERR Error compiling script (new function): {}", library::describe(&error)).into()
+        })
+    }
+
+    /// Makes `script` the one that [`Self::step`] runs.
+    pub(crate) fn start(&mut self, script: &Script, keys: Args<'_>, arguments: Args<'_>) -> Result {
+        let table = |words: Args<'_>| {
+            let words = words.iter().map(mlua::LuaString::wrap);
+            self.lua.create_sequence_from(words).inspect_err(|error| self.recover(error))
+        };
+        self.next = Order::Start(script.function.clone(), table(keys)?, table(arguments)?);
+        let mut exchange = self.exchange();
+        exchange.killed = false;
+        exchange.reply.set_protocol(Protocol::Resp2);
+        Ok(())
+    }
+
+    /// Runs the script until it next stops.
+    pub(crate) fn step(&mut self) -> Step {
+        let order = std::mem::replace(&mut self.next, Order::Resume);
+        self.fiber.resume(order).as_yield().expect("the fiber returns only when told to")
+    }
+
+    pub(crate) fn exchange(&self) -> RefMut<'_, Exchange> {
+        self.exchange.borrow_mut()
+    }
+
+    /// Turns the end of `script` into its reply.
+    pub(crate) fn finish(&self, script: &Script, Outcome(outcome): Outcome, reply: &mut Writer) -> Result {
+        let failure = match outcome? {
+            (true, value) => {
+                let protocol = self.exchange().reply.protocol();
+                let max_len = reply.len() + self.memory_limit;
+                return convert::Encoder { reply, protocol, max_len }.reply(&value);
+            }
+            (false, Value::Table(failure)) => failure,
+            // Lua runs no message handler when it is out of memory.
+            (false, _) => {
+                self.lua.gc_collect()?;
+                return Err(self.out_of_memory());
+            }
+        };
+        let message = failure.raw_get::<mlua::LuaString>("message")?.to_string_lossy();
+        Err(match failure.raw_get::<Option<usize>>("line")? {
+            Some(line) => format!("{message} script: {}, on @user_script:{line}.", script.sha).into(),
+            None => message.into(),
+        })
+    }
+
+    fn out_of_memory(&self) -> Error {
+        format!("ERR not enough memory: scripts may use {} bytes; see lua-memory-limit", self.memory_limit).into()
+    }
+
+    /// Lua 5.1 does not collect garbage when an allocation fails, so the next one would fail too.
+    fn recover(&self, error: &mlua::Error) {
+        if matches!(error, mlua::Error::MemoryError(_)) {
+            // If this fails as well, the caller's error says the same.
+            let _ = self.lua.gc_collect();
+        }
+    }
+}
+
+impl Drop for Interpreter {
+    /// Lets a stopped script fail in Lua's own way, since unwinding its stack would cross C frames.
+    fn drop(&mut self) {
+        self.exchange().killed = true;
+        while !self.fiber.done() {
+            self.fiber.resume(Order::Quit);
+        }
+    }
+}
+
+impl From<mlua::Error> for Error {
+    fn from(error: mlua::Error) -> Self {
+        format!("ERR {}", library::describe(&error)).into()
+    }
+}
+
+/// The life of the fiber: builds the sandbox, then runs scripts as they are ordered.
+fn serve(
+    lua: &Lua,
+    environment: &Table,
+    exchange: &Rc<RefCell<Exchange>>,
+    memory_limit: usize,
+    yielder: &Yielder<Order, Step>,
+) -> mlua::Result<()> {
+    let stop = |step| {
+        yielder.suspend(step);
+        if exchange.borrow().killed { Err(library::reply_error(KILLED)) } else { Ok(()) }
+    };
+    let call = |lua: &Lua, words: MultiValue, raise: bool| {
+        let sent = convert::command(&words, &mut exchange.borrow_mut());
+        if sent {
+            stop(Step::Call)?;
+        }
+        convert::answer(lua, &mut exchange.borrow_mut().reply, raise)
+    };
+    lua.scope(|scope| {
+        let host = library::host(lua, exchange, memory_limit)?;
+        host.set("call", scope.create_function(|lua, words| call(lua, words, true))?)?;
+        host.set("pcall", scope.create_function(|lua, words| call(lua, words, false))?)?;
+        // A hook may borrow nothing, so it reaches the yielder through a function that may.
+        lua.set_named_registry_value("tick", scope.create_function(|_, ()| stop(Step::Tick))?)?;
+        lua.set_global_hook(HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_STEP), |lua, _| {
+            lua.named_registry_value::<Function>("tick")?.call::<()>(()).map(|()| VmState::Continue)
+        })?;
+        let run: Function = lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call((environment, host))?;
+        let mut order = yielder.suspend(Step::Tick);
+        while let Order::Start(function, keys, arguments) = order {
+            order = yielder.suspend(Step::Done(Outcome(run.call((function, keys, arguments)))));
+        }
+        Ok(())
+    })
+}
