@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
-use crate::keyspace::{Key, Keyspace, Kind};
+use crate::keyspace::{Key, Keyspace, Kind, Slot};
 use crate::number::{parse_float, parse_integer};
 use crate::resp::Writer;
 
@@ -44,6 +44,13 @@ impl Call<'_> {
             Some(hash) if position == 1 => Key { db: self.db, name: args[1], hash },
             _ => self.keyspace.key(self.db, args[position]),
         }
+    }
+
+    /// The key at a position among the arguments, looked up for writing.
+    #[inline]
+    pub(crate) fn slot<'a>(&'a mut self, args: Args<'a>, position: usize) -> Slot<'a> {
+        let key = self.key(args, position);
+        self.keyspace.slot(key)
     }
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.

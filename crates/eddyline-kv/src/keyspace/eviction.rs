@@ -3,14 +3,14 @@
 //! An entry has 24 bits for this. Under LFU they are the minute of its last use and a logarithmic count of uses;
 //! otherwise they are the second of its last use.
 
-use super::table::{Place, Table};
+use super::table::Place;
 use super::{Class, Entry, Keyspace, Policy};
 
 pub(super) const SECONDS_MASK: u32 = (1 << 24) - 1;
 /// A new key starts above zero, so that it is not the first to go.
 const FIRST_FREQUENCY: u8 = 5;
-/// Neighbouring entries load together, so many samples cost little, and replace the pool of candidates in Redis.
-const SAMPLE_FACTOR: usize = 4;
+/// Neighbours in the table load together, so a run of them costs less than the two samples that it stands for.
+const RUN_LEN: usize = 6;
 /// A slice may evict this many keys, and more to make up for what the last command stored.
 const MIN_SLICE: usize = 128;
 const MAX_SLICE: usize = 4096;
@@ -100,32 +100,24 @@ impl Keyspace {
         room
     }
 
+    /// The least worthy of a sample from each database.
     fn victim(&mut self) -> Option<(usize, Place)> {
         let policy = self.settings.policy;
-        let eligible = |table: &Table| if policy.is_volatile() { table.volatile_len() } else { table.len() };
-        let mut rng = self.rng.fork();
-        match policy {
-            Policy::NoEviction => None,
-            Policy::AllKeysRandom | Policy::VolatileRandom => {
-                let mut rank = rng.choice(0..self.tables.iter().map(eligible).sum())?;
-                let db = self.tables.iter().position(|table| {
-                    let (rest, within) = rank.overflowing_sub(eligible(table));
-                    rank = rest;
-                    within
-                })?;
-                Some((db, self.tables[db].sample(policy.is_volatile(), &mut rng).next()?))
-            }
-            _ => {
-                let mut samples = std::mem::take(&mut self.samples);
-                for (db, table) in self.tables.iter().enumerate().filter(|(_, table)| eligible(table) > 0) {
-                    let places = table.sample(policy.is_volatile(), &mut rng);
-                    places.take(self.settings.samples * SAMPLE_FACTOR).for_each(|place| samples.push((db, place)));
-                }
-                let victim = samples.drain(..).min_by_key(|&(db, place)| self.worth(self.tables[db].at(place)));
-                self.samples = samples;
-                victim
+        if policy == Policy::NoEviction {
+            return None;
+        }
+        let (mut rng, mut samples) = (self.rng.fork(), std::mem::take(&mut self.samples));
+        for (db, table) in self.tables.iter().enumerate() {
+            let eligible = if policy.is_volatile() { table.volatile_len() } else { table.len() };
+            for _ in 0..self.settings.samples.div_ceil(2).min(eligible) {
+                let places = table.sample(policy.is_volatile(), &mut rng);
+                places.take(RUN_LEN).for_each(|place| samples.push((db, place)));
             }
         }
+        // If ties went to the first, the keys that survive would gather in runs that fill whole samples.
+        let victim = samples.drain(..).min_by_key(|&(db, place)| (self.worth(self.tables[db].at(place)), rng.u32(..)));
+        self.samples = samples;
+        victim
     }
 
     /// Lower goes first.
@@ -133,6 +125,7 @@ impl Keyspace {
         match self.settings.policy {
             _ if self.has_expired(entry) => i64::MIN,
             Policy::VolatileTtl => entry.deadline().unwrap_or(i64::MAX),
+            Policy::AllKeysRandom | Policy::VolatileRandom => 0,
             policy if policy.counts_uses() => self.frequency(entry).into(),
             _ => -i64::from(self.idle_seconds(entry)),
         }

@@ -209,6 +209,16 @@ impl Keyspace {
         Format { packing: &self.settings.packing, seeds: &self.seeds }
     }
 
+    /// The longest that a command may make a string.
+    pub(crate) fn max_string_bytes(&self) -> usize {
+        self.settings.max_string_bytes.min(u32::MAX as usize)
+    }
+
+    /// Frees a collection that no key holds, elsewhere if it is large.
+    pub(crate) fn discard(&mut self, collection: impl Object) {
+        self.garbage.discard(Entry::with_object(&[], collection.into_value(), None));
+    }
+
     /// Empties a database. This is not recorded in the journal.
     pub(crate) fn flush(&mut self, db: usize) {
         self.garbage.discard_table(mem::replace(&mut self.tables[db], Table::new(self.seed)));

@@ -68,8 +68,49 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// Does nothing if the key does not exist.
-    pub(crate) fn set_deadline(&mut self, deadline: Option<i64>) {
+    /// The string, to change in place. It is first created, or padded with zeros, to be at least `len` long.
+    pub(crate) fn bytes_mut(&mut self, len: usize) -> Result<&mut [u8]> {
+        let old = self.string()?;
+        if old.is_none_or(|old| old.len() < len) && len > self.keyspace.max_string_bytes() {
+            return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
+        }
+        if self.entry().and_then(Entry::object).is_none() {
+            let buffer = old.map_or_else(|| vec![0; len], <[u8]>::to_vec);
+            self.set_object(Value::Buffer(buffer), self.deadline());
+        }
+        let (table, place) = (&mut self.keyspace.tables[self.key.db], self.place.expect("the key exists"));
+        table.modify(place, |entry| {
+            let buffer = buffer_of(entry);
+            if len > buffer.capacity() {
+                // Enough spare room to make repeated appends linear, without doubling a huge string.
+                buffer.reserve_exact(len - buffer.len() + len.min(1 << 20).max(len / 8));
+            }
+            buffer.resize(len.max(buffer.len()), 0);
+        });
+        Ok(buffer_of(table.at_mut(place)))
+    }
+
+    /// Sets the deadline of a key that exists, or deletes the key if that time has come.
+    pub(crate) fn expire_at(&mut self, deadline: i64) {
+        if deadline <= self.keyspace.now {
+            self.delete();
+        } else {
+            self.set_deadline(Some(deadline));
+            self.changed(Class::Generic, "expire");
+        }
+    }
+
+    /// Removes the deadline. Returns whether there was one.
+    pub(crate) fn persist(&mut self) -> bool {
+        let had_deadline = self.deadline().is_some();
+        if had_deadline {
+            self.set_deadline(None);
+            self.changed(Class::Generic, "persist");
+        }
+        had_deadline
+    }
+
+    fn set_deadline(&mut self, deadline: Option<i64>) {
         if let Some(place) = self.place {
             self.keyspace.tables[self.key.db].modify(place, |entry| entry.set_deadline(deadline));
         }
@@ -123,6 +164,10 @@ impl<'a> Slot<'a> {
             }
         }
     }
+}
+
+fn buffer_of(entry: &mut Entry) -> &mut Vec<u8> {
+    entry.object_mut().and_then(Vec::within_mut).expect("the entry holds a buffer")
 }
 
 /// An object being changed. Dropping this settles the memory accounts, and deletes a collection that was left empty.

@@ -1,1 +1,229 @@
-//! Property tests of the keyspace against plain models.
+//! Seeded tests of the table, expiry and eviction, against plain models.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+
+use super::{Class, Entry, Keyspace, Policy, Room, Seed, Table};
+use crate::value::{End, List, Object, Set, Value};
+
+const START_MS: i64 = 1_800_000_000_000;
+
+fn name(number: usize) -> Vec<u8> {
+    format!("key:{number}").into_bytes()
+}
+
+fn table_of(numbers: impl Iterator<Item = usize>) -> Table {
+    let mut table = Table::new(Seed([1, 2]));
+    numbers.for_each(|number| assert!(table.put(&name(number), b"")));
+    table
+}
+
+fn keyspace() -> Keyspace {
+    let mut keyspace = Keyspace::new([3, 4]);
+    keyspace.set_time(START_MS);
+    keyspace
+}
+
+fn put(keyspace: &mut Keyspace, number: usize, deadline: Option<i64>) {
+    keyspace.slot(keyspace.key(0, &name(number))).set_string(&[b'x'; 32], deadline);
+}
+
+fn survivors(keyspace: &Keyspace, numbers: std::ops::Range<usize>) -> usize {
+    numbers.filter(|&number| keyspace.peek(keyspace.key(0, &name(number))).is_some()).count()
+}
+
+/// Halves the memory limit, and evicts until that is met or cannot be.
+fn squeeze(keyspace: &mut Keyspace, policy: Policy) -> Room {
+    keyspace.settings.policy = policy;
+    keyspace.settings.max_memory = keyspace.used_memory() as u64 / 2;
+    std::iter::repeat_with(|| keyspace.make_room()).find(|&room| room != Room::Evicting).unwrap()
+}
+
+#[test]
+fn an_entry_keeps_its_parts_in_every_form() {
+    for (key_len, string_len) in [(0, 0), (63, 127), (64, 1), (1, 128), (70_000, 70_000)] {
+        let (key, string) = (vec![b'k'; key_len], vec![b's'; string_len]);
+        for mut entry in
+            [Entry::new(&key, &string, None), Entry::with_object(&key, Value::Buffer(string.clone()), None)]
+        {
+            entry.set_access(0xab_cdef);
+            for deadline in [Some(7), Some(i64::MAX), None] {
+                entry.set_deadline(deadline);
+                assert_eq!(entry.access(), 0xab_cdef);
+                for entry in [&entry, &entry.clone()] {
+                    assert_eq!(
+                        (entry.key(), entry.string(), entry.deadline()),
+                        (&key[..], Some(&string[..]), deadline)
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_short_key_and_value_cost_about_60_bytes() {
+    let mut keyspace = keyspace();
+    (1_000_000..1_016_384).for_each(|number| put(&mut keyspace, number, None));
+    assert!(keyspace.used_memory() / 16_384 <= 61);
+}
+
+#[test]
+fn a_table_agrees_with_a_map_as_it_grows_and_shrinks() {
+    let mut rng = Rng::with_seed(1);
+    let (mut table, mut model) = (table_of(0..0), BTreeMap::new());
+    let empty_bytes = table.bytes();
+    for put_percent in [90, 5, 70, 30] {
+        for _ in 0..30_000 {
+            let key = name(rng.usize(..10_000));
+            if rng.u8(..100) < put_percent {
+                let value = vec![rng.u8(..); rng.usize(..4) * 60];
+                assert_eq!(table.put(&key, &value), model.insert(key, value).is_none());
+            } else {
+                assert_eq!(table.remove(&key).map(|entry| entry.inline().to_vec()), model.remove(&key));
+            }
+        }
+        assert_eq!(table.len(), model.len());
+        let entries: BTreeMap<_, _> = table.entries().map(|e| (e.key().to_vec(), e.inline().to_vec())).collect();
+        assert_eq!(entries, model);
+    }
+    model.keys().for_each(|key| assert!(table.remove(key).is_some()));
+    assert_eq!(table.bytes(), empty_bytes);
+}
+
+#[test]
+fn a_table_can_be_filled_and_emptied_in_the_order_of_its_scan() {
+    let mut keys = Vec::new();
+    table_of(0..5000).scan(0, usize::MAX, |entry| keys.push(entry.key().to_vec()));
+    let mut table = table_of(0..0);
+    let empty_bytes = table.bytes();
+    keys.iter().for_each(|key| assert!(table.put(key, b"")));
+    keys.iter().for_each(|key| assert!(table.remove(key).is_some()));
+    assert_eq!((keys.len(), table.bytes()), (5000, empty_bytes));
+}
+
+#[test]
+fn a_scan_visits_each_lasting_key_once_while_the_table_is_resized() {
+    for seed in 0..4 {
+        let mut rng = Rng::with_seed(seed);
+        let mut table = table_of(0..500);
+        let (mut seen, mut cursor, mut len) = (BTreeSet::new(), 0, 500);
+        loop {
+            cursor = table.scan(cursor, rng.usize(1..200), |entry| assert!(seen.insert(entry.key().to_vec())));
+            if cursor == 0 {
+                break;
+            }
+            let new_len = if rng.bool() { 500 } else { rng.usize(500..8000) };
+            (len..new_len).for_each(|number| _ = table.put(&name(number), b""));
+            (new_len..len).for_each(|number| _ = table.remove(&name(number)));
+            len = new_len;
+        }
+        assert!((0..500).all(|number| seen.contains(&name(number))));
+    }
+}
+
+#[test]
+fn random_picks_are_fair() {
+    let (table, mut rng) = (table_of(0..100), Rng::with_seed(5));
+    let mut picks = BTreeMap::<_, usize>::new();
+    (0..40_000).for_each(|_| *picks.entry(table.at(table.random(&mut rng).unwrap()).key()).or_default() += 1);
+    assert!(picks.len() == 100 && picks.values().all(|count| (300..500).contains(count)), "{picks:?}");
+}
+
+#[test]
+fn a_key_lives_through_its_deadline_and_is_gone_after() {
+    let mut keyspace = keyspace();
+    put(&mut keyspace, 0, Some(START_MS + 10));
+    keyspace.journal.set_enabled(true);
+    keyspace.set_time(START_MS + 10);
+    assert!(keyspace.kind_of(0, &name(0)).is_some());
+    keyspace.set_time(START_MS + 11);
+    assert!(keyspace.kind_of(0, &name(0)).is_none());
+    let mut events = Vec::new();
+    keyspace.journal.drain(|event| events.push((event.class, event.key.to_vec())));
+    assert_eq!(events, [(Class::Expired, name(0))]);
+}
+
+#[test]
+fn active_expiry_removes_what_is_due_in_bounded_slices() {
+    let mut keyspace = keyspace();
+    (0..30_000).for_each(|number| put(&mut keyspace, number, [None, Some(START_MS + 5), Some(i64::MAX)][number % 3]));
+    keyspace.set_time(START_MS + 1000);
+    let mut unfinished = true;
+    while unfinished {
+        let before = keyspace.stats.expired;
+        unfinished = keyspace.expire_slice();
+        assert!(keyspace.stats.expired - before < 2500);
+    }
+    let summary = keyspace.summary(0);
+    assert_eq!((keyspace.stats.expired, summary.keys, summary.expires), (10_000, 20_000, 10_000));
+}
+
+#[test]
+fn each_policy_takes_only_the_keys_that_it_may() {
+    for policy in Policy::ALL {
+        let mut keyspace = keyspace();
+        (0..2000).for_each(|number| put(&mut keyspace, number, (number >= 1900).then_some(i64::MAX)));
+        let outcome = (squeeze(&mut keyspace, policy), survivors(&keyspace, 0..1900), survivors(&keyspace, 1900..2000));
+        match policy {
+            Policy::NoEviction => assert_eq!(outcome, (Room::Full, 1900, 100)),
+            _ if policy.is_volatile() => assert_eq!(outcome, (Room::Full, 1900, 0)),
+            _ => assert!(matches!(outcome, (Room::Enough, 600..1000, _)), "{policy:?}: {outcome:?}"),
+        }
+    }
+}
+
+#[test]
+fn eviction_spares_the_keys_that_the_policy_values() {
+    use Policy::{AllKeysLfu, AllKeysLru, VolatileLfu, VolatileLru, VolatileTtl};
+    for policy in [AllKeysLru, AllKeysLfu, VolatileLru, VolatileLfu, VolatileTtl] {
+        let mut keyspace = keyspace();
+        keyspace.settings.policy = policy;
+        (0..4000).for_each(|number| put(&mut keyspace, number, Some(i64::MAX - number as i64)));
+        if policy != VolatileTtl {
+            keyspace.set_time(START_MS + 5000);
+            (0..1000).for_each(|number| assert!(keyspace.read(keyspace.key(0, &name(number))).is_some()));
+        }
+        assert_eq!(squeeze(&mut keyspace, policy), Room::Enough);
+        assert!(survivors(&keyspace, 0..1000) >= 995, "{policy:?}: {}", survivors(&keyspace, 0..1000));
+    }
+}
+
+#[test]
+fn large_values_are_handed_off_however_they_go() {
+    let ways: [fn(&mut Keyspace); 5] = [
+        |keyspace| _ = keyspace.slot(keyspace.key(0, b"big")).delete(),
+        |keyspace| keyspace.slot(keyspace.key(0, b"big")).set_string(b"small", None),
+        |keyspace| keyspace.flush(0),
+        |keyspace| _ = squeeze(keyspace, Policy::AllKeysLru),
+        |keyspace| {
+            keyspace.set_time(START_MS + 1000);
+            keyspace.expire_slice();
+        },
+    ];
+    for (members, handed_off) in [(10, None), (2000, Some(1))] {
+        for remove in ways {
+            let (mut keyspace, mut set) = (keyspace(), Set::default());
+            (0..members).for_each(|number| _ = set.insert(&name(number), keyspace.format()));
+            keyspace.slot(keyspace.key(0, b"big")).set_object(set.into_value(), Some(START_MS + 1));
+            remove(&mut keyspace);
+            assert!(!matches!(keyspace.get::<Set>(keyspace.key(0, b"big")), Ok(Some(_))));
+            assert_eq!(keyspace.take_garbage().map(|garbage| garbage.objects()), handed_off);
+        }
+    }
+}
+
+#[test]
+fn memory_follows_an_edit_and_an_emptied_collection_is_deleted() {
+    let mut keyspace = keyspace();
+    let (key, empty) = (keyspace.key(0, b"list"), keyspace.used_memory());
+    for _ in 0..100 {
+        let mut edit = keyspace.slot(key).edit_or_create::<List>().unwrap();
+        let (list, format) = edit.parts();
+        list.push(End::Back, &[0; 1000], format);
+    }
+    assert!((100_000..115_000).contains(&(keyspace.used_memory() - empty)));
+    keyspace.slot(key).edit::<List>().unwrap().unwrap().trim(0..0);
+    assert_eq!((keyspace.summary(0).keys, keyspace.used_memory()), (0, empty));
+}

@@ -81,14 +81,18 @@ impl List {
         });
     }
 
+    #[inline]
+    pub(crate) fn peek(&self, end: End) -> Option<&[u8]> {
+        let mut elements = self.chunks.get(self.chunk_at(end))?.iter();
+        if end == End::Front { elements.next() } else { elements.next_back() }
+    }
+
     /// Shows `take` the element at one end and removes it. Returns `None` if the list is empty.
     #[inline]
     pub(crate) fn pop<R>(&mut self, end: End, take: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        let index = self.chunk_at(end);
-        let chunk = self.chunks.get(index)?;
-        let element = if end == End::Front { chunk.iter().next() } else { chunk.iter().next_back() }?;
+        let (index, element) = (self.chunk_at(end), self.peek(end)?);
         let size = packed_size(element);
-        let start = if end == End::Front { 0 } else { chunk.size() - size };
+        let start = if end == End::Front { 0 } else { self.chunks[index].size() - size };
         let taken = take(element);
         self.edit(index, |chunk| chunk.cut(start..start + size, 1));
         Some(taken)

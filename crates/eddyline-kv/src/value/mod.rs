@@ -90,6 +90,7 @@ impl Kind {
 
 /// One variant of [`Value`].
 pub(crate) trait Object: Default {
+    const KIND: Kind;
     /// The class of its keyspace notifications.
     const CLASS: Class;
 
@@ -107,9 +108,10 @@ pub(crate) trait Object: Default {
 }
 
 macro_rules! object {
-    ($type:ty, $variant:ident, $class:ident, bytes: $bytes:expr, spent: $spent:expr) => {
+    ($type:ty, $variant:ident, $kind:ident, bytes: $bytes:expr, spent: $spent:expr) => {
         impl Object for $type {
-            const CLASS: Class = Class::$class;
+            const KIND: Kind = Kind::$kind;
+            const CLASS: Class = Class::$kind;
 
             #[inline]
             fn within(value: &Value) -> Option<&Self> {

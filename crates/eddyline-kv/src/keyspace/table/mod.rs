@@ -261,7 +261,7 @@ impl Table {
             }
         }
         self.install(index, Segment::new(prefix, depth, entries));
-        while self.segments.len() * 4 <= self.directory.len() && self.segments.iter().all(|s| s.depth < self.depth) {
+        while self.segments.len() * 2 <= self.directory.len() && self.segments.iter().all(|s| s.depth < self.depth) {
             self.directory = self.directory.iter().copied().step_by(2).collect();
             self.depth -= 1;
             self.segments.shrink_to_fit();

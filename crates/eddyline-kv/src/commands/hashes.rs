@@ -1,0 +1,131 @@
+//! Hashes.
+
+use super::extended_float::ExtendedFloat;
+use super::{OVERFLOW, members, remove_members, reply_len, scan};
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::number::parse_integer;
+use crate::resp::Writer;
+use crate::table::{Command, GROW, Keys, READ, WRITE};
+use crate::value::Hash;
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("hdel", -3, WRITE, Keys::ONE, |call, args| remove_members(call, args, Hash::remove, "hdel")).fast(),
+    Command::new("hexists", 3, READ, Keys::ONE, hexists).fast(),
+    Command::new("hget", 3, READ, Keys::ONE, hget).fast(),
+    Command::new("hgetall", 2, READ, Keys::ONE, hgetall),
+    Command::new("hincrby", 4, GROW, Keys::ONE, hincrby).fast(),
+    Command::new("hincrbyfloat", 4, GROW, Keys::ONE, hincrbyfloat).fast(),
+    Command::new("hkeys", 2, READ, Keys::ONE, hkeys),
+    Command::new("hlen", 2, READ, Keys::ONE, |call, args| reply_len(call, args, Hash::len)).fast(),
+    Command::new("hmget", -3, READ, Keys::ONE, hmget).fast(),
+    Command::new("hmset", -4, GROW, Keys::ONE, |call, args| set_fields(call, args).map(|_| call.reply.ok())).fast(),
+    Command::new("hrandfield", -2, READ, Keys::ONE, members::random::<Hash>),
+    Command::new("hscan", -3, READ, Keys::ONE, scan::members::<Hash>),
+    Command::new("hset", -4, GROW, Keys::ONE, |call, args| set_fields(call, args).map(|n| call.reply.count(n))).fast(),
+    Command::new("hsetnx", 4, GROW, Keys::ONE, hsetnx).fast(),
+    Command::new("hstrlen", 3, READ, Keys::ONE, hstrlen).fast(),
+    Command::new("hvals", 2, READ, Keys::ONE, hvals),
+];
+
+/// Returns how many of the fields are new.
+fn set_fields(call: &mut Call<'_>, args: Args<'_>) -> Result<usize> {
+    let (pairs, []) = args[2..].as_chunks() else { return Err(Error::Arity) };
+    let mut edit = call.slot(args, 1).edit_or_create::<Hash>()?;
+    let (hash, format) = edit.parts();
+    let added = pairs.iter().filter(|[field, value]| hash.set(field, value, format)).count();
+    edit.changed("hset");
+    Ok(added)
+}
+
+fn hsetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let absent = call.slot(args, 1).edit::<Hash>()?.is_none_or(|hash| hash.get(args[2]).is_none());
+    let added = if absent { set_fields(call, args)? } else { 0 };
+    call.reply.count(added);
+    Ok(())
+}
+
+/// Replies about the value of each field named after the key.
+#[inline]
+fn reply_fields(call: &mut Call<'_>, args: Args<'_>, write: impl Fn(&mut Writer, Option<&[u8]>)) -> Result {
+    let key = call.key(args, 1);
+    let hash = call.keyspace.get::<Hash>(key)?;
+    args[2..].iter().for_each(|field| write(call.reply, hash.and_then(|hash| hash.get(field))));
+    Ok(())
+}
+
+fn hget(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_fields(call, args, |reply, value| reply.optional_bulk(value))
+}
+
+fn hmget(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    call.reply.array(args.len() - 2);
+    hget(call, args)
+}
+
+fn hexists(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_fields(call, args, |reply, value| reply.count(value.is_some().into()))
+}
+
+fn hstrlen(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_fields(call, args, |reply, value| reply.count(value.map_or(0, <[u8]>::len)))
+}
+
+fn reply_all(
+    call: &mut Call<'_>,
+    args: Args<'_>,
+    start: fn(&mut Writer, usize),
+    write: impl Fn(&mut Writer, &[u8], &[u8]),
+) -> Result {
+    let key = call.key(args, 1);
+    let hash = call.keyspace.get::<Hash>(key)?;
+    start(call.reply, hash.map_or(0, Hash::len));
+    if let Some(hash) = hash {
+        hash.for_each(|field, value| write(call.reply, field, value));
+    }
+    Ok(())
+}
+
+fn hgetall(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_all(call, args, Writer::map, |reply, field, value| {
+        reply.bulk(field);
+        reply.bulk(value);
+    })
+}
+
+fn hkeys(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_all(call, args, Writer::array, |reply, field, _| reply.bulk(field))
+}
+
+fn hvals(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    reply_all(call, args, Writer::array, |reply, _, value| reply.bulk(value))
+}
+
+fn hincrby(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let amount = args[3].integer()?;
+    let key = call.key(args, 1);
+    let mut edit = call.keyspace.slot(key).edit_or_create::<Hash>()?;
+    let (hash, format) = edit.parts();
+    let old = hash.get(args[2]).map_or(Some(0), parse_integer).ok_or("ERR hash value is not an integer")?;
+    let sum = old.checked_add(amount).ok_or(OVERFLOW)?;
+    hash.set(args[2], itoa::Buffer::new().format(sum).as_bytes(), format);
+    edit.changed("hincrby");
+    call.reply.integer(sum);
+    Ok(())
+}
+
+fn hincrbyfloat(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let amount = ExtendedFloat::parse(args[3]).ok_or(Error::NOT_FLOAT)?;
+    if !amount.is_finite() {
+        return Err("ERR value is NaN or Infinity".into());
+    }
+    let key = call.key(args, 1);
+    let mut edit = call.keyspace.slot(key).edit_or_create::<Hash>()?;
+    let (hash, format) = edit.parts();
+    let old = hash.get(args[2]).map_or(Some(ExtendedFloat::ZERO), ExtendedFloat::parse);
+    let sum = old.ok_or("ERR hash value is not a float")?.add_and_print(amount)?;
+    hash.set(args[2], sum.as_bytes(), format);
+    edit.changed("hincrbyfloat");
+    call.reply.bulk(sum);
+    Ok(())
+}

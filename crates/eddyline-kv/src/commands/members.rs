@@ -1,0 +1,211 @@
+//! What hashes, sets and sorted sets have in common, and the commands that pick their members at random.
+
+use fastrand::Rng;
+
+use super::signed_count;
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::resp::Writer;
+use crate::value::{Format, Hash, Object, Set, SortedSet};
+
+/// A negative count allows repeats, so a few bytes can ask for any amount of reply. These bound it.
+const MAX_REPEATED_PICKS: usize = 10_000_000;
+const MAX_REPEATED_BYTES: usize = 512 << 20;
+const OUT_OF_RANGE: Error = Error::fixed("ERR value is out of range");
+
+/// What goes with a member.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Detail<'a> {
+    None,
+    Value(&'a [u8]),
+    Score(f64),
+}
+
+/// A collection of distinct members.
+pub(super) trait Members: Object {
+    /// The option that asks for each member's detail.
+    const WITH_DETAILS: Option<&str>;
+
+    fn len(&self) -> usize;
+    fn for_each(&self, visit: impl FnMut(&[u8], Detail<'_>));
+    fn scan(&self, cursor: u64, count: usize, visit: impl FnMut(&[u8], Detail<'_>)) -> u64;
+    fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>));
+}
+
+impl Members for Hash {
+    const WITH_DETAILS: Option<&str> = Some("withvalues");
+
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(&[u8], Detail<'_>)) {
+        self.for_each(|field, value| visit(field, Detail::Value(value)));
+    }
+
+    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+        self.scan(cursor, count, |field, value| visit(field, Detail::Value(value)))
+    }
+
+    fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>)) {
+        if let Some((field, value)) = self.random(rng) {
+            visit(field, Detail::Value(value));
+        }
+    }
+}
+
+impl Members for Set {
+    const WITH_DETAILS: Option<&str> = None;
+
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(&[u8], Detail<'_>)) {
+        self.for_each(|member| visit(member, Detail::None));
+    }
+
+    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+        self.scan(cursor, count, |member| visit(member, Detail::None))
+    }
+
+    fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>)) {
+        self.random(rng, |member| visit(member, Detail::None));
+    }
+}
+
+impl Members for SortedSet {
+    const WITH_DETAILS: Option<&str> = Some("withscores");
+
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(&[u8], Detail<'_>)) {
+        self.iter().for_each(|item| visit(item.member(), Detail::Score(item.score)));
+    }
+
+    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+        self.scan(cursor, count, |member, score| visit(member, Detail::Score(score)))
+    }
+
+    fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>)) {
+        if let Some(item) = self.random(rng) {
+            visit(item.member(), Detail::Score(item.score));
+        }
+    }
+}
+
+/// How an array of members is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Listing {
+    Bare,
+    /// Each member, then its detail.
+    Flat,
+    /// An array of two for each member.
+    Pairs,
+}
+
+impl Listing {
+    pub(super) fn new(with_details: bool, reply: &Writer) -> Self {
+        match (with_details, reply.is_resp3()) {
+            (false, _) => Self::Bare,
+            (true, false) => Self::Flat,
+            (true, true) => Self::Pairs,
+        }
+    }
+
+    pub(super) fn start(self, reply: &mut Writer, members: usize) {
+        reply.array(if self == Self::Flat { members * 2 } else { members });
+    }
+
+    #[inline]
+    pub(super) fn write(self, reply: &mut Writer, member: &[u8], detail: Detail<'_>) {
+        if self == Self::Pairs {
+            reply.array(2);
+        }
+        reply.bulk(member);
+        match detail {
+            Detail::Value(value) if self != Self::Bare => reply.bulk(value),
+            Detail::Score(score) if self != Self::Bare => reply.double(score),
+            _ => {}
+        }
+    }
+}
+
+/// `HRANDFIELD`, `SRANDMEMBER` and `ZRANDMEMBER`.
+pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let (key, mut rng) = (call.key(args, 1), call.keyspace.rng());
+    let [count, options @ ..] = &args[2..] else {
+        match call.keyspace.get::<T>(key)? {
+            Some(collection) => collection.random(&mut rng, |member, _| call.reply.bulk(member)),
+            None => call.reply.null(),
+        }
+        return Ok(());
+    };
+    let (count, with_details) = match (options, T::WITH_DETAILS) {
+        ([], _) => (signed_count(count)?, false),
+        (_, None) => return Err(Error::SYNTAX),
+        (_, Some(keyword)) => match (signed_count(count)?, options) {
+            (count, [option]) if option.is(keyword) => (count, true),
+            _ => return Err(Error::SYNTAX),
+        },
+    };
+    let picks = count.unsigned_abs() as usize;
+    if with_details && picks > i64::MAX as usize / 2 {
+        return Err(OUT_OF_RANGE);
+    }
+    let (listing, reply) = (Listing::new(with_details, call.reply), &mut *call.reply);
+    call.keyspace.read(key);
+    match call.keyspace.peek(key).map(T::of).transpose()? {
+        None => reply.array(0),
+        Some(collection) if count >= 0 => {
+            let picks = picks.min(collection.len());
+            listing.start(reply, picks);
+            let write = |member: &[u8], detail: Detail<'_>| listing.write(reply, member, detail);
+            pick_distinct(collection, picks, &mut rng, call.keyspace.format(), write);
+        }
+        Some(collection) => {
+            let start = reply.as_bytes().len();
+            listing.start(reply, picks);
+            for _ in 0..picks {
+                if picks > MAX_REPEATED_PICKS || reply.as_bytes().len() - start > MAX_REPEATED_BYTES {
+                    return Err(
+                        "ERR value is out of range, a negative count may ask for 10 million members or 512 MiB".into(),
+                    );
+                }
+                collection.random(&mut rng, |member, detail| listing.write(reply, member, detail));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Visits `wanted` members, which is at most all of them.
+fn pick_distinct<T: Members>(
+    collection: &T,
+    mut wanted: usize,
+    rng: &mut Rng,
+    format: Format<'_>,
+    mut visit: impl FnMut(&[u8], Detail<'_>),
+) {
+    let mut remaining = collection.len();
+    if wanted * 16 > remaining {
+        // Repeats would be common, so one pass is quicker than picking until there are enough.
+        return collection.for_each(|member, detail| {
+            if rng.usize(..remaining) < wanted {
+                visit(member, detail);
+                wanted -= 1;
+            }
+            remaining -= 1;
+        });
+    }
+    let mut seen = Set::default();
+    while seen.len() < wanted {
+        collection.random(rng, |member, detail| {
+            if seen.insert(member, format) {
+                visit(member, detail);
+            }
+        });
+    }
+}

@@ -1,0 +1,194 @@
+//! Sets.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{cardinality_limit, key_count, members, optional_count, read_keys, remove_members, reply_len, scan, store};
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::keyspace::{Edit, Key, Keyspace};
+use crate::resp::Writer;
+use crate::table::{Command, GROW, Keys, READ, WRITE};
+use crate::value::{Format, Object, Set};
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("sadd", -3, GROW, Keys::ONE, sadd).fast(),
+    Command::new("scard", 2, READ, Keys::ONE, |call, args| reply_len(call, args, Set::len)).fast(),
+    Command::new("sdiff", -2, READ, Keys::ALL, |call, args| combine(call, args, difference)),
+    Command::new("sdiffstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, difference, "sdiffstore")),
+    Command::new("sinter", -2, READ, Keys::ALL, sinter),
+    Command::new("sintercard", -3, READ, Keys::Counted(1), sintercard),
+    Command::new("sinterstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, common, "sinterstore")),
+    Command::new("sismember", 3, READ, Keys::ONE, sismember).fast(),
+    Command::new("smembers", 2, READ, Keys::ONE, smembers),
+    Command::new("smismember", -3, READ, Keys::ONE, smismember).fast(),
+    Command::new("smove", 4, WRITE, Keys::TWO, smove).fast(),
+    Command::new("spop", -2, WRITE, Keys::ONE, spop).fast(),
+    Command::new("srandmember", -2, READ, Keys::ONE, members::random::<Set>),
+    Command::new("srem", -3, WRITE, Keys::ONE, |call, args| remove_members(call, args, Set::remove, "srem")).fast(),
+    Command::new("sscan", -3, READ, Keys::ONE, scan::members::<Set>),
+    Command::new("sunion", -2, READ, Keys::ALL, |call, args| combine(call, args, union)),
+    Command::new("sunionstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, union, "sunionstore")),
+];
+
+/// What a missing key stands for.
+const EMPTY: &Set = &Set::Integers(Vec::new());
+
+type Operation = fn(&[&Set], Format<'_>) -> Set;
+
+/// Returns how many of the members are new.
+#[inline]
+fn add(mut edit: Edit<'_, Set>, members: Args<'_>) -> usize {
+    let (set, format) = edit.parts();
+    let added = members.iter().filter(|member| set.insert(member, format)).count();
+    if added > 0 {
+        edit.changed("sadd");
+    }
+    added
+}
+
+fn sadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let added = add(call.slot(args, 1).edit_or_create()?, &args[2..]);
+    call.reply.count(added);
+    Ok(())
+}
+
+fn sismember(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let key = call.key(args, 1);
+    let set = call.keyspace.get(key)?.unwrap_or(EMPTY);
+    args[2..].iter().for_each(|member| call.reply.count(set.contains(member).into()));
+    Ok(())
+}
+
+fn smismember(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    call.reply.array(args.len() - 2);
+    sismember(call, args)
+}
+
+fn smembers(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let key = call.key(args, 1);
+    reply_set(call.reply, call.keyspace.get(key)?.unwrap_or(EMPTY));
+    Ok(())
+}
+
+fn reply_set(reply: &mut Writer, set: &Set) {
+    reply.set(set.len());
+    set.for_each(|member| reply.bulk(member));
+}
+
+fn smove(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let found = call.slot(args, 1).edit::<Set>()?.map(|source| source.contains(args[3]));
+    if found.is_some() {
+        // A destination of the wrong type must fail before the source changes.
+        call.slot(args, 2).edit::<Set>()?;
+    }
+    let found = found == Some(true);
+    if found && args[1] != args[2] {
+        if let Some(mut source) = call.slot(args, 1).edit::<Set>()? {
+            source.remove(args[3]);
+            source.changed("srem");
+        }
+        add(call.slot(args, 2).edit_or_create()?, &args[3..]);
+    }
+    call.reply.count(found.into());
+    Ok(())
+}
+
+fn spop(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let count = optional_count(args, Error::SYNTAX)?;
+    let (key, mut rng) = (call.key(args, 1), call.keyspace.rng());
+    let set = call.keyspace.slot(key).edit::<Set>()?;
+    let popped = set.as_ref().map_or(0, |set| set.len().min(count.unwrap_or(1)));
+    match count {
+        Some(_) => call.reply.set(popped),
+        None if popped == 0 => call.reply.null(),
+        None => {}
+    }
+    if let Some(mut set) = set.filter(|_| popped > 0) {
+        for _ in 0..popped {
+            set.pop(&mut rng, |member| call.reply.bulk(member));
+        }
+        set.changed("spop");
+    }
+    Ok(())
+}
+
+fn operands<'a>(keyspace: &'a Keyspace, keys: &[Key<'_>]) -> Result<Vec<&'a Set>> {
+    keys.iter().map(|&key| keyspace.peek(key).map_or(Ok(EMPTY), Set::of)).collect()
+}
+
+fn combine(call: &mut Call<'_>, args: Args<'_>, operation: Operation) -> Result {
+    let keys = read_keys(call, &args[1..]);
+    let result = operation(&operands(call.keyspace, &keys)?, call.keyspace.format());
+    reply_set(call.reply, &result);
+    call.keyspace.discard(result);
+    Ok(())
+}
+
+fn combine_into(call: &mut Call<'_>, args: Args<'_>, operation: Operation, event: &'static str) -> Result {
+    let keys = read_keys(call, &args[2..]);
+    let result = operation(&operands(call.keyspace, &keys)?, call.keyspace.format());
+    call.reply.count(result.len());
+    store(call, args, result, event);
+    Ok(())
+}
+
+fn sinter(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let keys = read_keys(call, &args[1..]);
+    let reply = call.reply.defer();
+    let len = intersect(&operands(call.keyspace, &keys)?, usize::MAX, |member| call.reply.bulk(member));
+    call.reply.finish_set(reply, len);
+    Ok(())
+}
+
+fn sintercard(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let (names, options) = args[2..]
+        .split_at_checked(key_count(args[1])?)
+        .ok_or("ERR Number of keys can't be greater than number of args")?;
+    let limit = options.chunks(2).try_fold(usize::MAX, |_, option| match option {
+        [name, limit] if name.is("limit") => cardinality_limit(limit),
+        _ => Err(Error::SYNTAX),
+    })?;
+    let keys = read_keys(call, names);
+    call.reply.count(intersect(&operands(call.keyspace, &keys)?, limit, |_| {}));
+    Ok(())
+}
+
+/// Visits up to `limit` of the members that are in every set, and returns how many.
+fn intersect(sets: &[&Set], limit: usize, mut visit: impl FnMut(&[u8])) -> usize {
+    let mut sets = sets.to_vec();
+    sets.sort_by_key(|set| set.len());
+    let mut count = 0;
+    _ = sets[0].try_for_each(|member| {
+        if sets[1..].iter().all(|set| set.contains(member)) {
+            visit(member);
+            count += 1;
+        }
+        if count < limit { Continue(()) } else { Break(()) }
+    });
+    count
+}
+
+fn common(sets: &[&Set], format: Format<'_>) -> Set {
+    let mut result = Set::default();
+    intersect(sets, usize::MAX, |member| _ = result.insert(member, format));
+    result
+}
+
+fn union(sets: &[&Set], format: Format<'_>) -> Set {
+    let mut result = Set::default();
+    sets.iter().for_each(|set| set.for_each(|member| _ = result.insert(member, format)));
+    result
+}
+
+fn difference(sets: &[&Set], format: Format<'_>) -> Set {
+    let mut result = union(&sets[..1], format);
+    for other in &sets[1..] {
+        // Walking the smaller of the two keeps the whole cost linear, with many small sets or one huge one.
+        if other.len() < result.len() {
+            other.for_each(|member| _ = result.remove(member));
+        } else {
+            std::mem::take(&mut result).for_each(|member| _ = other.contains(member) || result.insert(member, format));
+        }
+    }
+    result
+}

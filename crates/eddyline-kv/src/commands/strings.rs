@@ -1,0 +1,257 @@
+//! Strings and counters.
+
+use super::expiry::Clock;
+use super::extended_float::ExtendedFloat;
+use super::{OVERFLOW, for_each_key, string_range};
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::keyspace::{Class, Entry, Slot};
+use crate::table::{Command, GROW, Keys, READ, WRITE};
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("append", 3, GROW, Keys::ONE, append).fast(),
+    Command::new("decr", 2, GROW, Keys::ONE, |call, args| increment(call, args, -1)).fast(),
+    Command::new("decrby", 3, GROW, Keys::ONE, decrby).fast(),
+    Command::new("get", 2, READ, Keys::ONE, get).fast(),
+    Command::new("getdel", 2, WRITE, Keys::ONE, getdel).fast(),
+    Command::new("getex", -2, WRITE, Keys::ONE, getex).fast(),
+    Command::new("getrange", 4, READ, Keys::ONE, getrange),
+    Command::new("getset", 3, GROW, Keys::ONE, getset).fast(),
+    Command::new("incr", 2, GROW, Keys::ONE, |call, args| increment(call, args, 1)).fast(),
+    Command::new("incrby", 3, GROW, Keys::ONE, |call, args| increment(call, args, args[2].integer()?)).fast(),
+    Command::new("incrbyfloat", 3, GROW, Keys::ONE, incrbyfloat).fast(),
+    Command::new("mget", -2, READ, Keys::ALL, mget).fast(),
+    Command::new("mset", -3, GROW, Keys::range(1, -1, 2), mset),
+    Command::new("msetnx", -3, GROW, Keys::range(1, -1, 2), msetnx),
+    Command::new("psetex", 4, GROW, Keys::ONE, |call, args| setex(call, args, Clock::MILLISECONDS)),
+    Command::new("set", -3, GROW, Keys::ONE, set),
+    Command::new("setex", 4, GROW, Keys::ONE, |call, args| setex(call, args, Clock::SECONDS)),
+    Command::new("setnx", 3, GROW, Keys::ONE, setnx).fast(),
+    Command::new("setrange", 4, GROW, Keys::ONE, setrange),
+    Command::new("strlen", 2, READ, Keys::ONE, strlen).fast(),
+    Command::new("substr", 4, READ, Keys::ONE, getrange),
+];
+
+/// The options of `SET` and `GETEX`.
+#[derive(Default)]
+struct Options<'a> {
+    /// Whether the key must exist, or must not.
+    must_exist: Option<bool>,
+    get: bool,
+    /// `KEEPTTL` for `SET`; `PERSIST` for `GETEX`.
+    untimed: bool,
+    expiry: Option<(Clock, &'a [u8])>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(words: Args<'a>, untimed_keyword: &str) -> Result<Self> {
+        let mut options = Self::default();
+        let mut words = words.iter();
+        while let Some(word) = words.next() {
+            if let Some(clock) = Clock::named(word)
+                && !options.untimed
+                && options.expiry.is_none_or(|(earlier, _)| earlier == clock)
+            {
+                options.expiry = Some((clock, words.next().ok_or(Error::SYNTAX)?));
+            } else if word.is("nx") && options.must_exist != Some(true) {
+                options.must_exist = Some(false);
+            } else if word.is("xx") && options.must_exist != Some(false) {
+                options.must_exist = Some(true);
+            } else if word.is("get") {
+                options.get = true;
+            } else if word.is(untimed_keyword) && options.expiry.is_none() {
+                options.untimed = true;
+            } else {
+                return Err(Error::SYNTAX);
+            }
+        }
+        Ok(options)
+    }
+
+    fn deadline(&self, args: Args<'_>, now: i64) -> Result<Option<i64>> {
+        self.expiry.map(|(clock, amount)| clock.positive_deadline(amount, args, now)).transpose()
+    }
+}
+
+#[inline]
+fn assign(slot: &mut Slot<'_>, string: &[u8], deadline: Option<i64>) {
+    slot.set_string(string, deadline);
+    slot.changed(Class::String, "set");
+}
+
+fn get(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let key = call.key(args, 1);
+    call.reply.optional_bulk(call.keyspace.string(key)?);
+    Ok(())
+}
+
+fn set(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    if args.len() > 3 {
+        return set_with(call, args, args[2], &Options::parse(&args[3..], "keepttl")?);
+    }
+    assign(&mut call.slot(args, 1), args[2], None);
+    call.reply.ok();
+    Ok(())
+}
+
+fn setex(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {
+    set_with(call, args, args[3], &Options { expiry: Some((clock, args[2])), ..Options::default() })
+}
+
+fn getset(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    set_with(call, args, args[2], &Options { get: true, ..Options::default() })
+}
+
+fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Options<'_>) -> Result {
+    let deadline = options.deadline(args, call.keyspace.now())?;
+    if options.get {
+        get(call, args)?;
+    }
+    let mut slot = call.slot(args, 1);
+    let allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
+    if allowed {
+        let kept = slot.deadline().filter(|_| options.untimed);
+        assign(&mut slot, string, deadline.or(kept));
+        if deadline.is_some() {
+            slot.changed(Class::Generic, "expire");
+        }
+    }
+    match (options.get, allowed) {
+        (true, _) => {}
+        (false, true) => call.reply.ok(),
+        (false, false) => call.reply.null(),
+    }
+    Ok(())
+}
+
+fn setnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let mut slot = call.slot(args, 1);
+    let absent = !slot.exists();
+    if absent {
+        assign(&mut slot, args[2], None);
+    }
+    call.reply.count(absent.into());
+    Ok(())
+}
+
+fn getdel(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    get(call, args)?;
+    call.slot(args, 1).delete();
+    Ok(())
+}
+
+fn getex(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let options = Options::parse(&args[2..], "persist")?;
+    if options.get || options.must_exist.is_some() {
+        return Err(Error::SYNTAX);
+    }
+    get(call, args)?;
+    let now = call.keyspace.now();
+    let mut slot = call.slot(args, 1);
+    if !slot.exists() {
+        return Ok(());
+    }
+    if let Some(deadline) = options.deadline(args, now)? {
+        slot.expire_at(deadline);
+    } else if options.untimed {
+        slot.persist();
+    }
+    Ok(())
+}
+
+fn mget(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    call.reply.array(args.len() - 1);
+    for_each_key(call, &args[1..], 1, |call, key, _| {
+        call.reply.optional_bulk(call.keyspace.read(key).and_then(Entry::string));
+    });
+    Ok(())
+}
+
+fn mset(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    assign_pairs(call, pairs_of(args)?);
+    call.reply.ok();
+    Ok(())
+}
+
+fn msetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let pairs = pairs_of(args)?;
+    let mut all_absent = true;
+    for_each_key(call, pairs, 2, |call, key, _| all_absent &= !call.keyspace.slot(key).exists());
+    if all_absent {
+        assign_pairs(call, pairs);
+    }
+    call.reply.count(all_absent.into());
+    Ok(())
+}
+
+fn pairs_of(args: Args<'_>) -> Result<Args<'_>> {
+    if args.len().is_multiple_of(2) { Err(Error::Arity) } else { Ok(&args[1..]) }
+}
+
+fn assign_pairs(call: &mut Call<'_>, pairs: Args<'_>) {
+    for_each_key(call, pairs, 2, |call, key, pair| assign(&mut call.keyspace.slot(key), pair[1], None));
+}
+
+fn strlen(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let key = call.key(args, 1);
+    call.reply.count(call.keyspace.string(key)?.map_or(0, <[u8]>::len));
+    Ok(())
+}
+
+fn getrange(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let (first, last) = (args[2].integer()?, args[3].integer()?);
+    let key = call.key(args, 1);
+    let string = call.keyspace.string(key)?.unwrap_or_default();
+    let backwards = last < first && first < 0;
+    call.reply.bulk(if backwards { &[] } else { &string[string_range(first, last, string.len())] });
+    Ok(())
+}
+
+fn append(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let mut slot = call.slot(args, 1);
+    let old_len = slot.string()?.map(<[u8]>::len);
+    let len = old_len.unwrap_or(0) + args[2].len();
+    match old_len {
+        Some(old_len) => slot.bytes_mut(len)?[old_len..].copy_from_slice(args[2]),
+        None => slot.set_string(args[2], None),
+    }
+    slot.changed(Class::String, "append");
+    call.reply.count(len);
+    Ok(())
+}
+
+fn setrange(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let offset = usize::try_from(args[2].integer()?).map_err(|_| "ERR offset is out of range")?;
+    let patch = args[3];
+    let mut slot = call.slot(args, 1);
+    if !patch.is_empty() {
+        slot.bytes_mut(offset + patch.len())?[offset..][..patch.len()].copy_from_slice(patch);
+        slot.changed(Class::String, "setrange");
+    }
+    let len = slot.string()?.map_or(0, <[u8]>::len);
+    call.reply.count(len);
+    Ok(())
+}
+
+fn decrby(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    increment(call, args, args[2].integer()?.checked_neg().ok_or("ERR decrement would overflow")?)
+}
+
+fn increment(call: &mut Call<'_>, args: Args<'_>, amount: i64) -> Result {
+    let mut slot = call.slot(args, 1);
+    let sum = slot.string()?.map_or(Ok(0), Arg::integer)?.checked_add(amount).ok_or(OVERFLOW)?;
+    slot.set_string(itoa::Buffer::new().format(sum).as_bytes(), slot.deadline());
+    slot.changed(Class::String, "incrby");
+    call.reply.integer(sum);
+    Ok(())
+}
+
+fn incrbyfloat(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let mut slot = call.slot(args, 1);
+    let old = slot.string()?.map_or(Some(ExtendedFloat::ZERO), ExtendedFloat::parse).ok_or(Error::NOT_FLOAT)?;
+    let sum = old.add_and_print(ExtendedFloat::parse(args[2]).ok_or(Error::NOT_FLOAT)?)?;
+    slot.set_string(sum.as_bytes(), slot.deadline());
+    slot.changed(Class::String, "incrbyfloat");
+    call.reply.bulk(sum);
+    Ok(())
+}
