@@ -1,0 +1,23 @@
+//! The `frames` example, with a task for each connection.
+//!
+//! `cargo run --release --example frames-async 127.0.0.1:7000`
+
+use eddyline::codec::LengthField;
+use eddyline::{Pipeline, Server};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::io::Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:7000".to_owned());
+
+    Server::bind(address)?.run(|| {
+        Pipeline::new().then(LengthField::u32()).spawn(async |mut connection| {
+            while let Some(frame) = connection.read().await? {
+                connection.write(frame).await?;
+            }
+            Ok(())
+        })
+    })
+}

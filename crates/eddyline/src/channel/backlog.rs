@@ -1,0 +1,210 @@
+//! Accounting for output that the kernel has not taken: water marks, the hard limit and write completion.
+
+use std::time::Instant;
+
+use super::Control;
+use super::state::{Output, State, due, fact, stop};
+use crate::pipeline::Size;
+use crate::{Error, task};
+
+/// Output.
+impl Control {
+    /// Whether more output is welcome: the channel is open and its backlog is within the water marks.
+    /// Whoever sees `false` on an open channel gets [`Event::Writability`](crate::Event::Writability) when it drains.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        !self.0.facts.any(fact::UNWRITABLE) && self.is_open()
+    }
+
+    /// Waits until [`is_writable`](Self::is_writable), or fails if the channel closes first.
+    pub async fn writable(&self) -> Result<(), Error> {
+        self.0.wait_until(|| !self.0.facts.any(fact::UNWRITABLE) || !self.is_open()).await;
+        if self.is_open() { Ok(()) } else { Err(self.reason_closed()) }
+    }
+
+    /// How many bytes have been written and not yet taken by the kernel.
+    #[inline]
+    pub fn backlog(&self) -> u64 {
+        self.0.backlog.get()
+    }
+
+    /// Whether the part of the backlog that has left the pipeline is within the high water mark. A handler that
+    /// [holds](Self::hold) output releases more while this is so.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.0.queued_at_socket() <= self.0.high_water.get()
+    }
+
+    /// When output last moved, or else when the channel opened.
+    pub fn last_sent(&self) -> Instant {
+        self.0.last_sent.get()
+    }
+
+    /// An account in which a handler counts output that it keeps for later, so that the water marks, the limit and
+    /// [`flushed`](Self::flushed) see it.
+    pub fn hold(&self) -> Held {
+        Held { control: self.clone(), size: Size::default() }
+    }
+
+    /// Waits until the kernel has taken everything written before this call, or fails if that can no longer happen.
+    pub fn flushed(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let control = self.clone();
+        let (flushes_before, _) = self.0.extras().full_flushes.get();
+        self.0.mark_dirty();
+        async move {
+            let state = &*control.0;
+            let is_over = || state.output.get() >= Output::Finished;
+            state.wait_until(|| state.extras().full_flushes.get().0 > flushes_before || is_over()).await;
+            let (flushes, written) = state.extras().full_flushes.get();
+            let has_left = || flushes > flushes_before && state.sent.get() >= written;
+            state.wait_until(|| has_left() || is_over()).await;
+            if has_left() || state.output.get() == Output::Finished { Ok(()) } else { Err(control.reason_closed()) }
+        }
+    }
+
+    /// Calls `callback` with the outcome of [`flushed`](Self::flushed).
+    pub fn on_flushed(&self, callback: impl FnOnce(Result<(), Error>) + 'static) {
+        let flushed = self.flushed();
+        task::spawn(async { callback(flushed.await) });
+    }
+
+    pub(crate) fn reason_closed(&self) -> Error {
+        self.error().unwrap_or(Error::Closed)
+    }
+
+    /// Whether the application may write one more message. Enforces the hard limit.
+    #[inline]
+    pub(super) fn admits_write(&self) -> bool {
+        !self.0.facts.any(fact::UNWRITABLE | fact::REFUSES_WRITES)
+            || (!self.0.facts.any(fact::REFUSES_WRITES) && self.is_within_limit(self.0.backlog_in_memory()))
+    }
+
+    /// Aborts the channel if `bytes` is past the hard limit.
+    pub(super) fn is_within_limit(&self, bytes: u64) -> bool {
+        let limit = self.0.limits().max_backlog_bytes;
+        if bytes > limit {
+            self.abort(Error::OutputOverflow(limit));
+        }
+        bytes <= limit
+    }
+}
+
+impl State {
+    #[inline]
+    pub(super) fn grow_backlog(&self, size: Size) {
+        if size.file > 0 {
+            self.in_files.set(self.in_files.get() + size.file);
+        }
+        let backlog = self.backlog.get() + size.total();
+        self.backlog.set(backlog);
+        if backlog > self.high_water.get() {
+            self.become_unwritable();
+        }
+    }
+
+    /// For bytes that move on within the backlog, where a dip below the low water mark would mean nothing.
+    #[inline]
+    fn shrink_backlog_quietly(&self, size: Size) {
+        self.in_files.set(self.in_files.get() - size.file);
+        self.backlog.set(self.backlog.get() - size.total());
+    }
+
+    #[inline]
+    pub(super) fn note_sent(&self, size: Size) {
+        self.shrink_backlog_quietly(size);
+        self.sent.set(self.sent.get() + size.total());
+        self.last_sent.set(self.core.phase_start.get());
+        self.core.handle.counters().bytes_sent.add(size.total());
+        self.check_low_water();
+        self.announce_change();
+    }
+
+    /// Ends a flush: lets waiters know how much had been written, if handlers have passed all of it down.
+    #[inline]
+    pub(super) fn note_flushed(&self) {
+        self.check_low_water();
+        if let Some(extras) = self.extras.get().filter(|_| self.held.get() == 0) {
+            extras.full_flushes.set((extras.full_flushes.get().0 + 1, self.sent.get() + self.backlog.get()));
+            self.announce_change();
+        }
+    }
+
+    #[inline]
+    pub(super) fn queued_at_socket(&self) -> u64 {
+        self.backlog.get() - self.held.get()
+    }
+
+    #[inline]
+    pub(super) fn backlog_in_memory(&self) -> u64 {
+        self.backlog.get() - self.in_files.get()
+    }
+
+    #[cold]
+    fn become_unwritable(&self) {
+        if self.facts.set(fact::UNWRITABLE) {
+            if !self.facts.any(fact::KEEPS_READING_WHEN_UNWRITABLE) {
+                self.stops.set(stop::BACKLOG);
+            }
+            self.request(due::UNWRITABLE);
+        }
+    }
+
+    #[inline]
+    fn check_low_water(&self) {
+        if self.facts.any(fact::UNWRITABLE)
+            && self.backlog.get() <= self.limits().low_water_bytes.min(self.high_water.get())
+        {
+            self.facts.clear(fact::UNWRITABLE);
+            self.lift(stop::BACKLOG);
+            self.request(due::WRITABLE);
+            self.announce_change();
+        }
+    }
+}
+
+/// Output that a handler keeps for later. Dropping the account takes what is left in it off the backlog.
+#[derive(Debug)]
+pub struct Held {
+    control: Control,
+    size: Size,
+}
+
+impl Held {
+    /// Counts more output as held.
+    #[inline]
+    pub fn add(&mut self, size: Size) {
+        let state = &*self.control.0;
+        self.size += size;
+        state.held.set(state.held.get() + size.total());
+        state.grow_backlog(size);
+        state.facts.set(fact::HELD_MORE);
+        state.mark_dirty();
+    }
+
+    /// Stops counting output that is about to be passed down, or was dropped.
+    ///
+    /// # Panics
+    /// If that is more than the account holds.
+    #[inline]
+    pub fn remove(&mut self, size: Size) {
+        assert!(size.memory <= self.size.memory && size.file <= self.size.file, "more was released than is held");
+        let state = &*self.control.0;
+        self.size -= size;
+        state.held.set(state.held.get() - size.total());
+        state.shrink_backlog_quietly(size);
+        if size.total() > 0 {
+            state.mark_dirty();
+        }
+    }
+
+    /// How much the account holds.
+    pub fn size(&self) -> Size {
+        self.size
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.remove(self.size);
+    }
+}

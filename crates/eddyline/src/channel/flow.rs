@@ -1,0 +1,123 @@
+//! Stopping and restarting a channel's input.
+
+use super::Control;
+use super::state::{due, fact, stop};
+
+/// What a channel does about its input while its own output is backed up.
+///
+/// It depends on the role, because two peers that both paused would wait for each other for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backpressure {
+    /// Stop reading until the backlog has drained. Accepted channels start so.
+    PauseReading,
+    /// Read on; only the hard limit bounds the backlog. Clients start so.
+    KeepReading,
+}
+
+/// Input.
+impl Control {
+    /// Stops decoding, from the very next message, until every guard has been dropped. After a little read-ahead the
+    /// socket is left unread too, so that TCP pushes back on the peer. The end of input also waits, so a pause keeps a
+    /// channel open for a reply that takes time.
+    #[inline]
+    pub fn pause(&self) -> Pause {
+        self.add_pause();
+        Pause(self.clone())
+    }
+
+    /// Whether decoding has stopped: for a pause, the backlog, an edit or a close. A handler that makes many messages
+    /// in one call should stop when this says so, and go on in `woken`.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.0.stops.any(stop::ANY)
+    }
+
+    /// Goes on feeding the socket's bytes to the lowest handlers, in spite of pauses and closing, while the guard
+    /// exists. It is for a handshake that has to finish before any output can leave.
+    pub fn keep_reading(&self) -> KeepReading {
+        self.0.insistent_readers.set(self.0.insistent_readers.get() + 1);
+        self.0.request(due::RESUME);
+        KeepReading(self.clone())
+    }
+
+    /// Changes what the channel does about its input while it is unwritable.
+    pub fn set_backpressure(&self, backpressure: Backpressure) {
+        match backpressure {
+            Backpressure::PauseReading => {
+                self.0.facts.clear(fact::KEEPS_READING_WHEN_UNWRITABLE);
+                if self.0.facts.any(fact::UNWRITABLE) {
+                    self.0.stops.set(stop::BACKLOG);
+                }
+            }
+            Backpressure::KeepReading => {
+                self.0.facts.set(fact::KEEPS_READING_WHEN_UNWRITABLE);
+                self.0.lift(stop::BACKLOG);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_pause(&self) {
+        self.0.pauses.set(self.0.pauses.get() + 1);
+        self.0.stops.set(stop::PAUSED);
+    }
+
+    /// Undoes [`add_pause`](Self::add_pause) for a caller that will offer the unread bytes itself.
+    #[inline]
+    pub(crate) fn remove_pause_quietly(&self) {
+        self.0.pauses.set(self.0.pauses.get() - 1);
+        if self.0.pauses.get() == 0 {
+            self.0.stops.clear(stop::PAUSED);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remove_pause(&self) {
+        self.0.pauses.set(self.0.pauses.get() - 1);
+        if self.0.pauses.get() == 0 {
+            self.0.lift(stop::PAUSED);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn may_decode(&self, is_lowest: bool) -> bool {
+        !self.is_paused() || (self.insists(is_lowest) && !self.0.stops.any(stop::EDIT))
+    }
+
+    pub(crate) fn discards_input(&self, is_lowest: bool) -> bool {
+        self.0.stops.any(stop::CLOSING) && !self.insists(is_lowest)
+    }
+
+    pub(crate) fn max_unread_bytes(&self) -> usize {
+        self.0.limits().max_unread_bytes
+    }
+
+    #[inline]
+    fn insists(&self, is_lowest: bool) -> bool {
+        is_lowest && self.0.insistent_readers.get() > 0 && !self.0.stops.any(stop::FAILED)
+    }
+}
+
+/// Keeps a channel from decoding until it is dropped. See [`Control::pause`].
+#[derive(Debug)]
+#[must_use = "the channel resumes when the guard is dropped"]
+pub struct Pause(Control);
+
+impl Drop for Pause {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.remove_pause();
+    }
+}
+
+/// See [`Control::keep_reading`].
+#[derive(Debug)]
+#[must_use = "pauses apply again when the guard is dropped"]
+pub struct KeepReading(Control);
+
+impl Drop for KeepReading {
+    fn drop(&mut self) {
+        let readers = &self.0.0.insistent_readers;
+        readers.set(readers.get() - 1);
+    }
+}

@@ -1,0 +1,171 @@
+//! Writing to a channel from elsewhere on its loop.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use super::remote::RemoteMailbox;
+use super::{Control, Held, RemoteHandle};
+use crate::Error;
+use crate::pipeline::{Link, Sink, Size};
+
+/// A queue with room for more than this many messages is freed when it empties, so that a burst leaves nothing behind.
+const MAX_IDLE_CAPACITY: usize = 64;
+
+/// Writes to a channel from timers, tasks and other channels on the same loop. It derefs to [`Control`].
+///
+/// Messages wait in a queue, in order with the application's own writes, so a handle never re-enters a pipeline.
+pub struct Handle<L: Link> {
+    control: Control,
+    mailbox: Weak<Mailbox<L>>,
+}
+
+crate::opaque_debug!(Handle<L: Link>);
+
+/// Why a handle did not take a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    /// The channel is closed or closing, or an edit has replaced its application.
+    #[error("the channel is closed")]
+    Closed,
+    /// The backlog was already past this limit, [`Limits::max_backlog_bytes`](super::Limits::max_backlog_bytes).
+    /// The channel is being closed, since its peer would otherwise miss a message without knowing.
+    #[error("more than {0} bytes already wait for the peer")]
+    Full(u64),
+}
+
+impl From<WriteError> for Error {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Closed => Self::Closed,
+            WriteError::Full(limit) => Self::OutputOverflow(limit),
+        }
+    }
+}
+
+impl<L: Link> Handle<L> {
+    /// Queues a message, which leaves at the end of this turn.
+    #[inline]
+    pub fn write(&self, message: impl Into<L::Write<'static>>) -> Result<(), WriteError> {
+        let mailbox = self.mailbox.upgrade().filter(|_| self.control.is_open()).ok_or(WriteError::Closed)?;
+        if !self.control.admits_write() {
+            return Err(WriteError::Full(self.control.limits().max_backlog_bytes));
+        }
+        let message = message.into();
+        let mut queue = mailbox.queue.borrow_mut();
+        queue.held.add(queued_size::<L>(&message));
+        queue.messages.push_back(message);
+        Ok(())
+    }
+
+    /// A handle for other threads.
+    pub fn remote(&self) -> RemoteHandle<L> {
+        let shared = match self.mailbox.upgrade().filter(|_| self.control.is_open()) {
+            Some(mailbox) => mailbox.remote.get_or_init(|| RemoteMailbox::new(&self.control, true)).clone(),
+            None => RemoteMailbox::new(&self.control, false),
+        };
+        RemoteHandle::new(shared)
+    }
+
+    /// The channel's controls.
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+}
+
+impl<L: Link> Clone for Handle<L> {
+    fn clone(&self) -> Self {
+        Self { control: self.control.clone(), mailbox: self.mailbox.clone() }
+    }
+}
+
+impl<L: Link> Deref for Handle<L> {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
+/// A message counts for its place in the queue as well, so that empty ones cannot pile up without bound.
+#[inline]
+pub(super) fn queued_size<L: Link>(message: &L::Write<'static>) -> Size {
+    let mut size = L::size(message);
+    size += Size::memory(size_of_val(message).max(1));
+    size
+}
+
+struct Mailbox<L: Link> {
+    queue: RefCell<Queue<L>>,
+    remote: OnceCell<Arc<RemoteMailbox<L>>>,
+}
+
+struct Queue<L: Link> {
+    messages: VecDeque<L::Write<'static>>,
+    held: Held,
+}
+
+impl<L: Link> Mailbox<L> {
+    #[inline]
+    fn pop(&self) -> Option<L::Write<'static>> {
+        let mut queue = self.queue.borrow_mut();
+        let message = queue.messages.pop_front()?;
+        queue.held.remove(queued_size::<L>(&message));
+        if queue.messages.is_empty() && queue.messages.capacity() > MAX_IDLE_CAPACITY {
+            queue.messages = VecDeque::new();
+        }
+        Some(message)
+    }
+
+    fn deliver(&self, below: &mut dyn Sink<L>) {
+        while let Some(message) = self.pop() {
+            below.write(message);
+        }
+        if let Some(remote) = self.remote.get() {
+            remote.deliver(below);
+        }
+    }
+}
+
+impl<L: Link> Drop for Mailbox<L> {
+    fn drop(&mut self) {
+        if let Some(remote) = self.remote.get() {
+            remote.seal();
+        }
+    }
+}
+
+/// An application's mailbox, made when it first asks for a handle.
+pub(crate) struct MailboxSlot<L: Link>(Option<Rc<Mailbox<L>>>);
+
+impl<L: Link> Default for MailboxSlot<L> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<L: Link> MailboxSlot<L> {
+    pub(super) fn handle(&mut self, control: &Control) -> Handle<L> {
+        let mailbox = self.0.get_or_insert_with(|| {
+            let queue = RefCell::new(Queue { messages: VecDeque::new(), held: control.hold() });
+            Rc::new(Mailbox { queue, remote: OnceCell::new() })
+        });
+        Handle { control: control.clone(), mailbox: Rc::downgrade(mailbox) }
+    }
+
+    #[inline]
+    pub(crate) fn deliver(&self, below: &mut dyn Sink<L>) {
+        if let Some(mailbox) = &self.0 {
+            mailbox.deliver(below);
+        }
+    }
+
+    /// Refuses further writes from other threads, so that one more delivery gets all that were accepted.
+    pub(crate) fn seal(&self) {
+        if let Some(remote) = self.0.as_ref().and_then(|mailbox| mailbox.remote.get()) {
+            remote.seal();
+        }
+    }
+}

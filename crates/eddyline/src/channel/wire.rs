@@ -1,0 +1,94 @@
+//! The bottom of the way down: where output gathers, and from where it goes to the driver.
+
+use eddyline_driver::Output as Queue;
+
+use super::Control;
+use super::state::Output;
+use crate::pipeline::{Payload, Sink, Size, Stream};
+
+pub(super) struct Wire {
+    pub(super) control: Control,
+    gathered: Queue,
+    gathered_in_files: u64,
+    /// What the driver has been given and has not reported as sent.
+    in_flight: Size,
+    /// The memory that waited at the socket when the last flush ended.
+    left_by_last_flush: u64,
+}
+
+impl Wire {
+    pub(super) fn new(control: Control) -> Self {
+        let (gathered, in_flight) = (Queue::default(), Size::default());
+        Self { control, gathered, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.control.0.queued_at_socket() == 0
+    }
+
+    /// Hands what has gathered to the driver, unless a send is still under way.
+    #[inline]
+    pub(super) fn send(&mut self) {
+        let state = &*self.control.0;
+        if self.in_flight.total() == 0 && !self.gathered.is_empty() {
+            let file = std::mem::take(&mut self.gathered_in_files);
+            self.in_flight = Size { memory: state.queued_at_socket() - file, file };
+            state.last_sent.set(state.core.phase_start.get());
+            let sent = state.core.driver().send(state.token, std::mem::take(&mut self.gathered));
+            if sent > 0 {
+                self.note_sent(sent);
+            }
+        }
+    }
+
+    /// The hard limit, for what handlers write of their own accord. The application's writes are checked one by one;
+    /// here a message may be several writes, so the check waits for a flush at which the backlog has grown.
+    #[inline]
+    pub(super) fn check_limit(&mut self) {
+        let in_files = self.gathered_in_files + self.in_flight.file;
+        let waiting = self.control.0.queued_at_socket() - in_files;
+        let before = std::mem::replace(&mut self.left_by_last_flush, waiting);
+        if waiting > before && before > self.control.0.high_water.get() {
+            self.control.is_within_limit(before);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_sent(&mut self, bytes: u64) {
+        // Which bytes left is not known. Taking them from files first errs towards a fuller memory.
+        let file = bytes.min(self.in_flight.file);
+        let size = Size { memory: bytes - file, file };
+        self.in_flight -= size;
+        self.left_by_last_flush = self.left_by_last_flush.saturating_sub(size.memory);
+
+        let state = &*self.control.0;
+        state.note_sent(size);
+        // Whoever holds more output or waits to close gets another flush.
+        let more_waits = state.backlog.get() > self.in_flight.total();
+        if more_waits || state.output.get() != Output::Open {
+            state.mark_dirty();
+        }
+    }
+}
+
+impl Sink<Stream> for Wire {
+    fn write(&mut self, payload: Payload<'_>) {
+        let state = &*self.control.0;
+        if state.output.get() > Output::Ending {
+            return;
+        }
+        state.grow_backlog(payload.size());
+        match payload {
+            Payload::Borrowed(bytes) => self.gathered.copy(bytes),
+            Payload::Shared(bytes) => self.gathered.share(bytes),
+            Payload::File(region) => {
+                self.gathered_in_files += region.len;
+                self.gathered.file(region);
+            }
+        }
+    }
+
+    fn control(&self) -> &Control {
+        &self.control
+    }
+}

@@ -1,0 +1,190 @@
+//! One turn of the loop, phase by phase.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use eddyline_driver::{Completion, Outcome, Token};
+
+use super::{Core, Message, Outlook, Phase, Source};
+
+/// Tasks run between two looks at the clock, which makes this the fewest that a turn runs.
+const TASKS_PER_CLOCK_READ: usize = 64;
+/// The most time that a turn gives to tasks, unless the I/O ratio is 100.
+const MAX_TASK_TIME: Duration = Duration::from_millis(1);
+
+/// When the poll phase may block.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    WhileAlive,
+    WhileClosing,
+    Never,
+}
+
+impl Core {
+    pub(super) fn turn(&self, wait: Wait) -> io::Result<()> {
+        self.handle.counters().turns.add(1);
+        self.run_timers();
+        self.sources.deferred.drain(|token| self.with_source(token, |source| source.resume()));
+        self.run_hooks(Phase::Idle);
+        self.run_hooks(Phase::Prepare);
+        self.flush();
+        let io_began = self.poll(wait)?;
+        self.run_tasks(io_began);
+        self.run_immediates();
+        self.run_hooks(Phase::Check);
+        self.sources.closed.drain(|token| self.close_source(token));
+        self.run_close_callbacks();
+        self.run_hooks(Phase::Close);
+        Ok(())
+    }
+
+    fn flush(&self) {
+        self.sources.dirty.drain(|token| self.with_source(token, |source| source.flush()));
+    }
+
+    /// For a loop that is being dropped: gives the kernel what it takes without waiting, and reads nothing more.
+    pub(super) fn send_last_output(&self) {
+        self.flush();
+        let mut completions = Vec::new();
+        let _failure_loses_only_this_output = self.driver().poll(Some(Duration::ZERO), &mut completions);
+        for Completion { token, outcome } in completions {
+            if matches!(outcome, Outcome::Sent(_)) {
+                self.with_source(token, |source| source.complete(self, outcome));
+            }
+        }
+    }
+
+    /// Waits, then dispatches what completed. Returns when the wait ended.
+    fn poll(&self, wait: Wait) -> io::Result<Instant> {
+        let inbox = self.handle.inbox();
+        let mut timeout = self.longest_wait(wait);
+        if timeout != Some(Duration::ZERO)
+            && !inbox.doorbell.may_sleep(|| !inbox.is_empty() || self.handle.wants_stop())
+        {
+            timeout = Some(Duration::ZERO);
+        }
+        let (began, mut completions) = (self.phase_start.get(), self.completions.take());
+        let happened = self.driver().poll(timeout, &mut completions)?;
+        inbox.doorbell.awake();
+        let ended = self.now();
+
+        if happened {
+            self.last_event.set(ended);
+            self.empty_wakeups.set(0);
+        } else if timeout.is_none_or(|timeout| ended - began < timeout) {
+            self.note_empty_wakeup();
+        } else {
+            self.empty_wakeups.set(0);
+        }
+
+        self.handle.counters().completions.add(completions.len() as u64);
+        for Completion { token, outcome } in completions.drain(..) {
+            match outcome {
+                Outcome::Closed => self.sources.closed.push(token),
+                outcome => self.with_source(token, |source| source.complete(self, outcome)),
+            }
+        }
+        self.completions.set(completions);
+        Ok(ended)
+    }
+
+    fn longest_wait(&self, wait: Wait) -> Option<Duration> {
+        let may_block = match wait {
+            Wait::WhileAlive => self.is_alive(),
+            Wait::WhileClosing => self.closing_channels.get() > 0,
+            Wait::Never => false,
+        };
+        if !may_block || self.has_work() {
+            return Some(Duration::ZERO);
+        }
+        // Callbacks may have taken long since the timers phase, so the wait needs a fresh reading.
+        let next_timer = self.timers.next_deadline().map(|deadline| deadline.saturating_duration_since(self.now()));
+        let outlook = Outlook { next_timer, quiet_for: self.phase_start.get() - self.last_event.get() };
+        next_timer.into_iter().chain(self.options.select_strategy.wait(outlook)).min()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.sources.have_work() || self.tasks.ready() > 0 || self.hooks.have_work() || !self.handle.inbox().is_empty()
+    }
+
+    #[cold]
+    fn note_empty_wakeup(&self) {
+        let count = self.empty_wakeups.get().saturating_add(1);
+        self.empty_wakeups.set(count);
+        if count == self.options.spin_limit {
+            self.empty_wakeups.set(0);
+            tracing::warn!(count, "the poller keeps waking early with nothing to report; replacing it");
+            let rebuilt = self.driver().rebuild();
+            match rebuilt {
+                Ok(()) => self.handle.counters().rebuilds.add(1),
+                Err(error) => tracing::error!(%error, "cannot replace the poller; keeping the old one"),
+            }
+        }
+    }
+
+    /// Runs woken futures and what other threads sent, turn about, within the I/O ratio.
+    fn run_tasks(&self, io_began: Instant) {
+        let inbox = self.handle.inbox();
+        if self.tasks.ready() == 0 && inbox.is_empty() {
+            return;
+        }
+        let ratio = u32::from(self.options.io_ratio);
+        let (mut local, mut remote, deadline) = if ratio == 100 {
+            (self.tasks.ready(), inbox.len(), None)
+        } else {
+            let now = self.now();
+            (usize::MAX, usize::MAX, Some(now + ((now - io_began) * (100 - ratio) / ratio).min(MAX_TASK_TIME)))
+        };
+
+        loop {
+            let (mut ran, mut posts) = (0, 0);
+            while ran < TASKS_PER_CLOCK_READ {
+                let before = ran;
+                if let Some(task) = take_one(&mut local, || self.tasks.pop()) {
+                    self.call(|| _ = task.run());
+                    ran += 1;
+                }
+                if let Some(message) = take_one(&mut remote, || inbox.pop()) {
+                    posts += usize::from(matches!(message, Message::Post(_)));
+                    self.call(|| self.receive(message));
+                    ran += 1;
+                }
+                if ran == before {
+                    break;
+                }
+            }
+            inbox.settle_posts(posts);
+            self.handle.counters().tasks.add(ran as u64);
+            if ran < TASKS_PER_CLOCK_READ || deadline.is_some_and(|deadline| self.now() >= deadline) {
+                return;
+            }
+        }
+    }
+
+    fn receive(&self, message: Message) {
+        match message {
+            Message::Post(task) => task(),
+            Message::Task(task) => _ = task.run(),
+            Message::Wake(waker) => waker.deliver(self),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn with_source(&self, token: Token, visit: impl FnOnce(&dyn Source)) {
+        if let Some(source) = self.sources.get(token) {
+            self.call(move || visit(&*source));
+        }
+    }
+
+    pub(super) fn close_source(&self, token: Token) {
+        if let Some(source) = self.sources.remove(token) {
+            self.call(move || source.closed());
+        }
+    }
+}
+
+#[inline]
+fn take_one<T>(allowance: &mut usize, pop: impl FnOnce() -> Option<T>) -> Option<T> {
+    *allowance = allowance.checked_sub(1)?;
+    pop()
+}

@@ -1,0 +1,51 @@
+//! An event-driven network framework.
+//!
+//! ```no_run
+//! use eddyline::codec::Lines;
+//! use eddyline::{Pipeline, Server};
+//!
+//! fn main() -> std::io::Result<()> {
+//!     Server::bind("127.0.0.1:7000")?
+//!         .run(|| Pipeline::new().then(Lines::new()).handle(|line, channel| channel.write(line.to_uppercase())))
+//! }
+//! ```
+//!
+//! An [`event_loop`] is one thread that waits for I/O, runs [`time`]rs and polls [`task`]s; a [`group`] is several.
+//! The servers and clients in [`net`] put each connection on one loop for life, as a [`channel`]. Its bytes go up a
+//! [`pipeline`], through [`codec`]s and other [`handler`]s, to the application, and replies come down the same way.
+//! [`testing`] runs a pipeline without a socket.
+
+pub mod channel;
+pub mod codec;
+mod error;
+pub mod event_loop;
+pub mod group;
+pub mod handler;
+pub mod net;
+pub mod pipeline;
+pub mod signal;
+pub mod task;
+pub mod testing;
+pub mod time;
+
+pub use bytes::Bytes;
+pub use eddyline_driver as driver;
+
+pub use channel::{Channel, Handle};
+pub use error::Error;
+pub use event_loop::EventLoop;
+pub use net::{Client, Connection, Server};
+pub use pipeline::{Application, Event, Handler, Pipeline};
+pub use task::spawn;
+
+/// Implements `Debug` as the type's name alone, for types made of closures and trait objects.
+macro_rules! opaque_debug {
+    ($name:ident $(<$($lifetime:lifetime),* $(,)? $($parameter:ident $(: $bound:path)?),*>)?) => {
+        impl $(<$($parameter $(: $bound)?),*>)? std::fmt::Debug for $name $(<$($lifetime,)* $($parameter),*>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use opaque_debug;

@@ -1,0 +1,82 @@
+//! Addresses as users give them.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::{fmt, io};
+
+use super::Address;
+use crate::error::while_doing;
+
+/// Where to listen or connect: an [`Address`], or text such as `127.0.0.1:80`, `[::1]:80`, `example.org:80` or
+/// `unix:/run/app.sock`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Endpoint {
+    /// An address that needs no lookup.
+    Address(Address),
+    /// `host:port`, still to be looked up.
+    Name(String),
+}
+
+impl Endpoint {
+    /// The address to listen on. Of a name's addresses an IPv4 one is preferred, since every client can reach it.
+    pub(super) fn resolve_blocking(&self) -> io::Result<Address> {
+        let look_up = |name: &str| {
+            let first = name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+            first.map(Address::Ip).ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it has no address"))
+        };
+        match self {
+            Self::Address(address) => Ok(address.clone()),
+            Self::Name(name) => {
+                look_up(name).map_err(|error| while_doing(format_args!("resolve {name:?} as HOST:PORT"), &error))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+impl From<&str> for Endpoint {
+    fn from(text: &str) -> Self {
+        match (text.strip_prefix("unix:"), text.parse::<SocketAddr>()) {
+            (Some(path), _) => Self::Address(Address::Unix(path.into())),
+            (None, Ok(address)) => address.into(),
+            (None, Err(_)) => Self::Name(text.to_owned()),
+        }
+    }
+}
+
+impl From<String> for Endpoint {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&String> for Endpoint {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self::Address(address.into())
+    }
+}
+
+impl From<Address> for Endpoint {
+    fn from(address: Address) -> Self {
+        Self::Address(address)
+    }
+}
+
+impl From<&Address> for Endpoint {
+    fn from(address: &Address) -> Self {
+        Self::Address(address.clone())
+    }
+}

@@ -1,0 +1,171 @@
+//! Binding an address, and accepting on it for as long as the server runs.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_channel::{Receiver, Sender};
+use eddyline_driver::{Close, Outcome, Socket, Token};
+use futures_lite::FutureExt;
+
+use super::running::{Duty, Route};
+use super::worker::Incoming;
+use super::{Address, SocketOptions};
+use crate::error::while_doing;
+use crate::event_loop::{Core, Source, current};
+use crate::group::Counted;
+use crate::time;
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// How long accepting rests when the process is out of descriptors or memory. The connection waits in the kernel.
+const REST_WHEN_EXHAUSTED: Duration = Duration::from_millis(50);
+
+/// What a server does when an address cannot be had as it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenTaken {
+    /// Fail at once.
+    Fail,
+    /// Try again for this long, backing off from 10 ms to 1 s. It also waits for an address that the machine does not
+    /// have yet.
+    RetryFor(Duration),
+    /// Try up to this many of the following ports.
+    TryNextPorts(u16),
+}
+
+/// A bound socket that is not accepting yet.
+pub(super) struct Listener {
+    /// Its place among the server's listeners.
+    pub(super) index: usize,
+    pub(super) address: Address,
+    socket: Socket,
+}
+
+pub(super) async fn bind(
+    index: usize,
+    wanted: &Address,
+    options: &SocketOptions,
+    mut policy: WhenTaken,
+) -> io::Result<Listener> {
+    let (began, mut address, mut delay) = (time::now(), wanted.clone(), FIRST_RETRY);
+    loop {
+        let error = match current().driver().listen(&address, options) {
+            Ok((socket, address)) => return Ok(Listener { index, address, socket }),
+            Err(error) => error,
+        };
+        let is_taken = error.kind() == io::ErrorKind::AddrInUse;
+        let may_come = is_taken || error.kind() == io::ErrorKind::AddrNotAvailable;
+        match (&mut policy, &mut address) {
+            (WhenTaken::RetryFor(patience), _) if may_come && time::now() - began < *patience => {
+                back_off(&mut delay).await;
+            }
+            (WhenTaken::TryNextPorts(left @ 1..), Address::Ip(next)) if is_taken && next.port() < u16::MAX => {
+                *left -= 1;
+                next.set_port(next.port() + 1);
+            }
+            (_, last) if last == wanted => return Err(while_doing(format_args!("listen on {wanted}"), &error)),
+            (_, last) => return Err(while_doing(format_args!("listen on any of {wanted} to {last}"), &error)),
+        }
+    }
+}
+
+async fn back_off(delay: &mut Duration) {
+    time::sleep(std::mem::replace(delay, LONGEST_RETRY.min(*delay * 2))).await;
+}
+
+impl Listener {
+    /// Accepts until the server shuts down. If the socket fails, the address is bound again.
+    pub(super) async fn run(self, route: Route, duty: Arc<Duty>) {
+        let Self { index, address, mut socket } = self;
+        let mut delay = FIRST_RETRY;
+        loop {
+            let (report, failures) = async_channel::unbounded();
+            let (route, refusing) = (route.clone(), Cell::new(false));
+            let core = current();
+            let source = core
+                .sources
+                .insert(|token| Rc::new(Acceptor { token, index, route, duty: duty.clone(), report, refusing }));
+            let token = source.token;
+            drop(source);
+            core.driver().accept(token, socket);
+
+            let stopping = async {
+                duty.server.stopping().await;
+                None
+            };
+            let failure = stopping.or(outlast_exhaustion(token, &address, &failures)).await;
+            core.driver().close(token, Close::Orderly);
+            // The queue ends when the socket has closed, after any connections that were accepted meanwhile.
+            while failures.recv().await.is_ok() {}
+            let Some(error) = failure else { return };
+
+            tracing::error!(%address, %error, "a listener failed; binding its address again");
+            socket = loop {
+                back_off(&mut delay).or(duty.server.stopping()).await;
+                if duty.server.is_stopping() {
+                    return;
+                }
+                match core.driver().listen(&address, &duty.settings().socket) {
+                    Ok((socket, _)) => break socket,
+                    Err(error) => tracing::warn!(%address, %error, "cannot bind the address yet"),
+                }
+            };
+        }
+    }
+}
+
+/// Keeps the listener going through shortages. Returns an error that means that the socket itself has failed.
+async fn outlast_exhaustion(token: Token, address: &Address, failures: &Receiver<io::Error>) -> Option<io::Error> {
+    const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+    let mut warned = None;
+    loop {
+        let error = failures.recv().await.ok()?;
+        if !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)) {
+            return Some(error);
+        }
+        if warned.is_none_or(|warned| time::recent() - warned >= WARNING_INTERVAL) {
+            warned = Some(time::recent());
+            tracing::warn!(%address, %error, "cannot accept for now; new connections wait until others close");
+        }
+        time::sleep(REST_WHEN_EXHAUSTED).await;
+        current().driver().set_reading(token, true);
+    }
+}
+
+struct Acceptor {
+    token: Token,
+    index: usize,
+    route: Route,
+    duty: Arc<Duty>,
+    /// Accepting stops at each error, so at most one waits here.
+    report: Sender<io::Error>,
+    /// Whether the last connection was refused, so that a run of refusals is logged once.
+    refusing: Cell<bool>,
+}
+
+impl Acceptor {
+    fn admit(&self, socket: Socket, peer: Address) -> io::Result<()> {
+        let (place, others) = Counted::new(self.duty.connections());
+        let max = self.duty.settings().max_connections;
+        if others >= max {
+            return Err(io::Error::other(format!("{max} are open; raise `max_connections` to serve more")));
+        }
+        self.route.send(Incoming { socket, peer, listener: self.index, place, in_transit: None })
+    }
+}
+
+impl Source for Acceptor {
+    fn complete(&self, _: &Core, outcome: Outcome) {
+        match outcome {
+            Outcome::Accepted(socket, peer) => match self.admit(socket, peer) {
+                Ok(()) => self.refusing.set(false),
+                Err(error) if !self.refusing.replace(true) => tracing::warn!(%error, "refusing connections"),
+                Err(_) => {}
+            },
+            Outcome::Failed(error) => _ = self.report.try_send(error),
+            _ => {}
+        }
+    }
+}

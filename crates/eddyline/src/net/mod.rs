@@ -1,0 +1,20 @@
+//! Servers and clients, over TCP and Unix sockets.
+
+mod client;
+mod connection;
+mod endpoint;
+mod listener;
+mod protocol;
+mod running;
+mod server;
+mod worker;
+
+pub use eddyline_driver::{Address, SocketOptions};
+
+pub use self::client::Client;
+pub use self::connection::Connection;
+pub use self::endpoint::Endpoint;
+pub use self::listener::WhenTaken;
+pub use self::protocol::{Pipelines, Protocol, per_loop};
+pub use self::running::ServerHandle;
+pub use self::server::{Server, Shape};

@@ -1,0 +1,220 @@
+//! A server's settings, and the ways to start it.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+
+use super::running::{self, Serving};
+use super::{Address, Endpoint, Protocol, ServerHandle, SocketOptions, WhenTaken};
+use crate::channel::Limits;
+use crate::event_loop::LoopOptions;
+use crate::group::{self, Group, GroupOptions};
+use crate::signal::{Signal, Signals};
+use crate::{EventLoop, Pipeline, event_loop};
+
+/// Listens on one or more addresses and gives each connection a pipeline.
+///
+/// | To serve | Call |
+/// |---|---|
+/// | As the program's main job, until SIGTERM or SIGINT | [`run`](Self::run) |
+/// | In the background | [`start`](Self::start) |
+/// | From a loop that is already running, such as a simulated one | [`listen`](Self::listen), [`listen_local`](Self::listen_local) |
+#[must_use = "a server does nothing until it is run"]
+pub struct Server {
+    pub(super) listeners: Vec<Listen>,
+    pub(super) settings: Settings,
+    shape: Option<Shape>,
+    loops: Option<usize>,
+    loop_options: LoopOptions,
+    pub(super) on_listening: Option<OnListening>,
+}
+
+crate::opaque_debug!(Server);
+
+type OnListening = Box<dyn FnOnce(&ServerHandle) + Send>;
+
+pub(super) struct Listen {
+    pub(super) address: Address,
+    /// `None` is the protocol that the server is started with.
+    pub(super) protocol: Option<Arc<dyn Protocol>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) socket: SocketOptions,
+    pub(super) limits: Limits,
+    pub(super) when_taken: WhenTaken,
+    pub(super) max_connections: usize,
+    pub(super) shutdown_deadline: Duration,
+}
+
+/// Which loops accept connections, and which serve them.
+#[derive(Clone, Debug)]
+pub enum Shape {
+    /// The server's own loop does both.
+    OneLoop,
+    /// Acceptors deal connections to workers, as the workers' chooser says.
+    Dealt {
+        /// The loops that the listeners are spread over; `None` for the server's own loop.
+        acceptors: Option<Group>,
+        /// The loops that serve.
+        workers: Group,
+    },
+    /// Each loop has its own listener with `SO_REUSEPORT`, and the kernel deals. Other processes of the same user can
+    /// then share the port unnoticed.
+    ReusePort(Group),
+}
+
+impl Server {
+    /// A server for `endpoint`. A name is looked up now; the socket is opened when the server starts.
+    pub fn bind(endpoint: impl Into<Endpoint>) -> io::Result<Self> {
+        let settings = Settings {
+            socket: SocketOptions::default(),
+            limits: Limits::default(),
+            when_taken: WhenTaken::Fail,
+            max_connections: 1 << 20,
+            shutdown_deadline: Duration::from_secs(25),
+        };
+        let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
+        Self { listeners, settings, shape: None, loops: None, loop_options, on_listening: None }.also_bind(endpoint)
+    }
+
+    /// Listens on another address as well.
+    pub fn also_bind(mut self, endpoint: impl Into<Endpoint>) -> io::Result<Self> {
+        self.listeners.push(Listen { address: endpoint.into().resolve_blocking()?, protocol: None });
+        Ok(self)
+    }
+
+    /// Listens on another address as well, and speaks another protocol there.
+    pub fn also_serve(mut self, endpoint: impl Into<Endpoint>, protocol: impl Protocol) -> io::Result<Self> {
+        let address = endpoint.into().resolve_blocking()?;
+        self.listeners.push(Listen { address, protocol: Some(Arc::new(protocol)) });
+        Ok(self)
+    }
+
+    /// How many loops serve connections: by default `EDDYLINE_LOOPS`, or else the CPUs available. One means
+    /// [`Shape::OneLoop`]; with more, the server's own loop deals connections to them.
+    pub fn loops(mut self, count: usize) -> Self {
+        self.loops = Some(count);
+        self
+    }
+
+    /// Arranges the loops in full, in place of [`loops`](Self::loops).
+    pub fn shape(mut self, shape: Shape) -> Self {
+        self.shape = Some(shape);
+        self
+    }
+
+    /// The settings of the loops that the server makes itself.
+    pub fn loop_options(mut self, options: LoopOptions) -> Self {
+        self.loop_options = options;
+        self
+    }
+
+    /// The options of the listeners and their connections.
+    pub fn socket_options(mut self, options: SocketOptions) -> Self {
+        self.settings.socket = options;
+        self
+    }
+
+    /// The limits of each connection.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = limits;
+        self
+    }
+
+    /// What to do if an address is in use. By default the server fails to start.
+    pub fn when_taken(mut self, policy: WhenTaken) -> Self {
+        self.settings.when_taken = policy;
+        self
+    }
+
+    /// How many connections may be open; one more is closed at once. 1,048,576 by default.
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.settings.max_connections = count;
+        self
+    }
+
+    /// How long a shutdown waits for connections to finish before it resets them. 25 s by default, which is within
+    /// the 30 s that Kubernetes allows.
+    pub fn shutdown_deadline(mut self, deadline: Duration) -> Self {
+        self.settings.shutdown_deadline = deadline;
+        self
+    }
+
+    /// Calls `callback` on the server's own loop, once every address is bound.
+    pub fn on_listening(mut self, callback: impl FnOnce(&ServerHandle) + Send + 'static) -> Self {
+        self.on_listening = Some(Box::new(callback));
+        self
+    }
+
+    /// Serves on this thread, until SIGTERM, SIGINT or [`ServerHandle::shutdown`], and then drains. A second signal
+    /// ends the process at once. It first raises the soft limit on descriptors to the hard one.
+    pub fn run(self, protocol: impl Protocol) -> io::Result<()> {
+        if let Err(error) = eddyline_driver::os::raise_descriptor_limit() {
+            tracing::warn!(%error, "cannot raise the limit on open descriptors");
+        }
+        EventLoop::with_options(&self.loop_options)?.block_on(async {
+            let mut signals = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
+            let signalled = async {
+                signals.next().await;
+                Ok(None)
+            };
+            let Some(server) = async { self.listen(protocol).await.map(Some) }.or(signalled).await? else {
+                return Ok(());
+            };
+            async { _ = signals.next().await }.or(server.stopped()).await;
+            drop(signals);
+            server.shutdown();
+            server.stopped().await;
+            Ok(())
+        })?
+    }
+
+    /// Serves on a thread of its own. Returns once every address is bound.
+    pub fn start(self, protocol: impl Protocol) -> io::Result<ServerHandle> {
+        let (report, outcome) = mpsc::channel();
+        std::thread::Builder::new().name("eddyline-server".to_owned()).spawn(move || {
+            let started = report.clone();
+            let served = EventLoop::with_options(&self.loop_options).and_then(|event_loop| {
+                event_loop.block_on(async move {
+                    let server = self.listen(protocol).await?;
+                    _ = started.send(Ok(server.clone()));
+                    server.stopped().await;
+                    Ok(())
+                })?
+            });
+            if let Err(mpsc::SendError(Err(error))) = served.or_else(|error| report.send(Err(error))) {
+                tracing::error!(%error, "a server has stopped, because its loop failed");
+            }
+        })?;
+        outcome.recv().map_err(io::Error::other)?
+    }
+
+    /// Serves with the current loop as the server's own. A simulated loop serves every connection itself.
+    pub async fn listen(mut self, protocol: impl Protocol) -> io::Result<ServerHandle> {
+        let shape = if event_loop::is_simulated() { Shape::OneLoop } else { self.choose_shape()? };
+        running::launch(self, Serving::Shared(shape, Arc::new(protocol))).await
+    }
+
+    /// Serves on the current loop alone, so that pipelines can share state that is not `Send`.
+    pub async fn listen_local(self, pipelines: impl FnMut() -> Pipeline + 'static) -> io::Result<ServerHandle> {
+        running::launch(self, Serving::Local(Box::new(pipelines))).await
+    }
+
+    fn choose_shape(&mut self) -> io::Result<Shape> {
+        if let Some(shape) = self.shape.take() {
+            return Ok(shape);
+        }
+        match self.loops.map_or_else(group::default_size, Ok)? {
+            0 => Err(io::Error::new(io::ErrorKind::InvalidInput, "a server needs at least one loop")),
+            1 => Ok(Shape::OneLoop),
+            size => {
+                let options = GroupOptions { loops: self.loop_options.clone(), ..GroupOptions::default() };
+                Ok(Shape::Dealt { acceptors: None, workers: Group::with_options(size, options) })
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What travels between two neighbours in a pipeline.
+
+use std::borrow::Cow;
+use std::ops::{AddAssign, SubAssign};
+
+use bytes::Bytes;
+
+use super::{Payload, to_shared};
+
+/// The kinds of message that two neighbouring handlers exchange.
+pub trait Link: 'static {
+    /// What goes up. It may borrow from the receive buffer, for the length of one call.
+    type Read<'a>;
+    /// What comes down. It needs an owning form, so that `Write<'static>` can wait in a queue.
+    type Write<'a>;
+
+    /// What a queued message counts for against the channel's water marks and limit.
+    fn size(message: &Self::Write<'_>) -> Size;
+}
+
+/// A link whose messages can outlive the receive buffer, as an async [`Connection`](crate::Connection) needs.
+pub trait OwnedLink: Link {
+    /// A message that borrows nothing.
+    type Owned: 'static;
+
+    /// Copies whatever the message borrows.
+    fn own(message: Self::Read<'_>) -> Self::Owned;
+}
+
+/// An amount of output. Bytes that are still in a file count for the water marks, but not for the hard limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    /// Bytes in memory.
+    pub memory: u64,
+    /// Bytes in files.
+    pub file: u64,
+}
+
+impl Size {
+    /// `len` bytes in memory.
+    #[inline]
+    pub fn memory(len: usize) -> Self {
+        Self { memory: len as u64, file: 0 }
+    }
+
+    /// Bytes of both kinds.
+    #[inline]
+    pub fn total(self) -> u64 {
+        self.memory + self.file
+    }
+}
+
+impl AddAssign for Size {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = Self { memory: self.memory + other.memory, file: self.file + other.file };
+    }
+}
+
+impl SubAssign for Size {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        *self = Self { memory: self.memory - other.memory, file: self.file - other.file };
+    }
+}
+
+/// Whole messages of bytes.
+#[derive(Debug)]
+pub enum Frames {}
+
+impl Link for Frames {
+    type Read<'a> = &'a [u8];
+    type Write<'a> = Payload<'a>;
+
+    #[inline]
+    fn size(message: &Payload<'_>) -> Size {
+        message.size()
+    }
+}
+
+impl OwnedLink for Frames {
+    type Owned = Bytes;
+
+    #[inline]
+    fn own(frame: &[u8]) -> Bytes {
+        to_shared(frame)
+    }
+}
+
+/// Whole messages of text.
+#[derive(Debug)]
+pub enum Text {}
+
+impl Link for Text {
+    type Read<'a> = &'a str;
+    type Write<'a> = Cow<'a, str>;
+
+    fn size(message: &Cow<'_, str>) -> Size {
+        Size::memory(message.len())
+    }
+}
+
+impl OwnedLink for Text {
+    type Owned = String;
+
+    fn own(text: &str) -> String {
+        text.to_owned()
+    }
+}

@@ -1,0 +1,246 @@
+//! The boxed chain behind a pipeline. Each hop is one indirect call.
+
+use std::any::TypeId;
+use std::task::{Poll, ready};
+
+use super::context::Fed;
+use super::edit::{self, Edit, Edited, Place};
+use super::{Application, Context, Event, Handler, Link, Pipeline, Sink};
+use crate::channel::{Channel, Control, MailboxSlot};
+use crate::time::{OwnedTimer, TimerKey};
+
+/// A handler and everything above it.
+pub(crate) trait Node<L: Link> {
+    fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control);
+    fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control);
+    fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control);
+    fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()>;
+    /// Whether some handler has fed up bytes that are still unread.
+    fn holds_input(&self) -> bool;
+    fn edit(self: Box<Self>, edit: Edit) -> Edited<L>;
+}
+
+/// A call that walks the whole chain.
+#[derive(Clone, Copy)]
+pub(crate) enum Visit {
+    /// Open the handlers that are new.
+    Open,
+    /// Offer fed bytes again, oldest (highest) first.
+    Resume,
+    Wake,
+    Timer(TimerKey),
+    /// Write what handles have queued.
+    DeliverMail,
+    Flush,
+    /// Tell the application alone that its input is over.
+    EndInput,
+    Closed,
+}
+
+/// A pipeline with what it needs to be called.
+pub(crate) struct Reader<'a, L: Link> {
+    pub(crate) pipeline: &'a mut Pipeline<L>,
+    pub(crate) below: &'a mut dyn Sink<L>,
+    pub(crate) control: &'a Control,
+}
+
+/// What the chain keeps for each handler.
+#[derive(Default)]
+pub(crate) struct Seat {
+    pub(crate) timer: Option<OwnedTimer>,
+    is_open: bool,
+    has_finished_output: bool,
+}
+
+impl Seat {
+    fn open(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_open, true)
+    }
+
+    fn take_timer(&mut self, key: TimerKey) -> bool {
+        self.timer.take_if(|timer| timer.key() == key).is_some()
+    }
+}
+
+/// The way down from above a handler: through it, and then what is below it.
+pub(super) struct Through<'a, L: Link, H>(pub(super) &'a mut H, pub(super) &'a mut dyn Sink<L>);
+
+impl<L: Link, H: Handler<L>> Sink<H::Above> for Through<'_, L, H> {
+    #[inline]
+    fn write(&mut self, message: <H::Above as Link>::Write<'_>) {
+        self.0.write(message, self.1);
+    }
+
+    fn control(&self) -> &Control {
+        self.1.control()
+    }
+}
+
+pub(super) struct Middle<L: Link, H: Handler<L>> {
+    handler: H,
+    above: Pipeline<H::Above>,
+    fed: Option<Box<dyn Fed<H::Above>>>,
+    seat: Seat,
+}
+
+impl<L: Link, H: Handler<L>> Middle<L, H> {
+    pub(super) fn new(handler: H, above: Pipeline<H::Above>, fed: Option<Box<dyn Fed<H::Above>>>) -> Self {
+        Self { handler, above, fed, seat: Seat::default() }
+    }
+
+    #[inline]
+    fn call<T>(
+        &mut self,
+        below: &mut dyn Sink<L>,
+        control: &Control,
+        method: impl FnOnce(&mut H, &mut Context<'_, L, H>) -> T,
+    ) -> T {
+        let Self { handler, above, fed, seat } = self;
+        method(handler, &mut Context { below, control, above, seat, fed })
+    }
+}
+
+impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
+    fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control) {
+        self.call(below, control, |handler, context| handler.read(message, context));
+    }
+
+    fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control) {
+        self.call(below, control, |handler, context| handler.event(event, context));
+    }
+
+    fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control) {
+        match visit {
+            Visit::Open if self.seat.open() => self.call(below, control, H::opened),
+            Visit::Timer(key) if self.seat.take_timer(key) => return self.call(below, control, H::timer),
+            Visit::Closed if self.seat.is_open => self.call(below, control, H::closed),
+            _ => {}
+        }
+        let through = &mut Through(&mut self.handler, below);
+        self.above.0.visit(visit, through, control);
+        match (visit, &mut self.fed) {
+            (Visit::Resume, Some(fed)) => fed.offer(&[], Reader { pipeline: &mut self.above, below: through, control }),
+            (Visit::Wake, _) if self.seat.is_open => self.call(below, control, H::woken),
+            (Visit::Flush, _) if self.seat.is_open => self.call(below, control, H::flush),
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()> {
+        if !self.seat.has_finished_output {
+            ready!(self.above.0.close(&mut Through(&mut self.handler, below), control));
+            if self.seat.is_open {
+                self.call(below, control, H::flush);
+                ready!(self.call(below, control, H::close));
+            }
+            self.seat.has_finished_output = true;
+        }
+        Poll::Ready(())
+    }
+
+    fn holds_input(&self) -> bool {
+        self.fed.as_ref().is_some_and(|fed| fed.holds_bytes()) || self.above.0.holds_input()
+    }
+
+    fn edit(mut self: Box<Self>, edit: Edit) -> Edited<L> {
+        if let Some(fed) = &mut self.fed {
+            fed.forget_scan();
+        }
+        let is_here = edit.handler == Some(TypeId::of::<H>());
+        match edit.place {
+            Place::Below if is_here => edit.apply(Pipeline(self)),
+            Place::Instead if is_here => match edit.into_bridge::<H::Above, L>() {
+                Ok(bridge) => {
+                    let Self { above, fed, .. } = *self;
+                    let above = match fed {
+                        Some(fed) => fed.outlive(above),
+                        None => above,
+                    };
+                    (bridge(above), Ok(()))
+                }
+                Err(error) => (Pipeline(self), Err(error)),
+            },
+            _ => {
+                let (above, outcome) = if is_here { edit.apply(self.above) } else { self.above.0.edit(edit) };
+                self.above = above;
+                (Pipeline(self), outcome)
+            }
+        }
+    }
+}
+
+pub(super) struct Last<L: Link, A> {
+    application: A,
+    mailbox: MailboxSlot<L>,
+    seat: Seat,
+}
+
+impl<L: Link, A: Application<L>> Last<L, A> {
+    pub(super) fn new(application: A) -> Self {
+        Self { application, mailbox: MailboxSlot::default(), seat: Seat::default() }
+    }
+
+    #[inline]
+    fn call<T>(
+        &mut self,
+        below: &mut dyn Sink<L>,
+        control: &Control,
+        method: impl FnOnce(&mut A, &mut Channel<'_, L>) -> T,
+    ) -> T {
+        method(&mut self.application, &mut Channel::new(control, below, &mut self.mailbox, &mut self.seat))
+    }
+}
+
+impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
+    fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control) {
+        self.call(below, control, |application, channel| application.read(message, channel));
+    }
+
+    fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control) {
+        if !matches!(event, Event::EndOfInput) || control.end_application_input() {
+            self.call(below, control, |application, channel| application.event(event, channel));
+        }
+    }
+
+    fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control) {
+        match visit {
+            Visit::Open if self.seat.open() => self.call(below, control, A::opened),
+            _ if !self.seat.is_open => {}
+            Visit::Wake => self.call(below, control, A::woken),
+            Visit::Timer(key) if self.seat.take_timer(key) => self.call(below, control, A::timer),
+            Visit::DeliverMail => self.mailbox.deliver(below),
+            Visit::Flush => {
+                self.mailbox.deliver(below);
+                self.call(below, control, A::flush);
+            }
+            Visit::EndInput => self.event(Event::EndOfInput, below, control),
+            Visit::Closed => self.call(below, control, A::closed),
+            Visit::Open | Visit::Resume | Visit::Timer(_) => {}
+        }
+    }
+
+    fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()> {
+        if !self.seat.has_finished_output {
+            self.mailbox.seal();
+            self.visit(Visit::Flush, below, control);
+            if self.seat.is_open {
+                ready!(self.call(below, control, A::close));
+            }
+            self.seat.has_finished_output = true;
+            control.end_application_output();
+        }
+        Poll::Ready(())
+    }
+
+    fn holds_input(&self) -> bool {
+        false
+    }
+
+    fn edit(self: Box<Self>, edit: Edit) -> Edited<L> {
+        let is_here = edit.handler.is_none_or(|handler| handler == TypeId::of::<A>());
+        match edit.place {
+            Place::Below if is_here => edit.apply(Pipeline(self)),
+            _ => (Pipeline(self), Err(edit::not_found(&edit))),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The link of bytes without boundaries, which every pipeline starts from.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+pub use eddyline_driver::FileRegion;
+
+use super::{Link, OwnedLink, Size};
+
+/// Bytes without boundaries: at the socket, and above a handler such as TLS.
+#[derive(Debug)]
+pub enum Stream {}
+
+impl Link for Stream {
+    type Read<'a> = Input<'a>;
+    type Write<'a> = Payload<'a>;
+
+    #[inline]
+    fn size(message: &Payload<'_>) -> Size {
+        message.size()
+    }
+}
+
+impl OwnedLink for Stream {
+    type Owned = Bytes;
+
+    #[inline]
+    fn own(input: Input<'_>) -> Bytes {
+        to_shared(input.take_all())
+    }
+}
+
+/// The unread bytes of a stream; never none.
+///
+/// A decoder takes one message and is then called again with the rest. If it takes nothing, it is called again when
+/// more has arrived. What it leaves belongs to the stream, and goes to whoever stands in its place after an edit.
+#[derive(Debug)]
+pub struct Input<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) cursor: &'a mut Cursor,
+}
+
+/// What a stream and its decoder tell each other.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cursor {
+    pub(super) taken: usize,
+    pub(super) scanned: usize,
+    pub(super) is_last: bool,
+}
+
+impl<'a> Input<'a> {
+    /// The bytes, without taking them.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Takes the first `len` bytes.
+    ///
+    /// # Panics
+    /// If there are fewer.
+    #[inline]
+    pub fn take(self, len: usize) -> &'a [u8] {
+        let taken = &self.bytes[..len];
+        (self.cursor.taken, self.cursor.scanned) = (len, 0);
+        taken
+    }
+
+    /// Takes every byte.
+    #[inline]
+    pub fn take_all(self) -> &'a [u8] {
+        let len = self.bytes.len();
+        self.take(len)
+    }
+
+    /// Takes nothing, and notes that the first `len` bytes need not be searched again. Without this, a long message
+    /// that arrives in many pieces would cost the square of its length.
+    #[inline]
+    pub fn wait_after(self, len: usize) {
+        self.cursor.scanned = len;
+    }
+
+    /// What was last given to [`wait_after`](Self::wait_after) for these bytes, or 0.
+    #[inline]
+    pub fn scanned(&self) -> usize {
+        self.cursor.scanned.min(self.bytes.len())
+    }
+
+    /// Whether the stream has ended, so that no more will arrive.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.cursor.is_last
+    }
+
+    /// The first `len` bytes at most, for a handler that passes on part of its input.
+    #[inline]
+    pub fn limit(self, len: usize) -> Self {
+        self.cursor.is_last &= len >= self.bytes.len();
+        Self { bytes: &self.bytes[..len.min(self.bytes.len())], cursor: self.cursor }
+    }
+}
+
+/// Bytes to write. It converts from slices, strings, vectors, [`Bytes`] and file regions.
+#[derive(Clone, Debug)]
+pub enum Payload<'a> {
+    /// Bytes that are copied to the output.
+    Borrowed(&'a [u8]),
+    /// Bytes that are sent from where they are, unless they are few.
+    Shared(Bytes),
+    /// A range of a file, which goes to a socket without passing through the program.
+    File(FileRegion),
+}
+
+impl Payload<'_> {
+    /// How many bytes there are, and where.
+    #[inline]
+    pub fn size(&self) -> Size {
+        match self {
+            Self::Borrowed(bytes) => Size::memory(bytes.len()),
+            Self::Shared(bytes) => Size::memory(bytes.len()),
+            Self::File(region) => Size { memory: 0, file: region.len },
+        }
+    }
+
+    /// The bytes, unless they are in a file.
+    #[inline]
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        match self {
+            Self::Borrowed(bytes) => Some(bytes),
+            Self::Shared(bytes) => Some(bytes),
+            Self::File(_) => None,
+        }
+    }
+
+    /// Copies borrowed bytes, so that the payload can wait in a queue.
+    pub fn into_owned(self) -> Payload<'static> {
+        match self {
+            Self::Borrowed(bytes) => Payload::Shared(to_shared(bytes)),
+            Self::Shared(bytes) => Payload::Shared(bytes),
+            Self::File(region) => Payload::File(region),
+        }
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Payload<'a> {
+    #[inline]
+    fn from(bytes: &'a T) -> Self {
+        Self::Borrowed(bytes.as_ref())
+    }
+}
+
+impl From<Bytes> for Payload<'_> {
+    #[inline]
+    fn from(bytes: Bytes) -> Self {
+        Self::Shared(bytes)
+    }
+}
+
+impl From<Vec<u8>> for Payload<'_> {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Shared(bytes.into())
+    }
+}
+
+impl From<String> for Payload<'_> {
+    fn from(text: String) -> Self {
+        Self::Shared(text.into())
+    }
+}
+
+impl<'a> From<Cow<'a, str>> for Payload<'a> {
+    #[inline]
+    fn from(text: Cow<'a, str>) -> Self {
+        match text {
+            Cow::Borrowed(text) => text.into(),
+            Cow::Owned(text) => text.into(),
+        }
+    }
+}
+
+impl From<FileRegion> for Payload<'_> {
+    fn from(region: FileRegion) -> Self {
+        Self::File(region)
+    }
+}
+
+/// Copies `bytes` into shared memory.
+///
+/// Up to 8 KiB, copies share a block of that size, which is used again once all of them are dropped. So this seldom
+/// allocates, but a small copy that is kept for long holds its whole block: use [`Bytes::copy_from_slice`] for those.
+#[inline]
+pub fn to_shared(bytes: &[u8]) -> Bytes {
+    thread_local! {
+        static BLOCKS: RefCell<Blocks> = RefCell::default();
+    }
+    if bytes.len() > Blocks::BYTES {
+        return Bytes::copy_from_slice(bytes);
+    }
+    BLOCKS.with_borrow_mut(|blocks| {
+        if blocks.current.capacity() < bytes.len() {
+            blocks.renew();
+        }
+        blocks.current.extend_from_slice(bytes);
+        blocks.current.split().freeze()
+    })
+}
+
+#[derive(Default)]
+struct Blocks {
+    current: BytesMut,
+    /// Full blocks, oldest first.
+    retired: VecDeque<BytesMut>,
+}
+
+impl Blocks {
+    const BYTES: usize = 8 << 10;
+    const MAX_RETIRED: usize = 256;
+
+    #[cold]
+    fn renew(&mut self) {
+        if self.current.try_reclaim(Self::BYTES) {
+            return;
+        }
+        let mut oldest = self.retired.pop_front();
+        let reclaimed = oldest.take_if(|block| block.try_reclaim(Self::BYTES));
+        let full =
+            std::mem::replace(&mut self.current, reclaimed.unwrap_or_else(|| BytesMut::with_capacity(Self::BYTES)));
+        self.retired.extend(oldest);
+        if self.retired.len() < Self::MAX_RETIRED {
+            self.retired.push_back(full);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The one place where input accumulates.
+//!
+//! Bytes are decoded where they arrived, and only what is left over is copied. When more arrives, about as much is
+//! copied as completes the leftover message; the rest is again decoded in place.
+
+use eddyline_driver::pool;
+
+use super::context::Fed;
+use super::node::{Middle, Reader};
+use super::stream::Cursor;
+use super::{Context, Event, Handler, Input, Payload, Pipeline, Sink, Stream};
+use crate::Error;
+use crate::channel::Control;
+
+/// The least that is added to a leftover before it is offered again. Each further step doubles it.
+const MIN_STEP_BYTES: usize = 512;
+
+#[derive(Default)]
+pub(crate) struct Unread {
+    buffer: Vec<u8>,
+    start: usize,
+    scanned: usize,
+    end: End,
+    /// These bytes come straight from the socket, so [`Control::keep_reading`] applies to them.
+    is_lowest: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum End {
+    #[default]
+    NotYet,
+    Waiting,
+    Announced,
+}
+
+impl Unread {
+    pub(crate) fn lowest() -> Self {
+        Self { buffer: Vec::new(), start: 0, scanned: 0, end: End::NotYet, is_lowest: true }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    /// Offers what was left before and then `fresh`, until the reader wants more or the channel stops decoding.
+    #[inline]
+    pub(crate) fn offer(&mut self, mut fresh: &[u8], mut reader: Reader<'_, Stream>) {
+        if self.len() > 0 {
+            fresh = self.offer_leftover(fresh, &mut reader);
+        }
+        if self.len() == 0 {
+            let cursor = self.cursor();
+            let (taken, scanned) = decode(fresh, cursor, self.is_lowest, &mut reader);
+            (fresh, self.scanned) = (&fresh[taken..], scanned);
+        }
+        if !fresh.is_empty() {
+            self.keep(fresh, reader.control);
+        }
+        if self.end == End::Waiting && reader.control.may_decode(self.is_lowest) {
+            self.announce_end(reader);
+        }
+    }
+
+    /// No more will come. The reader hears of it once it has had the unread bytes.
+    pub(crate) fn end(&mut self, reader: Reader<'_, Stream>) {
+        if self.end == End::NotYet {
+            self.end = End::Waiting;
+            self.offer(&[], reader);
+        }
+    }
+
+    pub(crate) fn forget_scan(&mut self) {
+        self.scanned = 0;
+    }
+
+    /// Returns the part of `fresh` that has been neither decoded nor kept.
+    fn offer_leftover<'f>(&mut self, mut fresh: &'f [u8], reader: &mut Reader<'_, Stream>) -> &'f [u8] {
+        while reader.control.may_decode(self.is_lowest) {
+            let leftover = self.len();
+            let step = fresh.len().min(leftover.max(MIN_STEP_BYTES));
+            if step > 0 && !self.keep(&fresh[..step], reader.control) {
+                return &[];
+            }
+            let (taken, scanned) = decode(&self.buffer[self.start..], self.cursor(), self.is_lowest, reader);
+            self.scanned = scanned;
+            if taken >= leftover {
+                self.release();
+                return &fresh[taken - leftover..];
+            }
+            self.start += taken;
+            fresh = &fresh[step..];
+            if fresh.is_empty() {
+                break;
+            }
+        }
+        fresh
+    }
+
+    #[inline]
+    fn cursor(&self) -> Cursor {
+        Cursor { taken: 0, scanned: self.scanned, is_last: self.end != End::NotYet }
+    }
+
+    /// Returns `false` if the bytes were dropped, because nobody will read them.
+    fn keep(&mut self, bytes: &[u8], control: &Control) -> bool {
+        let limit = control.max_unread_bytes();
+        if self.len() > limit {
+            control.fail(Error::InputOverflow(limit));
+        }
+        if control.discards_input(self.is_lowest) {
+            self.release();
+            return false;
+        }
+        if self.buffer.capacity() == 0 {
+            self.buffer = pool::take();
+        } else if self.start >= self.len() {
+            // Moving no more than was taken keeps the cost of all moves within the length of the stream.
+            self.buffer.drain(..std::mem::take(&mut self.start));
+        }
+        self.buffer.extend_from_slice(bytes);
+        true
+    }
+
+    fn release(&mut self) {
+        pool::give_back(std::mem::take(&mut self.buffer));
+        self.start = 0;
+    }
+
+    #[cold]
+    fn announce_end(&mut self, reader: Reader<'_, Stream>) {
+        let Reader { pipeline, below, control } = reader;
+        self.end = End::Announced;
+        if self.len() > 0 {
+            pipeline.0.event(Event::Error(Error::Truncated(self.len())), below, control);
+            self.release();
+        }
+        pipeline.0.event(Event::EndOfInput, below, control);
+    }
+}
+
+/// Offers `bytes` one message at a time. Returns how many were taken, and how many of the rest were scanned.
+#[inline]
+fn decode(bytes: &[u8], mut cursor: Cursor, is_lowest: bool, reader: &mut Reader<'_, Stream>) -> (usize, usize) {
+    let (mut rest, is_last) = (bytes, cursor.is_last);
+    while !rest.is_empty() && reader.control.may_decode(is_lowest) {
+        (cursor.taken, cursor.is_last) = (0, is_last);
+        reader.pipeline.0.read(Input { bytes: rest, cursor: &mut cursor }, reader.below, reader.control);
+        if cursor.taken == 0 {
+            break;
+        }
+        rest = &rest[cursor.taken..];
+    }
+    (bytes.len() - rest.len(), cursor.scanned)
+}
+
+impl Fed<Stream> for Unread {
+    fn offer(&mut self, fresh: &[u8], reader: Reader<'_, Stream>) {
+        Self::offer(self, fresh, reader);
+    }
+
+    fn end(&mut self, reader: Reader<'_, Stream>) {
+        Self::end(self, reader);
+    }
+
+    fn holds_bytes(&self) -> bool {
+        self.len() > 0
+    }
+
+    fn forget_scan(&mut self) {
+        Self::forget_scan(self);
+    }
+
+    fn outlive(self: Box<Self>, above: Pipeline) -> Pipeline {
+        if self.len() == 0 && self.end != End::Waiting {
+            return above;
+        }
+        Pipeline(Box::new(Middle::new(Leftovers, above, Some(self))))
+    }
+}
+
+/// Stands where a removed handler stood, so that new input lines up behind the bytes that it had already fed.
+struct Leftovers;
+
+impl Handler<Stream> for Leftovers {
+    type Above = Stream;
+
+    fn read(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
+        context.feed(self, input.take_all());
+    }
+
+    fn write(&mut self, payload: Payload<'_>, below: &mut dyn Sink<Stream>) {
+        below.write(payload);
+    }
+}

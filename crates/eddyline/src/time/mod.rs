@@ -1,0 +1,132 @@
+//! The current loop's clock and timers.
+//!
+//! Timers have a resolution of one millisecond and never fire early. Those with the same deadline fire in the order
+//! that they were set. On a simulated loop the clock is virtual, so take the time from here and not from [`Instant`].
+
+mod sleep;
+mod timers;
+mod wheel;
+
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+
+pub use self::sleep::{Elapsed, Sleep, Timeout, sleep, sleep_until, timeout};
+pub(crate) use self::timers::{Action, Timers};
+pub(crate) use self::wheel::Key as TimerKey;
+use crate::event_loop::{Core, current};
+
+/// The time, read afresh.
+pub fn now() -> Instant {
+    current().now()
+}
+
+/// The time as the loop last read it, which it does once a phase. It costs no clock reading.
+#[inline]
+pub fn recent() -> Instant {
+    current().phase_start.get()
+}
+
+/// The wall clock. A simulated loop's starts at a fixed date.
+pub fn system_now() -> SystemTime {
+    const SIMULATION_BEGINS: Duration = Duration::from_secs(1_700_000_000);
+    let core = current();
+    if core.is_simulated {
+        SystemTime::UNIX_EPOCH + SIMULATION_BEGINS + (core.now() - core.timers.origin)
+    } else {
+        SystemTime::now()
+    }
+}
+
+/// Runs `callback` once, after `delay`.
+#[inline]
+pub fn after(delay: Duration, callback: impl FnOnce() + 'static) -> Timer {
+    let core = current();
+    Timer::set(&core, later(core.now(), delay), Action::Once(Box::new(callback)))
+}
+
+/// Runs `callback` once, at `deadline`.
+#[inline]
+pub fn at(deadline: Instant, callback: impl FnOnce() + 'static) -> Timer {
+    Timer::set(&current(), deadline, Action::Once(Box::new(callback)))
+}
+
+/// Runs `callback` at a fixed rate, until it is cancelled or panics. Late runs are made up, one a turn.
+pub fn every(period: Duration, callback: impl FnMut(&Timer) + 'static) -> Timer {
+    repeat(period, callback, |_, was_due| was_due)
+}
+
+/// Runs `callback` again and again, with `delay` between the end of one run and the start of the next, until it is
+/// cancelled or panics.
+pub fn with_fixed_delay(delay: Duration, callback: impl FnMut(&Timer) + 'static) -> Timer {
+    repeat(delay, callback, |core, _| core.now())
+}
+
+fn repeat(
+    period: Duration,
+    mut callback: impl FnMut(&Timer) + 'static,
+    counts_from: fn(&Core, Instant) -> Instant,
+) -> Timer {
+    let core = current();
+    let (weak, mut due) = (Rc::downgrade(&core), later(core.now(), period));
+    let first = due;
+    let run = move |core: &Core, key| {
+        callback(&Timer { core: weak.clone(), key });
+        due = later(counts_from(core, due), period);
+        due
+    };
+    Timer::set(&core, first, Action::Repeat(Some(Box::new(run))))
+}
+
+/// `start + delay`, where a delay too long to reckon with, such as [`Duration::MAX`], means never.
+#[inline]
+pub fn later(start: Instant, delay: Duration) -> Instant {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    start + delay.min(CENTURY)
+}
+
+/// A timer that has been set. Dropping this does not cancel it.
+#[derive(Clone, Debug)]
+pub struct Timer {
+    core: Weak<Core>,
+    key: TimerKey,
+}
+
+impl Timer {
+    #[inline]
+    pub(crate) fn set(core: &Rc<Core>, deadline: Instant, action: Action) -> Self {
+        Self { core: Rc::downgrade(core), key: core.timers.insert(deadline, action) }
+    }
+
+    /// Keeps the timer from firing, even if it is already due. Returns whether it was still set.
+    #[inline]
+    pub fn cancel(&self) -> bool {
+        self.core.upgrade().is_some_and(|core| core.timers.remove(self.key).is_some())
+    }
+
+    /// Says whether the timer keeps the loop running, as it does at first.
+    pub fn keep_loop_alive(&self, keep: bool) {
+        if let Some(core) = self.core.upgrade() {
+            core.timers.keep_loop_alive(self.key, keep);
+        }
+    }
+}
+
+/// A timer that is cancelled when dropped.
+#[derive(Debug)]
+pub(crate) struct OwnedTimer(Timer);
+
+impl OwnedTimer {
+    pub(crate) fn set(core: &Rc<Core>, deadline: Instant, action: Action) -> Self {
+        Self(Timer::set(core, deadline, action))
+    }
+
+    pub(crate) fn key(&self) -> TimerKey {
+        self.0.key
+    }
+}
+
+impl Drop for OwnedTimer {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}

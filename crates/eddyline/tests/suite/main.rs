@@ -1,0 +1,6 @@
+//! The crate's behaviour, through its public API. Tests that touch the kernel run once on each real driver.
+
+#[macro_use]
+mod support;
+
+mod server;

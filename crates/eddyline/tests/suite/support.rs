@@ -1,0 +1,148 @@
+//! What the tests share.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+use eddyline::codec::Lines;
+use eddyline::driver::Backend;
+use eddyline::event_loop::LoopOptions;
+use eddyline::net::{Protocol, ServerHandle};
+use eddyline::{EventLoop, Pipeline, Server, time};
+
+/// Only a test that has already failed waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Turns each `fn name(backend)` into a test on each real driver.
+macro_rules! on_both_drivers {
+    ($(fn $name:ident($backend:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn run($backend: eddyline::driver::Backend) $body
+
+            #[test]
+            fn epoll() {
+                run(eddyline::driver::Backend::Epoll);
+            }
+
+            #[test]
+            fn uring() {
+                if $crate::support::kernel_allows_uring() {
+                    run(eddyline::driver::Backend::Uring);
+                }
+            }
+        }
+    )*};
+}
+
+/// Where the kernel refuses io_uring, as containers do, its half of the suite is skipped, and says so.
+pub(crate) fn kernel_allows_uring() -> bool {
+    static ALLOWED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        // Written directly, because the test harness hides what a passing test prints.
+        let tell = |error: &_| _ = writeln!(std::io::stderr(), "SKIPPING the io_uring tests: {error}");
+        EventLoop::with_options(&options(Backend::Uring)).inspect_err(tell).is_ok()
+    });
+    *ALLOWED
+}
+
+pub(crate) fn options(backend: Backend) -> LoopOptions {
+    LoopOptions { backend: Some(backend), ..LoopOptions::default() }
+}
+
+pub(crate) fn event_loop(backend: Backend) -> EventLoop {
+    EventLoop::with_options(&options(backend)).unwrap()
+}
+
+pub(crate) fn block_on<T: 'static>(backend: Backend, future: impl Future<Output = T> + 'static) -> T {
+    event_loop(backend).block_on(async { time::timeout(PATIENCE, future).await.expect("the test is stuck") }).unwrap()
+}
+
+/// A server on one loop and a free port.
+pub(crate) fn server(backend: Backend) -> Server {
+    Server::bind("127.0.0.1:0").unwrap().loops(1).loop_options(options(backend))
+}
+
+/// A server that is shut down when the test ends.
+pub(crate) struct Running(ServerHandle);
+
+pub(crate) fn start(server: Server, protocol: impl Protocol) -> Running {
+    Running(server.start(protocol).unwrap())
+}
+
+impl Running {
+    pub(crate) fn connect(&self) -> TcpStream {
+        connect(self.address().as_ip().unwrap())
+    }
+}
+
+impl Deref for Running {
+    type Target = ServerHandle;
+
+    fn deref(&self) -> &ServerHandle {
+        &self.0
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.shutdown();
+    }
+}
+
+pub(crate) fn connect(address: SocketAddr) -> TcpStream {
+    let stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream
+}
+
+pub(crate) fn echo() -> Pipeline {
+    Pipeline::new().handle(|input, channel| channel.write(input.take_all()))
+}
+
+pub(crate) fn shout() -> Pipeline {
+    Pipeline::new().then(Lines::new()).handle(|line, channel| channel.write(line.to_uppercase()))
+}
+
+/// Sends a line and returns the next one that comes back.
+pub(crate) fn ask(stream: &mut (impl Read + Write), line: &str) -> String {
+    stream.write_all(format!("{line}\n").as_bytes()).unwrap();
+    read_line(stream)
+}
+
+pub(crate) fn read_line(stream: &mut impl Read) -> String {
+    let (mut line, mut byte) = (Vec::new(), [0]);
+    loop {
+        stream.read_exact(&mut byte).unwrap();
+        if byte == *b"\n" {
+            return String::from_utf8(line).unwrap();
+        }
+        line.extend(byte);
+    }
+}
+
+pub(crate) fn read_all(stream: &mut impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// Bytes in which any loss, repeat or swap shows.
+pub(crate) fn pattern(len: usize) -> Vec<u8> {
+    let period: Vec<u8> = (0..len.min(65_521)).map(|at| (at ^ (at >> 8)) as u8).collect();
+    let mut bytes = period.repeat(len.div_ceil(65_521));
+    bytes.truncate(len);
+    bytes
+}
+
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "the condition never came true");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
