@@ -16,6 +16,8 @@ mod scan;
 mod sets;
 mod sorted_sets;
 mod strings;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
