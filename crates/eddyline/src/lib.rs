@@ -13,7 +13,7 @@
 //! An [`event_loop`] is one thread that waits for I/O, runs [`time`]rs and polls [`task`]s; a [`group`] is several.
 //! The servers and clients in [`net`] put each connection on one loop for life, as a [`channel`]. Its bytes go up a
 //! [`pipeline`], through [`codec`]s and other [`handler`]s, to the application, and replies come down the same way.
-//! [`testing`] runs a pipeline without a socket.
+//! Slow work goes to a [`stage`]. [`testing`] runs a pipeline without a socket.
 
 pub mod channel;
 pub mod codec;
@@ -24,6 +24,7 @@ pub mod handler;
 pub mod net;
 pub mod pipeline;
 pub mod signal;
+pub mod stage;
 pub mod task;
 pub mod testing;
 pub mod time;

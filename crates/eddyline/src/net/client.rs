@@ -2,13 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_channel::Sender;
 use eddyline_driver::{Close, Outcome, Token};
+use futures_lite::future::BoxedLocal;
 
-use super::{Address, Connection, Endpoint, SocketOptions};
+use super::stagger::first_to_connect;
+use super::{Address, Connection, Endpoint, SocketOptions, lookup};
 use crate::channel::{Backpressure, Control, Limits, Setup, Transport};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
@@ -16,16 +20,24 @@ use crate::pipeline::{Builder, OwnedLink};
 use crate::{Pipeline, time};
 
 /// Makes connections on the current loop.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Client {
     socket: SocketOptions,
     limits: Limits,
     timeout: Duration,
+    resolver: Arc<dyn Fn(String) -> BoxedLocal<io::Result<Vec<SocketAddr>>> + Send + Sync>,
 }
+
+crate::opaque_debug!(Client);
 
 impl Default for Client {
     fn default() -> Self {
-        Self { socket: SocketOptions::default(), limits: Limits::default(), timeout: Duration::from_secs(30) }
+        Self {
+            socket: SocketOptions::default(),
+            limits: Limits::default(),
+            timeout: Duration::from_secs(30),
+            resolver: Arc::new(|name| Box::pin(lookup(name))),
+        }
     }
 }
 
@@ -47,18 +59,36 @@ impl Client {
         self
     }
 
-    /// How long connecting may take. 30 s by default.
+    /// How long connecting may take, the lookup and all addresses together. 30 s by default.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
+    /// Turns `host:port` into addresses with `resolver`, in place of the system's [`lookup`].
+    pub fn resolver<F>(mut self, resolver: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<SocketAddr>>> + 'static,
+    {
+        self.resolver = Arc::new(move |name| Box::pin(resolver(name)));
+        self
+    }
+
     /// Connects, and gives the channel `pipeline`. Dropping the future abandons the attempt.
+    ///
+    /// A name is looked up afresh. Its IPv6 and IPv4 addresses are tried in turn, 250 ms apart or as soon as one fails,
+    /// and the first to answer wins.
     pub async fn connect(&self, endpoint: impl Into<Endpoint>, pipeline: Pipeline) -> io::Result<Control> {
         let endpoint = endpoint.into();
         let attempt = async {
             let pipeline = Rc::new(Cell::new(Some(pipeline)));
-            self.attempt(endpoint.resolve_blocking()?, &pipeline).await
+            match &endpoint {
+                Endpoint::Address(address) => self.attempt(address.clone(), &pipeline).await,
+                Endpoint::Name(name) => {
+                    let addresses = (self.resolver)(name.clone()).await?;
+                    first_to_connect(addresses, |address| self.attempt(address.into(), &pipeline)).await
+                }
+            }
         };
         let outcome = time::timeout(self.timeout, attempt).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
         outcome.map_err(|error| while_doing(format_args!("connect to {endpoint}"), &error))

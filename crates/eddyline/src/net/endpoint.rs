@@ -1,10 +1,10 @@
 //! Addresses as users give them.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::{fmt, io};
 
 use super::Address;
-use crate::error::while_doing;
+use super::lookup::{lookup_blocking, no_address};
 
 /// Where to listen or connect: an [`Address`], or text such as `127.0.0.1:80`, `[::1]:80`, `example.org:80` or
 /// `unix:/run/app.sock`.
@@ -19,15 +19,13 @@ pub enum Endpoint {
 impl Endpoint {
     /// The address to listen on. Of a name's addresses an IPv4 one is preferred, since every client can reach it.
     pub(super) fn resolve_blocking(&self) -> io::Result<Address> {
-        let look_up = |name: &str| {
-            let first = name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-            first.map(Address::Ip).ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it has no address"))
-        };
         match self {
             Self::Address(address) => Ok(address.clone()),
-            Self::Name(name) => {
-                look_up(name).map_err(|error| while_doing(format_args!("resolve {name:?} as HOST:PORT"), &error))
-            }
+            Self::Name(name) => lookup_blocking(name)?
+                .into_iter()
+                .min_by_key(SocketAddr::is_ipv6)
+                .map(Address::Ip)
+                .ok_or_else(no_address),
         }
     }
 }

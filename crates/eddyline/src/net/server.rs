@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
 
@@ -12,7 +12,7 @@ use crate::channel::Limits;
 use crate::event_loop::LoopOptions;
 use crate::group::{self, Group, GroupOptions};
 use crate::signal::{Signal, Signals};
-use crate::{EventLoop, Pipeline, event_loop};
+use crate::{EventLoop, Pipeline, event_loop, stage};
 
 /// Listens on one or more addresses and gives each connection a pipeline.
 ///
@@ -151,12 +151,15 @@ impl Server {
     }
 
     /// Serves on this thread, until SIGTERM, SIGINT or [`ServerHandle::shutdown`], and then drains. A second signal
-    /// ends the process at once. It first raises the soft limit on descriptors to the hard one.
+    /// ends the process at once. Jobs that stages have accepted get what is left of the deadline.
+    ///
+    /// It first raises the soft limit on descriptors to the hard one.
     pub fn run(self, protocol: impl Protocol) -> io::Result<()> {
         if let Err(error) = eddyline_driver::os::raise_descriptor_limit() {
             tracing::warn!(%error, "cannot raise the limit on open descriptors");
         }
-        EventLoop::with_options(&self.loop_options)?.block_on(async {
+        let deadline = self.settings.shutdown_deadline;
+        EventLoop::with_options(&self.loop_options)?.block_on(async move {
             let mut signals = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
             let signalled = async {
                 signals.next().await;
@@ -167,8 +170,12 @@ impl Server {
             };
             async { _ = signals.next().await }.or(server.stopped()).await;
             drop(signals);
+            let began = Instant::now();
             server.shutdown();
             server.stopped().await;
+            if !stage::drain(deadline.saturating_sub(began.elapsed())) {
+                tracing::warn!("the shutdown deadline has passed while stages still have jobs");
+            }
             Ok(())
         })?
     }

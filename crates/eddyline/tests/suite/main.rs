@@ -3,4 +3,7 @@
 #[macro_use]
 mod support;
 
+mod lookup;
+mod offload;
 mod server;
+mod stage;

@@ -1,0 +1,47 @@
+//! Stages whose jobs are closures, and the one that the whole process shares.
+
+use std::sync::LazyLock;
+
+use super::{Builder, Call, Reply, Stage, Stats, call, service};
+
+type Closure = Box<dyn FnOnce() + Send>;
+
+/// Runs `work` on the service stage `blocking`, which has up to 512 threads. It runs even if the call is dropped.
+///
+/// ```
+/// let exists = eddyline::stage::spawn_blocking(|| std::path::Path::new("/").exists());
+/// assert_eq!(exists.wait(), Ok(true)); // On a loop: `exists.await`.
+/// ```
+pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
+    static BLOCKING: LazyLock<Pool> = LazyLock::new(|| service("blocking").threads(1..=512).closures());
+    BLOCKING.run(work).never_withdrawn()
+}
+
+/// A stage that runs closures. Give each kind of slow work its own, so that none can hold up another.
+#[derive(Clone, Debug)]
+pub struct Pool(Stage<Closure>);
+
+impl Pool {
+    /// Submits `work` as [`Stage::call`] submits a job.
+    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
+        let (reply, call) = call::pair();
+        let job = Box::new(move || {
+            if !reply.is_unwanted() {
+                reply.send(work());
+            }
+        });
+        self.0.enter(job, Reply::nowhere(), call)
+    }
+
+    /// What the pool is doing now, and has done so far.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl Builder<Closure> {
+    /// Finishes a stage whose jobs are closures.
+    pub fn closures(self) -> Pool {
+        Pool(self.weigh(|closure| size_of_val(&**closure)).handle(|closure| closure()))
+    }
+}

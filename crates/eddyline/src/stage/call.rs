@@ -1,0 +1,161 @@
+//! The two ends of one job's reply. They meet through an ordinary [`Waker`], so any executor can await a stage.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::{fmt, mem};
+
+use super::queue::Turn;
+use super::shared::AnyStage;
+use super::{Error, Refusal, lock};
+
+/// The future reply to one job. The job is under way whether or not this is polled.
+pub struct Call<R> {
+    slot: Result<Arc<Slot<R>>, Refusal>,
+    /// The job's place in the line before a full stage, if it ever had one.
+    line: Option<(Arc<dyn AnyStage>, Turn)>,
+    reply_only: bool,
+}
+
+impl<R> Call<R> {
+    /// Marks the job as doing nothing but compute its reply: it is skipped if this call is dropped before it starts.
+    #[must_use = "dropping the call now skips the job"]
+    pub fn reply_only(mut self) -> Self {
+        self.reply_only = true;
+        self
+    }
+
+    /// Blocks this thread until the reply comes. On a loop, await the call instead.
+    ///
+    /// # Errors
+    ///
+    /// If the job was refused, or its handler gave no reply.
+    pub fn wait(mut self) -> Result<R, Error> {
+        let waker = thread_waker();
+        loop {
+            match Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(outcome) => return outcome,
+                Poll::Pending => thread::park(),
+            }
+        }
+    }
+
+    pub(super) fn refused(reason: Refusal) -> Self {
+        Self { slot: Err(reason), line: None, reply_only: false }
+    }
+
+    pub(super) fn waiting(mut self, stage: Arc<dyn AnyStage>, turn: Turn) -> Self {
+        self.line = Some((stage, turn));
+        self
+    }
+
+    /// Leaves the job in the line even if this call is dropped.
+    pub(super) fn never_withdrawn(mut self) -> Self {
+        self.line = None;
+        self
+    }
+}
+
+impl<R> Future for Call<R> {
+    type Output = Result<R, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = lock(&self.slot.as_ref().map_err(|reason| *reason)?.state);
+        match mem::replace(&mut *state, State::Awaited(None)) {
+            State::Answered(outcome) => return Poll::Ready(outcome),
+            State::Awaited(Some(waker)) if waker.will_wake(context.waker()) => *state = State::Awaited(Some(waker)),
+            State::Awaited(_) => *state = State::Awaited(Some(context.waker().clone())),
+        }
+        Poll::Pending
+    }
+}
+
+impl<R> Drop for Call<R> {
+    fn drop(&mut self) {
+        if let (Ok(slot), true) = (&self.slot, self.reply_only) {
+            slot.unwanted.store(true, Relaxed);
+        }
+        if let Some((stage, turn)) = &self.line {
+            stage.withdraw(*turn);
+        }
+    }
+}
+
+impl<R> fmt::Debug for Call<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("reply_only", &self.reply_only).finish_non_exhaustive()
+    }
+}
+
+/// Where one job's reply goes. Dropping it fails the job, so no caller waits for ever.
+pub struct Reply<R>(Option<Arc<Slot<R>>>);
+
+impl<R> Reply<R> {
+    /// Answers the job.
+    pub fn send(mut self, reply: R) {
+        self.settle(Ok(reply));
+    }
+
+    /// The reply to a job that has no caller.
+    pub(super) fn nowhere() -> Self {
+        Self(None)
+    }
+
+    /// Whether the job only computes a reply, and its caller has gone.
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.0.as_ref().is_some_and(|slot| slot.unwanted.load(Relaxed))
+    }
+
+    pub(super) fn settle(&mut self, outcome: Result<R, Error>) {
+        let Some(slot) = self.0.take() else { return };
+        let before = mem::replace(&mut *lock(&slot.state), State::Answered(outcome));
+        // Letting go first leaves the slot to be freed by the thread that allocated it.
+        drop(slot);
+        if let State::Awaited(Some(waker)) = before {
+            waker.wake();
+        }
+    }
+}
+
+impl<R> Drop for Reply<R> {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.settle(Err(if thread::panicking() { Error::Panicked } else { Error::Unanswered }));
+        }
+    }
+}
+
+impl<R> fmt::Debug for Reply<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply").finish_non_exhaustive()
+    }
+}
+
+struct Slot<R> {
+    state: Mutex<State<R>>,
+    unwanted: AtomicBool,
+}
+
+enum State<R> {
+    Awaited(Option<Waker>),
+    Answered(Result<R, Error>),
+}
+
+pub(super) fn pair<R>() -> (Reply<R>, Call<R>) {
+    let slot = Arc::new(Slot { state: Mutex::new(State::Awaited(None)), unwanted: AtomicBool::new(false) });
+    (Reply(Some(slot.clone())), Call { slot: Ok(slot), line: None, reply_only: false })
+}
+
+fn thread_waker() -> Waker {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    Arc::new(Unpark(thread::current())).into()
+}

@@ -1,0 +1,106 @@
+//! Admission by predicted wait, and the measure of a typical job that it rests on.
+
+use std::time::Duration;
+
+use crate::stage::Refusal;
+
+/// However long jobs take, this many may wait for each thread: random arrivals need the slack.
+const MIN_BUDGET_JOBS: u32 = 5;
+/// What a job is taken to cost until one has been timed. Low, so that a stage's first burst passes.
+const UNTIMED_JOB: Duration = Duration::from_micros(50);
+
+/// What stands before a new job.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::stage) struct Load {
+    /// Jobs that have not started.
+    pub(in crate::stage) jobs_ahead: usize,
+    pub(in crate::stage) threads: usize,
+    pub(in crate::stage) typical_job: Option<Duration>,
+    pub(in crate::stage) longest_wait: Duration,
+}
+
+/// Refuses a job that would wait longer than the budget.
+pub(in crate::stage) fn predicted_wait(load: Load, budget: Duration) -> Result<(), Refusal> {
+    let job = load.typical_job.unwrap_or(UNTIMED_JOB);
+    let budget = budget.max(job * MIN_BUDGET_JOBS);
+    // The job in progress is half done, on average.
+    let predicted = job.as_secs_f64() * (load.jobs_ahead as f64 + 0.5) / load.threads as f64;
+    if predicted > budget.as_secs_f64() {
+        return Err(Refusal::Overloaded { retry_after: Duration::from_secs_f64(predicted) });
+    }
+    // Jobs that hang are never timed, so the prediction is checked against what has really happened.
+    if load.typical_job.is_some() && load.longest_wait / 2 > budget {
+        return Err(Refusal::Overloaded { retry_after: load.longest_wait });
+    }
+    Ok(())
+}
+
+/// The mean time of recent jobs.
+#[derive(Debug, Default)]
+pub(in crate::stage) struct ServiceTime {
+    nanos: u64,
+    jobs: u64,
+    latest: [u64; 3],
+}
+
+impl ServiceTime {
+    /// Short jobs are averaged by the hundred, so that one descheduled thread does not pass for a slow handler.
+    const MAX_JOBS: u64 = 512;
+    /// Long ones are forgotten sooner, or the mean would take minutes to follow a change.
+    const MIN_JOBS: u64 = 16;
+    const MAX_NANOS: u64 = 200_000_000;
+
+    pub(in crate::stage) fn observe(&mut self, jobs: usize, elapsed: Duration) {
+        if self.jobs >= Self::MAX_JOBS || (self.jobs >= Self::MIN_JOBS && self.nanos >= Self::MAX_NANOS) {
+            let kept = self.jobs / 2;
+            (self.nanos, self.jobs) = (self.nanos / self.jobs * kept, kept);
+        }
+        let (nanos, jobs) = (elapsed.as_nanos() as u64, jobs as u64);
+        self.nanos += nanos;
+        self.jobs += jobs;
+        self.latest = [self.latest[1], self.latest[2], nanos / jobs];
+        // Three slow jobs in a row are no accident: start afresh from them.
+        let fastest = self.latest.into_iter().min().unwrap_or(0);
+        if fastest.saturating_mul(self.jobs) / 4 > self.nanos {
+            (self.nanos, self.jobs) = (self.latest.iter().sum(), 3);
+        }
+    }
+
+    pub(in crate::stage) fn typical(&self) -> Option<Duration> {
+        self.nanos.checked_div(self.jobs).map(Duration::from_nanos)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn admits(jobs_ahead: usize, threads: usize, job: Duration) -> bool {
+        predicted_wait(Load { jobs_ahead, threads, typical_job: Some(job), longest_wait: MS }, 100 * MS).is_ok()
+    }
+
+    #[test]
+    fn the_budget_is_a_time_or_five_jobs_whichever_is_longer() {
+        assert!(admits(99, 1, MS) && !admits(100, 1, MS));
+        assert!(admits(399, 4, MS) && !admits(400, 4, MS));
+        assert!(admits(4, 1, 1000 * MS) && !admits(5, 1, 1000 * MS));
+    }
+
+    #[test]
+    fn a_queue_that_has_stopped_moving_refuses_whatever_the_prediction() {
+        let load = Load { jobs_ahead: 1, threads: 1, typical_job: Some(MS), longest_wait: 201 * MS };
+        assert_eq!(predicted_wait(load, 100 * MS), Err(Refusal::Overloaded { retry_after: 201 * MS }));
+    }
+
+    #[test]
+    fn one_slow_job_barely_moves_the_estimate_but_three_replace_it() {
+        let mut time = ServiceTime::default();
+        (0..1000).for_each(|_| time.observe(1, MS / 100));
+        time.observe(1, 20 * MS);
+        assert!(time.typical().unwrap() < MS / 10);
+        (0..2).for_each(|_| time.observe(1, 20 * MS));
+        assert_eq!(time.typical(), Some(20 * MS));
+    }
+}

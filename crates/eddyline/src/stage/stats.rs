@@ -1,0 +1,88 @@
+//! Each stage's figures, and the list of the stages that are alive.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::lock;
+use super::shared::AnyStage;
+
+static STAGES: Mutex<Vec<Weak<dyn AnyStage>>> = Mutex::new(Vec::new());
+
+/// One stage's figures at one moment. Counts and total times run from the stage's start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Tells stages apart, even those with one name.
+    pub id: u64,
+    /// The name that the stage was given.
+    pub name: String,
+    /// The ids of the stages that it links to.
+    pub links: Vec<u64>,
+    /// Whether it is a request stage.
+    pub sheds: bool,
+    /// Whether it is set to run jobs on its callers' threads.
+    pub inline: bool,
+    /// Jobs accepted and not started.
+    pub queued: usize,
+    /// The bytes that those jobs hold.
+    pub queued_bytes: usize,
+    /// The limit on `queued`.
+    pub max_jobs: usize,
+    /// Callers and earlier stages that wait for room in the queue.
+    pub waiting_callers: usize,
+    /// Threads in the pool.
+    pub threads: usize,
+    /// Those of them that have a job.
+    pub busy_threads: usize,
+    /// The most jobs that a thread now takes at once.
+    pub batch_size: usize,
+    /// How long the oldest queued job has waited.
+    pub longest_wait: Duration,
+    /// How long recent jobs took to run, on average.
+    pub typical_job: Duration,
+    /// Jobs accepted.
+    pub accepted: u64,
+    /// Jobs refused.
+    pub refused: u64,
+    /// Jobs that ran, whether or not they succeeded.
+    pub completed: u64,
+    /// Reply-only jobs that did not run because their callers had gone.
+    pub skipped: u64,
+    /// Panics in the handler.
+    pub panics: u64,
+    /// The total time that jobs waited before they started.
+    pub wait_time: Duration,
+    /// The total time spent in the handler.
+    pub service_time: Duration,
+}
+
+/// The figures of every stage in the process, oldest stage first.
+pub fn all() -> Vec<Stats> {
+    alive().iter().map(|stage| stage.stats()).collect()
+}
+
+/// Blocks until no stage has a job left, or for `timeout`. Returns whether all finished.
+///
+/// Threads end with their process, so call this before leaving `main` while jobs that nobody awaits may remain.
+pub fn drain(timeout: Duration) -> bool {
+    let start = Instant::now();
+    // Links lead to older stages, so by looking at the newest first no job slips past between two looks.
+    while alive().iter().rev().map(|stage| stage.stats()).any(|stats| stats.queued + stats.busy_threads > 0) {
+        if start.elapsed() >= timeout {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    true
+}
+
+pub(super) fn register(stage: &Arc<dyn AnyStage>) {
+    let mut stages = lock(&STAGES);
+    stages.retain(|stage| stage.strong_count() > 0);
+    stages.push(Arc::downgrade(stage));
+}
+
+fn alive() -> Vec<Arc<dyn AnyStage>> {
+    lock(&STAGES).iter().filter_map(Weak::upgrade).collect()
+}
