@@ -54,6 +54,11 @@ impl Error {
     pub fn message(&self) -> &str {
         &self.0.message
     }
+
+    /// A copy, for a failure that two parties must hear of.
+    pub(crate) fn without_cause(&self) -> Self {
+        Self::new(self.0.status, self.0.message.clone())
+    }
 }
 
 impl From<StatusCode> for Error {

@@ -5,18 +5,23 @@
 mod body;
 mod error;
 mod extract;
+mod gzip;
 mod headers;
 pub mod http1;
 mod request;
 mod response;
 mod router;
+mod server;
 mod service;
+pub mod sse;
 
 pub use body::{Body, BodySender, Disconnected};
 pub use error::{Error, Result};
+pub use gzip::gzip;
 pub use headers::Headers;
 pub use http::{Method, StatusCode, Version, header};
 pub use request::{ConnectionInfo, Request};
 pub use response::{Html, Json, Response};
 pub use router::{Next, Router};
+pub use server::{Http, Limits, ResponseCounts, response_counts};
 pub use service::{IntoReply, Reply, Service};

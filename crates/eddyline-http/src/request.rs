@@ -53,11 +53,12 @@ impl Request<'static> {
     /// A request made by hand, to test a [`Service`](crate::Service) without a socket.
     ///
     /// # Panics
-    /// If `target` is not a valid path with an optional query.
+    /// If `target` has a space or a control character.
     pub fn new(method: Method, target: &str, body: impl Into<Body>) -> Self {
-        let target = http::uri::PathAndQuery::try_from(target).expect("a valid request target").to_string();
+        assert!(target.bytes().all(|byte| byte > b' '), "the target {target:?} must be percent-encoded");
         let connection = Cow::Owned(Arc::default());
-        let mut request = Self::from_head(method, target.into(), Version::HTTP_11, Headers::new(), connection);
+        let mut request =
+            Self::from_head(method, target.to_owned().into(), Version::HTTP_11, Headers::new(), connection);
         request.set_body(body.into());
         request
     }

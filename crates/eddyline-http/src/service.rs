@@ -3,6 +3,8 @@
 use std::fmt;
 use std::pin::Pin;
 
+use eddyline::Pipeline;
+
 use crate::{Request, Response};
 
 /// Answers requests. One value serves every loop; the futures that it returns stay on one and need not be `Send`.
@@ -24,6 +26,12 @@ pub struct Reply(pub(crate) Outcome);
 pub(crate) enum Outcome {
     Now(Response),
     Later(Pin<Box<dyn Future<Output = Reply>>>),
+    Upgrade(Box<Upgrade>),
+}
+
+pub(crate) struct Upgrade {
+    pub(crate) response: Response,
+    pub(crate) successor: Box<dyn FnOnce() -> Pipeline>,
 }
 
 impl Reply {
@@ -32,20 +40,30 @@ impl Reply {
         Self(Outcome::Later(Box::pin(async { future.await.into_reply() })))
     }
 
+    /// Answers with `response`, a `101 Switching Protocols`, and hands the connection to the pipeline that `successor`
+    /// makes. That gets every byte behind the request; handlers below HTTP, such as TLS, stay.
+    ///
+    /// Only HTTP/1.1 can upgrade, so on another version the answer is 400.
+    pub fn upgrade(response: Response, successor: impl FnOnce() -> Pipeline + 'static) -> Self {
+        Self(Outcome::Upgrade(Box::new(Upgrade { response, successor: Box::new(successor) })))
+    }
+
     /// Changes the response once there is one.
     #[must_use]
     pub fn map(self, change: impl FnOnce(Response) -> Response + 'static) -> Self {
         match self.0 {
             Outcome::Now(response) => Self(Outcome::Now(change(response))),
-            later => Self::later(async { change(Self(later).response().await) }),
+            Outcome::Later(future) => Self(Outcome::Later(Box::pin(async { future.await.map(change) }))),
+            Outcome::Upgrade(upgrade) => Self::upgrade(change(upgrade.response), upgrade.successor),
         }
     }
 
-    /// Waits for the response.
+    /// Waits for the response. Nothing comes of an upgrade that is taken apart so; [`map`](Self::map) keeps it.
     pub async fn response(mut self) -> Response {
         loop {
             match self.0 {
                 Outcome::Now(response) => return response,
+                Outcome::Upgrade(upgrade) => return upgrade.response,
                 Outcome::Later(future) => self = future.await,
             }
         }

@@ -71,7 +71,7 @@ impl BodySender {
 
     /// Ends the body with trailer fields.
     pub fn finish_with(self, trailers: HeaderMap) {
-        self.end(Ok(Some(Box::new(trailers))));
+        self.end(Ok(Some(trailers)));
     }
 
     /// Fails the body: its reader gets `error` after the bytes sent so far.
@@ -104,9 +104,17 @@ impl BodySender {
         self.0.lock().wanted
     }
 
-    fn end(&self, end: Result<Option<Box<HeaderMap>>>) {
+    /// Waits until the body has been dropped.
+    pub async fn disconnected(&self) {
+        poll_fn(
+            |context| if let Poll::Ready(Err(_)) = self.poll_ready(context) { Poll::Ready(()) } else { Poll::Pending },
+        )
+        .await;
+    }
+
+    pub(crate) fn end(&self, end: Result<Option<HeaderMap>>) {
         let mut state = self.0.lock();
-        state.end = Some(end);
+        state.end = Some(end.map(|trailers| trailers.map(Box::new)));
         wake(state.reader.take(), state);
     }
 }

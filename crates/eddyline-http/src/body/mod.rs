@@ -4,12 +4,13 @@ mod channel;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
-use eddyline_driver::FileRegion;
+use eddyline::pipeline::FileRegion;
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
 
@@ -105,14 +106,28 @@ impl Body {
 
     pub(crate) fn poll_next(&mut self, context: &mut Context<'_>) -> NextFrame {
         let bytes = match &mut self.0 {
-            Source::Plain(Cow::Borrowed(bytes)) => Bytes::from_static(mem::take(bytes)),
-            Source::Plain(Cow::Owned(bytes)) => mem::take(bytes).into(),
-            Source::Shared(bytes) => mem::take(bytes),
+            Source::Plain(_) | Source::Shared(_) => self.take_bytes(),
             Source::File(region) => read_some(region)?,
             Source::Channel(receiver) => return receiver.poll_next(context),
             Source::Stream(stream) => return stream.as_mut().poll_frame(context),
         };
         Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes))))
+    }
+
+    /// For the server, where a stream that panics must fail nothing but its own response.
+    pub(crate) fn poll_contained(&mut self, context: &mut Context<'_>) -> NextFrame {
+        catch_unwind(AssertUnwindSafe(|| self.poll_next(context)))
+            .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
+    }
+
+    /// Takes the bytes of a body that is in memory.
+    pub(crate) fn take_bytes(&mut self) -> Bytes {
+        match &mut self.0 {
+            Source::Plain(Cow::Borrowed(bytes)) => Bytes::from_static(mem::take(bytes)),
+            Source::Plain(Cow::Owned(bytes)) => mem::take(bytes).into(),
+            Source::Shared(bytes) => mem::take(bytes),
+            _ => Bytes::new(),
+        }
     }
 }
 

@@ -1,0 +1,94 @@
+//! Writing a body to a channel, no faster than the peer reads it.
+
+use std::task::{Context, Poll, ready};
+
+use eddyline::Channel;
+use eddyline::pipeline::{Payload, Stream};
+use http_body::Body as _;
+
+use super::{Framing, encode_chunk_size, encode_last_chunk};
+use crate::body::Source;
+use crate::headers::is_about_transport;
+use crate::{Body, Error, Headers, Result};
+
+/// A body that is always ready gives way to other channels after this many frames.
+const MAX_FRAMES_PER_TURN: usize = 256;
+
+pub(crate) struct BodyWriter {
+    body: Body,
+    /// A length here is what is still owed.
+    framing: Framing,
+}
+
+impl BodyWriter {
+    pub(crate) fn new(body: Body, framing: Framing) -> Self {
+        Self { body, framing }
+    }
+
+    /// Writes what there is. Call it again when the channel is woken or becomes writable, until it is ready.
+    ///
+    /// After an error the message is incomplete, and only closing the channel can tell the peer so.
+    pub(crate) fn poll(&mut self, channel: &mut Channel<'_, Stream>) -> Poll<Result<()>> {
+        if let Source::File(region) = &self.body.0 {
+            let region = region.clone();
+            self.body = Body::empty();
+            self.write(region.into(), channel)?;
+        }
+        for _ in 0..MAX_FRAMES_PER_TURN {
+            if self.body.is_end_stream() {
+                return Poll::Ready(self.end(Headers::new(), channel));
+            }
+            if !channel.is_writable() {
+                return Poll::Pending;
+            }
+            let frame = ready!(self.body.poll_contained(&mut Context::from_waker(channel.waker()))).transpose()?;
+            match frame.map(http_body::Frame::into_data) {
+                Some(Ok(data)) => self.write(data.into(), channel)?,
+                Some(Err(frame)) => {
+                    return Poll::Ready(self.end(frame.trailers_ref().map(Headers::from).unwrap_or_default(), channel));
+                }
+                None => return Poll::Ready(self.end(Headers::new(), channel)),
+            }
+        }
+        channel.wake();
+        Poll::Pending
+    }
+
+    pub(crate) fn framing(&self) -> Framing {
+        self.framing
+    }
+
+    fn write(&mut self, data: Payload<'_>, channel: &mut Channel<'_, Stream>) -> Result<()> {
+        let len = data.size().total();
+        match &mut self.framing {
+            _ if len == 0 => {}
+            Framing::Length(owed) => {
+                *owed = owed.checked_sub(len).ok_or_else(|| Error::internal("a body is longer than it declared"))?;
+                channel.write(data);
+            }
+            Framing::Chunked => {
+                let mut size = Vec::new();
+                encode_chunk_size(len, &mut size);
+                channel.write(&size);
+                channel.write(data);
+                channel.write("\r\n");
+            }
+            Framing::UntilClose => channel.write(data),
+        }
+        Ok(())
+    }
+
+    fn end(&self, mut trailers: Headers<'_>, channel: &mut Channel<'_, Stream>) -> Result<()> {
+        match self.framing {
+            Framing::Length(1..) => return Err(Error::internal("a body is shorter than it declared")),
+            Framing::Chunked => {
+                trailers.retain(|name, _| !is_about_transport(name));
+                let mut end = Vec::new();
+                encode_last_chunk(&trailers, &mut end);
+                channel.write(&end);
+            }
+            Framing::Length(0) | Framing::UntilClose => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! One HTTP/1.1 connection.
+//!
+//! A request that has arrived whole and is answered at once is served straight from the receive buffer, with no
+//! allocation. Any other becomes the connection's one [`Exchange`], and later requests wait behind it, which keeps
+//! responses in order.
+
+mod exchange;
+mod output;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use eddyline::channel::Control;
+use eddyline::pipeline::{Input, Stream};
+use eddyline::{Application, Channel, Event, Pipeline, time};
+use http::{Method, StatusCode};
+
+use self::exchange::{Exchange, Incoming, Outgoing, Sequel};
+use self::output::{Output, Terms};
+use super::{Http, describe, http2};
+use crate::http1::{HeadParser, RequestHead};
+use crate::request::Content;
+use crate::service::Outcome;
+use crate::{ConnectionInfo, Error, Request};
+
+/// How long a connection that has not been used yet may still bring a request once the server is stopping. Its client
+/// would not try again, as it does when a reused connection closes.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Connection {
+    http: Http,
+    /// Made at the first request.
+    info: Option<Arc<ConnectionInfo>>,
+    parser: HeadParser,
+    exchange: Option<Box<Exchange>>,
+    has_partial_head: bool,
+    is_draining: bool,
+    /// When the wait for a head, or for the next request, is over.
+    deadline: Option<Instant>,
+    /// When the timer fires. It is moved only to make it earlier, so that a request costs no timer.
+    timer: Option<Instant>,
+}
+
+impl Connection {
+    pub(super) fn new(http: Http) -> Self {
+        Self {
+            parser: HeadParser::new(http.0.limits.max_head_bytes),
+            http,
+            info: None,
+            exchange: None,
+            has_partial_head: false,
+            is_draining: false,
+            deadline: None,
+            timer: None,
+        }
+    }
+
+    /// Serves requests until the input runs out or one has to wait.
+    #[inline]
+    fn serve(&mut self, input: &mut &[u8], output: &mut Output<'_, '_>, channel: &Control) {
+        while !input.is_empty() && !channel.is_paused() {
+            if let Some(exchange) = &mut self.exchange {
+                exchange.read(input, channel);
+                self.advance(output);
+                continue;
+            }
+            // Old clients send a blank line after a body, and it is not the start of another request.
+            if let Some(rest) = input.strip_prefix(b"\r\n") {
+                *input = rest;
+                continue;
+            }
+            match self.parser.request(input) {
+                Ok(Some(head)) => self.begin(head, input, output, channel),
+                Ok(None) => return self.await_rest_of_head(channel),
+                Err(error) => return refuse(error, output),
+            }
+        }
+    }
+
+    #[inline]
+    fn begin<'a>(
+        &mut self,
+        head: RequestHead<'a>,
+        input: &mut &'a [u8],
+        output: &mut Output<'_, '_>,
+        channel: &Control,
+    ) {
+        *input = &input[head.len..];
+        (self.has_partial_head, self.deadline) = (false, None);
+        let is_head = head.method == Method::HEAD;
+        let mut terms = Terms { version: head.version, is_head, keep_alive: head.keep_alive && !self.is_draining };
+        let whole_body = head.framing.exact_len().and_then(|len| input.split_off(..usize::try_from(len).ok()?));
+        let (incoming, content) = match whole_body {
+            Some(body) => (None, Content::Borrowed(body)),
+            None => {
+                let (incoming, body) = Incoming::new(&head, self.http.0.limits.body_timeout);
+                (Some(incoming), Content::Owned(body))
+            }
+        };
+
+        let info = Cow::Borrowed(&*self.info.get_or_insert_with(|| describe(channel)));
+        let mut request = Request::from_head(head.method, head.target, head.version, head.headers, info);
+        request.content = content;
+        let mut reply = self.http.call(request);
+        if matches!(reply.0, Outcome::Later(_)) && incoming.is_none() {
+            let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
+        }
+
+        let outgoing = match &mut reply.0 {
+            Outcome::Now(response) if incoming.is_none() => match output.respond(response, &mut terms) {
+                None if terms.keep_alive => return,
+                None => return output.channel().close(),
+                Some(writer) => Outgoing::Streaming(writer),
+            },
+            _ => Outgoing::Awaited(reply),
+        };
+        self.exchange = Some(Box::new(Exchange::new(terms, incoming, outgoing)));
+        self.advance(output);
+    }
+
+    fn advance(&mut self, output: &mut Output<'_, '_>) {
+        let Some(Poll::Ready(sequel)) = self.exchange.as_mut().map(|exchange| exchange.advance(output)) else { return };
+        (self.exchange, self.deadline) = (None, None);
+        let channel = output.channel();
+        match sequel {
+            Sequel::NextRequest => {}
+            Sequel::Close => channel.close(),
+            Sequel::Switch(successor) => {
+                channel.switch_application(successor);
+                if self.is_draining {
+                    channel.fire_event(Event::Shutdown);
+                }
+            }
+        }
+    }
+
+    fn resume(&mut self, channel: &mut Channel<'_, Stream>) {
+        if self.exchange.is_some() {
+            self.advance(&mut Output::new(channel));
+            self.watch(channel);
+        }
+    }
+
+    fn await_rest_of_head(&mut self, channel: &Control) {
+        if !std::mem::replace(&mut self.has_partial_head, true) && self.info.is_some() {
+            self.deadline = Some(time::later(channel.recent_time(), self.http.0.limits.head_timeout));
+        }
+    }
+
+    /// Makes sure that the timer fires no later than the next deadline.
+    #[inline]
+    fn watch(&mut self, channel: &mut Channel<'_, Stream>) {
+        let idle_deadline = || time::later(channel.recent_time(), self.http.0.limits.idle_timeout);
+        let deadline = match self.exchange.as_ref().map(|exchange| exchange.deadline()) {
+            Some(Some(body_deadline)) => body_deadline,
+            // A handler may take as long as it likes, unless the client may well have gone.
+            Some(None) if !channel.peer_has_ended() => return,
+            _ => *self.deadline.get_or_insert_with(idle_deadline),
+        };
+        if self.timer.is_none_or(|timer| deadline < timer) {
+            self.timer = Some(deadline);
+            channel.set_timer(deadline);
+        }
+    }
+
+    fn pass_deadline(&mut self, now: Instant, channel: &mut Channel<'_, Stream>) {
+        let limits = &self.http.0.limits;
+        let quiet_until = time::later(channel.last_sent(), limits.idle_timeout);
+        if channel.backlog() > 0 {
+            // The client is still reading, and the channel watches for a stall.
+            self.deadline = None;
+        } else if self.has_partial_head {
+            let message = format!("the head did not arrive within {:?}", limits.head_timeout);
+            refuse(Error::new(StatusCode::REQUEST_TIMEOUT, message), &mut Output::new(channel));
+        } else if self.info.is_some() && now < quiet_until {
+            self.deadline = Some(quiet_until);
+        } else {
+            channel.close();
+        }
+    }
+
+    fn drain(&mut self, channel: &mut Channel<'_, Stream>) {
+        self.is_draining = true;
+        match &mut self.exchange {
+            Some(exchange) => exchange.terms.keep_alive = false,
+            None if self.has_partial_head => {}
+            None if self.info.is_some() => channel.close(),
+            None => self.deadline = Some(channel.recent_time() + FIRST_REQUEST_GRACE),
+        }
+        self.watch(channel);
+    }
+
+    /// Hands the connection over if it opens with HTTP/2's preface. Returns whether it does, or still might.
+    fn recognise_http2(&mut self, input: &[u8], channel: &Control) -> bool {
+        if input.starts_with(http2::PREFACE_LINE) {
+            let successor = http2::Connection::new(self.http.clone(), describe(channel), channel, self.deadline);
+            channel.switch_application(Pipeline::new().finish(successor));
+            if self.is_draining {
+                channel.fire_event(Event::Shutdown);
+            }
+            return true;
+        }
+        self.has_partial_head |= http2::PREFACE_LINE.starts_with(input);
+        http2::PREFACE_LINE.starts_with(input)
+    }
+}
+
+/// Answers what is not a request, after which the stream cannot be trusted.
+#[cold]
+fn refuse(error: Error, output: &mut Output<'_, '_>) {
+    tracing::debug!(channel = %output.channel().id(), %error, "refused a request");
+    output.respond(&mut error.into(), &mut { Terms::LAST });
+    output.channel().close();
+}
+
+impl Application<Stream> for Connection {
+    fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
+        // Until something is sent that is the time of the accept, even if other handlers had the channel first.
+        self.deadline = Some(time::later(channel.last_sent(), self.http.0.limits.head_timeout));
+        self.watch(channel);
+    }
+
+    fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
+        let (mut rest, control) = (input.bytes(), channel.control());
+        if self.info.is_none() && self.recognise_http2(rest, control) {
+            return;
+        }
+        self.serve(&mut rest, &mut Output::new(channel), control);
+        let taken = input.bytes().len() - rest.len();
+        input.take(taken);
+        self.watch(channel);
+    }
+
+    fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
+        self.resume(channel);
+    }
+
+    fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
+        match (event, &mut self.exchange) {
+            (Event::ReadComplete, _) => {}
+            (Event::Writability(true), _) => self.resume(channel),
+            (Event::Shutdown, _) => self.drain(channel),
+            (Event::EndOfInput, Some(exchange)) => {
+                exchange.end_input();
+                self.resume(channel);
+            }
+            (event, _) => channel.pass(event),
+        }
+    }
+
+    fn timer(&mut self, channel: &mut Channel<'_, Stream>) {
+        let now = time::now();
+        self.timer = None;
+        if let Some(exchange) = &mut self.exchange {
+            exchange.check_deadline(now, channel);
+            self.advance(&mut Output::new(channel));
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            self.pass_deadline(now, channel);
+        }
+        if channel.is_open() {
+            self.watch(channel);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! One HTTP/2 request. It is answered on the spot if it can be, and otherwise gets a task.
+
+use std::cell::Cell;
+use std::future::{pending, poll_fn};
+use std::mem;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use eddyline::channel::Control;
+use eddyline::{task, time};
+use futures_lite::FutureExt;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::{Method, StatusCode};
+use http_body::Body as _;
+
+use super::message;
+use crate::server::Http;
+use crate::server::limits::BodyDeadline;
+use crate::service::Outcome;
+use crate::{Body, BodySender, ConnectionInfo, Error, IntoReply, Reply, Response, Result};
+
+/// A body up to this long is given to h2 at once; a longer one in slices, as the peer's window allows.
+const SLICE_BYTES: usize = 64 << 10;
+/// How long a request that was cancelled still counts. Work that it gave to a stage may outlive its handler, and
+/// opening and resetting streams must not be a way to start such work without bound.
+const CANCELLED_HOLD: Duration = Duration::from_secs(1);
+
+/// What the streams of one connection share.
+pub(super) struct Streams {
+    pub(super) http: Http,
+    pub(super) info: Arc<ConnectionInfo>,
+    pub(super) channel: Control,
+    /// How many have a task that is at work.
+    pub(super) running: Cell<u32>,
+    /// How many were cancelled within the last [`CANCELLED_HOLD`].
+    pub(super) cancelled: Cell<u32>,
+    /// When a request last began or ended, or the peer last made room for a response.
+    pub(super) last_progress: Cell<Instant>,
+}
+
+/// The stream was reset, by either side.
+struct Cancelled;
+
+impl From<h2::Error> for Cancelled {
+    fn from(_: h2::Error) -> Self {
+        Self
+    }
+}
+
+/// A request body that is still arriving.
+struct Incoming {
+    stream: RecvStream,
+    sender: Rc<BodySender>,
+}
+
+struct Responder {
+    respond: SendResponse<Bytes>,
+    is_head: bool,
+    /// The body that the client will send once it is asked to.
+    awaits_continue: Option<Rc<BodySender>>,
+}
+
+impl Streams {
+    pub(super) fn begin(self: &Rc<Self>, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
+        self.note_progress();
+        // h2 enforces the limit on open streams. Twice that leaves room for ordinary cancelling.
+        if self.running.get() + self.cancelled.get() >= self.http.0.limits.max_streams.saturating_mul(2) {
+            return respond.send_reset(Reason::REFUSED_STREAM);
+        }
+        let (head, stream) = request.into_parts();
+        let mut responder = Responder { respond, is_head: head.method == Method::HEAD, awaits_continue: None };
+        if head.method == Method::CONNECT {
+            return responder.send_whole(&mut Error::from(StatusCode::NOT_IMPLEMENTED).into());
+        }
+        let Some(mut request) = message::request(&head, &self.info) else {
+            return responder.respond.send_reset(Reason::PROTOCOL_ERROR);
+        };
+        let incoming = (!stream.is_end_stream()).then(|| {
+            let (sender, body) = Body::channel(request.header("content-length").and_then(|len| len.parse().ok()));
+            let sender = Rc::new(sender);
+            request.set_body(body);
+            responder.awaits_continue = request.headers.lists("expect", "100-continue").then(|| sender.clone());
+            Incoming { stream, sender }
+        });
+
+        let mut reply = self.http.call(request);
+        // If this is not enough, the task polls again with a waker of its own.
+        let _ = reply.poll_settled(&mut Context::from_waker(Waker::noop()));
+        if let (Outcome::Now(response), None) = (&mut reply.0, &incoming)
+            && response.body.as_bytes().is_some_and(|body| body.len() <= SLICE_BYTES)
+        {
+            return responder.send_whole(response);
+        }
+        self.running.set(self.running.get() + 1);
+        task::spawn_background(Running(self.clone()).serve(incoming, responder, reply));
+    }
+
+    fn note_progress(&self) {
+        self.last_progress.set(self.channel.recent_time());
+    }
+
+    /// Passes the request's body to its reader, and opens the window only as that keeps up.
+    async fn receive(&self, Incoming { mut stream, sender }: Incoming, is_streaming: &Cell<bool>) -> Result<()> {
+        let mut deadline = BodyDeadline::new(self.http.0.limits.body_timeout);
+        let reset = |_| Error::bad_request("the body was cut short");
+        let received = async {
+            loop {
+                let has_room = poll_fn(|context| {
+                    let readiness = sender.poll_ready(context);
+                    if readiness.is_pending() {
+                        deadline.renew();
+                    }
+                    readiness
+                });
+                if has_room.await.is_err() {
+                    return Ok(None);
+                }
+                let arrival = async { Some(stream.data().await) }.or(async {
+                    time::sleep_until(deadline.at).await;
+                    None
+                });
+                match arrival.await {
+                    Some(Some(data)) => {
+                        let data = data.map_err(reset)?;
+                        deadline.note_bytes(data.len());
+                        sender.push(&data);
+                        stream.flow_control().release_capacity(data.len()).map_err(reset)?;
+                    }
+                    Some(None) => return stream.trailers().await.map_err(reset),
+                    None if is_streaming.get() => deadline.renew(),
+                    None => return Err(deadline.error()),
+                }
+            }
+        };
+        let received = received.await;
+        let outcome = received.as_ref().map(|_| ()).map_err(Error::without_cause);
+        sender.end(received);
+        outcome
+    }
+
+    async fn send_body(
+        &self,
+        mut body: Body,
+        mut owed: Option<u64>,
+        mut stream: SendStream<Bytes>,
+    ) -> Result<(), Cancelled> {
+        let error = loop {
+            let next = poll_fn(|context| match stream.poll_reset(context) {
+                Poll::Ready(_) => Poll::Ready(Err(Cancelled)),
+                Poll::Pending => body.poll_contained(context).map(Ok),
+            });
+            match next.await?.map(|frame| frame.map(http_body::Frame::into_data)) {
+                Some(Ok(Ok(data))) if owed.is_some_and(|owed| owed < data.len() as u64) => {
+                    break Error::internal("a body is longer than it declared");
+                }
+                Some(Ok(Ok(data))) => {
+                    owed = owed.map(|owed| owed - data.len() as u64);
+                    let is_last = body.is_end_stream() && owed.is_none_or(|owed| owed == 0);
+                    self.send_data(data, is_last, &mut stream).await?;
+                    if is_last {
+                        return Ok(());
+                    }
+                }
+                Some(Err(error)) => break error,
+                _ if owed.is_some_and(|owed| owed > 0) => break Error::internal("a body is shorter than it declared"),
+                Some(Ok(Err(frame))) => {
+                    let mut trailers = frame.into_trailers().unwrap_or_default();
+                    message::strip(&mut trailers);
+                    return Ok(stream.send_trailers(trailers)?);
+                }
+                None => return Ok(stream.send_data(Bytes::new(), true)?),
+            }
+        };
+        tracing::warn!(channel = %self.channel.id(), %error, "a response was cut short");
+        stream.send_reset(Reason::INTERNAL_ERROR);
+        Ok(())
+    }
+
+    /// Asks for window a slice at a time and only with bytes in hand, so that no stream keeps it from the others.
+    async fn send_data(&self, mut data: Bytes, is_last: bool, stream: &mut SendStream<Bytes>) -> Result<(), Cancelled> {
+        if data.is_empty() {
+            task::yield_now().await;
+            return if is_last { Ok(stream.send_data(data, true)?) } else { Ok(()) };
+        }
+        let timeout = self.channel.limits().stall_timeout;
+        while !data.is_empty() {
+            stream.reserve_capacity(data.len().min(SLICE_BYTES));
+            while stream.capacity() == 0 {
+                match time::timeout(timeout, poll_fn(|context| stream.poll_capacity(context))).await {
+                    Ok(capacity) => drop(capacity.ok_or(Cancelled)??),
+                    Err(_) if time::now() < time::later(self.last_progress.get(), timeout) => {}
+                    Err(_) => return Err(Cancelled),
+                }
+            }
+            self.note_progress();
+            let slice = data.split_to(data.len().min(stream.capacity()));
+            stream.send_data(slice, is_last && data.is_empty())?;
+        }
+        Ok(())
+    }
+}
+
+/// Counts a stream as running for as long as its task works on it.
+struct Running(Rc<Streams>);
+
+impl Running {
+    async fn serve(self, incoming: Option<Incoming>, responder: Responder, reply: Reply) {
+        let streams = self.0.clone();
+        let outcome = self.exchange(incoming, responder, reply).await;
+        drop(self);
+        if outcome.is_err() && streams.channel.is_open() {
+            streams.cancelled.update(|cancelled| cancelled + 1);
+            time::sleep(CANCELLED_HOLD).await;
+            streams.cancelled.update(|cancelled| cancelled - 1);
+        }
+    }
+
+    async fn exchange(
+        &self,
+        incoming: Option<Incoming>,
+        mut responder: Responder,
+        mut reply: Reply,
+    ) -> Result<(), Cancelled> {
+        let (streams, is_streaming) = (&self.0, Cell::new(false));
+        let is_receiving = Cell::new(incoming.is_some());
+        let mut receive = pin!(async {
+            let Some(incoming) = incoming else { return Ok(()) };
+            let received = streams.receive(incoming, &is_streaming).await;
+            is_receiving.set(false);
+            received
+        });
+
+        poll_fn(|context| {
+            if is_receiving.get()
+                && let Poll::Ready(Err(error)) = receive.as_mut().poll(context)
+            {
+                reply = error.into_reply();
+            }
+            responder.poll_reply(&mut reply, context)
+        })
+        .await?;
+        let mut response = match reply.0 {
+            Outcome::Now(response) => response,
+            _ => Error::bad_request("an upgrade needs HTTP/1.1").into(),
+        };
+        if let Some((stream, owed)) = responder.send_head(&mut response)? {
+            is_streaming.set(true);
+            let keep_receiving = async {
+                if is_receiving.get() {
+                    drop(receive.as_mut().await);
+                }
+                pending().await
+            };
+            streams.send_body(response.body, owed, stream).or(keep_receiving).await?;
+            is_streaming.set(false);
+        }
+        // Whoever still reads the body gets the rest. If nobody does, this ends at once and h2 tells the client to stop.
+        if is_receiving.get() {
+            drop(receive.await);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.running.update(|running| running - 1);
+        self.0.note_progress();
+        if self.0.channel.peer_has_ended() {
+            self.0.channel.wake();
+        }
+    }
+}
+
+impl Responder {
+    fn poll_reply(&mut self, reply: &mut Reply, context: &mut Context<'_>) -> Poll<Result<(), Cancelled>> {
+        if self.respond.poll_reset(context).is_ready() {
+            return Poll::Ready(Err(Cancelled));
+        }
+        let settled = reply.poll_settled(context);
+        let is_due = |body: &mut Rc<BodySender>| {
+            let has_reader = !matches!(body.poll_ready(context), Poll::Ready(Err(_)));
+            has_reader && (body.is_wanted() || settled.is_ready())
+        };
+        if self.awaits_continue.take_if(is_due).is_some() {
+            let mut interim = http::Response::new(());
+            *interim.status_mut() = StatusCode::CONTINUE;
+            self.respond.send_informational(interim)?;
+        }
+        settled.map(Ok)
+    }
+
+    /// Returns the stream and the length that was declared, if a body has to follow.
+    fn send_head(&mut self, response: &mut Response) -> Result<Option<(SendStream<Bytes>, Option<u64>)>, Cancelled> {
+        let (head, length) = message::response(response, self.is_head).unwrap_or_else(|error| {
+            *response = error.into();
+            message::response(response, self.is_head).expect("an error has few fields")
+        });
+        let is_end = !length.is_sent || (response.body.is_end_stream() && length.declared.is_none_or(|len| len == 0));
+        let stream = self.respond.send_response(head, is_end)?;
+        Ok((!is_end).then_some((stream, length.declared)))
+    }
+
+    /// For a body that is in memory. It fails only if the stream has been reset, when there is nobody to tell.
+    fn send_whole(&mut self, response: &mut Response) {
+        if let Ok(Some((mut stream, _))) = self.send_head(response) {
+            drop(stream.send_data(mem::take(&mut response.body).take_bytes(), true));
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The bounds on what one client may send, and on how long it may take.
+
+use std::time::{Duration, Instant};
+
+use eddyline::time;
+use http::StatusCode;
+
+use crate::Error;
+use crate::request::DEFAULT_MAX_BODY_BYTES;
+
+/// A body must advance by this much in each [`Limits::body_timeout`], so that a trickle does not count as progress.
+const MIN_PROGRESS_BYTES: usize = 1024;
+
+/// The bounds on one connection. Change some and take the rest with `..Limits::default()`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The longest request head; past it comes 414 or 431. 64 KiB by default.
+    pub max_head_bytes: usize,
+    /// The longest body that is gathered in memory; past it comes 413. Streamed bodies have no limit. 16 MiB by default.
+    pub max_body_bytes: usize,
+    /// How many requests an HTTP/2 connection may have open; more are refused. 200 by default.
+    pub max_streams: u32,
+    /// How long a head may take: from the accept for the first, else from its first byte. Then comes 408. 30 s by
+    /// default.
+    pub head_timeout: Duration,
+    /// How long each KiB of a request body may take, unless a response is streaming meanwhile. Then comes 408. 60 s by
+    /// default.
+    pub body_timeout: Duration,
+    /// How long a connection may wait between requests. 75 s by default, which outlasts the usual load balancers.
+    pub idle_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_head_bytes: 64 << 10,
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            max_streams: 200,
+            head_timeout: Duration::from_secs(30),
+            body_timeout: Duration::from_secs(60),
+            idle_timeout: Duration::from_secs(75),
+        }
+    }
+}
+
+/// When a request body that is still arriving will have stalled.
+pub(super) struct BodyDeadline {
+    pub(super) at: Instant,
+    timeout: Duration,
+    bytes_since_renewal: usize,
+}
+
+impl BodyDeadline {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { at: time::later(time::recent(), timeout), timeout, bytes_since_renewal: 0 }
+    }
+
+    pub(super) fn note_bytes(&mut self, len: usize) {
+        self.bytes_since_renewal += len;
+        if self.bytes_since_renewal >= MIN_PROGRESS_BYTES {
+            self.renew();
+        }
+    }
+
+    /// Also for when the wait is the server's own doing.
+    pub(super) fn renew(&mut self) {
+        *self = Self::new(self.timeout);
+    }
+
+    pub(super) fn error(&self) -> Error {
+        let message = format!("less than {MIN_PROGRESS_BYTES} bytes of the body arrived in {:?}", self.timeout);
+        Error::new(StatusCode::REQUEST_TIMEOUT, message)
+    }
+}

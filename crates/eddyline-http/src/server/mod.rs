@@ -1,0 +1,79 @@
+//! The server: applications that read requests from a channel, call a [`Service`] and write its replies.
+//!
+//! Every connection starts as HTTP/1.1, and hands over to HTTP/2 if it opens with that protocol's preface.
+
+mod date;
+mod http1;
+mod http2;
+mod limits;
+mod reply;
+mod stats;
+
+use std::fmt;
+use std::sync::Arc;
+
+use eddyline::channel::Control;
+use eddyline::net::{Pipelines, Protocol};
+use eddyline::pipeline::Stream;
+use eddyline::{Application, Pipeline};
+
+pub use self::limits::Limits;
+pub use self::stats::{ResponseCounts, response_counts};
+use crate::{ConnectionInfo, Service};
+
+/// Serves HTTP/1.1 and HTTP/2 with one [`Service`]. Clones share it.
+///
+/// ```no_run
+/// use eddyline::Server;
+/// use eddyline_http::{Http, Router};
+///
+/// let router = Router::new().get("/", |_| "Hello, World!");
+/// Server::bind("127.0.0.1:8080")?.run(Http::new(router))?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Http(Arc<Settings<dyn Service>>);
+
+struct Settings<S: ?Sized> {
+    limits: Limits,
+    service: S,
+}
+
+impl Http {
+    /// A server with the default limits.
+    pub fn new(service: impl Service) -> Self {
+        Self::with_limits(service, Limits::default())
+    }
+
+    /// A server with other limits.
+    pub fn with_limits(service: impl Service, limits: Limits) -> Self {
+        Self(Arc::new(Settings { limits, service }))
+    }
+
+    /// The pipeline for one connection. For HTTPS, put it [`on`](Pipeline::on) a TLS handler.
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline::new().finish(self.connection())
+    }
+
+    /// The application for one connection, to finish a pipeline that has handlers of its own.
+    pub fn connection(&self) -> impl Application<Stream> + use<> {
+        http1::Connection::new(self.clone())
+    }
+}
+
+impl Protocol for Http {
+    fn on_loop(self: Arc<Self>) -> Pipelines {
+        Box::new(move || self.pipeline())
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Http").field("limits", &self.0.limits).finish_non_exhaustive()
+    }
+}
+
+/// Asked at the first request, by when the handlers below have learnt what they can.
+fn describe(channel: &Control) -> Arc<ConnectionInfo> {
+    Arc::new(ConnectionInfo { peer: channel.peer_address().as_ip(), secure: false })
+}

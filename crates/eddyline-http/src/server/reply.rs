@@ -1,0 +1,68 @@
+//! From a request to a response that is fit to send, whatever the version of HTTP.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Context, Poll};
+
+use super::Http;
+use crate::http1::{parse_length, status_allows_body};
+use crate::service::Outcome;
+use crate::{Body, Error, IntoReply, Reply, Request, Response};
+
+impl Http {
+    /// Calls the service. A panic is a 500.
+    #[inline]
+    pub(super) fn call(&self, mut request: Request<'_>) -> Reply {
+        request.max_body_bytes = self.0.limits.max_body_bytes;
+        catch_unwind(AssertUnwindSafe(|| self.0.service.call(request))).unwrap_or_else(|_| panicked())
+    }
+}
+
+impl Reply {
+    /// Polls the reply until it is no longer [`Outcome::Later`]. A panic is a 500.
+    pub(super) fn poll_settled(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        while let Outcome::Later(future) = &mut self.0 {
+            *self = match catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(context))) {
+                Ok(Poll::Pending) => return Poll::Pending,
+                Ok(Poll::Ready(reply)) => reply,
+                Err(_) => panicked(),
+            };
+        }
+        Poll::Ready(())
+    }
+}
+
+#[cold]
+fn panicked() -> Reply {
+    Error::internal("the handler panicked").into_reply()
+}
+
+/// What the head of a response will say about its body.
+#[derive(Clone, Copy)]
+pub(super) struct Length {
+    /// The `Content-Length`, if it has one.
+    pub(super) declared: Option<u64>,
+    /// Whether a body follows at all.
+    pub(super) is_sent: bool,
+}
+
+impl Response {
+    /// Makes this a final response, counts it, and drops a body that HTTP forbids.
+    #[inline]
+    pub(super) fn finalize(&mut self, is_head: bool) -> Length {
+        if self.status.is_informational() {
+            *self = Error::internal(format!("{} cannot be a final status", self.status)).into();
+        }
+        super::stats::count(self.status);
+        let allows_body = status_allows_body(self.status);
+        let declared = match self.body.exact_len().filter(|&len| len > 0 || !is_head) {
+            _ if !allows_body => None,
+            None => self.headers.get_all("content-length").next().and_then(|value| parse_length(value).ok()),
+            known => known,
+        };
+        let is_sent = allows_body && !is_head;
+        if !is_sent {
+            self.body = Body::empty();
+        }
+        Length { declared, is_sent }
+    }
+}

@@ -1,0 +1,280 @@
+//! The HTTP/2 server, frame by frame on a channel in memory.
+
+use eddyline::Event;
+use eddyline::testing::TestChannel;
+use eddyline_http::Limits;
+
+use crate::support::*;
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RESET: u8 = 3;
+const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
+const CONTINUATION: u8 = 9;
+const END_STREAM: u8 = 1;
+const ACK: u8 = 1;
+const END_HEADERS: u8 = 4;
+const PADDED: u8 = 8;
+const PROTOCOL_ERROR: u32 = 1;
+const INTERNAL_ERROR: u32 = 2;
+const REFUSED_STREAM: u32 = 7;
+const CANCEL: u32 = 8;
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+#[derive(Debug)]
+struct Frame {
+    kind: u8,
+    flags: u8,
+    stream: u32,
+    payload: Vec<u8>,
+}
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+fn head(stream: u32, method: &str, path: &str, fields: &[(&str, &str)]) -> Vec<u8> {
+    let pseudo = [(":method", method), (":scheme", "http"), (":authority", "x"), (":path", path)];
+    let literal = |(name, value): &(&str, &str)| {
+        [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
+    };
+    let block: Vec<u8> = pseudo.iter().chain(fields).flat_map(literal).collect();
+    frame(HEADERS, END_HEADERS | if method == "POST" { 0 } else { END_STREAM }, stream, &block)
+}
+
+fn request(stream: u32, path: &str) -> Vec<u8> {
+    head(stream, "GET", path, &[])
+}
+
+fn initial_window(bytes: u32) -> Vec<u8> {
+    frame(SETTINGS, 0, 0, &[&[0, 4][..], &bytes.to_be_bytes()].concat())
+}
+
+fn open_with(limits: Limits) -> TestChannel {
+    let channel = connect_with(limits);
+    channel.receive([PREFACE, &frame(SETTINGS, 0, 0, &[]), &frame(SETTINGS, ACK, 0, &[])].concat());
+    channel.take_output();
+    channel
+}
+
+fn open() -> TestChannel {
+    open_with(Limits::default())
+}
+
+fn frames(channel: &TestChannel) -> Vec<Frame> {
+    let output = channel.take_output();
+    let (mut rest, mut frames) = (&output[..], Vec::new());
+    while let Some(header) = rest.split_off(..9) {
+        let payload = rest.split_off(..number(header) as usize >> 8).unwrap().to_vec();
+        frames.push(Frame { kind: header[3], flags: header[4], stream: number(&header[5..]), payload });
+    }
+    frames
+}
+
+fn number(bytes: &[u8]) -> u32 {
+    u32::from_be_bytes(bytes[..4].try_into().unwrap())
+}
+
+fn data(frames: &[Frame], stream: u32) -> Vec<u8> {
+    frames
+        .iter()
+        .filter(|frame| (frame.kind, frame.stream) == (DATA, stream))
+        .flat_map(|frame| &frame.payload)
+        .copied()
+        .collect()
+}
+
+/// The stream and the leading number of each frame of one kind.
+fn numbers(frames: &[Frame], kind: u8) -> Vec<(u32, u32)> {
+    frames.iter().filter(|frame| frame.kind == kind).map(|frame| (frame.stream, number(&frame.payload))).collect()
+}
+
+fn upload(channel: &TestChannel, stream: u32, len: usize) {
+    pattern(len).chunks(16_384).for_each(|chunk| channel.receive(frame(DATA, 0, stream, chunk)));
+}
+
+#[test]
+fn the_preface_is_recognised_at_any_split() {
+    let input = [PREFACE, &frame(SETTINGS, 0, 0, &[]), &request(1, "/")].concat();
+    for at in 0..input.len() {
+        let channel = connect();
+        channel.receive(&input[..at]);
+        channel.receive(&input[at..]);
+        assert_eq!(data(&frames(&channel), 1), b"home");
+    }
+}
+
+#[test]
+fn handlers_see_the_same_fields_as_on_http_1() {
+    let channel = open();
+    channel.receive(head(1, "GET", "/headers", &[("cookie", "a=1"), ("host", "X"), ("cookie", "b=2")]));
+    assert_eq!(data(&frames(&channel), 1), br#"{"host": "x", "cookie": "a=1; b=2"}"#);
+}
+
+#[test]
+fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
+    let channel = open();
+    channel.receive([head(1, "GET", "/", &[("host", "other")]), head(3, "GET", "/", &[("a", " b")])].concat());
+    channel
+        .receive([request(5, "/stream?fail=true"), request(7, "/stream?len=4"), request(9, "/panic-later")].concat());
+    channel.receive([request(11, "/upgrade"), request(13, "/slow"), request(15, "/")].concat());
+    let frames = frames(&channel);
+    assert_eq!(
+        numbers(&frames, RESET),
+        [(1, PROTOCOL_ERROR), (3, PROTOCOL_ERROR), (5, INTERNAL_ERROR), (7, INTERNAL_ERROR)]
+    );
+    assert_eq!(data(&frames, 9), b"Internal Server Error\n");
+    assert_eq!(data(&frames, 11), b"an upgrade needs HTTP/1.1\n");
+    assert_eq!((data(&frames, 13), data(&frames, 15)), (vec![], b"home".to_vec()));
+}
+
+#[test]
+fn discarded_data_and_padding_are_credited_back() {
+    let channel = open();
+    for stream in (1..40).step_by(2) {
+        let padded = frame(DATA, PADDED, stream, &[255; 1000]).repeat(1000);
+        channel.receive([head(stream, "POST", "/nowhere", &[]), padded].concat());
+    }
+    let frames = frames(&channel);
+    let credit: u32 = numbers(&frames, WINDOW_UPDATE).iter().filter(|(stream, _)| *stream == 0).map(|(_, by)| by).sum();
+    assert!(credit > 15_000_000 && numbers(&frames, GOAWAY).is_empty(), "{credit}");
+}
+
+#[test]
+fn a_stalled_stream_blocks_no_other_in_either_direction() {
+    let channel = open();
+    channel.receive([head(1, "POST", "/hang", &[]), request(3, "/endless"), head(5, "POST", "/echo", &[])].concat());
+    channel.receive(frame(WINDOW_UPDATE, 0, 0, &1_000_000_u32.to_be_bytes()));
+    upload(&channel, 1, 1 << 20);
+    upload(&channel, 5, 50_000);
+    channel.receive(frame(DATA, END_STREAM, 5, &[]));
+    let frames = frames(&channel);
+    assert_eq!((data(&frames, 3).len(), data(&frames, 5)), (65_535, pattern(50_000)));
+    assert!(numbers(&frames, WINDOW_UPDATE).iter().all(|(stream, _)| *stream != 1) && PRODUCED.get() < 300_000);
+}
+
+#[test]
+fn a_request_gets_through_while_a_response_keeps_the_channel_full() {
+    let channel = open();
+    channel.set_window(Some(0));
+    channel.receive([initial_window(1 << 30), frame(WINDOW_UPDATE, 0, 0, &(1_u32 << 30).to_be_bytes())].concat());
+    channel.receive(request(1, "/endless"));
+    channel.receive(request(3, "/"));
+    channel.set_window(Some(2_000_000));
+    assert!(channel.take_output().windows(4).any(|bytes| bytes == b"home"));
+    assert!(channel.control().backlog() < 500_000);
+}
+
+#[test]
+fn excess_streams_are_refused_and_the_connection_lives() {
+    let channel = open_with(Limits { max_streams: 2, ..Limits::default() });
+    channel.receive([request(1, "/slow"), request(3, "/slow"), request(5, "/")].concat());
+    assert_eq!(numbers(&frames(&channel), RESET), [(5, REFUSED_STREAM)]);
+    channel.advance(seconds(2));
+    channel.receive(request(7, "/"));
+    assert_eq!(data(&frames(&channel), 7), b"home");
+}
+
+#[test]
+fn a_reset_stops_its_handler_and_cannot_evade_the_limit() {
+    let channel = open_with(Limits { max_streams: 2, ..Limits::default() });
+    for stream in [1, 3, 5, 7] {
+        channel.receive(request(stream, "/hang"));
+        assert_eq!(HANGING.get(), 1);
+        channel.receive(frame(RESET, 0, stream, &CANCEL.to_be_bytes()));
+        assert_eq!(HANGING.get(), 0);
+    }
+    channel.receive(request(9, "/hang"));
+    assert_eq!(numbers(&frames(&channel), RESET), [(9, REFUSED_STREAM)]);
+    channel.advance(seconds(2));
+    channel.receive(request(11, "/hang"));
+    assert_eq!(HANGING.get(), 1);
+    channel.reset();
+    assert_eq!(HANGING.get(), 0);
+}
+
+#[test]
+fn floods_of_cheap_frames_end_the_connection_or_stop_being_read() {
+    let endless_head = [frame(HEADERS, 0, 1, &[]), frame(CONTINUATION, 0, 1, &[]).repeat(10_000)].concat();
+    let empty_data = [head(1, "POST", "/hang", &[]), frame(DATA, 0, 1, &[]).repeat(100_000)].concat();
+    for flood in [endless_head, empty_data] {
+        let channel = open();
+        channel.receive(flood);
+        assert!(numbers(&frames(&channel), GOAWAY).len() == 1 && channel.output_has_ended());
+    }
+    for flood in [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])] {
+        let channel = open();
+        channel.set_window(Some(0));
+        (0..20).for_each(|_| channel.receive(flood.repeat(3000)));
+        assert!(channel.control().is_paused() && channel.control().backlog() < 300_000);
+    }
+}
+
+#[test]
+fn a_window_that_settings_made_negative_is_honoured() {
+    let channel = open();
+    channel.receive([initial_window(10), request(1, "/big/100")].concat());
+    assert_eq!(data(&frames(&channel), 1).len(), 10);
+    channel.receive([initial_window(0), frame(WINDOW_UPDATE, 0, 1, &13_u32.to_be_bytes())].concat());
+    assert_eq!(data(&frames(&channel), 1), [10, 11, 12]);
+}
+
+#[test]
+fn shutdown_warns_waits_a_round_trip_and_loses_no_request() {
+    let channel = open();
+    channel.receive(request(1, "/slow"));
+    channel.control().fire_event(Event::Shutdown);
+    let warning = frames(&channel);
+    assert_eq!(numbers(&warning, GOAWAY), [(0, u32::MAX >> 1)]);
+    channel.receive(request(3, "/slow"));
+    channel.receive(frame(PING, ACK, 0, &warning.iter().find(|frame| frame.kind == PING).unwrap().payload));
+    channel.advance(seconds(2));
+    let frames = frames(&channel);
+    assert_eq!(numbers(&frames, GOAWAY)[0], (0, 3));
+    assert!(data(&frames, 1) == b"slow" && data(&frames, 3) == b"slow" && channel.output_has_ended());
+}
+
+#[test]
+fn requests_are_answered_after_the_client_has_ended_its_input() {
+    let channel = open();
+    channel.receive(request(1, "/slow"));
+    channel.end_input();
+    channel.advance(seconds(2));
+    assert!(data(&frames(&channel), 1) == b"slow" && channel.control().is_closed());
+}
+
+#[test]
+fn no_kind_of_waiting_holds_a_connection_for_ever() {
+    let ping = frame(PING, 0, 0, &[0; 8]);
+    for (input, answer) in [
+        (vec![], &b""[..]),
+        (request(1, "/"), b"home"),
+        (head(1, "POST", "/echo", &[]), b"less than 1024 bytes of the body arrived in 60s\n"),
+        ([initial_window(0), request(1, "/")].concat(), b""),
+        ([initial_window(0), request(1, "/endless")].concat(), b""),
+    ] {
+        let channel = open();
+        channel.receive(input);
+        for _ in 0..15 {
+            channel.advance(seconds(10));
+            channel.receive(&ping);
+        }
+        assert!(data(&frames(&channel), 1) == answer && channel.output_has_ended());
+    }
+    let patient = open();
+    patient.receive(request(1, "/hang"));
+    patient.advance(seconds(3600));
+    assert!(!patient.output_has_ended());
+}
+
+#[test]
+fn continue_and_trailers_pass_through() {
+    let channel = open();
+    channel.receive(head(1, "POST", "/relay", &[("expect", "100-continue")]));
+    channel.receive([frame(DATA, 0, 1, b"hi"), frame(HEADERS, END_HEADERS | END_STREAM, 1, b"\0\x01a\x01b")].concat());
+    let kinds: Vec<_> = frames(&channel).iter().map(|frame| (frame.kind, frame.flags & END_STREAM)).collect();
+    assert_eq!(kinds, [(HEADERS, 0), (HEADERS, 0), (DATA, 0), (HEADERS, END_STREAM)]);
+}

@@ -1,0 +1,245 @@
+//! The HTTP/1.1 server, on a channel in memory.
+
+use std::thread;
+
+use eddyline::Event;
+use eddyline::testing::TestChannel;
+use eddyline_http::{Http, Limits, Response, Router, response_counts};
+
+use crate::support::*;
+
+#[test]
+fn pipelined_requests_are_answered_in_order_at_any_split() {
+    let requests = [
+        get("/slow"),
+        get("/"),
+        post("/echo", "Content-Length: 2") + "hi\r\n",
+        post("/echo", "Transfer-Encoding: chunked") + "1\r\na\r\n2\r\nbc\r\n0\r\n\r\n",
+        post("/nowhere", "Content-Length: 27") + &get("/")[..27],
+        get("/stream"),
+    ]
+    .concat();
+    let splits = (0..requests.len()).map(|at| vec![&requests[..at], &requests[at..]]);
+    for pieces in splits.chain([requests.split_inclusive(|_| true).collect()]) {
+        let channel = connect();
+        pieces.iter().for_each(|piece| channel.receive(piece));
+        channel.advance(seconds(2));
+        assert_eq!(answers(&channel), ["200 slow", "200 home", "200 hi", "200 abc", "404 Not Found", "200 abc"]);
+        assert!(!channel.output_has_ended());
+    }
+}
+
+#[test]
+fn a_response_has_a_date_that_follows_the_clock() {
+    let channel = connect();
+    for date in ["Tue, 14 Nov 2023 22:13:20 GMT", "Tue, 14 Nov 2023 22:13:22 GMT"] {
+        channel.receive(get("/"));
+        assert_eq!(responses(&channel.take_output())[0].1.get("date"), Some(date));
+        channel.advance(seconds(2));
+    }
+}
+
+#[test]
+fn head_204_and_304_have_no_body() {
+    let channel = connect();
+    channel.receive(get("/").replace("GET", "HEAD") + &get("/stream").replace("GET", "HEAD"));
+    channel.receive(get("/status/204") + &get("/status/304"));
+    let text = "content-type: text/plain; charset=utf-8\r\n";
+    let expected = format!(
+        "HTTP/1.1 200 OK\r\n{text}content-length: 4\r\n\r\n\
+         HTTP/1.1 200 OK\r\ncontent-type: application/octet-stream\r\n\r\n\
+         HTTP/1.1 204 No Content\r\n{text}\r\nHTTP/1.1 304 Not Modified\r\n{text}\r\n"
+    );
+    assert_eq!(wire(&channel), expected);
+    channel.receive(get("/status/100"));
+    assert_eq!(answers(&channel), ["500 Internal Server Error"]);
+}
+
+#[test]
+fn a_handler_cannot_contradict_the_framing() {
+    let lie = |_: &eddyline_http::Request| {
+        let fields = [("Content-Length", "9"), ("Transfer-Encoding", "chunked"), ("Connection", "close")];
+        fields
+            .into_iter()
+            .fold(Response::new(Default::default(), "ab"), |lie, (name, value)| lie.with_header(name, value))
+    };
+    let channel = TestChannel::new(Http::new(Router::new().get("/", lie)).pipeline());
+    channel.receive(get("/").repeat(2));
+    assert_eq!(wire(&channel), "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\nab");
+    assert!(channel.output_has_ended());
+}
+
+#[test]
+fn http_1_0_keeps_alive_only_if_asked_and_never_gets_chunks() {
+    let channel = connect();
+    channel.receive("GET / HTTP/1.0\r\nConnection: Keep-Alive\r\n\r\n");
+    assert!(wire(&channel).contains("connection: keep-alive\r\n"));
+    channel.receive("GET /stream HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
+    assert!(wire(&channel).ends_with("connection: close\r\n\r\nabc"));
+    assert!(channel.output_has_ended());
+
+    let channel = connect();
+    channel.receive("GET / HTTP/1.0\r\n\r\n".repeat(2));
+    assert_eq!((answers(&channel).len(), channel.output_has_ended()), (1, true));
+}
+
+#[test]
+fn a_malformed_request_is_answered_after_those_before_it_and_ends_the_connection() {
+    for (bad, answer) in [
+        (
+            post("/echo", "Content-Length: 1\r\nTransfer-Encoding: chunked"),
+            "400 the Content-Length and Transfer-Encoding fields conflict",
+        ),
+        (post("/echo", "Transfer-Encoding: chunked") + "1\na\r\n0\r\n\r\n", "400 a chunk's size line is malformed"),
+        (get(&"/a".repeat(40_000)), "414 the head exceeds the 65536-byte limit"),
+        (post("/echo", &"A: b\r\n".repeat(128)), "431 there are over 128 header fields"),
+    ] {
+        let channel = connect();
+        channel.receive(get("/slow") + &bad + &get("/"));
+        channel.advance(seconds(2));
+        assert_eq!(answers(&channel), ["200 slow", answer]);
+        assert!(channel.output_has_ended());
+    }
+}
+
+#[test]
+fn the_body_limit_holds_however_the_body_comes() {
+    for (fields, body, status) in [
+        ("Content-Length: 4", "abcd", "200"),
+        ("Content-Length: 5", "abcde", "413"),
+        ("Content-Length: 99999999999", "", "413"),
+        ("Transfer-Encoding: chunked", "4\r\nabcd\r\n0\r\n\r\n", "200"),
+        ("Transfer-Encoding: chunked", "4\r\nabcd\r\n1\r\ne", "413"),
+    ] {
+        let channel = connect_with(Limits { max_body_bytes: 4, ..Limits::default() });
+        channel.receive(post("/echo", fields) + body);
+        assert_eq!(&answers(&channel)[0][..3], status, "{fields} {body:?}");
+    }
+}
+
+#[test]
+fn continue_is_sent_only_when_the_body_is_wanted() {
+    for target in ["/echo", "/relay"] {
+        let channel = connect();
+        channel.receive(post(target, "Expect: 100-Continue\r\nContent-Length: 2"));
+        let interim = channel.take_output();
+        assert!(interim.starts_with(b"HTTP/1.1 100 Continue\r\n\r\n"));
+        channel.receive("hi");
+        assert_eq!(responses(&[interim, channel.take_output()].concat())[1].2, b"hi");
+    }
+    let channel = connect();
+    channel.receive(post("/nowhere", "Expect: 100-continue\r\nContent-Length: 2"));
+    assert_eq!((answers(&channel), channel.output_has_ended()), (vec!["404 Not Found".to_owned()], true));
+}
+
+#[test]
+fn a_long_unwanted_body_ends_the_connection() {
+    let channel = connect();
+    channel.receive(post("/nowhere", "Content-Length: 1000000"));
+    assert!(wire(&channel).contains("connection: close") && channel.output_has_ended());
+
+    let channel = connect();
+    channel.receive(post("/nowhere", "Transfer-Encoding: chunked") + "fffff\r\n");
+    assert!(!channel.output_has_ended());
+    channel.receive(pattern(300_000));
+    assert!(channel.output_has_ended());
+}
+
+#[test]
+fn trailers_pass_through_a_streamed_body() {
+    let channel = connect();
+    channel.receive(post("/relay", "Transfer-Encoding: chunked") + "2\r\nhi\r\n");
+    assert!(wire(&channel).ends_with("transfer-encoding: chunked\r\n\r\n2\r\nhi\r\n"));
+    channel.receive("0\r\nSum: 1\r\n\r\n");
+    assert_eq!(wire(&channel), "0\r\nsum: 1\r\n\r\n");
+}
+
+#[test]
+fn a_client_that_does_not_read_stops_a_stream_and_its_own_pipeline() {
+    for requests in [get("/endless"), get("/big/4000").repeat(1000), get("/big/100000").repeat(1000)] {
+        let channel = connect();
+        channel.set_window(Some(0));
+        channel.receive(requests);
+        assert!((1..400_000).contains(&channel.control().backlog()));
+        channel.set_window(Some(2_000_000));
+        assert_eq!(channel.take_output().len(), 2_000_000);
+    }
+    assert!((2_000_000..2_500_000).contains(&PRODUCED.get()));
+}
+
+#[test]
+fn a_handler_that_does_not_read_stops_the_upload() {
+    let channel = connect();
+    channel.receive(post("/hang", "Content-Length: 100000000"));
+    channel.receive(pattern(100_000));
+    assert!(channel.control().is_paused());
+    channel.advance(seconds(600));
+    assert_eq!((channel.take_output().len(), HANGING.get()), (0, 1), "the wait is not the client's fault");
+    channel.reset();
+    assert_eq!(HANGING.get(), 0);
+}
+
+#[test]
+fn a_stream_that_fails_or_miscounts_never_looks_complete() {
+    for (query, end) in [("fail=true", "3\r\nabc\r\n"), ("len=4", "4\r\n\r\nabc"), ("len=2", "2\r\n\r\n")] {
+        let channel = connect();
+        channel.receive(get(&format!("/stream?{query}")) + &get("/"));
+        assert!(wire(&channel).ends_with(end) && channel.output_has_ended(), "{query}");
+    }
+    let channel = connect();
+    channel.receive("GET /stream?fail=true HTTP/1.0\r\n\r\n");
+    assert!(channel.control().is_closed() && !channel.output_has_ended(), "only a reset can tell HTTP/1.0");
+}
+
+#[test]
+fn a_panic_is_a_500_and_the_connection_goes_on() {
+    let channel = connect();
+    channel.receive(get("/panic") + &get("/panic-later") + &get("/") + &get("/nowhere"));
+    let failure = "500 Internal Server Error";
+    assert_eq!(answers(&channel), [failure, failure, "200 home", "404 Not Found"]);
+    let counts = response_counts().into_iter().find(|counts| counts.thread.id() == thread::current().id());
+    assert_eq!(counts.unwrap().by_class, [0, 1, 0, 1, 2]);
+}
+
+#[test]
+fn complete_requests_are_answered_after_the_client_has_ended_its_input() {
+    let channel = connect();
+    channel.receive(get("/slow") + &get("/slow") + &post("/echo", "Content-Length: 3") + "ab");
+    channel.end_input();
+    channel.advance(seconds(3));
+    assert_eq!(answers(&channel), ["200 slow", "200 slow", "400 the connection closed in the middle of the body"]);
+    assert!(channel.control().is_closed());
+}
+
+#[test]
+fn bytes_after_an_upgrade_reach_the_new_protocol() {
+    let input = get("/slow") + &get("/upgrade") + "one\ntwo\n";
+    for at in 0..input.len() {
+        let channel = connect();
+        channel.receive(&input[..at]);
+        channel.receive(&input[at..]);
+        channel.advance(seconds(600));
+        assert!(wire(&channel).ends_with("slowHTTP/1.1 101 Switching Protocols\r\nupgrade: shout\r\n\r\nONE\nTWO\n"));
+        assert!(!channel.output_has_ended());
+    }
+}
+
+#[test]
+fn shutdown_finishes_the_request_in_progress_and_says_close() {
+    for (before, after) in
+        [(get("/slow"), ""), (post("/echo", "Content-Length: 2") + "h", "i"), (String::new(), &get("/"))]
+    {
+        let channel = connect();
+        channel.receive(before);
+        channel.control().fire_event(Event::Shutdown);
+        channel.advance(seconds(0));
+        channel.receive(after);
+        channel.advance(seconds(2));
+        let wire = wire(&channel);
+        assert!(wire.starts_with("HTTP/1.1 200") && wire.contains("connection: close") && channel.output_has_ended());
+    }
+    let idle = connect();
+    idle.receive(get("/"));
+    idle.control().fire_event(Event::Shutdown);
+    assert_eq!((answers(&idle).len(), idle.output_has_ended()), (1, true));
+}

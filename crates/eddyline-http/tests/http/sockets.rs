@@ -1,0 +1,121 @@
+//! Whole servers: on real sockets with each driver, and on the simulated network.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::thread;
+
+use bytes::Bytes;
+use eddyline::driver::Backend;
+use eddyline::driver::simulated::{Faults, Network};
+use eddyline::event_loop::LoopOptions;
+use eddyline::pipeline::FileRegion;
+use eddyline::testing::simulated_loop;
+use eddyline::{Client, EventLoop, Pipeline, Server};
+use eddyline_http::{Body, Http, Router};
+
+use crate::support::*;
+
+/// Runs `client` against a server on each driver that this kernel allows.
+pub(crate) fn on_each_driver(router: impl Fn() -> Router, client: impl Fn(SocketAddr)) {
+    for backend in [Backend::Uring, Backend::Epoll] {
+        let options = LoopOptions { backend: Some(backend), ..LoopOptions::default() };
+        if let (Backend::Uring, Err(error)) = (backend, EventLoop::with_options(&options)) {
+            eprintln!("not tested on io_uring: {error}");
+            continue;
+        }
+        let server = Server::bind("127.0.0.1:0").unwrap().loops(2).loop_options(options);
+        let server = server.start(Http::new(router())).unwrap();
+        client(server.address().as_ip().unwrap());
+        server.shutdown();
+        server.wait();
+    }
+}
+
+/// Sends `requests`, ends the input and gives all that comes back.
+pub(crate) fn exchange(address: SocketAddr, requests: &[u8]) -> Vec<u8> {
+    let socket = TcpStream::connect(address).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| (&socket).write_all(requests).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap());
+        let mut output = Vec::new();
+        (&socket).read_to_end(&mut output).unwrap();
+        output
+    })
+}
+
+fn site_with_file() -> Router {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&[&[0; 7], &pattern(1_000_000)[..], &[0; 7]].concat()).unwrap();
+    let region = FileRegion { file: Arc::new(file), offset: 7, len: 1_000_000 };
+    site()
+        .get("/file", move |_| Body::from(region.clone()))
+        .get("/peer", |request| request.connection().peer.map(|peer| peer.ip().to_string()))
+}
+
+fn uploads(len: usize) -> Vec<u8> {
+    let fields = format!("Content-Length: {len}");
+    [post("/echo", &fields).as_bytes(), &pattern(len), post("/relay", &fields).as_bytes(), &pattern(len)].concat()
+}
+
+fn bodies(wire: &[u8]) -> Vec<Vec<u8>> {
+    responses(wire).into_iter().map(|(_, _, body)| body).collect()
+}
+
+#[test]
+fn large_bodies_and_files_arrive_whole_and_in_order() {
+    on_each_driver(site_with_file, |address| {
+        let requests = [get("/file").as_bytes(), &uploads(3_000_000), get("/peer").as_bytes()].concat();
+        let expected = [pattern(1_000_000), pattern(3_000_000), pattern(3_000_000), b"127.0.0.1".to_vec()];
+        assert!(bodies(&exchange(address, &requests)) == expected);
+    });
+}
+
+#[test]
+fn an_http2_client_gets_the_same_answers_on_the_same_port() {
+    let fetch_all = async |address| {
+        let socket = tokio::net::TcpStream::connect(address).await.unwrap();
+        socket.set_nodelay(true).unwrap();
+        let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        let requests = [("GET", "/file", 0), ("POST", "/echo", 3_000_000), ("POST", "/relay", 3_000_000)];
+        let fetches = requests.map(|(method, path, len)| {
+            let request = http::Request::builder().method(method).uri(format!("http://x{path}")).body(()).unwrap();
+            let (response, mut upload) = client.send_request(request, false).unwrap();
+            upload.send_data(Bytes::from(pattern(len)), true).unwrap();
+            tokio::spawn(async move {
+                let (mut body, mut whole) = (response.await.unwrap().into_body(), Vec::new());
+                while let Some(data) = body.data().await.transpose().unwrap() {
+                    body.flow_control().release_capacity(data.len()).unwrap();
+                    whole.extend(data);
+                }
+                assert!(whole == pattern(len.max(1_000_000)), "{path}");
+            })
+        });
+        for fetch in fetches {
+            fetch.await.unwrap();
+        }
+    };
+    on_each_driver(site_with_file, |address| {
+        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(fetch_all(address));
+    });
+}
+
+#[test]
+fn the_server_runs_unchanged_on_a_simulated_network() {
+    for seed in 0..20 {
+        let network = Network::new(seed, Faults::default());
+        let session = async {
+            let server = Server::bind("127.0.0.1:80").unwrap().listen(Http::new(site())).await.unwrap();
+            let mut client = Client::new().open(server.address().clone(), Pipeline::new()).await.unwrap();
+            client.write([get("/slow").as_bytes(), &uploads(100_000), get("/").as_bytes()].concat()).await.unwrap();
+            client.close_output();
+            let mut output = Vec::new();
+            while let Some(bytes) = client.read().await.unwrap() {
+                output.extend(bytes);
+            }
+            output
+        };
+        let expected = [b"slow".to_vec(), pattern(100_000), pattern(100_000), b"home".to_vec()];
+        assert!(bodies(&simulated_loop(&network).block_on(session).unwrap()) == expected, "seed {seed}");
+    }
+}
