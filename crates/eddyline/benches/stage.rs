@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use criterion::{BenchmarkId, Criterion};
 use eddyline::{EventLoop, stage};
 
 async fn round_trips<F, E: Debug>(jobs: u64, in_flight: usize, submit: impl Fn(u64) -> F) -> Duration
@@ -24,7 +24,8 @@ where
     start.elapsed()
 }
 
-fn round_trip(criterion: &mut Criterion) {
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
     let event_loop = EventLoop::new().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let typed = stage::service("typed").handle(|job: u64| job);
@@ -47,6 +48,3 @@ fn round_trip(criterion: &mut Criterion) {
         });
     }
 }
-
-criterion_group!(benches, round_trip);
-criterion_main!(benches);

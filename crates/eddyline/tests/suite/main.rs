@@ -4,6 +4,7 @@
 mod support;
 
 mod lookup;
+mod node_order;
 mod offload;
 mod server;
 mod stage;
