@@ -1,13 +1,35 @@
 //! Many datagrams to a system call, on a non-blocking socket. Outside Linux it is one to a call.
 
 use std::collections::VecDeque;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::{fmt, io};
+
+use socket2::{Domain, Socket, Type};
 
 /// The most datagrams in one call.
 const BATCH: usize = 32;
 /// Room for the largest datagram, so that none is ever cut short, and an odd number of cache lines.
 const SLOT_BYTES: usize = (64 << 10) + 64;
+
+/// A socket that has joined `group` and sends through the same interface: for IPv4 the one with the address
+/// `interface`, for IPv6 the one in the group's scope id.
+pub fn join(group: SocketAddr, interface: Ipv4Addr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(group), Type::DGRAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Bound to the wildcard, it would also hear every other group that uses this port.
+    socket.bind(&group.into())?;
+    match group {
+        SocketAddr::V4(group) => {
+            socket.join_multicast_v4(group.ip(), &interface)?;
+            socket.set_multicast_if_v4(&interface)?;
+        }
+        SocketAddr::V6(group) => {
+            socket.join_multicast_v6(group.ip(), group.scope_id())?;
+            socket.set_multicast_if_v6(group.scope_id())?;
+        }
+    }
+    Ok(socket.into())
+}
 
 /// Datagrams that were received together. Its memory becomes resident only as they fill it.
 pub struct Batch {

@@ -63,13 +63,14 @@ impl Transfer {
 
             let room = make_room(filled, *wanted);
             let slice = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() };
-            let Ok(offset) = offset.try_into() else { return };
-            // SAFETY: the slice is the vector's spare capacity, and the kernel writes as many bytes as it returns.
-            unsafe {
-                let count = libc::preadv2(self.file.as_raw_fd(), &slice, 1, offset, libc::RWF_NOWAIT);
-                if count < 0 || self.advance(count as usize).is_err() {
-                    return;
-                }
+            let Ok(position) = offset.try_into() else { return };
+            // SAFETY: the slice is the vector's spare capacity.
+            let count = unsafe { libc::preadv2(self.file.as_raw_fd(), &slice, 1, position, libc::RWF_NOWAIT) };
+            // Linux 5.9 and 5.10 also answer zero for what is merely not cached.
+            let ends_early = || !self.file.metadata().is_ok_and(|file| file.len() <= offset);
+            // SAFETY: the kernel wrote as many bytes as it returned.
+            if count < 0 || (count == 0 && ends_early()) || unsafe { self.advance(count as usize) }.is_err() {
+                return;
             }
         }
     }
