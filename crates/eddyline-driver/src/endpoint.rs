@@ -321,39 +321,3 @@ impl Arena {
         Ok((Buffer(Storage::Heap(self.0.split().freeze())), len == room))
     }
 }
-
-/// A driver's state for each token in use.
-#[derive(Debug)]
-pub(crate) struct Table<T>(Vec<Option<T>>);
-
-impl<T> Table<T> {
-    pub(crate) fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    pub(crate) fn insert(&mut self, token: Token, value: T) {
-        let index = token.0 as usize;
-        if self.0.len() <= index {
-            self.0.resize_with(index + 1, || None);
-        }
-        assert!(self.0[index].is_none(), "{token:?} is still in use");
-        self.0[index] = Some(value);
-    }
-
-    pub(crate) fn get(&self, token: Token) -> io::Result<&T> {
-        self.0.get(token.0 as usize).and_then(Option::as_ref).ok_or_else(|| ErrorKind::NotConnected.into())
-    }
-
-    #[inline]
-    pub(crate) fn get_mut(&mut self, token: Token) -> Option<&mut T> {
-        self.0.get_mut(token.0 as usize)?.as_mut()
-    }
-
-    pub(crate) fn remove(&mut self, token: Token) -> Option<T> {
-        self.0.get_mut(token.0 as usize)?.take()
-    }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Token, &mut T)> {
-        (0..).map(Token).zip(&mut self.0).filter_map(|(token, value)| Some((token, value.as_mut()?)))
-    }
-}

@@ -19,6 +19,7 @@ pub mod pool;
 pub mod readiness;
 pub mod simulated;
 mod socket;
+mod table;
 mod transfer;
 pub mod uring;
 

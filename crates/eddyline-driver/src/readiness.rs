@@ -13,9 +13,10 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Poll, Registry};
 
-use crate::endpoint::{Arena, Endpoint, Left, Report, Role, Table};
+use crate::endpoint::{Arena, Endpoint, Left, Report, Role};
 use crate::outgoing::Outgoing;
 use crate::pool::Trimmer;
+use crate::table::Table;
 use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, net, os};
 
 const WAKER: mio::Token = mio::Token(usize::MAX);

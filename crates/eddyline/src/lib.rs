@@ -19,15 +19,18 @@ pub mod channel;
 pub mod codec;
 mod error;
 pub mod event_loop;
+pub mod fs;
 pub mod group;
 pub mod handler;
 pub mod net;
 pub mod pipeline;
 pub mod signal;
 pub mod stage;
+pub mod stdio;
 pub mod task;
 pub mod testing;
 pub mod time;
+pub mod watch;
 
 pub use bytes::Bytes;
 pub use eddyline_driver as driver;

@@ -26,6 +26,23 @@ pub fn spawn_background<F: Future + 'static>(future: F) -> JoinHandle<F::Output>
     start(future, false)
 }
 
+/// Like [`spawn`], for output that must not be lost: `block_on` waits for it as it does for a closing channel.
+pub(crate) fn spawn_finishing<F: Future + 'static>(future: F) -> JoinHandle<F::Output> {
+    struct Finishing(Rc<Core>);
+    impl Drop for Finishing {
+        fn drop(&mut self) {
+            self.0.closing_channels.update(|count| count - 1);
+        }
+    }
+
+    let finishing = Finishing(current());
+    finishing.0.closing_channels.update(|count| count + 1);
+    spawn(async move {
+        let _finishing = finishing;
+        future.await
+    })
+}
+
 #[inline]
 fn start<F: Future + 'static>(future: F, keeps_alive: bool) -> JoinHandle<F::Output> {
     let core = current();

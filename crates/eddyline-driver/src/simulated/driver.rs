@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::world::{Id, World, real_descriptor};
-use crate::endpoint::Table;
+use crate::table::Table;
 use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token};
 
 /// How long, in real time, a simulation with nothing to do waits for another thread.

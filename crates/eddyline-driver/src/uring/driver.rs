@@ -15,8 +15,9 @@ use super::UringOptions;
 use super::ring::Ring;
 use super::slot::{Operation, Shared, Slot};
 use super::transfers::Transfers;
-use crate::endpoint::{Arena, Endpoint, Report, Table};
+use crate::endpoint::{Arena, Endpoint, Report};
 use crate::pool::Trimmer;
+use crate::table::Table;
 use crate::{
     Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, Transfer, net, os,
 };

@@ -63,9 +63,7 @@ fn messages_of_any_size_allocate_nothing_in_steady_state(mut rig: Rig) {
 
 #[test]
 fn the_pool_empties_after_a_burst() {
-    std::thread::scope(|scope| {
-        [Rig::uring, Rig::epoll].map(|rig| scope.spawn(move || burst_and_wait(rig()))).map(drop)
-    });
+    std::thread::scope(|scope| Rig::real().for_each(|rig| _ = scope.spawn(move || burst_and_wait(rig()))));
 }
 
 fn burst_and_wait(mut rig: Rig) {

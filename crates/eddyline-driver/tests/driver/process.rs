@@ -35,6 +35,12 @@ fn in_child(driver_variable: &str, body: impl FnOnce()) {
     assert_eq!(status_in_child(driver_variable, body), ExitStatus::default());
 }
 
+fn in_child_with_uring(driver_variable: &str, body: impl FnOnce()) {
+    if kernel_allows_uring() {
+        in_child(driver_variable, body);
+    }
+}
+
 fn open_default() -> std::io::Result<Box<dyn Driver>> {
     open(None, &UringOptions::default())
 }
@@ -99,7 +105,7 @@ fn expect_fallback(reason: &str) {
 
 #[test]
 fn blocked_io_uring_falls_back_and_says_why_once() {
-    in_child("", || {
+    in_child_with_uring("", || {
         assert_eq!(open_default().unwrap().name(), "uring");
         deny(libc::SYS_io_uring_setup, libc::EPERM);
         expect_fallback("seccomp");
@@ -108,7 +114,7 @@ fn blocked_io_uring_falls_back_and_says_why_once() {
 
 #[test]
 fn a_ring_that_cannot_be_entered_falls_back() {
-    in_child("", || {
+    in_child_with_uring("", || {
         deny(libc::SYS_io_uring_enter, libc::ENOSYS);
         expect_fallback("seccomp");
     });
@@ -124,7 +130,7 @@ fn an_old_kernel_falls_back() {
 
 #[test]
 fn short_locked_memory_falls_back_and_names_the_limit() {
-    in_child("", || {
+    in_child_with_uring("", || {
         let mut sets = capabilities(None).unwrap();
         sets.effective -= CapabilitySet::IPC_LOCK;
         set_capabilities(None, sets).unwrap();
@@ -139,7 +145,7 @@ fn short_locked_memory_falls_back_and_names_the_limit() {
 
 #[test]
 fn the_variable_chooses_in_any_letter_case_unless_the_program_does() {
-    in_child("EPoll", || {
+    in_child_with_uring("EPoll", || {
         assert_eq!(open_default().unwrap().name(), "epoll");
         assert_eq!(open(Some(Backend::Uring), &UringOptions::default()).unwrap().name(), "uring");
     });
@@ -165,7 +171,7 @@ fn an_unknown_driver_is_an_error() {
 fn a_listener_out_of_descriptors_stops_without_spinning_and_resumes() {
     in_child("", || {
         set_soft_limit(Resource::Nofile, 64);
-        for rig in [Rig::uring, Rig::epoll] {
+        for rig in Rig::real() {
             let mut rig = rig();
             let (listener, address) = rig.listen();
             let _client = TcpStream::connect(address.as_ip().unwrap()).unwrap();
@@ -187,7 +193,7 @@ fn descriptors_and_receive_memory_return_after_a_burst() {
     let resident = || {
         std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
     };
-    in_child("", || {
+    in_child_with_uring("", || {
         let descriptors_before = descriptors();
         let mut rig = Rig::uring();
         let (client, server) = rig.pair();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use eddyline_driver::simulated::{Faults, Network};
@@ -23,9 +23,26 @@ macro_rules! suite {
     };
     (@on $kind:ident $($test:ident)*) => {
         mod $kind {
-            $(#[test] fn $test() { super::$test(crate::rig::Rig::$kind()) })*
+            $(#[test] fn $test() {
+                if !stringify!($kind).ends_with("uring") || crate::rig::kernel_allows_uring() {
+                    super::$test(crate::rig::Rig::$kind())
+                }
+            })*
         }
     };
+}
+
+/// Where the kernel refuses io_uring, as containers do, the tests that need it are skipped, and say so.
+pub(crate) fn kernel_allows_uring() -> bool {
+    static ALLOWED: LazyLock<bool> = LazyLock::new(|| {
+        // Asked of the kernel directly, so that a fault in the driver cannot pass for a refusal.
+        let ring = io_uring::IoUring::<io_uring::squeue::Entry>::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .build(1);
+        ring.inspect_err(|error| _ = writeln!(io::stderr(), "SKIPPING the io_uring tests: {error}")).is_ok()
+    });
+    *ALLOWED
 }
 
 #[derive(Default)]
@@ -73,6 +90,11 @@ impl Rig {
 
     pub(crate) fn simulated() -> Self {
         Self::new(Box::new(Network::new(1, Faults::default()).driver()))
+    }
+
+    /// The real drivers that run here.
+    pub(crate) fn real() -> impl Iterator<Item = fn() -> Self> {
+        [Self::epoll as fn() -> Self].into_iter().chain(kernel_allows_uring().then_some(Self::uring as _))
     }
 
     pub(crate) fn new(driver: Box<dyn Driver>) -> Self {

@@ -3,8 +3,12 @@
 #[macro_use]
 mod support;
 
+mod descriptors;
+mod fs;
 mod lookup;
 mod node_order;
 mod offload;
 mod server;
 mod stage;
+mod stdio;
+mod udp;
