@@ -1,5 +1,4 @@
 //! A Redis-compatible cache server, and the RESP codec that it speaks.
-#![allow(dead_code, unused_imports, reason = "the server that calls the commands is not here yet")]
 
 mod call;
 mod commands;
@@ -11,10 +10,12 @@ mod keyspace;
 mod number;
 pub mod resp;
 mod script;
+mod server;
 mod table;
 mod value;
 
 pub use config::{Config, ConfigError};
+pub use server::Server;
 
 /// The version of Redis whose replies this server gives. Clients read it to decide which commands to use.
 const REDIS_VERSION: &str = "7.2.0";

@@ -30,6 +30,13 @@ pub(crate) struct Terms {
     pub(crate) fate: Fate,
 }
 
+impl Terms {
+    /// The terms of a connection that the engine has not seen yet.
+    pub(crate) fn strictest() -> Self {
+        Self { input: super::UNAUTHENTICATED, output: OutputLimit::default(), fate: Fate::Open }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
     Open,

@@ -42,6 +42,7 @@ impl Engine {
         if done < batch.len() && self.client().fate() == Fate::Open {
             batch.iter().skip(done).for_each(|args| self.client().backlog.push(args));
             self.limit_queued_input();
+            self.append_outbox();
         }
     }
 

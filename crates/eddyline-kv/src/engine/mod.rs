@@ -47,7 +47,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
 ];
 
 /// What a client may send before it has given the password.
-pub(crate) const UNAUTHENTICATED: Limits = Limits { bulk_bytes: 16 << 10, array_len: 10, message_bytes: 1 << 20 };
+const UNAUTHENTICATED: Limits = Limits { bulk_bytes: 16 << 10, array_len: 10, message_bytes: 1 << 20 };
 
 const DENIED: &str = "DENIED This server is in protected mode: it has no password, so it serves only clients on the \
     same machine. Set a password with `requirepass`, or, if the network is trusted, set `protected-mode no`.";
@@ -139,8 +139,11 @@ impl Engine {
         seat
     }
 
-    /// Frees the seat of a connection that has closed.
-    pub(crate) fn disconnect(&mut self, seat: Seat) {
+    /// Frees the seat of a connection that has closed, perhaps for passing its output limit.
+    pub(crate) fn disconnect(&mut self, seat: Seat, has_overflowed: bool) {
+        if has_overflowed {
+            self.overflow(seat);
+        }
         self.end(seat, Fate::Abort);
         if !self.scripting.keep_seat(seat) {
             self.clients.seats.remove(seat);
@@ -151,6 +154,8 @@ impl Engine {
     #[inline]
     pub(crate) fn execute(&mut self, seat: Seat, batch: &Batch<'_>, mut send: impl FnMut(&mut Writer)) {
         self.current = seat;
+        // Only a panic leaves anything here, and that belongs to another client.
+        self.reply.truncate(0);
         let client = &mut self.clients[seat];
         if !client.outbox.is_empty() {
             self.reply = mem::take(&mut client.outbox);
@@ -174,7 +179,7 @@ impl Engine {
     }
 
     /// Ends a client that does not read its replies.
-    pub(crate) fn overflow(&mut self, seat: Seat) {
+    fn overflow(&mut self, seat: Seat) {
         if self.clients[seat].fate() == Fate::Open {
             let address = &self.clients[seat].identity.address;
             tracing::warn!(address, "closing a client that has passed client-output-buffer-limit");
@@ -199,6 +204,11 @@ impl Engine {
     /// Takes the outbox of a client that has something to be told. It may be only that its terms have changed.
     pub(crate) fn next_delivery(&mut self) -> Option<(Seat, Vec<u8>)> {
         self.clients.next_delivery().map(|seat| (seat, self.clients[seat].outbox.take()))
+    }
+
+    /// Has a client among the next deliveries, even if it has nothing to be told.
+    pub(crate) fn request_delivery(&mut self, seat: Seat) {
+        self.clients.list_for_delivery(seat);
     }
 
     pub(crate) fn wants_shutdown(&self) -> bool {

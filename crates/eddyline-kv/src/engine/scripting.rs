@@ -228,7 +228,7 @@ impl Engine {
             engine.reply.encoded(pushed.as_bytes());
         });
         if has_disconnected {
-            self.disconnect(seat);
+            self.disconnect(seat, false);
         }
     }
 

@@ -88,7 +88,11 @@ impl Queue {
 
     /// Fills an empty batch from the front.
     pub(crate) fn peek<'a>(&'a self, batch: &mut Batch<'a>) {
-        for index in 0..self.len().min(Batch::MAX_COMMANDS) {
+        self.peek_range(0..self.len().min(Batch::MAX_COMMANDS), batch);
+    }
+
+    pub(crate) fn peek_range<'a>(&'a self, commands: std::ops::Range<usize>, batch: &mut Batch<'a>) {
+        for index in commands {
             batch.words.extend(self.words(index));
             batch.end_command();
         }

@@ -1,6 +1,10 @@
 //! RESP, the protocol of Redis, in versions 2 and 3.
+//!
+//! [`ServerCodec`] and [`ClientCodec`] put it in a pipeline. Under them are parts that do no I/O: [`CommandParser`]
+//! and [`ValueParser`] read in place, and [`Writer`] encodes.
 
 mod batch;
+mod codec;
 mod command;
 mod error;
 mod line;
@@ -9,6 +13,7 @@ mod writer;
 
 pub use batch::Batch;
 pub(crate) use batch::Queue;
+pub use codec::{ClientCodec, Commands, Replies, ServerCodec};
 pub use command::CommandParser;
 pub use error::{Limits, ProtocolError};
 pub(crate) use line::split_words;

@@ -45,6 +45,21 @@ impl<'a> Value<'a> {
         Self::Array(words.into_iter().map(|word| Self::Bulk(word.as_ref().into())).collect())
     }
 
+    /// About how much memory the value holds.
+    pub(super) fn memory_bytes(&self) -> usize {
+        let held = match self {
+            Self::Null | Self::Integer(_) | Self::Boolean(_) | Self::Double(_) => 0,
+            Self::Simple(text)
+            | Self::Error(text)
+            | Self::Bulk(text)
+            | Self::BigNumber(text)
+            | Self::Verbatim(text) => text.len(),
+            Self::Array(values) | Self::Set(values) | Self::Push(values) => values.iter().map(Self::memory_bytes).sum(),
+            Self::Map(pairs) => pairs.iter().map(|(key, value)| key.memory_bytes() + value.memory_bytes()).sum(),
+        };
+        size_of::<Self>() + held
+    }
+
     /// Copies what is borrowed, so that the value can be kept.
     pub fn into_owned(self) -> Value<'static> {
         let bytes = |bytes: Cow<'_, [u8]>| Cow::Owned(bytes.into_owned());

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
-use mlua::Function;
+use mlua::RegistryKey;
 
 use super::Interpreter;
 use crate::call::Arg;
@@ -16,7 +16,8 @@ const MAX_EVALUATED: usize = 10_000;
 #[derive(Debug)]
 pub(crate) struct Script {
     pub(crate) sha: String,
-    pub(super) function: Function,
+    /// Kept in Lua's registry, since mlua has room for only 8,000 direct references.
+    pub(super) function: RegistryKey,
     /// What a `#!lua` line declares, if the script has one.
     pub(crate) declared: Option<Declared>,
 }

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
-use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, Value, VmState};
+use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, RegistryKey, StdLib, Table, Value, VmState};
 
 pub(crate) use self::cache::{Cache, Script};
 use crate::call::Args;
@@ -90,9 +90,11 @@ impl Interpreter {
         self.lua.used_memory()
     }
 
-    fn compile(&self, source: &[u8]) -> Result<Function> {
+    fn compile(&self, source: &[u8]) -> Result<RegistryKey> {
+        self.lua.expire_registry_values();
         let chunk = self.lua.load(source).set_name("@user_script").set_mode(mlua::chunk::ChunkMode::Text);
-        chunk.set_environment(self.environment.clone()).into_function().map_err(|error| {
+        let function = chunk.set_environment(self.environment.clone()).into_function();
+        function.and_then(|function| self.lua.create_registry_value(function)).map_err(|error| {
             self.recover(&error);
             format!("ERR Error compiling script (new function): {}", library::describe(&error)).into()
         })
@@ -104,7 +106,7 @@ impl Interpreter {
             let words = words.iter().map(mlua::LuaString::wrap);
             self.lua.create_sequence_from(words).inspect_err(|error| self.recover(error))
         };
-        self.next = Order::Start(script.function.clone(), table(keys)?, table(arguments)?);
+        self.next = Order::Start(self.lua.registry_value(&script.function)?, table(keys)?, table(arguments)?);
         let mut exchange = self.exchange();
         exchange.killed = false;
         exchange.reply.set_protocol(Protocol::Resp2);

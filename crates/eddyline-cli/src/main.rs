@@ -1,0 +1,33 @@
+//! The `eddyline` program. Each subcommand has a module.
+
+mod kv;
+mod logging;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result = std::result::Result<(), Box<dyn std::error::Error>>;
+
+/// Servers built on the eddyline network framework.
+#[derive(Debug, Parser)]
+#[command(name = "eddyline", version)]
+enum Command {
+    Kv(kv::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Kv(options) => kv::run(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("eddyline: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Flags, redis.conf and `CONFIG`.
+
+use eddyline_kv::Config;
+
+use crate::support::Running;
+
+fn with_file(text: &[u8], flags: &[&str]) -> Result<Config, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let path = file.path().to_str().unwrap();
+    Config::from_args([path].iter().chain(flags)).map_err(|error| error.to_string().replace(path, "FILE"))
+}
+
+#[test]
+fn the_default_is_loopback_in_protected_mode() {
+    let config = Config::default();
+    assert_eq!([config.get("bind").unwrap(), config.get("protected-mode").unwrap()], ["127.0.0.1 -::1", "yes"]);
+}
+
+#[test]
+fn flags_are_read_as_redis_server_reads_them() {
+    let flags =
+        ["--save", "--maxmemory 2GB", "--port=7000", "--requirepass", "--a b", "--bind", "*", "-::*", "--hz", "50"];
+    let config = Config::from_args(flags).unwrap();
+    let values = ["maxmemory", "port", "requirepass", "bind", "hz"].map(|name| config.get(name).unwrap());
+    assert_eq!(values, ["2147483648", "7000", "--a b", "0.0.0.0 -::", "50"]);
+    assert!(!format!("{config:?}").contains("--a b"));
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    let text = b"\xef\xbb\xbfPort 7000\r\n\r\n  # caf\xe9 isn't read\r\n\tMAXMEMORY-POLICY\tAllKeys-LRU \r\nrequirepass \"a #b\"";
+    let config = with_file(text, &[]).unwrap();
+    let values = ["port", "maxmemory-policy", "requirepass"].map(|name| config.get(name).unwrap());
+    assert_eq!(values, ["7000", "allkeys-lru", "a #b"]);
+}
+
+#[test]
+fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
+    let cases = [
+        ("save 900 1", "nothing on disk"),
+        ("appendonly yes", "nothing on disk"),
+        ("slaveof 10.0.0.1 6379", "no replication"),
+        ("cluster-enabled yes", "no replication"),
+        ("user default off", "access rules"),
+        ("rename-command FLUSHALL ''", "access rules"),
+        ("databases 32", "16 databases"),
+    ];
+    for (line, reason) in cases {
+        let error = with_file(format!("port 1\n{line}").as_bytes(), &[]).unwrap_err();
+        assert!(error.starts_with("FILE, line 2: ") && error.contains(reason), "{error}");
+    }
+}
+
+#[test]
+fn a_flag_overrides_the_file_even_where_that_would_be_refused() {
+    let config = with_file(
+        b"port 1\nsave 900 1\nsave 60 100\ndaemonize yes",
+        &["--port", "2", "--save", "", "--daemonize", "no"],
+    );
+    assert_eq!(config.unwrap().get("port").unwrap(), "2");
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place() {
+    let cases = [
+        ("maxmemroy 1gb", "`maxmemroy`: no such setting"),
+        ("maxmemory 1.5gb", "`maxmemory`: argument must be a memory value"),
+        ("maxmemory 1 gb", "`maxmemory`: takes one value, but has 2"),
+        ("port 70000", "`port`: argument must be between 0 and 65535 inclusive"),
+        ("requirepass \"open", "unbalanced quotes"),
+    ];
+    for (line, reason) in cases {
+        assert_eq!(with_file(line.as_bytes(), &[]).unwrap_err(), format!("FILE, line 1: {reason}"));
+    }
+    assert!(Config::from_args(["missing.conf"]).unwrap_err().to_string().contains("cannot read missing.conf"));
+}
+
+#[test]
+fn config_set_changes_every_setting_or_none() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    assert!(client.call("config set maxmemory 1mb appendonly yes").contains("nothing on disk"));
+    assert!(client.call("config set maxmemory 1mb port 1").ends_with("can't set immutable config"));
+    assert_eq!(client.call("config get maxmemory appendo*"), "[maxmemory 0 appendonly no]");
+    let replies = client.call("config set MAXMEMORY 1k lua-time-limit 7\nconfig get maxmemory busy-*");
+    assert_eq!(replies, "OK; [maxmemory 1000 busy-reply-threshold 7]");
+}

@@ -1,0 +1,12 @@
+//! The cache server and the RESP codec, through their public interfaces.
+
+mod blocking;
+mod codec;
+mod config;
+mod connections;
+mod limits;
+mod pubsub;
+mod scripts;
+mod simulated;
+mod support;
+mod transactions;

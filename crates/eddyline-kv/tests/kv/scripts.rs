@@ -1,0 +1,180 @@
+//! Lua: conversions, the sandbox, and scripts that run too long or grow too large.
+
+use crate::support::{Client, Running, eventually, everywhere};
+
+fn eval(client: &mut Client, script: &str) -> String {
+    client.call_words(&["eval", script, "1", "key", "argument"])
+}
+
+fn assert_replies(cases: &[(&str, &str)]) {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    for (script, expected) in cases {
+        assert_eq!(eval(&mut client, script), *expected, "{script}");
+    }
+}
+
+fn assert_errors(settings: &[&str], cases: &[(&str, &str)]) {
+    let server = Running::new(settings);
+    let mut client = server.client();
+    for (script, expected) in cases {
+        let reply = eval(&mut client, script);
+        assert!(reply.starts_with('-') && reply.contains(expected), "{script} gave {reply:.200}");
+        assert_eq!(eval(&mut client, "return redis.call('echo', string.upper('ok'))"), "OK", "after {script}");
+    }
+}
+
+#[test]
+fn values_cross_between_lua_and_resp_as_in_redis() {
+    assert_replies(&[
+        ("return {KEYS[1], ARGV[1], 3.9, true, false, {ok='fine'}, nil, 1}", "[key argument :3 :1 nil fine]"),
+        ("redis.call('set', KEYS[1], 2^53 - 1) return redis.call('get', KEYS[1])", "9007199254740991"),
+        ("return redis.call('echo', 0.1)", "0.1"),
+        ("return redis.call('get', 'missing') == false", ":1"),
+        ("return redis.pcall('lpush', KEYS[1], 1).err:sub(1, 9)", "WRONGTYPE"),
+        ("return select(2, pcall(redis.call, 'nothing'))", "ERR Unknown Redis command called from script"),
+        ("redis.setresp(3) redis.call('hset', 'h', 'f', 'v') return redis.call('hgetall', 'h').map.f", "v"),
+        ("redis.call('select', 1) return redis.call('exists', KEYS[1])", ":0"),
+        ("return redis.call('exists', KEYS[1])", ":1"),
+        ("return redis.call('blpop', 'missing', 0)", "nil"),
+        ("return redis.error_reply('MINE went wrong')", "-MINE went wrong"),
+        ("return {bit.band(12, 10), bit.tohex(bit.lshift(1, 31))}", "[:8 80000000]"),
+    ]);
+}
+
+#[test]
+fn an_error_names_its_script_and_line() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    let sha = client.call_words(&["script", "load", "redis.call('set', 'k', 'v')\nreturn redis.call('incr', 'k')"]);
+    let error = format!("-ERR value is not an integer or out of range script: {sha}, on @user_script:2.");
+    assert_eq!(client.call(&format!("evalsha {} 0", sha.to_uppercase())), error);
+    let replies = client.call(&format!("script exists {sha}\nscript flush\nevalsha {sha} 0"));
+    assert_eq!(replies, "[:1]; OK; -NOSCRIPT No matching script. Please use EVAL.");
+    assert!(client.call("eval_ro \"redis.call('del', 'k')\" 0").starts_with("-ERR Write commands are not allowed"));
+}
+
+#[test]
+fn cjson_round_trips_any_bytes() {
+    assert_replies(&[
+        ("return cjson.encode({1, 0.5, 'a/\\n', {}, {k = cjson.null}, true})", r#"[1,0.5,"a\/\n",{},{"k":null},true]"#),
+        (r#"return cjson.decode([[ {"a": [1e2, "\u00e9\ud83d\ude00\t"]} ]]).a"#, "[:100 é😀\t]"),
+        ("return cjson.decode(cjson.encode('\\255\\0')) == '\\255\\0'", ":1"),
+        ("return cjson.decode('[null]')[1] == cjson.null", ":1"),
+    ]);
+    let cases = [
+        ("cjson.decode('[1,]')", "Expected value"),
+        ("cjson.decode('\"\\\\')", "Expected a valid escape"),
+        ("cjson.decode(string.rep('[', 2000))", "too many nested"),
+        ("local t = {} t[1] = t cjson.encode(t)", "excessive nesting"),
+        ("cjson.encode({[1e9] = 1})", "excessively sparse"),
+        ("cjson.encode(0/0)", "must not be NaN"),
+    ];
+    assert_errors(&[], &cases);
+}
+
+#[test]
+fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
+    let absent = ["os", "io", "require", "dofile", "loadfile", "debug", "getfenv", "setfenv", "newproxy", "print"];
+    let absent = absent.map(|name| format!("return {name}"));
+    let mut cases: Vec<_> = absent.iter().map(|script| (script.as_str(), "nonexistent global variable")).collect();
+    let changes = [
+        "x = 1",
+        "string.upper = nil",
+        "rawset(redis, 'call', 1)",
+        "table.insert(_G, 1)",
+        "setmetatable(_G, nil)",
+        "getmetatable('').__index.upper = nil",
+        "loadstring('x = 1')()",
+    ];
+    cases.extend(changes.map(|script| (script, "Attempt to modify a readonly table")));
+    cases.extend([
+        ("assert(loadstring(string.dump(function() end)))", "binary chunks"),
+        ("redis.call('config', 'set', 'requirepass', 'x')", "not allowed from script"),
+        ("\x1bLua", "Error compiling script"),
+    ]);
+    assert_errors(&[], &cases);
+}
+
+#[test]
+fn a_script_that_outgrows_its_memory_or_stack_fails_alone() {
+    let doubled = "local t = {string.rep('x', 10000)} for i = 1, 50 do t = {t, t} end";
+    let cases = [
+        ("local t = {} for i = 1, 1e9 do t[i] = {} end", "lua-memory-limit"),
+        ("return string.rep('x', 1e8)", "lua-memory-limit"),
+        (&format!("{doubled} return t"), "lua-memory-limit"),
+        (&format!("{doubled} return cjson.encode(t)"), "lua-memory-limit"),
+        ("local function f() return 1 + f() end f()", "stack overflow"),
+        ("string.find(string.rep('a', 1e6), string.rep('a?', 1e6))", "pattern too complex"),
+    ];
+    assert_errors(&["--lua-memory-limit", "16mb"], &cases);
+}
+
+fn await_busy(client: &mut Client) {
+    eventually(|| client.call("ping").starts_with("-BUSY"));
+}
+
+#[test]
+fn script_kill_ends_an_endless_script_however_it_resists() {
+    let spin = "function() while true do end end";
+    let scripts = [
+        "while true do redis.call('ping') end".to_owned(),
+        format!("while true do pcall({spin}) end"),
+        format!("while true do xpcall({spin}, {spin}) end"),
+        format!("while true do coroutine.resume(coroutine.create({spin})) end"),
+    ];
+    everywhere(&["--busy-reply-threshold", "1"], |server| {
+        let (mut caller, mut operator) = (server.client(), server.client());
+        assert!(operator.call("script kill").starts_with("-NOTBUSY"));
+        for script in &scripts {
+            caller.send(&format!("eval \"{script}\" 0\nping"));
+            await_busy(&mut operator);
+            assert_eq!(operator.call("script kill"), "OK");
+            let reply = caller.read();
+            assert!(reply.starts_with("-ERR Script killed by user"), "{script} gave {reply}");
+            assert_eq!(caller.read(), "PONG");
+        }
+    });
+}
+
+#[test]
+fn a_transaction_goes_on_after_its_script_is_killed_even_if_its_client_has_gone() {
+    everywhere(&["--busy-reply-threshold", "1"], |server| {
+        let (mut caller, mut operator) = (server.client(), server.client());
+        let transaction = "multi\nincr n\neval 'while true do end' 0\nincr n\nexec";
+        caller.send(transaction);
+        await_busy(&mut operator);
+        operator.call("script kill");
+        let replies: Vec<_> = (0..5).map(|_| caller.read()).collect();
+        assert!(replies[4].starts_with("[:1 -ERR Script killed") && replies[4].ends_with(" :2]"), "{replies:?}");
+        caller.send(transaction);
+        await_busy(&mut operator);
+        drop(caller);
+        eventually(|| server.0.connections() == 1);
+        operator.call("script kill");
+        eventually(|| operator.call("get n") == "4");
+    });
+}
+
+#[test]
+fn a_script_that_has_written_yields_only_to_shutdown() {
+    everywhere(&["--busy-reply-threshold", "1"], |server| {
+        let (mut caller, mut operator) = (server.client(), server.client());
+        caller.send("eval \"redis.call('set', 'k', 'v') while true do end\" 0");
+        await_busy(&mut operator);
+        assert!(operator.call("script kill").starts_with("-UNKILLABLE"));
+        assert_eq!([operator.call("shutdown nosave"), caller.read()], ["closed", "closed"]);
+        drop((caller, operator));
+        server.0.wait();
+    });
+}
+
+#[test]
+fn evaluated_scripts_are_forgotten_oldest_first_but_loaded_ones_stay() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    let sha = client.call("script load 'return 0'");
+    client.call(&(0..10_100).map(|number| format!("eval 'return {number}' 0")).collect::<Vec<_>>().join("\n"));
+    assert_eq!(client.info("number_of_cached_scripts"), "10001");
+    assert_eq!(client.call(&format!("evalsha {sha} 0")), ":0");
+}
