@@ -189,6 +189,11 @@ impl Control {
         self.0.output.get() == Output::Open
     }
 
+    /// Whether the whole channel is closing or closed, and not only its outgoing half.
+    pub fn is_closing(&self) -> bool {
+        self.0.stops.any(stop::CLOSING)
+    }
+
     /// Whether the socket has been closed.
     #[inline]
     pub fn is_closed(&self) -> bool {

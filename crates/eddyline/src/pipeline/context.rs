@@ -72,6 +72,13 @@ impl<L: Link, H: Handler<L, Above = Stream>> Context<'_, L, H> {
         let reader = Reader { pipeline: self.above, below: &mut Through(handler, self.below), control: self.control };
         self.fed.get_or_insert_with(|| Box::new(Unread::default())).offer(bytes, reader);
     }
+
+    /// Whether a codec further up has made whole messages of all that was fed. Without a codec nobody can tell.
+    pub fn is_between_messages(&self) -> bool {
+        self.above.0.is_framed()
+            && !self.above.0.holds_input()
+            && !self.fed.as_ref().is_some_and(|fed| fed.holds_bytes())
+    }
 }
 
 impl<L: Link, H: Handler<L>> Deref for Context<'_, L, H> {

@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 
 use super::context::Fed;
 use super::edit::{self, Edit, Edited, Place};
-use super::{Application, Context, Event, Handler, Link, Pipeline, Sink};
+use super::{Application, Context, Event, Handler, Link, Pipeline, Sink, Stream};
 use crate::channel::{Channel, Control, MailboxSlot};
 use crate::time::{OwnedTimer, TimerKey};
 
@@ -17,6 +17,8 @@ pub(crate) trait Node<L: Link> {
     fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()>;
     /// Whether some handler has fed up bytes that are still unread.
     fn holds_input(&self) -> bool;
+    /// Whether some handler turns the stream into messages.
+    fn is_framed(&self) -> bool;
     fn edit(self: Box<Self>, edit: Edit) -> Edited<L>;
 }
 
@@ -142,6 +144,10 @@ impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
         self.fed.as_ref().is_some_and(|fed| fed.holds_bytes()) || self.above.0.holds_input()
     }
 
+    fn is_framed(&self) -> bool {
+        TypeId::of::<H::Above>() != TypeId::of::<Stream>() || self.above.0.is_framed()
+    }
+
     fn edit(mut self: Box<Self>, edit: Edit) -> Edited<L> {
         if let Some(fed) = &mut self.fed {
             fed.forget_scan();
@@ -233,6 +239,10 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
     }
 
     fn holds_input(&self) -> bool {
+        false
+    }
+
+    fn is_framed(&self) -> bool {
         false
     }
 

@@ -1,0 +1,131 @@
+//! Driving rustls through a handshake.
+//!
+//! It is given one record at a time, so that it never sees the data that follows.
+
+use std::sync::Arc;
+
+use eddyline::pipeline::{Sink, Stream};
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::server::UnbufferedServerConnection;
+use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
+use rustls::{ClientConfig, CommonState, ServerConfig};
+
+use crate::record::Record;
+use crate::traffic::{Schedule, Traffic};
+use crate::{Session, TlsError, certificates};
+
+/// rustls takes messages of up to 64 KiB; this leaves room for the headers of their records.
+const MAX_UNFINISHED_BYTES: usize = 128 << 10;
+
+/// Which side a connection is, with its settings.
+pub(crate) enum Role {
+    Server(Arc<ServerConfig>),
+    Client(Arc<ClientConfig>, ServerName<'static>),
+}
+
+pub(crate) struct Handshake {
+    side: Side,
+    /// The records of a message that is not whole yet.
+    unfinished: Vec<u8>,
+    server_name: Option<Box<str>>,
+}
+
+enum Side {
+    Server(UnbufferedServerConnection),
+    Client(UnbufferedClientConnection),
+}
+
+impl Handshake {
+    /// A client writes its hello.
+    pub(crate) fn begin(role: Role, below: &mut dyn Sink<Stream>) -> Result<Self, TlsError> {
+        let side = match role {
+            Role::Server(config) => Side::Server(UnbufferedServerConnection::new(config)?),
+            Role::Client(config, name) => Side::Client(UnbufferedClientConnection::new(config, name)?),
+        };
+        let mut handshake = Self { side, unfinished: Vec::new(), server_name: None };
+        handshake.advance(below)?;
+        Ok(handshake)
+    }
+
+    /// Reads a record, and writes the answer or the alert.
+    pub(crate) fn read(&mut self, record: Record<'_>, below: &mut dyn Sink<Stream>) -> Result<(), TlsError> {
+        if self.unfinished.len() > MAX_UNFINISHED_BYTES {
+            return Err(TlsError::Unexpected("a handshake message that is too long"));
+        }
+        self.unfinished.extend_from_slice(record.bytes());
+        let outcome = self.advance(below);
+        self.server_name = certificates::take_requested_name().or(self.server_name.take());
+        while outcome.is_err() && self.state().wants_write() && self.step(below).is_ok() {}
+        outcome
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        !self.state().is_handshaking()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<(Session, Traffic), TlsError> {
+        if !self.unfinished.is_empty() {
+            return Err(TlsError::Unexpected("part of a message behind its handshake"));
+        }
+        let server_name = self.server_name.take();
+        let session = Session::new(self.state(), server_name)?;
+        // "Dangerous" because the caller must then count records and change keys in time, which `Traffic` does.
+        let (secrets, schedule) = match self.side {
+            Side::Server(server) => {
+                server.dangerous_into_kernel_connection().map(|(secrets, rest)| (secrets, Schedule::Server(rest)))
+            }
+            Side::Client(client) => {
+                client.dangerous_into_kernel_connection().map(|(secrets, rest)| (secrets, Schedule::Client(rest)))
+            }
+        }?;
+        let traffic = Traffic::new(session.cipher_suite(), secrets, schedule)?;
+        Ok((session, traffic))
+    }
+
+    fn state(&self) -> &CommonState {
+        match &self.side {
+            Side::Server(server) => server,
+            Side::Client(client) => client,
+        }
+    }
+
+    fn advance(&mut self, below: &mut dyn Sink<Stream>) -> Result<(), TlsError> {
+        while self.step(below)? {}
+        Ok(())
+    }
+
+    /// Returns whether rustls has more to do without further input.
+    fn step(&mut self, below: &mut dyn Sink<Stream>) -> Result<bool, TlsError> {
+        let (used, outcome) = match &mut self.side {
+            Side::Server(server) => obey(server.process_tls_records(&mut self.unfinished), below),
+            Side::Client(client) => obey(client.process_tls_records(&mut self.unfinished), below),
+        };
+        self.unfinished.drain(..used);
+        outcome
+    }
+}
+
+fn obey<Data>(status: UnbufferedStatus<'_, '_, Data>, below: &mut dyn Sink<Stream>) -> (usize, Result<bool, TlsError>) {
+    let outcome = status.state.map_err(TlsError::from).and_then(|state| match state {
+        ConnectionState::EncodeTlsData(data) => write(data, below).map(|()| true),
+        ConnectionState::TransmitTlsData(data) => {
+            data.done();
+            Ok(true)
+        }
+        ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_) => Ok(false),
+        _ => Err(TlsError::Unexpected("data before the end of its handshake")),
+    });
+    (status.discard, outcome)
+}
+
+fn write<Data>(mut data: EncodeTlsData<'_, Data>, below: &mut dyn Sink<Stream>) -> Result<(), TlsError> {
+    // rustls tells the size only by refusing a buffer that is too small.
+    let mut record = match data.encode(&mut []) {
+        Err(EncodeError::InsufficientSize(size)) => vec![0; size.required_size],
+        _ => return Ok(()),
+    };
+    data.encode(&mut record).map_err(|_| rustls::Error::EncryptError)?;
+    below.write(record.as_slice().into());
+    Ok(())
+}
