@@ -9,9 +9,6 @@ use bytes::Bytes;
 
 use crate::pool;
 
-/// Shared bytes shorter than this are copied, which is cheaper than another entry in a vectored send.
-const MIN_SHARED_BYTES: usize = 4096;
-
 /// Bytes to send, in order. An empty queue holds no memory.
 #[derive(Debug, Default)]
 pub struct Output {
@@ -43,6 +40,9 @@ pub struct FileRegion {
 }
 
 impl Output {
+    /// Shared bytes shorter than this are copied, which is cheaper than another entry in a vectored send.
+    pub const MIN_SHARED_BYTES: usize = 4096;
+
     /// Whether nothing is queued.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -61,7 +61,7 @@ impl Output {
 
     /// Queues `bytes`, without a copy unless they are few.
     pub fn share(&mut self, bytes: Bytes) {
-        if bytes.len() < MIN_SHARED_BYTES { self.copy(&bytes) } else { self.push(Segment::Shared(bytes)) }
+        if bytes.len() < Self::MIN_SHARED_BYTES { self.copy(&bytes) } else { self.push(Segment::Shared(bytes)) }
     }
 
     /// Queues a range of a file.

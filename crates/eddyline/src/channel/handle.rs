@@ -119,6 +119,7 @@ impl<L: Link> Mailbox<L> {
         Some(message)
     }
 
+    #[inline(never)]
     fn deliver(&self, below: &mut dyn Sink<L>) {
         while let Some(message) = self.pop() {
             below.write(message);

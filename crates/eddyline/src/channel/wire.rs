@@ -26,6 +26,17 @@ impl Wire {
         self.control.0.queued_at_socket() == 0
     }
 
+    /// Counts output that is about to be gathered. Returns `false` if the stream has ended, and it is to be dropped.
+    #[inline]
+    fn admit(&self, size: Size) -> bool {
+        let state = &*self.control.0;
+        let is_welcome = state.output.get() <= Output::Ending;
+        if is_welcome {
+            state.grow_backlog(size);
+        }
+        is_welcome
+    }
+
     /// Hands what has gathered to the driver, unless a send is still under way.
     #[inline]
     pub(super) fn send(&mut self) {
@@ -73,19 +84,23 @@ impl Wire {
 
 impl Sink<Stream> for Wire {
     fn write(&mut self, payload: Payload<'_>) {
-        let state = &*self.control.0;
-        if state.output.get() > Output::Ending {
-            return;
-        }
-        state.grow_backlog(payload.size());
         match payload {
-            Payload::Borrowed(bytes) => self.gathered.copy(bytes),
-            Payload::Shared(bytes) => self.gathered.share(bytes),
-            Payload::File(region) => {
+            Payload::Borrowed(bytes) if self.admit(Size::memory(bytes.len())) => self.gathered.copy(bytes),
+            Payload::Shared(bytes) if self.admit(Size::memory(bytes.len())) => self.gathered.share(bytes),
+            Payload::File(region) if self.admit(Size { memory: 0, file: region.len }) => {
                 self.gathered_in_files += region.len;
                 self.gathered.file(region);
             }
+            _ => {}
         }
+    }
+
+    fn copy_to_socket(&mut self, first: &[u8], second: &[u8]) -> bool {
+        if self.admit(Size::memory(first.len() + second.len())) {
+            self.gathered.copy(first);
+            self.gathered.copy(second);
+        }
+        true
     }
 
     fn control(&self) -> &Control {

@@ -26,6 +26,8 @@ pub struct LengthField {
     adjustment: i64,
     strip: Option<usize>,
     max_bytes: usize,
+    /// The field's width while every other setting is the default. That layout is common enough for a path of its own.
+    plain_width: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,39 +54,35 @@ impl LengthField {
     /// Unless that is from 1 to 8.
     pub fn with_width(bytes: usize) -> Self {
         assert!((1..=8).contains(&bytes), "a length field has from 1 to 8 bytes");
-        Self { field: Field::BigEndian(bytes), offset: 0, adjustment: 0, strip: None, max_bytes: 8 << 20 }
+        let (field, plain_width) = (Field::BigEndian(bytes), Some(bytes));
+        Self { field, offset: 0, adjustment: 0, strip: None, max_bytes: 8 << 20, plain_width }
     }
 
     /// A base-128 varint, as in Protocol Buffers and MQTT.
     pub fn varint() -> Self {
-        Self { field: Field::Varint, ..Self::u32() }
+        Self { field: Field::Varint, plain_width: None, ..Self::u32() }
     }
 
     /// Puts the least significant byte first.
-    pub fn little_endian(mut self) -> Self {
-        if let Field::BigEndian(width) = self.field {
-            self.field = Field::LittleEndian(width);
-        }
-        self
+    pub fn little_endian(self) -> Self {
+        let Field::BigEndian(width) = self.field else { return self };
+        Self { field: Field::LittleEndian(width), plain_width: None, ..self }
     }
 
     /// How many bytes come before the field.
-    pub fn offset(mut self, bytes: usize) -> Self {
-        self.offset = bytes;
-        self
+    pub fn offset(self, bytes: usize) -> Self {
+        Self { offset: bytes, plain_width: None, ..self }
     }
 
     /// What to add to the field's value to get the number of bytes after it: -4 for a four-byte field that counts
     /// itself.
-    pub fn adjustment(mut self, bytes: i64) -> Self {
-        self.adjustment = bytes;
-        self
+    pub fn adjustment(self, bytes: i64) -> Self {
+        Self { adjustment: bytes, plain_width: None, ..self }
     }
 
     /// How many bytes to drop from the front of each frame that is read.
-    pub fn strip(mut self, bytes: usize) -> Self {
-        self.strip = Some(bytes);
-        self
+    pub fn strip(self, bytes: usize) -> Self {
+        Self { strip: Some(bytes), plain_width: None, ..self }
     }
 
     /// The longest frame that is read, as the application sees it. 8 MiB by default.
@@ -147,13 +145,9 @@ impl LengthField {
             None => refuse(below, Error::Malformed("a frame to be written is shorter than its header")),
         }
     }
-}
 
-impl Handler<Stream> for LengthField {
-    type Above = Frames;
-
-    #[inline]
-    fn read(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
+    #[inline(never)]
+    fn read_any(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
         match self.locate(input.bytes()) {
             Ok(Some((start, end))) if end <= input.bytes().len() => context.fire(self, &input.take(end)[start..]),
             Ok(_) => {}
@@ -161,8 +155,8 @@ impl Handler<Stream> for LengthField {
         }
     }
 
-    #[inline]
-    fn write(&mut self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
+    #[inline(never)]
+    fn write_any(&self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
         if self.offset == 0 && self.strip != Some(0) {
             if self.write_header(&[], frame.size().total(), below) {
                 below.write(frame);
@@ -175,17 +169,39 @@ impl Handler<Stream> for LengthField {
     }
 }
 
+impl Handler<Stream> for LengthField {
+    type Above = Frames;
+
+    #[inline]
+    fn read(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
+        let bytes = input.bytes();
+        if let Some(width) = self.plain_width
+            && let Some(&word) = bytes.first_chunk()
+            && let len = u64::from_be_bytes(word) >> unused_bits(width)
+            && len <= self.max_bytes.min(bytes.len() - width) as u64
+        {
+            return context.fire(self, &input.take(width + len as usize)[width..]);
+        }
+        self.read_any(input, context);
+    }
+
+    #[inline]
+    fn write(&mut self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
+        if let Some(width) = self.plain_width
+            && let Some(body) = frame.to_be_copied()
+            && let Some(field) = Field::BigEndian(width).write(body.len() as u64, &mut [0; MAX_VARINT_BYTES])
+        {
+            return below.write_pair(field, body);
+        }
+        self.write_any(frame, below);
+    }
+}
+
 impl Field {
     /// The value and the width, once they have arrived.
     #[inline]
     fn read(self, bytes: &[u8]) -> Result<Option<(u64, usize)>, Error> {
-        // One eight-byte load serves every width, whenever that many bytes are there.
-        let word = || {
-            bytes
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
-        };
+        let word = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
         Ok(match self {
             Self::BigEndian(width) | Self::LittleEndian(width) if bytes.len() < width => None,
             Self::BigEndian(width) => Some((u64::from_be_bytes(word()) >> unused_bits(width), width)),

@@ -68,7 +68,6 @@ impl Handler<Stream> for Lines {
         if memchr::memchr(b'\n', line.as_bytes()).is_some() {
             return super::refuse(below, Error::Malformed("a line to be written contains a line break"));
         }
-        below.write(line.as_bytes().into());
-        below.write(self.ending.into());
+        below.write_pair(line.as_bytes(), self.ending.as_bytes());
     }
 }

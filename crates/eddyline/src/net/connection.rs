@@ -58,12 +58,21 @@ impl<L: OwnedLink> Connection<L> {
         Poll::Pending
     }
 
-    /// Queues a message, at the future's first poll, and then waits while the backlog is above the water marks.
-    /// Use [`flushed`](Control::flushed) to learn when the kernel has it.
+    /// Queues a message at once. The future waits while the backlog is above the water marks, so dropping it loses
+    /// nothing. Use [`flushed`](Control::flushed) to learn when the kernel has the message.
     #[inline]
-    pub async fn write(&self, message: impl Into<L::Write<'static>>) -> Result<(), Error> {
-        self.handle.write(message).map_err(|error| self.error().unwrap_or_else(|| error.into()))?;
-        if self.is_writable() { Ok(()) } else { Box::pin(self.writable()).await }
+    pub fn write<M: Into<L::Write<'static>>>(
+        &self,
+        message: M,
+    ) -> impl Future<Output = Result<(), Error>> + use<'_, L, M> {
+        let queued = self.handle.write(message);
+        async move {
+            match queued {
+                Ok(()) if self.is_writable() => Ok(()),
+                Ok(()) => Box::pin(self.writable()).await,
+                Err(error) => Err(self.error().unwrap_or_else(|| error.into())),
+            }
+        }
     }
 
     /// A way to write from other tasks while this one reads.

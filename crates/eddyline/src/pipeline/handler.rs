@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use super::{Context, Event, Link};
+use super::{Context, Event, Link, Stream};
 use crate::channel::{Channel, Control};
 
 /// One step of a pipeline. `Below` is a parameter, so that one handler can fit several links.
@@ -98,4 +98,26 @@ pub trait Sink<L: Link> {
 
     /// The channel.
     fn control(&self) -> &Control;
+
+    /// The shortcut behind `write_pair`. Only the socket takes it, and returns `true`.
+    #[doc(hidden)]
+    fn copy_to_socket(&mut self, _first: &[u8], _second: &[u8]) -> bool {
+        false
+    }
+}
+
+impl dyn Sink<Stream> + '_ {
+    /// Writes two slices, such as a header and a body, for about the cost of one.
+    #[inline]
+    pub fn write_pair(&mut self, first: &[u8], second: &[u8]) {
+        if !self.copy_to_socket(first, second) {
+            self.write_each(first, second);
+        }
+    }
+
+    #[inline(never)]
+    fn write_each(&mut self, first: &[u8], second: &[u8]) {
+        self.write(first.into());
+        self.write(second.into());
+    }
 }

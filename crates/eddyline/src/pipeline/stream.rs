@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 pub use eddyline_driver::FileRegion;
+use eddyline_driver::Output;
 
 use super::{Link, OwnedLink, Size};
 
@@ -131,6 +132,16 @@ impl Payload<'_> {
             Self::Borrowed(bytes) => Some(bytes),
             Self::Shared(bytes) => Some(bytes),
             Self::File(_) => None,
+        }
+    }
+
+    /// The bytes, if they are going to be copied anyway: they are borrowed, or too few to be worth sharing.
+    #[inline]
+    pub fn to_be_copied(&self) -> Option<&[u8]> {
+        match self {
+            Self::Borrowed(bytes) => Some(bytes),
+            Self::Shared(bytes) if bytes.len() < Output::MIN_SHARED_BYTES => Some(bytes),
+            Self::Shared(_) | Self::File(_) => None,
         }
     }
 

@@ -49,9 +49,8 @@ impl Unread {
         if self.len() > 0 {
             fresh = self.offer_leftover(fresh, &mut reader);
         }
-        if self.len() == 0 {
-            let cursor = self.cursor();
-            let (taken, scanned) = decode(fresh, cursor, self.is_lowest, &mut reader);
+        if self.len() == 0 && !fresh.is_empty() {
+            let (taken, scanned) = self.decode(fresh, &mut reader);
             (fresh, self.scanned) = (&fresh[taken..], scanned);
         }
         if !fresh.is_empty() {
@@ -82,7 +81,7 @@ impl Unread {
             if step > 0 && !self.keep(&fresh[..step], reader.control) {
                 return &[];
             }
-            let (taken, scanned) = decode(&self.buffer[self.start..], self.cursor(), self.is_lowest, reader);
+            let (taken, scanned) = self.decode(&self.buffer[self.start..], reader);
             self.scanned = scanned;
             if taken >= leftover {
                 self.release();
@@ -97,9 +96,20 @@ impl Unread {
         fresh
     }
 
+    /// Offers `bytes` one message at a time. Returns how many were taken, and how many of the rest were scanned.
     #[inline]
-    fn cursor(&self) -> Cursor {
-        Cursor { taken: 0, scanned: self.scanned, is_last: self.end != End::NotYet }
+    fn decode(&self, bytes: &[u8], reader: &mut Reader<'_, Stream>) -> (usize, usize) {
+        let (node, control, is_last) = (&mut *reader.pipeline.0, reader.control, self.end != End::NotYet);
+        let (mut rest, mut cursor) = (bytes, Cursor { taken: 0, scanned: self.scanned, is_last });
+        while !rest.is_empty() && control.may_decode(self.is_lowest) {
+            (cursor.taken, cursor.is_last) = (0, is_last);
+            node.read(Input { bytes: rest, cursor: &mut cursor }, reader.below, control);
+            if cursor.taken == 0 {
+                break;
+            }
+            rest = &rest[cursor.taken..];
+        }
+        (bytes.len() - rest.len(), cursor.scanned)
     }
 
     /// Returns `false` if the bytes were dropped, because nobody will read them.
@@ -137,21 +147,6 @@ impl Unread {
         }
         pipeline.0.event(Event::EndOfInput, below, control);
     }
-}
-
-/// Offers `bytes` one message at a time. Returns how many were taken, and how many of the rest were scanned.
-#[inline]
-fn decode(bytes: &[u8], mut cursor: Cursor, is_lowest: bool, reader: &mut Reader<'_, Stream>) -> (usize, usize) {
-    let (mut rest, is_last) = (bytes, cursor.is_last);
-    while !rest.is_empty() && reader.control.may_decode(is_lowest) {
-        (cursor.taken, cursor.is_last) = (0, is_last);
-        reader.pipeline.0.read(Input { bytes: rest, cursor: &mut cursor }, reader.below, reader.control);
-        if cursor.taken == 0 {
-            break;
-        }
-        rest = &rest[cursor.taken..];
-    }
-    (bytes.len() - rest.len(), cursor.scanned)
 }
 
 impl Fed<Stream> for Unread {
