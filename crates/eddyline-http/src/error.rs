@@ -1,9 +1,12 @@
 //! The one error of this crate: a failure that knows which status reports it.
 
 use std::borrow::Cow;
+use std::time::Duration;
 use std::{fmt, io};
 
 use http::StatusCode;
+
+use crate::Response;
 
 /// The result of a handler, or of anything that a handler calls with `?`.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,13 +22,14 @@ struct Details {
     status: StatusCode,
     message: Cow<'static, str>,
     cause: Option<BoxError>,
+    retry_after: Option<Duration>,
 }
 
 impl Error {
     /// An error whose `message` the client may see.
     #[cold]
     pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
-        Self(Box::new(Details { status, message: message.into(), cause: None }))
+        Self(Box::new(Details { status, message: message.into(), cause: None, retry_after: None }))
     }
 
     /// A `400 Bad Request`.
@@ -42,6 +46,13 @@ impl Error {
     #[must_use]
     pub fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
         self.0.cause = Some(cause.into());
+        self
+    }
+
+    /// Tells the client, in a `Retry-After` field, how long to stay away.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.0.retry_after = Some(delay);
         self
     }
 
@@ -76,6 +87,23 @@ impl From<io::Error> for Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::other(error)
+    }
+}
+
+impl From<Error> for Response {
+    fn from(error: Error) -> Self {
+        if error.0.cause.is_some() {
+            tracing::error!(status = error.status().as_u16(), %error, "a request failed");
+        }
+        // The message may quote the client, so no browser may take it for a page.
+        let lines = "content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n";
+        let mut response = Self::typed(lines, [error.message(), "\n"].concat()).with_status(error.status());
+        if let Some(delay) = error.0.retry_after {
+            response
+                .headers
+                .push("retry-after", itoa::Buffer::new().format(delay.as_millis().div_ceil(1000)).as_bytes());
+        }
+        response
     }
 }
 

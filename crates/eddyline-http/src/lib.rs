@@ -8,6 +8,7 @@ mod extract;
 mod gzip;
 mod headers;
 pub mod http1;
+mod offload;
 mod request;
 mod response;
 mod router;

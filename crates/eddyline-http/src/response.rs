@@ -147,17 +147,6 @@ impl<T: Into<Self>, E: Into<Self>> From<Result<T, E>> for Response {
     }
 }
 
-impl From<Error> for Response {
-    fn from(error: Error) -> Self {
-        if std::error::Error::source(&error).is_some() {
-            tracing::error!(status = error.status().as_u16(), %error, "a request failed");
-        }
-        // The message may quote the client, so no browser may take it for a page.
-        let lines = "content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n";
-        Self::typed(lines, format!("{}\n", error.message())).with_status(error.status())
-    }
-}
-
 /// For services written against the `http` crate.
 impl<B: http_body::Body<Error: Into<BoxError>> + Send + 'static> From<http::Response<B>> for Response {
     fn from(response: http::Response<B>) -> Self {

@@ -1,6 +1,7 @@
 //! Choosing a handler by path and method.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -40,13 +41,42 @@ struct Routes {
     /// The handlers of each path, at the index that `tree` and `paths` give.
     resources: Vec<Vec<(Method, Endpoint)>>,
     paths: HashMap<String, usize>,
+    /// The paths without parameters, by length and then by text. Searching these costs a fraction of the tree's walk.
+    literals: Vec<(String, usize)>,
     /// Longest prefix first.
     mounts: Vec<(String, Box<dyn Service>)>,
 }
 
-struct Endpoint {
-    service: Arc<dyn Service>,
-    needs_whole_body: bool,
+#[derive(Clone)]
+pub(crate) enum Endpoint {
+    /// Borrows a request with its whole body.
+    Plain(Arc<dyn Fn(&Request<'_>) -> Reply + Send + Sync>),
+    /// Takes a request with its whole body.
+    Buffered(Arc<dyn Service>),
+    /// Takes a request whose body may still be arriving.
+    Streaming(Arc<dyn Service>),
+}
+
+impl Endpoint {
+    pub(crate) fn buffered(service: impl Fn(Request<'_>) -> Reply + Send + Sync + 'static) -> Self {
+        Self::Buffered(Arc::new(service))
+    }
+
+    #[inline(always)]
+    fn call(&self, request: Request<'_>) -> Reply {
+        match self {
+            Self::Plain(handler) if request.is_buffered() => handler(&request),
+            Self::Buffered(service) if request.is_buffered() => service.call(request),
+            Self::Streaming(service) => service.call(request),
+            _ => self.clone().call_once_buffered(request),
+        }
+    }
+
+    #[inline(never)]
+    fn call_once_buffered(self, request: Request<'_>) -> Reply {
+        let request = request.buffered();
+        Reply::later(async move { request.await.map(|request| self.call(request)) })
+    }
 }
 
 macro_rules! shorthands {
@@ -79,7 +109,7 @@ impl Router {
         path: &str,
         handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.add(method, path, true, move |request| handler(&request).into_reply())
+        self.add(method, path, Endpoint::Plain(Arc::new(move |request| handler(request).into_reply())))
     }
 
     /// Adds an async handler, which starts once the whole body has arrived. Its future need not be `Send`.
@@ -89,7 +119,7 @@ impl Router {
         path: &str,
         handler: impl Fn(Request<'static>) -> F + Send + Sync + 'static,
     ) -> Self {
-        self.add(method, path, true, move |request| Reply::later(handler(request.into_owned())))
+        self.add(method, path, Endpoint::buffered(move |request| Reply::later(handler(request.into_owned()))))
     }
 
     /// Adds an async handler that starts at once and reads the body as it arrives, however long it is.
@@ -99,10 +129,11 @@ impl Router {
         path: &str,
         handler: impl Fn(Request<'static>, Body) -> F + Send + Sync + 'static,
     ) -> Self {
-        self.add(method, path, false, move |mut request| {
+        let service = move |mut request: Request<'_>| {
             let body = request.take_body();
             Reply::later(handler(request.into_owned(), body))
-        })
+        };
+        self.add(method, path, Endpoint::Streaming(Arc::new(service)))
     }
 
     shorthands! {
@@ -146,37 +177,28 @@ impl Router {
         self
     }
 
-    pub(crate) fn add(
-        mut self,
-        method: Method,
-        path: &str,
-        needs_whole_body: bool,
-        service: impl Fn(Request<'_>) -> Reply + Send + Sync + 'static,
-    ) -> Self {
+    pub(crate) fn add(mut self, method: Method, path: &str, endpoint: Endpoint) -> Self {
         assert!(path.starts_with('/'), "the path `{path}` must start with a slash");
         assert!(path.bytes().all(|byte| byte.is_ascii_graphic()), "the path `{path}` must be percent-encoded");
         let routes = self.routes();
         let index = *routes.paths.entry(path.to_owned()).or_insert_with(|| {
             let inserted = routes.tree.insert(path, routes.resources.len());
             inserted.unwrap_or_else(|error| panic!("cannot route `{path}`: {error}"));
+            if !path.contains(['{', '}']) {
+                let place = routes.literals.partition_point(|(other, _)| by_length(other, path).is_lt());
+                routes.literals.insert(place, (path.to_owned(), routes.resources.len()));
+            }
             routes.resources.push(Vec::new());
             routes.resources.len() - 1
         });
         let resource = &mut routes.resources[index];
         assert!(resource.iter().all(|(other, _)| *other != method), "`{method} {path}` has two handlers");
-        resource.push((method, Endpoint { service: Arc::new(service), needs_whole_body }));
+        resource.push((method, endpoint));
         self
     }
 
-    fn routes(&mut self) -> &mut Routes {
-        Arc::get_mut(&mut self.routes).expect("a router cannot change while it has a request in progress")
-    }
-}
-
-impl Service for Router {
-    #[inline]
-    fn call(&self, request: Request<'_>) -> Reply {
-        let mut request = request;
+    #[inline(never)]
+    fn call_in_context<'a>(&'a self, mut request: Request<'a>) -> Reply {
         if let Some(state) = &self.state {
             request.state = Some(match &request.state {
                 None => Cow::Borrowed(state),
@@ -188,6 +210,20 @@ impl Service for Router {
             });
         }
         Next { routes: Cow::Borrowed(&self.routes), middleware_index: 0 }.call(request)
+    }
+
+    fn routes(&mut self) -> &mut Routes {
+        Arc::get_mut(&mut self.routes).expect("a router cannot change while it has a request in progress")
+    }
+}
+
+impl Service for Router {
+    fn call(&self, request: Request<'_>) -> Reply {
+        if self.state.is_none() && self.routes.middleware.is_empty() {
+            self.routes.call(request)
+        } else {
+            self.call_in_context(request)
+        }
     }
 }
 
@@ -208,6 +244,7 @@ impl Next<'_> {
 }
 
 impl Routes {
+    #[inline(never)]
     fn call_mounted(&self, mut request: Request<'_>) -> Reply {
         let path = request.relative_path();
         let is_below = |prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -220,35 +257,37 @@ impl Routes {
         }
     }
 
-    #[inline]
     fn call(&self, mut request: Request<'_>) -> Reply {
-        let path = &request.target[request.mount_len..request.path_len];
-        let Ok(found) = self.tree.at(if path.is_empty() { "/" } else { path }) else {
+        let path = request.relative_path();
+        let literal = self.literals.binary_search_by(|(other, _)| by_length(other, path));
+        let Some(index) = literal.ok().map(|place| self.literals[place].1).or_else(|| self.search_tree(&mut request))
+        else {
             return self.call_mounted(request);
         };
-        if !found.params.is_empty() {
-            request.params = found.params.iter().flat_map(|(name, value)| [name, " ", value, " "]).collect();
-        }
-        let resource = &self.resources[*found.value];
+        let resource = &self.resources[index];
         let find = |method: &Method| resource.iter().find(|(offered, _)| offered == method);
         match find(&request.method).or_else(|| find(&Method::GET).filter(|_| request.method == Method::HEAD)) {
             Some((_, endpoint)) => endpoint.call(request),
             None => list_methods(resource, &request.method).into_reply(),
         }
     }
-}
 
-impl Endpoint {
-    #[inline]
-    fn call(&self, request: Request<'_>) -> Reply {
-        if !self.needs_whole_body || request.is_buffered() {
-            return self.service.call(request);
-        }
-        let (service, request) = (self.service.clone(), request.buffered());
-        Reply::later(async move { request.await.map(|request| service.call(request)) })
+    /// Finds the resource, and gives the request its parameters.
+    #[inline(never)]
+    fn search_tree(&self, request: &mut Request<'_>) -> Option<usize> {
+        let path = &request.target[request.mount_len..request.path_len];
+        let found = self.tree.at(if path.is_empty() { "/" } else { path }).ok()?;
+        request.params.reserve(2 * path.len());
+        request.params.extend(found.params.iter().flat_map(|(name, value)| [name, " ", value, " "]));
+        Some(*found.value)
     }
 }
 
+fn by_length(one: &str, other: &str) -> Ordering {
+    one.len().cmp(&other.len()).then_with(|| one.cmp(other))
+}
+
+#[cold]
 fn list_methods(resource: &[(Method, Endpoint)], asked: &Method) -> Response {
     let mut allowed: Vec<_> = resource.iter().map(|(method, _)| method.as_str()).chain(["OPTIONS"]).collect();
     allowed.extend(allowed.contains(&"GET").then_some("HEAD"));

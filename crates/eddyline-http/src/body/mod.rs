@@ -64,8 +64,9 @@ impl Body {
     }
 
     /// How many bytes are left, if that is known.
+    #[inline]
     pub fn exact_len(&self) -> Option<u64> {
-        self.size_hint().exact()
+        self.as_bytes().map_or_else(|| self.size_hint().exact(), |bytes| Some(bytes.len() as u64))
     }
 
     /// The next piece of the body, or `None` at its end. Trailers are skipped.

@@ -3,17 +3,20 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll};
 
+use http::StatusCode;
+
 use super::Http;
 use crate::http1::{parse_length, status_allows_body};
 use crate::service::Outcome;
 use crate::{Body, Error, IntoReply, Reply, Request, Response};
 
 impl Http {
-    /// Calls the service. A panic is a 500.
-    #[inline]
-    pub(super) fn call(&self, mut request: Request<'_>) -> Reply {
-        request.max_body_bytes = self.0.limits.max_body_bytes;
-        catch_unwind(AssertUnwindSafe(|| self.0.service.call(request))).unwrap_or_else(|_| panicked())
+    /// Calls the service. A panic is a 500. The request is large, so it is made in the place where it is used.
+    #[inline(always)]
+    pub(super) fn call<'a>(&self, request: impl FnOnce() -> Request<'a>) -> Reply {
+        let max_body_bytes = self.0.limits.max_body_bytes;
+        let call = || self.0.service.call(Request { max_body_bytes, ..request() });
+        catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| panicked())
     }
 }
 
@@ -36,6 +39,11 @@ fn panicked() -> Reply {
     Error::internal("the handler panicked").into_reply()
 }
 
+#[cold]
+fn not_final(status: StatusCode) -> Response {
+    Error::internal(format!("{status} cannot be a final status")).into()
+}
+
 /// What the head of a response will say about its body.
 #[derive(Clone, Copy)]
 pub(super) struct Length {
@@ -47,16 +55,16 @@ pub(super) struct Length {
 
 impl Response {
     /// Makes this a final response, counts it, and drops a body that HTTP forbids.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finalize(&mut self, is_head: bool) -> Length {
         if self.status.is_informational() {
-            *self = Error::internal(format!("{} cannot be a final status", self.status)).into();
+            *self = not_final(self.status);
         }
         super::stats::count(self.status);
         let allows_body = status_allows_body(self.status);
         let declared = match self.body.exact_len().filter(|&len| len > 0 || !is_head) {
             _ if !allows_body => None,
-            None => self.headers.get_all("content-length").next().and_then(|value| parse_length(value).ok()),
+            None => self.stated_len(),
             known => known,
         };
         let is_sent = allows_body && !is_head;
@@ -64,5 +72,9 @@ impl Response {
             self.body = Body::empty();
         }
         Length { declared, is_sent }
+    }
+
+    fn stated_len(&self) -> Option<u64> {
+        parse_length(self.headers.get_all("content-length").next()?).ok()
     }
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod deadlines;
 mod http2;
+mod offload;
 mod responses;
 mod router;
 mod server;

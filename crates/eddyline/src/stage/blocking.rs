@@ -4,7 +4,13 @@ use std::sync::LazyLock;
 
 use super::{Builder, Call, Reply, Stage, Stats, call, service};
 
-type Closure = Box<dyn FnOnce() + Send>;
+/// A job of a [`Pool`].
+pub struct Closure {
+    run: Box<dyn FnOnce() + Send>,
+    bytes: usize,
+}
+
+crate::opaque_debug!(Closure);
 
 /// Runs `work` on the service stage `blocking`, which has up to 512 threads. It runs even if the call is dropped.
 ///
@@ -24,13 +30,22 @@ pub struct Pool(Stage<Closure>);
 impl Pool {
     /// Submits `work` as [`Stage::call`] submits a job.
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
+        self.run_holding(0, work)
+    }
+
+    /// Like [`run`](Self::run), for work that owns `heap_bytes`, which count against the queue's limit.
+    pub fn run_holding<T: Send + 'static>(
+        &self,
+        heap_bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Call<T> {
         let (reply, call) = call::pair();
-        let job = Box::new(move || {
+        let run = Box::new(move || {
             if !reply.is_unwanted() {
                 reply.send(work());
             }
         });
-        self.0.enter(job, Reply::nowhere(), call)
+        self.0.enter(Closure { bytes: size_of_val(&*run) + heap_bytes, run }, Reply::nowhere(), call)
     }
 
     /// What the pool is doing now, and has done so far.
@@ -42,6 +57,6 @@ impl Pool {
 impl Builder<Closure> {
     /// Finishes a stage whose jobs are closures.
     pub fn closures(self) -> Pool {
-        Pool(self.weigh(|closure| size_of_val(&**closure)).handle(|closure| closure()))
+        Pool(self.weigh(|closure| closure.bytes).handle(|closure| (closure.run)()))
     }
 }

@@ -30,7 +30,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use batch::Batch;
-pub use blocking::{Pool, spawn_blocking};
+pub use blocking::{Closure, Pool, spawn_blocking};
 pub use builder::{Admission, Builder, request, service};
 pub use call::{Call, Reply};
 pub use error::{Error, Refusal, Refused};

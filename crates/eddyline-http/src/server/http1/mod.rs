@@ -101,9 +101,10 @@ impl Connection {
         };
 
         let info = Cow::Borrowed(&*self.info.get_or_insert_with(|| describe(channel)));
-        let mut request = Request::from_head(head.method, head.target, head.version, head.headers, info);
-        request.content = content;
-        let mut reply = self.http.call(request);
+        let mut reply = self.http.call(|| Request {
+            content,
+            ..Request::from_head(head.method, head.target, head.version, head.headers, info)
+        });
         if matches!(reply.0, Outcome::Later(_)) && incoming.is_none() {
             let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
         }

@@ -88,7 +88,7 @@ impl Streams {
             Incoming { stream, sender }
         });
 
-        let mut reply = self.http.call(request);
+        let mut reply = self.http.call(|| request);
         // If this is not enough, the task polls again with a waker of its own.
         let _ = reply.poll_settled(&mut Context::from_waker(Waker::noop()));
         if let (Outcome::Now(response), None) = (&mut reply.0, &incoming)

@@ -1,0 +1,73 @@
+//! Routes whose handlers run on a stage, away from the loop.
+
+use std::sync::Arc;
+
+use eddyline::stage::{self, Pool};
+use http::{Method, StatusCode};
+
+use crate::router::Endpoint;
+use crate::{Error, Reply, Request, Response, Router};
+
+impl Router {
+    /// Adds a handler that may block or compute for long. It runs on `pool` once the whole body has arrived.
+    ///
+    /// A request that the pool refuses gets 503 with `Retry-After`. A handler for a safe method, such as `GET`, is
+    /// skipped if the connection has closed before its turn; any other always runs.
+    pub fn on_offloaded<R: Into<Response>>(
+        self,
+        method: Method,
+        path: &str,
+        pool: &Pool,
+        handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let (pool, handler, only_replies) = (pool.clone(), Arc::new(handler), method.is_safe());
+        self.add(
+            method,
+            path,
+            Endpoint::buffered(move |request| {
+                let (handler, request) = (handler.clone(), request.into_owned());
+                let held_bytes = request.headers().as_bytes().len() + request.target().len() + request.body().len();
+                let call = pool.run_holding(held_bytes, move || handler(&request).into());
+                let call = if only_replies { call.reply_only() } else { call };
+                Reply::later(async { call.await.unwrap_or_else(Response::from) })
+            }),
+        )
+    }
+
+    /// [`on_offloaded`](Self::on_offloaded) for `GET`.
+    pub fn get_offloaded<R: Into<Response>>(
+        self,
+        path: &str,
+        pool: &Pool,
+        handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.on_offloaded(Method::GET, path, pool, handler)
+    }
+
+    /// [`on_offloaded`](Self::on_offloaded) for `POST`.
+    pub fn post_offloaded<R: Into<Response>>(
+        self,
+        path: &str,
+        pool: &Pool,
+        handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.on_offloaded(Method::POST, path, pool, handler)
+    }
+}
+
+/// So that an async handler can use `?` on a stage's reply.
+impl From<stage::Error> for Error {
+    fn from(error: stage::Error) -> Self {
+        match error {
+            stage::Error::Refused(refusal) => Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is overloaded")
+                .retry_after(refusal.retry_after()),
+            error => Self::internal(error),
+        }
+    }
+}
+
+impl From<stage::Error> for Response {
+    fn from(error: stage::Error) -> Self {
+        Error::from(error).into()
+    }
+}
