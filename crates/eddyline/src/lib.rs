@@ -16,6 +16,7 @@
 //! Slow work goes to a [`stage`]. [`testing`] runs a pipeline without a socket.
 
 pub mod channel;
+pub mod cluster;
 pub mod codec;
 mod error;
 pub mod event_loop;
@@ -24,6 +25,7 @@ pub mod group;
 pub mod handler;
 pub mod net;
 pub mod pipeline;
+pub mod process;
 pub mod signal;
 pub mod stage;
 pub mod stdio;

@@ -1,21 +1,16 @@
 //! Binding an address, and accepting on it for as long as the server runs.
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
 use eddyline_driver::{Close, Outcome, Socket, Token};
 use futures_lite::FutureExt;
 
-use super::running::{Duty, Route};
-use super::worker::Incoming;
-use super::{Address, SocketOptions};
+use super::{Address, Inlet, SocketOptions};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
-use crate::group::Counted;
 use crate::time;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -40,7 +35,7 @@ pub(super) struct Listener {
     /// Its place among the server's listeners.
     pub(super) index: usize,
     pub(super) address: Address,
-    socket: Socket,
+    pub(super) socket: Socket,
 }
 
 pub(super) async fn bind(
@@ -77,16 +72,14 @@ async fn back_off(delay: &mut Duration) {
 
 impl Listener {
     /// Accepts until the server shuts down. If the socket fails, the address is bound again.
-    pub(super) async fn run(self, route: Route, duty: Arc<Duty>) {
+    pub(super) async fn run(self, inlet: Inlet) {
+        let duty = &inlet.duty;
         let Self { index, address, mut socket } = self;
         let mut delay = FIRST_RETRY;
         loop {
             let (report, failures) = async_channel::unbounded();
-            let (route, refusing) = (route.clone(), Cell::new(false));
             let core = current();
-            let source = core
-                .sources
-                .insert(|token| Rc::new(Acceptor { token, index, route, duty: duty.clone(), report, refusing }));
+            let source = core.sources.insert(|token| Rc::new(Acceptor { token, index, inlet: inlet.clone(), report }));
             let token = source.token;
             drop(source);
             core.driver().accept(token, socket);
@@ -137,33 +130,15 @@ async fn outlast_exhaustion(token: Token, address: &Address, failures: &Receiver
 struct Acceptor {
     token: Token,
     index: usize,
-    route: Route,
-    duty: Arc<Duty>,
+    inlet: Inlet,
     /// Accepting stops at each error, so at most one waits here.
     report: Sender<io::Error>,
-    /// Whether the last connection was refused, so that a run of refusals is logged once.
-    refusing: Cell<bool>,
-}
-
-impl Acceptor {
-    fn admit(&self, socket: Socket, peer: Address) -> io::Result<()> {
-        let (place, others) = Counted::new(self.duty.connections());
-        let max = self.duty.settings().max_connections;
-        if others >= max {
-            return Err(io::Error::other(format!("{max} are open; raise `max_connections` to serve more")));
-        }
-        self.route.send(Incoming { socket, peer, listener: self.index, place, in_transit: None })
-    }
 }
 
 impl Source for Acceptor {
     fn complete(&self, _: &Core, outcome: Outcome) {
         match outcome {
-            Outcome::Accepted(socket, peer) => match self.admit(socket, peer) {
-                Ok(()) => self.refusing.set(false),
-                Err(error) if !self.refusing.replace(true) => tracing::warn!(%error, "refusing connections"),
-                Err(_) => {}
-            },
+            Outcome::Accepted(socket, peer) => self.inlet.admit(self.index, socket, peer),
             Outcome::Failed(error) => _ = self.report.try_send(error),
             _ => {}
         }

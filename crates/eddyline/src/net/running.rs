@@ -14,7 +14,7 @@ use async_lock::OnceCell;
 use super::listener::{self, Listener};
 use super::server::Settings;
 use super::worker::{self, Incoming};
-use super::{Address, Pipelines, Protocol, Server, Shape, SocketOptions, WhenTaken};
+use super::{Address, Inlet, Pipelines, Protocol, Server, Shape, SocketOptions, WhenTaken};
 use crate::event_loop::LoopHandle;
 use crate::group::Group;
 use crate::{event_loop, task};
@@ -166,15 +166,31 @@ fn on_loop(protocols: &Protocols) -> Vec<Option<Pipelines>> {
 }
 
 /// Binds every address, then starts the tasks.
-pub(super) async fn launch(server: Server, serving: Serving) -> io::Result<ServerHandle> {
-    let Server { listeners: plans, mut settings, on_listening, .. } = server;
-    settings.socket.reuse_port |= matches!(serving, Serving::Shared(Shape::ReusePort(_), _));
-    let mut listeners = Vec::new();
-    for (index, plan) in plans.iter().enumerate() {
+pub(super) async fn launch(mut server: Server, serving: Serving) -> io::Result<ServerHandle> {
+    server.settings.socket.reuse_port |= matches!(serving, Serving::Shared(Shape::ReusePort(_), _));
+    let listeners = bind_all(&server).await?;
+    let addresses = listeners.iter().map(|listener| listener.address.clone()).collect();
+    Ok(start(server, serving, addresses, listeners).await?.server().clone())
+}
+
+pub(super) async fn bind_all(server: &Server) -> io::Result<Vec<Listener>> {
+    let (settings, mut listeners) = (&server.settings, Vec::new());
+    for (index, plan) in server.listeners.iter().enumerate() {
         listeners.push(listener::bind(index, &plan.address, &settings.socket, settings.when_taken).await?);
     }
+    Ok(listeners)
+}
+
+/// Starts the tasks. There are no `listeners` where another process holds the `addresses`.
+pub(super) async fn start(
+    server: Server,
+    serving: Serving,
+    addresses: Vec<Address>,
+    listeners: Vec<Listener>,
+) -> io::Result<Inlet> {
+    let Server { listeners: plans, settings, on_listening, .. } = server;
     let server = ServerHandle(Arc::new(Shared {
-        addresses: listeners.iter().map(|listener| listener.address.clone()).collect(),
+        addresses,
         settings,
         connections: Arc::default(),
         stopping: OnceCell::new(),
@@ -182,7 +198,7 @@ pub(super) async fn launch(server: Server, serving: Serving) -> io::Result<Serve
     }));
     let duty = Arc::new(Duty { server: server.clone() });
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
-    let groups = start_tasks(listeners, serving, others, duty).await.inspect_err(|_| server.shutdown())?;
+    let (inlet, groups) = start_tasks(listeners, serving, others, duty).await.inspect_err(|_| server.shutdown())?;
 
     let running = server.clone();
     task::spawn(async move {
@@ -195,19 +211,19 @@ pub(super) async fn launch(server: Server, serving: Serving) -> io::Result<Serve
     if let Some(callback) = on_listening {
         callback(&server);
     }
-    Ok(server)
+    Ok(inlet)
 }
 
-/// Returns the groups that must outlive the tasks.
+/// Returns a way in, and the groups that must outlive the tasks.
 async fn start_tasks(
     listeners: Vec<Listener>,
     serving: Serving,
     others: Protocols,
     duty: Arc<Duty>,
-) -> io::Result<Vec<Group>> {
+) -> io::Result<(Inlet, Vec<Group>)> {
     let accept_on = |place: &LoopHandle, listener: Listener, route: &Route| {
-        let (route, duty) = (route.clone(), duty.clone());
-        place.post(move || drop(task::spawn(listener.run(route, duty))))
+        let inlet = Inlet::new(route.clone(), duty.clone());
+        place.post(move || drop(task::spawn(listener.run(inlet))))
     };
     let here = event_loop::handle();
     let crew = |main| Crew { duty: duty.clone(), main, others: others.clone() };
@@ -227,23 +243,24 @@ async fn start_tasks(
         }
         Serving::Shared(Shape::ReusePort(group), main) => {
             let (crew, mut listeners) = (crew(main), listeners);
-            for index in 0..group.size() {
-                let is_last = index + 1 == group.size();
-                let next = if is_last { Vec::new() } else { twins(&listeners, &duty.settings().socket).await? };
-                let place = group.get(index)?;
+            for index in 1..group.size() {
+                let (next, place) = (twins(&listeners, &duty.settings().socket).await?, group.get(index - 1)?);
                 let route = Route::To(crew.start_worker(&place)?);
                 for listener in std::mem::replace(&mut listeners, next) {
                     accept_on(&place, listener, &route)?;
                 }
             }
-            return Ok(vec![group]);
+            let last = group.get(group.size() - 1)?;
+            let route = Route::To(crew.start_worker(&last)?);
+            listeners.into_iter().try_for_each(|listener| accept_on(&last, listener, &route))?;
+            return Ok((Inlet::new(route, duty), vec![group]));
         }
     };
     for listener in listeners {
         let place = acceptors.as_ref().map_or(Ok(here.clone()), |group| group.get(listener.index))?;
         accept_on(&place, listener, &route)?;
     }
-    Ok(acceptors.into_iter().chain(workers).collect())
+    Ok((Inlet::new(route, duty), acceptors.into_iter().chain(workers).collect()))
 }
 
 /// Another listener on the same port as each of these. A Unix socket cannot be shared so, and stays on one loop.

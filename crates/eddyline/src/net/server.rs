@@ -1,13 +1,16 @@
 //! A server's settings, and the ways to start it.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use eddyline_driver::Socket;
 use futures_lite::FutureExt;
 
+use super::listener::Listener;
 use super::running::{self, Serving};
-use super::{Address, Endpoint, Protocol, ServerHandle, SocketOptions, WhenTaken};
+use super::{Address, Endpoint, Inlet, Protocol, ServerHandle, SocketOptions, WhenTaken};
 use crate::channel::Limits;
 use crate::event_loop::LoopOptions;
 use crate::group::{self, Group, GroupOptions};
@@ -155,29 +158,8 @@ impl Server {
     ///
     /// It first raises the soft limit on descriptors to the hard one.
     pub fn run(self, protocol: impl Protocol) -> io::Result<()> {
-        if let Err(error) = eddyline_driver::os::raise_descriptor_limit() {
-            tracing::warn!(%error, "cannot raise the limit on open descriptors");
-        }
-        let deadline = self.settings.shutdown_deadline;
-        EventLoop::with_options(&self.loop_options)?.block_on(async move {
-            let mut signals = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
-            let signalled = async {
-                signals.next().await;
-                Ok(None)
-            };
-            let Some(server) = async { self.listen(protocol).await.map(Some) }.or(signalled).await? else {
-                return Ok(());
-            };
-            async { _ = signals.next().await }.or(server.stopped()).await;
-            drop(signals);
-            let began = Instant::now();
-            server.shutdown();
-            server.stopped().await;
-            if !stage::drain(deadline.saturating_sub(began.elapsed())) {
-                tracing::warn!("the shutdown deadline has passed while stages still have jobs");
-            }
-            Ok(())
-        })?
+        let deadline = self.drain_deadline();
+        self.main_loop()?.block_on(run_until_signalled(self.listen(protocol), deadline))?
     }
 
     /// Serves on a thread of its own. Returns once every address is bound.
@@ -224,4 +206,63 @@ impl Server {
             }
         }
     }
+}
+
+/// What [`run`](Server::run) shares with a cluster.
+impl Server {
+    /// The loop for a process that exists to run this server.
+    pub(crate) fn main_loop(&self) -> io::Result<EventLoop> {
+        if let Err(error) = eddyline_driver::os::raise_descriptor_limit() {
+            tracing::warn!(%error, "cannot raise the limit on open descriptors");
+        }
+        EventLoop::with_options(&self.loop_options)
+    }
+
+    pub(crate) fn drain_deadline(&self) -> Duration {
+        self.settings.shutdown_deadline
+    }
+
+    /// Opens the listeners, for other processes to serve.
+    pub(crate) async fn bind_for_others(&self) -> io::Result<Vec<(Address, OwnedFd)>> {
+        let open = |listener: Listener| match listener.socket {
+            Socket::Os(socket) => Ok((listener.address, socket)),
+            Socket::Virtual(_) => Err(io::Error::other("a simulated listener cannot be shared with a process")),
+        };
+        running::bind_all(self).await?.into_iter().map(open).collect()
+    }
+
+    /// Serves the connections that the caller admits, in place of listening on `addresses`.
+    pub(crate) async fn listen_fed(mut self, addresses: Vec<Address>, protocol: impl Protocol) -> io::Result<Inlet> {
+        if addresses.len() != self.listeners.len() {
+            return Err(io::Error::other("this build has another number of listeners than its primary; restart both"));
+        }
+        self.loops.get_or_insert(1);
+        let shape = match self.choose_shape()? {
+            Shape::ReusePort(workers) => Shape::Dealt { acceptors: None, workers },
+            shape => shape,
+        };
+        running::start(self, Serving::Shared(shape, Arc::new(protocol)), addresses, Vec::new()).await
+    }
+}
+
+/// Starts a server and runs it until SIGTERM, SIGINT or its shutdown. Then drains it, and the stages.
+pub(crate) async fn run_until_signalled(
+    start: impl Future<Output = io::Result<ServerHandle>>,
+    deadline: Duration,
+) -> io::Result<()> {
+    let mut signals = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
+    let signalled = async {
+        signals.next().await;
+        Ok(None)
+    };
+    let Some(server) = async { start.await.map(Some) }.or(signalled).await? else { return Ok(()) };
+    async { _ = signals.next().await }.or(server.stopped()).await;
+    drop(signals);
+    let began = Instant::now();
+    server.shutdown();
+    server.stopped().await;
+    if !stage::drain(deadline.saturating_sub(began.elapsed())) {
+        tracing::warn!("the shutdown deadline has passed while stages still have jobs");
+    }
+    Ok(())
 }

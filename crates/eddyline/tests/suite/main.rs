@@ -3,11 +3,13 @@
 #[macro_use]
 mod support;
 
+mod cluster;
 mod descriptors;
 mod fs;
 mod lookup;
 mod node_order;
 mod offload;
+mod process;
 mod server;
 mod stage;
 mod stdio;

@@ -1,0 +1,25 @@
+//! Accepting one connection at a time, so that those that nobody is ready for stay in the kernel's backlog.
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use socket2::SockRef;
+
+use crate::time;
+use crate::watch::Watch;
+
+/// How long to hold off when a process is out of descriptors or memory.
+pub(super) const REST: Duration = Duration::from_millis(50);
+
+/// The next connection. Dropping the future loses none.
+pub(super) async fn accept(listener: &Watch<Rc<OwnedFd>>) -> OwnedFd {
+    let mut warned = false;
+    loop {
+        match listener.read_with(|listener| SockRef::from(listener).accept()).await {
+            Ok((socket, _)) => return socket.into(),
+            Err(error) if !std::mem::replace(&mut warned, true) => tracing::warn!(%error, "cannot accept for now"),
+            Err(_) => time::sleep(REST).await,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Both sides of `exec`: what a child is given just before it, and how it finds its channel afterwards.
+#![expect(unsafe_code, reason = "a hook between fork and exec, and an inherited descriptor, have no safe interface")]
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::{env, io, mem, ptr};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+
+/// `DESCRIPTOR:INODE`. Grandchildren inherit the variable but not the socket, and the inode tells them so.
+const PARENT_VARIABLE: &str = "EDDYLINE_PARENT";
+/// Numbers that the system does not have are refused, harmlessly.
+const LAST_SIGNAL: i32 = 64;
+
+/// `Some` if this process was given a channel, which is inside until it is taken.
+static PARENT: LazyLock<Option<Mutex<Option<OwnedFd>>>> = LazyLock::new(|| Some(Mutex::new(Some(adopt_parent()?))));
+
+pub(super) fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
+    // Claiming this process's own channel keeps the child from inheriting it.
+    LazyLock::force(&PARENT);
+    if let Some(channel) = &channel {
+        command.env(PARENT_VARIABLE, format!("{}:{}", channel.as_raw_fd(), rustix::fs::fstat(channel)?.st_ino));
+    }
+    // The hook stays in `command`, which may be used again, so it must not keep the socket.
+    let channel = channel.map(Arc::new);
+    let inherited = channel.as_ref().map(Arc::downgrade).unwrap_or_default();
+    let hook = move || {
+        reset_signals();
+        inherited.upgrade().map_or(Ok(()), |channel| Ok(fcntl_setfd(&*channel, FdFlags::empty())?))
+    };
+    // SAFETY: the hook makes only async-signal-safe calls and atomic operations. It frees nothing, since `channel`
+    // outlives the fork.
+    unsafe { command.pre_exec(hook) }.spawn()
+}
+
+/// Blocked and ignored signals would outlast `exec`, and leave the child deaf to them.
+fn reset_signals() {
+    // SAFETY: these calls are async-signal-safe, and `sigemptyset` initialises the set before it is read.
+    unsafe {
+        for signal in 1..=LAST_SIGNAL {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        let mut none = mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut());
+    }
+}
+
+/// Whether this process was started with a channel.
+pub(crate) fn has_parent() -> bool {
+    PARENT.is_some()
+}
+
+pub(super) fn take_parent() -> Option<OwnedFd> {
+    PARENT.as_ref()?.lock().ok()?.take()
+}
+
+fn adopt_parent() -> Option<OwnedFd> {
+    let variable = env::var(PARENT_VARIABLE).ok()?;
+    let (descriptor, inode) = variable.split_once(':')?;
+    let (descriptor, inode): (RawFd, libc::ino_t) = (descriptor.parse().ok()?, inode.parse().ok()?);
+    // SAFETY: all zeros is a valid `stat`, and `fstat` takes any number. If that is the very socket that the parent
+    // left open for this purpose, nothing else in the process owns it, and this function runs only once.
+    let channel = unsafe {
+        let mut status: libc::stat = mem::zeroed();
+        let is_socket = libc::fstat(descriptor, &mut status) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK;
+        (is_socket && status.st_ino == inode).then(|| OwnedFd::from_raw_fd(descriptor))?
+    };
+    fcntl_setfd(&channel, FdFlags::CLOEXEC).ok()?;
+    Some(channel)
+}
