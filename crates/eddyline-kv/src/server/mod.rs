@@ -67,6 +67,12 @@ impl Server {
         self
     }
 
+    /// Like [`bind`](Self::bind), with TLS as the `tls-` settings describe it.
+    pub fn bind_tls(mut self, endpoint: impl Into<Endpoint>) -> Self {
+        self.listeners.secure.push(endpoint.into());
+        self
+    }
+
     /// The settings of the loops that the server makes itself.
     pub fn loop_options(mut self, options: LoopOptions) -> Self {
         self.loop_options = options;

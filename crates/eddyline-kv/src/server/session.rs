@@ -44,7 +44,6 @@ pub(super) fn pipelines<B: Backend>(backend: Rc<B>, shared: Arc<Shared>) -> Pipe
 
 struct Session<B: Backend> {
     backend: Rc<B>,
-    #[expect(dead_code, reason = "for TLS")]
     shared: Arc<Shared>,
     parser: CommandParser,
     open: Option<(B::Key, Rc<Outlet>)>,
@@ -56,6 +55,9 @@ impl<B: Backend> Application<Stream> for Session<B> {
         // Clients write a whole pipeline before they read, so pausing would deadlock them.
         channel.set_backpressure(Backpressure::KeepReading);
         let Ok(local) = channel.local_address() else { return channel.close() };
+        if let Some(acceptor) = self.shared.listeners.tls_at(&local, self.shared.handle.wait()) {
+            channel.insert_first(acceptor.handler());
+        }
         let peer = match channel.peer_address().as_ip() {
             Some(remote) => Peer::Tcp { remote, local: local.as_ip().unwrap_or(remote) },
             None => Peer::Unix,
@@ -89,6 +91,10 @@ impl<B: Backend> Application<Stream> for Session<B> {
         match (event, &self.open) {
             // The engine closes the channel, after the replies that it still owes.
             (Event::EndOfInput, Some((key, _))) => self.backend.end_input(*key, None),
+            // Many clients end TLS without saying so. Commands have their own framing, so nothing is cut short.
+            (Event::Error(_), Some((key, _))) if channel.peer_has_ended() && channel.error().is_none() => {
+                self.backend.end_input(*key, None);
+            }
             (event, _) => channel.pass(event),
         }
     }

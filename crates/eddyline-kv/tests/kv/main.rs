@@ -9,4 +9,5 @@ mod pubsub;
 mod scripts;
 mod simulated;
 mod support;
+mod tls;
 mod transactions;
