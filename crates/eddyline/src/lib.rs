@@ -25,6 +25,7 @@ pub mod group;
 pub mod handler;
 pub mod net;
 pub mod pipeline;
+pub mod pool;
 pub mod process;
 pub mod signal;
 pub mod stage;

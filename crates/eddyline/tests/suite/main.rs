@@ -9,6 +9,7 @@ mod fs;
 mod lookup;
 mod node_order;
 mod offload;
+mod pool;
 mod process;
 mod server;
 mod stage;

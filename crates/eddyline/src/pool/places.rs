@@ -1,0 +1,75 @@
+//! A fixed number of places, given out in the order in which they were asked for.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+#[derive(Debug, Default)]
+pub(super) struct Places {
+    taken: Cell<usize>,
+    next_ticket: Cell<u64>,
+    /// Taking a ticket out of the queue hands its holder a place.
+    queue: RefCell<BTreeMap<u64, Waker>>,
+}
+
+/// A place, or a ticket for one. Dropping it gives up either.
+#[derive(Debug)]
+pub(super) struct Place {
+    places: Rc<Places>,
+    ticket: u64,
+}
+
+impl Places {
+    /// Takes one of `count` places, or else joins the queue.
+    pub(super) fn ask(self: &Rc<Self>, count: usize) -> Place {
+        let ticket = self.next_ticket.replace(self.next_ticket.get() + 1);
+        if self.taken.get() < count {
+            self.taken.set(self.taken.get() + 1);
+        } else {
+            self.queue.borrow_mut().insert(ticket, Waker::noop().clone());
+        }
+        Place { places: self.clone(), ticket }
+    }
+
+    pub(super) fn taken(&self) -> usize {
+        self.taken.get()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.queue.borrow().len()
+    }
+}
+
+impl Place {
+    pub(super) fn is_queued(&self) -> bool {
+        self.places.queue.borrow().contains_key(&self.ticket)
+    }
+
+    pub(super) async fn granted(&self) {
+        poll_fn(|context| match self.places.queue.borrow_mut().get_mut(&self.ticket) {
+            Some(waker) => {
+                waker.clone_from(context.waker());
+                Poll::Pending
+            }
+            None => Poll::Ready(()),
+        })
+        .await;
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut queue = self.places.queue.borrow_mut();
+        if queue.remove(&self.ticket).is_some() {
+            return;
+        }
+        let next = queue.pop_first();
+        drop(queue);
+        match next {
+            Some((_, waker)) => waker.wake(),
+            None => self.places.taken.set(self.places.taken.get() - 1),
+        }
+    }
+}
