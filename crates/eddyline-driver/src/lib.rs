@@ -7,6 +7,7 @@
 mod backend;
 mod buffer;
 pub mod datagram;
+pub mod disk;
 mod driver;
 mod endpoint;
 mod net;

@@ -151,7 +151,7 @@ impl<'a> Headers<'a> {
         self.needs_review |= is_about_transport(name);
     }
 
-    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let mut start = 0;
         memchr::memchr_iter(b'\n', &self.lines).map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
     }

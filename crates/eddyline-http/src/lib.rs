@@ -3,12 +3,15 @@
 //! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
 
 mod body;
+pub mod client;
 mod error;
 mod extract;
+mod files;
 mod gzip;
 mod headers;
 pub mod http1;
 mod offload;
+mod proxy;
 mod request;
 mod response;
 mod router;
@@ -18,9 +21,11 @@ pub mod sse;
 
 pub use body::{Body, BodySender, Disconnected};
 pub use error::{Error, Result};
+pub use files::Files;
 pub use gzip::gzip;
 pub use headers::Headers;
 pub use http::{Method, StatusCode, Version, header};
+pub use proxy::Proxy;
 pub use request::{ConnectionInfo, Request};
 pub use response::{Html, Json, Response};
 pub use router::{Next, Router};

@@ -1,12 +1,13 @@
 //! Message bodies: bytes in memory, a range of a file, or a stream.
 
 mod channel;
+mod file;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
@@ -16,6 +17,8 @@ use http_body::{Body as _, Frame, SizeHint};
 
 use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
+pub(crate) use self::file::DISK;
+use self::file::FileBody;
 use crate::error::BoxError;
 use crate::{Error, Result};
 
@@ -29,7 +32,7 @@ pub struct Body(pub(crate) Source);
 pub(crate) enum Source {
     Plain(Cow<'static, [u8]>),
     Shared(Bytes),
-    File(FileRegion),
+    File(Box<FileBody>),
     Channel(Receiver),
     Stream(Pin<Box<dyn http_body::Body<Data = Bytes, Error = Error> + Send>>),
 }
@@ -108,7 +111,7 @@ impl Body {
     pub(crate) fn poll_next(&mut self, context: &mut Context<'_>) -> NextFrame {
         let bytes = match &mut self.0 {
             Source::Plain(_) | Source::Shared(_) => self.take_bytes(),
-            Source::File(region) => read_some(region)?,
+            Source::File(file) => ready!(file.poll_bytes(context))?,
             Source::Channel(receiver) => return receiver.poll_next(context),
             Source::Stream(stream) => return stream.as_mut().poll_frame(context),
         };
@@ -130,14 +133,6 @@ impl Body {
             _ => Bytes::new(),
         }
     }
-}
-
-fn read_some(region: &mut FileRegion) -> Result<Bytes> {
-    let mut bytes = vec![0; region.len.min(1 << 16) as usize];
-    std::os::unix::fs::FileExt::read_exact_at(&*region.file, &mut bytes, region.offset)?;
-    region.offset += bytes.len() as u64;
-    region.len -= bytes.len() as u64;
-    Ok(bytes.into())
 }
 
 #[inline]
@@ -168,7 +163,7 @@ impl http_body::Body for Body {
         match &self.0 {
             Source::Plain(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Shared(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Source::File(region) => SizeHint::with_exact(region.len),
+            Source::File(file) => SizeHint::with_exact(file.remaining()),
             Source::Channel(receiver) => receiver.remaining().map(SizeHint::with_exact).unwrap_or_default(),
             Source::Stream(stream) => stream.size_hint(),
         }
@@ -239,7 +234,7 @@ impl From<Bytes> for Body {
 
 impl From<FileRegion> for Body {
     fn from(region: FileRegion) -> Self {
-        Self(Source::File(region))
+        Self(Source::File(Box::new(FileBody::new(region))))
     }
 }
 

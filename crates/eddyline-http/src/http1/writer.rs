@@ -29,11 +29,6 @@ impl BodyWriter {
     ///
     /// After an error the message is incomplete, and only closing the channel can tell the peer so.
     pub(crate) fn poll(&mut self, channel: &mut Channel<'_, Stream>) -> Poll<Result<()>> {
-        if let Source::File(region) = &self.body.0 {
-            let region = region.clone();
-            self.body = Body::empty();
-            self.write(region.into(), channel)?;
-        }
         for _ in 0..MAX_FRAMES_PER_TURN {
             if self.body.is_end_stream() {
                 return Poll::Ready(self.end(Headers::new(), channel));
@@ -41,7 +36,13 @@ impl BodyWriter {
             if !channel.is_writable() {
                 return Poll::Pending;
             }
-            let frame = ready!(self.body.poll_contained(&mut Context::from_waker(channel.waker()))).transpose()?;
+            let context = &mut Context::from_waker(channel.control().waker());
+            if let Source::File(file) = &mut self.body.0 {
+                let part = ready!(file.poll_payload(context))?;
+                self.write(part, channel)?;
+                continue;
+            }
+            let frame = ready!(self.body.poll_contained(context)).transpose()?;
             match frame.map(http_body::Frame::into_data) {
                 Some(Ok(data)) => self.write(data.into(), channel)?,
                 Some(Err(frame)) => {

@@ -1,11 +1,15 @@
 //! The crate's behaviour, through its public API.
 
+mod client;
 mod codec;
 mod deadlines;
+mod files;
 mod http2;
 mod offload;
+mod proxy;
 mod responses;
 mod router;
+mod script;
 mod server;
 mod sockets;
 mod support;

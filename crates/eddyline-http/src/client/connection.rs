@@ -1,0 +1,193 @@
+//! One connection to a server: the application on its channel, and the end of it that the pool lends to callers.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+use eddyline::channel::Control;
+use eddyline::pipeline::{Input, Stream};
+use eddyline::pool::Lease;
+use eddyline::{Application, Channel, Event, Pipeline, time};
+
+use super::exchange::{Exchange, Failure, Head};
+use super::origin::OriginPool;
+use super::{Answer, Message};
+
+/// A connection as callers see it.
+pub(super) struct Upstream {
+    control: Control,
+    desk: Rc<Desk>,
+}
+
+/// Where a caller leaves its request for the application to pick up.
+struct Desk {
+    pool: Rc<OriginPool>,
+    order: Cell<Option<Order>>,
+}
+
+/// The lease goes with the request, because the response's body outlasts the caller's wait.
+pub(super) struct Order {
+    pub(super) lease: Lease<Upstream>,
+    pub(super) message: Message,
+    pub(super) caller: Rc<Caller>,
+}
+
+/// Where the outcome of one request is left.
+#[derive(Default)]
+pub(super) struct Caller {
+    outcome: Cell<Option<Result<Head, Failure>>>,
+    waker: Cell<Option<Waker>>,
+    has_been_told: Cell<bool>,
+}
+
+/// Sends `message` and waits for the head of the response.
+pub(super) async fn exchange(lease: Lease<Upstream>, message: Message) -> Result<Answer, Failure> {
+    let (control, desk, caller) = (lease.control.clone(), lease.desk.clone(), Rc::<Caller>::default());
+    desk.order.set(Some(Order { lease, message, caller: caller.clone() }));
+    if control.is_open() {
+        control.wake()
+    } else {
+        desk.turn_away(&control)
+    }
+
+    let waiting = Waiting { caller, control };
+    let head = poll_fn(|context| {
+        waiting.caller.outcome.take().map(Poll::Ready).unwrap_or_else(|| {
+            waiting.caller.waker.set(Some(context.waker().clone()));
+            Poll::Pending
+        })
+    });
+    let Head { response, switched } = head.await?;
+    let Some(switched) = switched else { return Ok((response, None)) };
+    Ok((response, Some(switched.await.map_err(|error| Failure::Final(desk.pool.origin.failed(error)))?)))
+}
+
+/// Ends the connection if its caller leaves early, which is how HTTP/1.1 cancels a request.
+struct Waiting {
+    caller: Rc<Caller>,
+    control: Control,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if !self.caller.has_been_told.get() {
+            self.control.abort(eddyline::Error::Closed);
+        }
+    }
+}
+
+impl Caller {
+    pub(super) fn tell(&self, outcome: Result<Head, Failure>) {
+        self.has_been_told.set(true);
+        self.outcome.set(Some(outcome));
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Upstream {
+    /// The pipeline for a new connection, and what makes an `Upstream` of its channel.
+    pub(super) fn pipeline(pool: Rc<OriginPool>) -> (Pipeline, impl FnOnce(Control) -> Self) {
+        let desk = Rc::new(Desk { pool, order: Cell::new(None) });
+        let application = Connection { desk: desk.clone(), exchange: None, has_timer: false };
+        (Pipeline::new().finish(application), |control| Self { control, desk })
+    }
+
+    pub(super) fn pool(&self) -> &OriginPool {
+        &self.desk.pool
+    }
+}
+
+impl Deref for Upstream {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
+impl Desk {
+    /// Hands back a request that found the connection closed.
+    fn turn_away(&self, control: &Control) {
+        if let Some(Order { message, caller, .. }) = self.order.take() {
+            let error = self.pool.origin.failed(control.error().unwrap_or(eddyline::Error::Closed));
+            caller.tell(Err(Failure::Unsent(Box::new(message), error)));
+        }
+    }
+}
+
+struct Connection {
+    desk: Rc<Desk>,
+    exchange: Option<Exchange>,
+    /// The timer is set again only when it fires, so that a request costs none.
+    has_timer: bool,
+}
+
+impl Connection {
+    /// Has the exchange take a step, from which it comes back unless it is over.
+    fn step(&mut self, step: impl FnOnce(Exchange) -> Option<Exchange>) {
+        self.exchange = self.exchange.take().and_then(step);
+    }
+
+    fn end(&mut self, error: Option<eddyline::Error>, channel: &Control) {
+        if let Some(exchange) = self.exchange.take() {
+            exchange.end_input(error);
+        }
+        channel.close();
+        self.desk.turn_away(channel);
+    }
+
+    fn watch(&mut self, channel: &mut Channel<'_, Stream>) {
+        if let Some(exchange) = self.exchange.as_ref().filter(|_| !self.has_timer) {
+            self.has_timer = true;
+            channel.set_timer(exchange.deadline());
+        }
+    }
+}
+
+impl Application<Stream> for Connection {
+    fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
+        if self.exchange.is_none() {
+            // Whatever a server says unasked would pass for the answer to the next request.
+            return self.end(None, channel);
+        }
+        let mut rest = input.bytes();
+        self.step(|exchange| exchange.read(&mut rest, channel));
+        let taken = input.bytes().len() - rest.len();
+        input.take(taken);
+    }
+
+    fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
+        if channel.is_open()
+            && !channel.peer_has_ended()
+            && let Some(order) = self.desk.order.take()
+        {
+            self.exchange = Some(Exchange::begin(order, channel));
+            self.watch(channel);
+        }
+        self.step(|exchange| exchange.advance(channel));
+    }
+
+    fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
+        match event {
+            Event::Writability(true) => self.step(|exchange| exchange.advance(channel)),
+            Event::EndOfInput => self.end(None, channel),
+            Event::Error(error) => {
+                channel.pass(Event::Error(error.clone()));
+                self.end(Some(error), channel);
+            }
+            event => channel.pass(event),
+        }
+    }
+
+    fn timer(&mut self, channel: &mut Channel<'_, Stream>) {
+        self.has_timer = false;
+        self.step(|exchange| exchange.check_deadline(time::now()));
+        self.watch(channel);
+    }
+
+    fn closed(&mut self, channel: &mut Channel<'_, Stream>) {
+        self.end(Some(channel.error().unwrap_or(eddyline::Error::Closed)), channel);
+    }
+}

@@ -1,0 +1,224 @@
+//! One request and its response, which travel at the same time and each at its reader's pace.
+//!
+//! The steps take the exchange and give it back unless it is over. Only one that ends with both messages complete
+//! returns its connection to the pool.
+
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::Bytes;
+use eddyline::channel::Pause;
+use eddyline::pipeline::Stream;
+use eddyline::pool::Lease;
+use eddyline::{Channel, Connection, Pipeline, time};
+use http::{HeaderMap, Method, StatusCode};
+
+use super::Message;
+use super::connection::{Caller, Order, Upstream};
+use crate::http1::{BodyDecoder, BodyWriter, HeadParser, Piece, ResponseHead};
+use crate::{Body, BodySender, Error, Response, Result};
+
+pub(super) struct Exchange {
+    lease: Lease<Upstream>,
+    method: Method,
+    asks_to_upgrade: bool,
+    /// Until the request's body has been written.
+    writer: Option<BodyWriter>,
+    incoming: Incoming,
+    has_heard: bool,
+    keep_alive: bool,
+    /// The server is not late for anything before this.
+    waiting_since: Instant,
+}
+
+enum Incoming {
+    Head { parser: HeadParser, caller: Rc<Caller> },
+    Body { decoder: BodyDecoder, sender: BodySender, pause: Option<Pause> },
+    Complete,
+}
+
+/// What the caller waits for.
+pub(super) struct Head {
+    pub(super) response: Response,
+    pub(super) switched: Option<Switched>,
+}
+
+type Switched = Pin<Box<dyn Future<Output = Result<Connection<Stream>, eddyline::Error>>>>;
+
+pub(super) enum Failure {
+    /// The connection closed before any of the request was written.
+    Unsent(Box<Message>, Error),
+    /// It closed without a byte in reply, so the server may or may not have acted.
+    Unanswered(Error),
+    Final(Error),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Unsent(_, error) | Failure::Unanswered(error) | Failure::Final(error)) = failure;
+        error
+    }
+}
+
+impl Exchange {
+    pub(super) fn begin(Order { lease, message, caller }: Order, channel: &mut Channel<'_, Stream>) -> Self {
+        let Message { method, head, framing, body, asks_to_upgrade } = message;
+        channel.write(head);
+        let incoming = Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), caller };
+        let (writer, waiting_since) = (Some(BodyWriter::new(body, framing)), channel.recent_time());
+        Self { lease, method, asks_to_upgrade, writer, incoming, has_heard: false, keep_alive: false, waiting_since }
+    }
+
+    pub(super) fn read(mut self, input: &mut &[u8], channel: &mut Channel<'_, Stream>) -> Option<Self> {
+        self.has_heard = true;
+        while let Incoming::Head { parser, .. } = &mut self.incoming {
+            let head = match parser.response(input, &self.method) {
+                Ok(Some(head)) => head,
+                Ok(None) => return Some(self),
+                Err(error) => return self.blame_server(io::ErrorKind::InvalidData, error.message()),
+            };
+            *input = &input[head.len..];
+            if head.status == StatusCode::SWITCHING_PROTOCOLS {
+                return self.switch(head);
+            }
+            if !head.status.is_informational() {
+                self.begin_body(head, input);
+            }
+        }
+        self.waiting_since = channel.recent_time();
+        if let Err(error) = self.read_body(input) {
+            return self.blame_server(io::ErrorKind::InvalidData, error.message());
+        }
+        if !std::mem::take(input).is_empty() {
+            self.keep_alive = false;
+        }
+        self.advance(channel)
+    }
+
+    /// Writes more of the request, lets in more of the response, and ends the exchange if both are through.
+    pub(super) fn advance(mut self, channel: &mut Channel<'_, Stream>) -> Option<Self> {
+        match self.writer.as_mut().map(|writer| writer.poll(channel)) {
+            Some(Poll::Ready(Ok(()))) => self.writer = None,
+            Some(Poll::Ready(Err(error))) => return self.fail(Failure::Final(error)),
+            _ => {}
+        }
+        match &mut self.incoming {
+            Incoming::Head { .. } => {}
+            Incoming::Body { sender, pause, .. } => {
+                match sender.poll_ready(&mut Context::from_waker(channel.waker())) {
+                    Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = channel.recent_time(),
+                    Poll::Ready(Ok(())) => {}
+                    Poll::Ready(Err(gone)) => return self.fail(Failure::Final(Error::internal(gone))),
+                    Poll::Pending => *pause = Some(channel.pause()),
+                }
+            }
+            Incoming::Complete if self.keep_alive && self.writer.is_none() => {
+                self.lease.release();
+                return None;
+            }
+            // A server that answers early and keeps the connection still wants the rest of the request.
+            Incoming::Complete if self.keep_alive => {}
+            Incoming::Complete => return None,
+        }
+        Some(self)
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        let since = self.waiting_since.max(self.lease.last_sent());
+        time::later(since, self.lease.pool().settings.limits.response_timeout)
+    }
+
+    pub(super) fn check_deadline(mut self, now: Instant) -> Option<Self> {
+        let waits_for_upload = self.writer.is_some() && self.lease.backlog() == 0;
+        if waits_for_upload || matches!(self.incoming, Incoming::Body { pause: Some(_), .. }) {
+            self.waiting_since = now;
+        }
+        if now < self.deadline() {
+            return Some(self);
+        }
+        let message = format!("the server did not answer for {:?}", self.lease.pool().settings.limits.response_timeout);
+        self.blame_server(io::ErrorKind::TimedOut, &message)
+    }
+
+    /// The connection has ended, in good order unless there is an `error`.
+    pub(super) fn end_input(self, error: Option<eddyline::Error>) {
+        let cause = match (error, &self.incoming) {
+            (Some(error), _) => error.into(),
+            (None, Incoming::Body { decoder, sender, .. }) if decoder.end_of_input().is_ok() => {
+                return sender.end(Ok(None));
+            }
+            (None, _) => {
+                io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed before its response was whole")
+            }
+        };
+        let is_unanswered = !self.has_heard && cause.kind() != io::ErrorKind::TimedOut;
+        let error = self.lease.pool().origin.failed(cause);
+        self.fail(if is_unanswered { Failure::Unanswered(error) } else { Failure::Final(error) });
+    }
+
+    /// Gives the caller its response. A body that is all there needs no stream.
+    fn begin_body(&mut self, head: ResponseHead<'_>, input: &mut &[u8]) {
+        let len = head.framing.exact_len();
+        let (body, next) = match len.and_then(|len| input.split_off(..usize::try_from(len).ok()?)) {
+            Some(whole) => (Bytes::copy_from_slice(whole).into(), Incoming::Complete),
+            None => {
+                let (sender, body) = Body::channel(len);
+                (body, Incoming::Body { decoder: BodyDecoder::new(head.framing), sender, pause: None })
+            }
+        };
+        // After a refusal the rest of the request is not worth sending, and without it the connection is of no use.
+        self.keep_alive = head.keep_alive && (self.writer.is_none() || head.status.is_success());
+        if let Incoming::Head { caller, .. } = std::mem::replace(&mut self.incoming, next) {
+            let response = Response { status: head.status, headers: head.headers.into_owned(), body };
+            caller.tell(Ok(Head { response, switched: None }));
+        }
+    }
+
+    fn read_body(&mut self, input: &mut &[u8]) -> Result<()> {
+        while let Incoming::Body { decoder, sender, .. } = &mut self.incoming {
+            match decoder.decode(input)? {
+                Piece::Data(data) => sender.push(data),
+                Piece::Incomplete => break,
+                Piece::End(trailers) => {
+                    sender.end(Ok(trailers.as_ref().map(HeaderMap::try_from).transpose()?));
+                    self.incoming = Incoming::Complete;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands the channel, and every byte behind `head`, to a connection for the caller.
+    fn switch(self, head: ResponseHead<'_>) -> Option<Self> {
+        match self.incoming {
+            Incoming::Head { caller, .. } if self.asks_to_upgrade && self.writer.is_none() => {
+                let (successor, switched) = Pipeline::new().into_connection();
+                self.lease.detach().switch_application(successor);
+                let response =
+                    Response { status: head.status, headers: head.headers.into_owned(), body: Body::empty() };
+                caller.tell(Ok(Head { response, switched: Some(Box::pin(switched)) }));
+                None
+            }
+            _ => self.blame_server(io::ErrorKind::InvalidData, "the server switched protocols unasked"),
+        }
+    }
+
+    fn blame_server(self, kind: io::ErrorKind, message: &str) -> Option<Self> {
+        let error = self.lease.pool().origin.failed(io::Error::new(kind, message));
+        self.fail(Failure::Final(error))
+    }
+
+    /// Resets the connection, so that the server never takes part of a request for the whole.
+    fn fail(self, failure: Failure) -> Option<Self> {
+        self.lease.abort(eddyline::Error::Closed);
+        match self.incoming {
+            Incoming::Head { caller, .. } => caller.tell(Err(failure)),
+            Incoming::Body { sender, .. } => sender.fail(failure.into()),
+            Incoming::Complete => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,138 @@
+//! Servers as URLs name them, and each loop's pool of connections to one.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::rc::{Rc, Weak};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use eddyline::pool::Pool;
+use eddyline_tls::Connector;
+use http::Uri;
+use http::uri::{Authority, Scheme};
+
+use super::Settings;
+use super::connection::Upstream;
+use crate::body::DISK;
+
+thread_local! {
+    /// A pool is owned by its connections and its callers, so it goes when the last of them does.
+    static POOLS: RefCell<HashMap<Key, Weak<OriginPool>>> = RefCell::default();
+}
+
+/// The address of a client's settings, which its pools keep alive, and a server.
+type Key = (*const Settings, Origin);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Origin {
+    is_secure: bool,
+    authority: Authority,
+    port: u16,
+}
+
+pub(super) struct OriginPool {
+    pub(super) origin: Origin,
+    pub(super) settings: Arc<Settings>,
+    pool: Pool<Upstream>,
+}
+
+impl Origin {
+    /// Splits a URL into its origin and its request target.
+    pub(crate) fn split(url: &str) -> io::Result<(Self, String)> {
+        // The query may hold a secret, and so may whatever stands before an `@`.
+        let shown = url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or_default();
+        let invalid = |why: &str| io::Error::new(io::ErrorKind::InvalidInput, format!("the URL {shown:?} {why}"));
+        let uri = url.parse::<Uri>().map_err(|error| invalid(&format!("is malformed: {error}")))?;
+        let is_secure = uri.scheme() == Some(&Scheme::HTTPS);
+        let authority = uri.authority().filter(|_| is_secure || uri.scheme() == Some(&Scheme::HTTP));
+        let authority = authority.ok_or_else(|| invalid("must start with http:// or https://"))?.clone();
+        if authority.host().is_empty() || authority.as_str().contains('@') {
+            return Err(invalid("needs a host, with no user or password before it"));
+        }
+        let port = match &authority.as_str()[authority.host().len()..] {
+            "" | ":" if is_secure => 443,
+            "" | ":" => 80,
+            _ => authority.port_u16().ok_or_else(|| invalid("has an invalid port"))?,
+        };
+        let target = uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
+        Ok((Self { is_secure, authority, port }, target))
+    }
+
+    pub(crate) fn is_secure(&self) -> bool {
+        self.is_secure
+    }
+
+    /// The host, and the port if the URL gave one.
+    pub(crate) fn authority(&self) -> &str {
+        self.authority.as_str()
+    }
+
+    pub(super) fn pool(&self, settings: &Arc<Settings>) -> Rc<OriginPool> {
+        POOLS.with_borrow_mut(|pools| {
+            let known = pools.entry((Arc::as_ptr(settings), self.clone())).or_default();
+            known.upgrade().unwrap_or_else(|| {
+                let pool = OriginPool::new(self.clone(), settings.clone());
+                *known = Rc::downgrade(&pool);
+                pool
+            })
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}://{}", if self.is_secure { "https" } else { "http" }, self.authority)
+    }
+}
+
+impl OriginPool {
+    fn new(origin: Origin, settings: Arc<Settings>) -> Rc<Self> {
+        Rc::new_cyclic(|this: &Weak<Self>| {
+            let this = this.clone();
+            let connect = async move || this.upgrade().expect("the caller holds the pool").connect().await;
+            Self { pool: Pool::new(settings.limits.pool, connect), origin, settings }
+        })
+    }
+
+    /// Looks the name up afresh.
+    async fn connect(self: Rc<Self>) -> io::Result<Upstream> {
+        let host = self.origin.authority.host();
+        let (mut pipeline, finish) = Upstream::pipeline(self.clone());
+        if self.origin.is_secure {
+            let connector = match &self.settings.tls {
+                Some(connector) => connector,
+                None => system_connector().await?,
+            };
+            pipeline = pipeline.on(connector.handler(host.trim_matches(['[', ']']))?);
+        }
+        let client = eddyline::Client::new().connect_timeout(self.settings.limits.connect_timeout);
+        client.connect(format!("{host}:{}", self.origin.port), pipeline).await.map(finish)
+    }
+}
+
+/// The system's roots are read once, off the loop.
+async fn system_connector() -> io::Result<&'static Connector> {
+    static LOADED: OnceLock<io::Result<Connector>> = OnceLock::new();
+    let loaded = match LOADED.get() {
+        Some(loaded) => loaded,
+        None => DISK.run(|| LOADED.get_or_init(Connector::new)).await?,
+    };
+    loaded.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))
+}
+
+impl Deref for OriginPool {
+    type Target = Pool<Upstream>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.pool
+    }
+}
+
+impl Drop for OriginPool {
+    fn drop(&mut self) {
+        let key = (Arc::as_ptr(&self.settings), self.origin.clone());
+        // When the thread is ending, the map may have gone first.
+        _ = POOLS.try_with(|pools| pools.borrow_mut().remove(&key));
+    }
+}
