@@ -6,12 +6,11 @@ use std::{fmt, mem};
 
 use eddyline::channel::KeepReading;
 use eddyline::driver::pool;
-use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
+use eddyline::pipeline::{Context, Input, Outbox, Payload, Sink, Stream};
 use eddyline::{Error, Event, Handler, time};
 use rustls::AlertDescription;
 
 use crate::handshake::{Handshake, Role};
-use crate::outbox::Outbox;
 use crate::record::{MAX_PLAINTEXT_BYTES, Record};
 use crate::traffic::{Content, Traffic};
 use crate::{Established, Session, TlsError};
@@ -82,6 +81,10 @@ impl Handler<Stream> for Tls {
         }
     }
 
+    fn has_room(&self, below: &dyn Sink<Stream>) -> bool {
+        self.outbox.has_room(below)
+    }
+
     fn event(&mut self, event: Event, context: &mut TlsContext<'_>) {
         if matches!(event, Event::EndOfInput) {
             if mem::replace(&mut self.input_has_ended, true) {
@@ -115,16 +118,17 @@ impl Handler<Stream> for Tls {
                 return Poll::Ready(());
             }
             Phase::Open(_) => return Poll::Pending,
-            Phase::Handshaking(..) if context.error().is_none() => {
-                if !self.outbox.is_empty() || !context.is_closing() {
-                    return Poll::Pending;
-                }
+            // The handshake is finished for the sake of waiting output, or of a reply to a half-close.
+            Phase::Handshaking(..)
+                if context.error().is_none() && !(self.outbox.is_empty() && context.is_closing()) =>
+            {
+                return Poll::Pending;
             }
             _ => {}
         }
         self.phase = Phase::Failed;
         context.cancel_timer();
-        if self.outbox.len() == 0 {
+        if self.outbox.is_empty() {
             return Poll::Ready(());
         }
         // Output is lost, which an orderly close would hide from whoever waits for it. The alert leaves first.
@@ -195,12 +199,18 @@ impl Tls {
 
     #[inline]
     fn release(&mut self, below: &mut dyn Sink<Stream>) {
-        if let Phase::Open(traffic) = &mut self.phase
-            && !self.outbox.is_empty()
-            && let Err(error) = self.outbox.release(traffic, below)
-        {
+        if let Err(error) = self.seal_waiting(below) {
             self.lose_output(error, below);
         }
+    }
+
+    fn seal_waiting(&mut self, below: &mut dyn Sink<Stream>) -> Result<(), Error> {
+        while let Phase::Open(traffic) = &mut self.phase
+            && let Some(slice) = self.outbox.pull(below)?
+        {
+            traffic.seal(&slice, below)?;
+        }
+        Ok(())
     }
 
     /// The stream has a gap, so the peer must not see a clean end.

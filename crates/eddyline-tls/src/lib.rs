@@ -23,7 +23,6 @@ mod connector;
 mod error;
 mod handler;
 mod handshake;
-mod outbox;
 mod pem;
 mod record;
 mod session;
@@ -40,6 +39,7 @@ pub use connector::Connector;
 pub use error::TlsError;
 pub use handler::Tls;
 pub use pem::{Identity, Roots};
+pub use record::is_tls;
 pub use session::{Established, Session};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -9,6 +9,14 @@ pub(crate) const HEADER_BYTES: usize = 5;
 pub(crate) const MAX_PLAINTEXT_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = MAX_PLAINTEXT_BYTES + 2048;
 
+/// Whether a connection that starts with `bytes` is TLS; a test for [`Detect::when`](eddyline::handler::Detect::when).
+pub fn is_tls(bytes: &[u8]) -> Option<bool> {
+    match bytes {
+        [] | [22] => None,
+        _ => Some(bytes.starts_with(&[22, 3])),
+    }
+}
+
 /// One whole record, with its header.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a>(&'a [u8]);

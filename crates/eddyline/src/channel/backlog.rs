@@ -28,10 +28,9 @@ impl Control {
         self.0.backlog.get()
     }
 
-    /// Whether the part of the backlog that has left the pipeline is within the high water mark. A handler that
-    /// [holds](Self::hold) output releases more while this is so.
+    /// Whether the part of the backlog that has left the pipeline is within the high water mark.
     #[inline]
-    pub fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.0.queued_at_socket() <= self.0.high_water.get()
     }
 

@@ -106,4 +106,8 @@ impl Sink<Stream> for Wire {
     fn control(&self) -> &Control {
         &self.control
     }
+
+    fn has_room(&self) -> bool {
+        self.control.has_room()
+    }
 }

@@ -73,15 +73,7 @@ impl File {
         let (shared, writes) = (self.0.clone(), self.earlier_writes());
         Request::reading(async move {
             writes.await;
-            let mut transfer = Transfer::read(shared.file.clone(), offset, len);
-            // What the page cache holds would make a simulation differ from run to run.
-            if !current().is_simulated {
-                transfer.read_cached();
-            }
-            if !transfer.is_finished() {
-                transfer = finish(transfer).await.map_err(|error| cannot("read", &shared.path, &error))?;
-            }
-            Ok(transfer.into_bytes())
+            read(shared.file.clone(), offset, len).await.map_err(|error| cannot("read", &shared.path, &error))
         })
     }
 
@@ -149,6 +141,19 @@ impl File {
             }
         }
     }
+}
+
+/// Reads at once from the page cache, and otherwise off the loop.
+pub(super) async fn read(file: Arc<std::fs::File>, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+    let mut transfer = Transfer::read(file, offset, len);
+    // What the page cache holds would make a simulation differ from run to run.
+    if !current().is_simulated {
+        transfer.read_cached();
+    }
+    if !transfer.is_finished() {
+        transfer = finish(transfer).await?;
+    }
+    Ok(transfer.into_bytes())
 }
 
 /// Finishes a transfer on the driver if it can, and otherwise on the stage.

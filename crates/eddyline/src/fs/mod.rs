@@ -15,6 +15,7 @@
 //! ```
 
 mod file;
+mod region;
 mod request;
 mod watcher;
 
@@ -27,6 +28,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 pub use self::file::File;
+pub(crate) use self::region::{SLICE_BYTES, first_slice, without_first};
 pub use self::request::Request;
 pub use self::watcher::{Change, ChangeKind, Watcher, watch};
 use crate::stage::{self, Pool};

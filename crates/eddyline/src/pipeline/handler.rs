@@ -25,6 +25,11 @@ pub trait Handler<Below: Link>: Sized + 'static {
     /// A message came down. To refuse it, use [`Control::fail`].
     fn write(&mut self, message: <Self::Above as Link>::Write<'_>, below: &mut dyn Sink<Below>);
 
+    /// Whether a handler above that holds output should release more. Only one that holds output itself overrides it.
+    fn has_room(&self, below: &dyn Sink<Below>) -> bool {
+        below.has_room()
+    }
+
     /// The channel opened, or this handler was added to it. Runs once, bottom first, before any other call.
     fn opened(&mut self, context: &mut Context<'_, Below, Self>) {}
 
@@ -98,6 +103,10 @@ pub trait Sink<L: Link> {
 
     /// The channel.
     fn control(&self) -> &Control;
+
+    /// Whether the socket, and each handler on the way to it, welcomes more. A handler that [holds](Control::hold)
+    /// output releases it while this is so.
+    fn has_room(&self) -> bool;
 
     /// The shortcut behind `write_pair`. Only the socket takes it, and returns `true`.
     #[doc(hidden)]

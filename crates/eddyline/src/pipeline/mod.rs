@@ -16,6 +16,7 @@ mod event;
 mod handler;
 mod link;
 mod node;
+mod outbox;
 mod stream;
 mod unread;
 
@@ -26,5 +27,6 @@ pub use self::event::{Event, Idle};
 pub use self::handler::{Application, Handler, Sink};
 pub use self::link::{Frames, Link, OwnedLink, Size, Text};
 pub(crate) use self::node::{Reader, Seat, Visit};
+pub use self::outbox::{Outbox, Slice};
 pub use self::stream::{FileRegion, Input, Payload, Stream, to_shared};
 pub(crate) use self::unread::Unread;

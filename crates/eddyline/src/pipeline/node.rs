@@ -76,6 +76,10 @@ impl<L: Link, H: Handler<L>> Sink<H::Above> for Through<'_, L, H> {
     fn control(&self) -> &Control {
         self.1.control()
     }
+
+    fn has_room(&self) -> bool {
+        self.0.has_room(self.1)
+    }
 }
 
 pub(super) struct Middle<L: Link, H: Handler<L>> {

@@ -6,6 +6,8 @@ mod support;
 mod cluster;
 mod descriptors;
 mod fs;
+#[cfg(feature = "compression")]
+mod handlers;
 mod lookup;
 mod node_order;
 mod offload;
