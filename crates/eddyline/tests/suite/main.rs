@@ -3,17 +3,25 @@
 #[macro_use]
 mod support;
 
+mod allocation;
 mod cluster;
+mod codec;
 mod descriptors;
+mod event_loop;
 mod fs;
 #[cfg(feature = "compression")]
 mod handlers;
 mod lookup;
 mod node_order;
 mod offload;
+mod pipeline;
 mod pool;
 mod process;
+mod programs;
 mod server;
+mod simulation;
 mod stage;
 mod stdio;
+mod timers;
 mod udp;
+mod wake_protocol;

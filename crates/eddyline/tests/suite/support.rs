@@ -146,3 +146,24 @@ pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
+
+/// A record of what happened, in order, shared within one thread.
+#[derive(Clone, Default)]
+pub(crate) struct Log(std::rc::Rc<std::cell::RefCell<Vec<String>>>);
+
+impl Log {
+    pub(crate) fn add(&self, entry: impl ToString) {
+        self.0.borrow_mut().push(entry.to_string());
+    }
+
+    /// A callback that adds `entry`.
+    pub(crate) fn later<T: ToString>(&self, entry: T) -> impl Fn() + use<T> {
+        let log = self.clone();
+        move || log.add(entry.to_string())
+    }
+
+    /// The entries since the last call, with spaces between.
+    pub(crate) fn take(&self) -> String {
+        self.0.take().join(" ")
+    }
+}
