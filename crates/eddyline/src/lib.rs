@@ -56,3 +56,15 @@ macro_rules! opaque_debug {
     };
 }
 pub(crate) use opaque_debug;
+
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/loop.md")]
+    struct Loop;
+    #[doc = include_str!("../../../docs/pipelines.md")]
+    struct Pipelines;
+    #[doc = include_str!("../../../docs/servers.md")]
+    struct Servers;
+}
