@@ -2,6 +2,7 @@
 
 mod kv;
 mod logging;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -16,11 +17,13 @@ type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 #[derive(Debug, Parser)]
 #[command(name = "eddyline", version)]
 enum Command {
+    Serve(serve::Options),
     Kv(kv::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Serve(options) => serve::run(&options),
         Command::Kv(options) => kv::run(&options),
     };
     match outcome {

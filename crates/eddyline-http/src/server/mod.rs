@@ -75,5 +75,8 @@ impl fmt::Debug for Http {
 
 /// Asked at the first request, by when the handlers below have learnt what they can.
 fn describe(channel: &Control) -> Arc<ConnectionInfo> {
-    Arc::new(ConnectionInfo { peer: channel.peer_address().as_ip(), secure: false })
+    Arc::new(ConnectionInfo {
+        peer: channel.peer_address().as_ip(),
+        secure: eddyline_tls::Session::of(channel).is_some(),
+    })
 }
