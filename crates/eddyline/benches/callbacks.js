@@ -1,5 +1,7 @@
 // Node's side of callbacks.rs: prints the median nanoseconds a callback for the case named by the argument.
 'use strict';
+const { spawn } = require('node:child_process');
+
 const [name, count, rounds] = [process.argv[2], Number(process.argv[3]), Number(process.argv[4])];
 
 /** @type {Record<string, (done: () => void) => void>} */
@@ -19,6 +21,10 @@ const cases = {
   },
   'immediates, one a turn': (done) => chain(setImmediate, done),
   'ticks, one after another': (done) => chain(process.nextTick, done),
+  'children, one after another'(done) {
+    const start = (step) => spawn('/bin/true', { stdio: 'inherit' }).on('exit', step);
+    chain(start, done);
+  },
 };
 
 /** @type {(queue: (step: () => void) => void, done: () => void) => void} */

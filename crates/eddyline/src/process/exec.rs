@@ -20,6 +20,10 @@ static PARENT: LazyLock<Option<Mutex<Option<OwnedFd>>>> = LazyLock::new(|| Some(
 pub(super) fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
     // Claiming this process's own channel keeps the child from inheriting it.
     LazyLock::force(&PARENT);
+    // A hook means a real fork, which copies the page tables and so stalls the loop of a large process.
+    if channel.is_none() && !has_signals_to_reset() {
+        return command.spawn();
+    }
     if let Some(channel) = &channel {
         command.env(PARENT_VARIABLE, format!("{}:{}", channel.as_raw_fd(), rustix::fs::fstat(channel)?.st_ino));
     }
@@ -33,6 +37,21 @@ pub(super) fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Resu
     // SAFETY: the hook makes only async-signal-safe calls and atomic operations. It frees nothing, since `channel`
     // outlives the fork.
     unsafe { command.pre_exec(hook) }.spawn()
+}
+
+/// Whether this thread blocks or ignores any signal. SIGPIPE, which the standard library resets, may be ignored.
+fn has_signals_to_reset() -> bool {
+    // SAFETY: all zeros is a valid set and a valid action, and with null for the new value these calls only read.
+    unsafe {
+        let mut blocked = mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
+        (1..=LAST_SIGNAL).any(|signal| {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            libc::sigismember(&blocked, signal) == 1
+                || (action.sa_sigaction == libc::SIG_IGN && signal != libc::SIGPIPE)
+        })
+    }
 }
 
 /// Blocked and ignored signals would outlast `exec`, and leave the child deaf to them.

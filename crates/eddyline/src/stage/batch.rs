@@ -11,7 +11,7 @@ use super::{Error, Reply};
 /// Jobs that the handler does not take, because it returns early or panics, are offered to it again.
 pub struct Batch<J, R> {
     jobs: VecDeque<(J, Reply<R>)>,
-    skipped: usize,
+    pub(super) skipped: usize,
 }
 
 impl<J, R> Iterator for Batch<J, R> {

@@ -6,7 +6,8 @@ use super::{Builder, Call, Reply, Stage, Stats, call, service};
 
 /// A job of a [`Pool`].
 pub struct Closure {
-    run: Box<dyn FnOnce() + Send>,
+    /// Returns `false` if it skipped its work, since nobody wanted the reply.
+    run: Box<dyn FnOnce() -> bool + Send>,
     bytes: usize,
 }
 
@@ -41,9 +42,11 @@ impl Pool {
     ) -> Call<T> {
         let (reply, call) = call::pair();
         let run = Box::new(move || {
-            if !reply.is_unwanted() {
+            let is_wanted = !reply.is_unwanted();
+            if is_wanted {
                 reply.send(work());
             }
+            is_wanted
         });
         self.0.enter(Closure { bytes: size_of_val(&*run) + heap_bytes, run }, Reply::nowhere(), call)
     }
@@ -57,6 +60,13 @@ impl Pool {
 impl Builder<Closure> {
     /// Finishes a stage whose jobs are closures.
     pub fn closures(self) -> Pool {
-        Pool(self.weigh(|closure| closure.bytes).handle(|closure| (closure.run)()))
+        Pool(self.weigh(|closure| closure.bytes).max_batch(1).handle_batches(
+            || (),
+            |(), batch| {
+                while let Some((closure, _)) = batch.next() {
+                    batch.skipped += usize::from(!(closure.run)());
+                }
+            },
+        ))
     }
 }

@@ -139,15 +139,24 @@ on_both_drivers! {
         wait_until(|| has_been_reaped(id));
     }
 
-    fn a_child_starts_with_no_signal_ignored(backend) {
+    fn a_child_starts_with_no_signal_ignored_or_blocked(backend) {
         if env::var_os("IN_CHILD").is_none() {
             let test = this_test();
-            let mut ignoring = shell(r#"trap "" TERM USR1; exec "$@""#);
-            ignoring.arg(test.get_program()).args(test.get_args()).env("IN_CHILD", "1");
-            return assert!(ignoring.output().unwrap().status.success());
+            for deafness in ["--ignore-signal=TERM", "--block-signal=TERM", "--ignore-signal=PIPE"] {
+                let mut deaf = Command::new("env");
+                deaf.args([deafness, "IN_CHILD=1"]).arg(test.get_program()).args(test.get_args());
+                assert!(deaf.output().unwrap().status.success(), "{deafness}");
+            }
+            return;
         }
-        let output = block_on(backend, async { process::output(&mut shell("kill -TERM $$"), "", PATIENCE).await });
-        assert_eq!(output.unwrap().status.signal(), Some(Signal::TERMINATE.0));
+        let mut status = Command::new("cat");
+        let output = block_on(backend, async move { process::output(status.arg("/proc/self/status"), "", PATIENCE).await });
+        let status = String::from_utf8(output.unwrap().stdout).unwrap();
+        for field in ["SigBlk:\t", "SigIgn:\t"] {
+            let set = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            // The C library keeps the signals just above 31 for itself.
+            assert_eq!(u64::from_str_radix(set, 16).unwrap() & 0x7fff_ffff, 0, "{field}");
+        }
     }
 
     fn the_channel_carries_a_socket_and_ends_with_the_child(backend) {

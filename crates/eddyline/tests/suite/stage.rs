@@ -268,3 +268,14 @@ fn spawn_blocking_returns_a_value_or_the_panic_and_runs_when_dropped() {
     stage::spawn_blocking(move || ran.send(()));
     seen.recv().unwrap();
 }
+
+#[test]
+fn a_skipped_closure_is_not_taken_for_a_quick_job() {
+    let (pool, gate) = (stage::request("closures").threads(1..=1).closures(), Gate::default());
+    let held = gate.clone();
+    pool.run(move || held.pass());
+    drop(pool.run(|| unreachable!("nobody wants this")).reply_only());
+    gate.open();
+    wait_until(|| pool.stats().skipped == 1);
+    assert_eq!((pool.stats().completed, pool.stats().panics), (1, 0));
+}
