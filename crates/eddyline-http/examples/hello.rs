@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 
 use eddyline::Server;
-use eddyline_http::{Http, Json, Router};
+use eddyline_http::{Http, Json, Router, websocket};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -21,6 +21,7 @@ fn main() -> std::io::Result<()> {
         .get("/json", |_| Json(BTreeMap::from([("message", "Hello, World!")])))
         .get("/hello/{name}", |request| request.param("name").map(|name: String| format!("Hello, {name}!")))
         .get_async("/async", async |_| "Hello, World!")
+        .get("/ws", |request| websocket::accept(request).handle(|message, channel| channel.write(message)))
         .post("/echo", |request| request.bytes());
 
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into());

@@ -18,6 +18,7 @@ mod router;
 mod server;
 mod service;
 pub mod sse;
+pub mod websocket;
 
 pub use body::{Body, BodySender, Disconnected};
 pub use error::{Error, Result};
@@ -29,5 +30,5 @@ pub use proxy::Proxy;
 pub use request::{ConnectionInfo, Request};
 pub use response::{Html, Json, Response};
 pub use router::{Next, Router};
-pub use server::{Http, Limits, ResponseCounts, response_counts};
+pub use server::{Http, Limits, ResponseCounts, is_http, response_counts};
 pub use service::{IntoReply, Reply, Service};

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use eddyline::pool::Pool;
 use eddyline_tls::Connector;
 use http::Uri;
-use http::uri::{Authority, Scheme};
+use http::uri::Authority;
 
 use super::Settings;
 use super::connection::Upstream;
@@ -44,8 +44,10 @@ impl Origin {
         let shown = url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or_default();
         let invalid = |why: &str| io::Error::new(io::ErrorKind::InvalidInput, format!("the URL {shown:?} {why}"));
         let uri = url.parse::<Uri>().map_err(|error| invalid(&format!("is malformed: {error}")))?;
-        let is_secure = uri.scheme() == Some(&Scheme::HTTPS);
-        let authority = uri.authority().filter(|_| is_secure || uri.scheme() == Some(&Scheme::HTTP));
+        let scheme = uri.scheme_str().unwrap_or_default();
+        let has_scheme = |names: [&str; 2]| names.iter().any(|name| scheme.eq_ignore_ascii_case(name));
+        let is_secure = has_scheme(["https", "wss"]);
+        let authority = uri.authority().filter(|_| is_secure || has_scheme(["http", "ws"]));
         let authority = authority.ok_or_else(|| invalid("must start with http:// or https://"))?.clone();
         if authority.host().is_empty() || authority.as_str().contains('@') {
             return Err(invalid("needs a host, with no user or password before it"));

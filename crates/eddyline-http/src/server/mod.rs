@@ -6,6 +6,7 @@ mod date;
 mod http1;
 mod http2;
 mod limits;
+mod recognise;
 mod reply;
 mod stats;
 
@@ -18,6 +19,7 @@ use eddyline::pipeline::Stream;
 use eddyline::{Application, Pipeline};
 
 pub use self::limits::Limits;
+pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};
 use crate::{ConnectionInfo, Service};
 

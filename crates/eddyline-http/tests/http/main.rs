@@ -13,3 +13,6 @@ mod script;
 mod server;
 mod sockets;
 mod support;
+mod tls;
+mod websocket;
+mod websocket_client;

@@ -1,0 +1,283 @@
+//! The handler between a stream and [`Messages`]: frames, pings and the closing handshake.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use eddyline::driver::pool;
+use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
+use eddyline::{Error, Event, Handler, time};
+use simdutf8::basic::from_utf8;
+
+use super::assembly::{Assembly, NOT_UTF8};
+use super::deflate::Deflate;
+use super::frame::{Header, Mask, Opcode, Violation};
+use super::handshake::Subprotocol;
+use super::{Close, Message, Messages, Options, Outgoing, Pong};
+
+/// A frame up to this size is waited for whole, and masked on the stack.
+const SMALL_BYTES: usize = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Server,
+    Client,
+}
+
+/// What has been heard of the peer in the current ping period.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pulse {
+    Heard,
+    Quiet,
+    Pinged,
+}
+
+pub(super) struct Codec {
+    role: Role,
+    max_message_bytes: usize,
+    deflate: Option<Deflate>,
+    assembly: Option<Assembly>,
+    ping_period: Option<Duration>,
+    pulse: Pulse,
+    /// The answer to the latest ping, while the peer takes no output. Earlier ones need none.
+    owed_pong: Option<Box<[u8]>>,
+    /// The code of our Close frame, once something has decided it.
+    close_code: Option<u16>,
+    /// Given to the channel when the handler opens.
+    subprotocol: Option<Box<str>>,
+    /// The server is stopping, and the application is told when the current message is in.
+    defers_shutdown: bool,
+    input_has_ended: bool,
+    output_has_ended: bool,
+}
+
+type CodecContext<'a> = Context<'a, Stream, Codec>;
+
+impl Handler<Stream> for Codec {
+    type Above = Messages;
+
+    fn opened(&mut self, context: &mut CodecContext<'_>) {
+        if let Some(name) = self.subprotocol.take() {
+            context.set_state(Subprotocol(name));
+        }
+        self.start_period(context);
+    }
+
+    #[inline]
+    fn read(&mut self, input: Input<'_>, context: &mut CodecContext<'_>) {
+        self.pulse = Pulse::Heard;
+        if self.input_has_ended {
+            input.take_all();
+        } else if let Err(Violation(violation)) = self.read_frame(input, context) {
+            let (code, error) = *violation;
+            (self.close_code, self.assembly) = (Some(code), None);
+            context.fail(error);
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, Outgoing { opcode, payload }: Outgoing<'_>, below: &mut dyn Sink<Stream>) {
+        match (&self.deflate, payload.as_slice()) {
+            (Some(deflate), Some(message)) if deflate.suits(message) => {
+                let mut compressed = pool::take();
+                if deflate.compress(message, &mut compressed) {
+                    self.write_frame(opcode, true, compressed.as_slice().into(), below);
+                } else {
+                    self.write_frame(opcode, false, payload, below);
+                }
+                pool::give_back(compressed);
+            }
+            _ => self.write_frame(opcode, false, payload, below),
+        }
+        if opcode == Opcode::Close {
+            self.output_has_ended = true;
+            below.control().close();
+        }
+    }
+
+    fn event(&mut self, event: Event, context: &mut CodecContext<'_>) {
+        match (event, &self.assembly) {
+            (Event::EndOfInput, _) if self.input_has_ended => {}
+            (Event::EndOfInput, Some(assembly)) => context.fail(Error::Truncated(assembly.bytes.len())),
+            (Event::EndOfInput, None) => self.end_input(Close::ABNORMAL, "", context),
+            (Event::Shutdown, Some(_)) => self.defers_shutdown = true,
+            (Event::Shutdown, None) => {
+                self.close_code.get_or_insert(Close::GOING_AWAY);
+                context.pass(self, Event::Shutdown);
+            }
+            (event, _) => context.pass(self, event),
+        }
+    }
+
+    fn timer(&mut self, context: &mut CodecContext<'_>) {
+        // A pong cannot be read during a pause, and the channel itself drops a peer that takes no output.
+        let could_answer = !context.is_paused() && context.backlog() == 0 && !self.input_has_ended;
+        self.pulse = match (self.pulse, self.ping_period) {
+            (Pulse::Pinged, Some(period)) if could_answer => return context.fail(Error::Idle(2 * period)),
+            (Pulse::Heard, _) => Pulse::Quiet,
+            _ => {
+                self.write_frame(Opcode::Ping, false, Payload::Borrowed(&[]), context.below);
+                if could_answer { Pulse::Pinged } else { Pulse::Quiet }
+            }
+        };
+        self.start_period(context);
+    }
+
+    #[inline]
+    fn flush(&mut self, context: &mut CodecContext<'_>) {
+        if let Some(data) = self.owed_pong.take_if(|_| context.below.has_room()) {
+            self.write_frame(Opcode::Pong, false, Payload::Borrowed(&data), context.below);
+        }
+    }
+
+    fn close(&mut self, context: &mut CodecContext<'_>) -> Poll<()> {
+        let usual = if context.error().is_some() { Close::INTERNAL_ERROR } else { Close::NORMAL };
+        let farewell = Outgoing::close(self.close_code.unwrap_or(usual), "");
+        self.write_frame(Opcode::Close, false, farewell.payload, context.below);
+        self.output_has_ended = true;
+        Poll::Ready(())
+    }
+}
+
+impl Codec {
+    pub(super) fn new(role: Role, options: &Options, deflate: Option<Deflate>, subprotocol: Option<&str>) -> Self {
+        Self {
+            role,
+            max_message_bytes: options.max_message_bytes,
+            deflate,
+            assembly: None,
+            ping_period: options.ping_period,
+            pulse: Pulse::Quiet,
+            owed_pong: None,
+            close_code: None,
+            subprotocol: subprotocol.map(Box::from),
+            defers_shutdown: false,
+            input_has_ended: false,
+            output_has_ended: false,
+        }
+    }
+
+    fn start_period(&self, context: &mut CodecContext<'_>) {
+        if let Some(period) = self.ping_period {
+            context.set_timer(time::later(time::now(), period));
+        }
+    }
+
+    #[inline]
+    fn read_frame(&mut self, input: Input<'_>, context: &mut CodecContext<'_>) -> Result<(), Violation> {
+        if self.assembly.as_ref().is_some_and(Assembly::is_mid_frame) {
+            return self.assemble(input, 0, context);
+        }
+        let Some((header, rest)) = Header::parse(input.bytes(), self.role == Role::Server)? else { return Ok(()) };
+        let header_len = input.bytes().len() - rest.len();
+        let is_whole_message = matches!(header.opcode, Opcode::Text | Opcode::Binary)
+            && (header.is_final && !header.is_compressed)
+            && (self.assembly.is_none() && header.len <= self.max_message_bytes as u64);
+        // The usual case needs no buffer: a plain message in one frame, which is small or else needs no unmasking.
+        let is_small = header.len <= SMALL_BYTES as u64;
+        let fits = is_small || (header.mask.is_none() && header.len <= rest.len() as u64);
+        if !(header.opcode.is_control() || (is_whole_message && fits)) {
+            self.begin_frame(header)?;
+            return self.assemble(input, header_len, context);
+        }
+        let Some(body) = rest.get(..header.len as usize) else { return Ok(()) };
+        input.take(header_len + body.len());
+        let mut room = [0; SMALL_BYTES];
+        let body = header.mask.map_or(body, |mask| mask.copy(body, &mut room));
+        if is_whole_message {
+            self.deliver(header.opcode, body, context)
+        } else {
+            self.obey(header.opcode, body, context)
+        }
+    }
+
+    fn begin_frame(&mut self, header: Header) -> Result<(), Violation> {
+        let continues = header.opcode == Opcode::Continuation;
+        if continues != self.assembly.is_some() {
+            return Err(Violation::protocol("a WebSocket message's fragments are out of order"));
+        }
+        if header.is_compressed && (continues || self.deflate.is_none()) {
+            return Err(Violation::protocol("a WebSocket frame is marked as compressed where it cannot be"));
+        }
+        let assembly = self.assembly.get_or_insert_with(|| Assembly::new(header.opcode, header.is_compressed));
+        assembly.begin_frame(header, self.max_message_bytes)
+    }
+
+    /// Adds the input behind the first `skip` bytes to the message, and delivers that once it is whole.
+    fn assemble(&mut self, input: Input<'_>, skip: usize, context: &mut CodecContext<'_>) -> Result<(), Violation> {
+        let added = self.assembly.as_mut().map_or(Ok(0), |assembly| assembly.add(&input.bytes()[skip..]))?;
+        input.take(skip + added);
+        let Some(whole) = self.assembly.take_if(|assembly| assembly.is_whole()) else { return Ok(()) };
+        if let Some(deflate) = self.deflate.as_mut().filter(|_| whole.is_compressed) {
+            let mut message = pool::take();
+            deflate.decompress(&whole.bytes, &mut message, self.max_message_bytes)?;
+            self.deliver(whole.opcode, &message, context)?;
+            pool::give_back(message);
+        } else {
+            self.deliver(whole.opcode, &whole.bytes, context)?;
+        }
+        if std::mem::take(&mut self.defers_shutdown) {
+            self.event(Event::Shutdown, context);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn deliver(&mut self, opcode: Opcode, bytes: &[u8], context: &mut CodecContext<'_>) -> Result<(), Violation> {
+        let message = match opcode {
+            Opcode::Text => Message::Text(from_utf8(bytes).map_err(|_| Violation::invalid_data(NOT_UTF8))?),
+            _ => Message::Binary(bytes),
+        };
+        context.fire(self, message);
+        Ok(())
+    }
+
+    /// Acts on a control frame.
+    #[inline(never)]
+    fn obey(&mut self, opcode: Opcode, body: &[u8], context: &mut CodecContext<'_>) -> Result<(), Violation> {
+        match (opcode, body) {
+            (Opcode::Ping, _) => {
+                self.owed_pong = Some(body.into());
+                self.flush(context);
+            }
+            (Opcode::Pong, _) => context.pass(self, Event::user(Pong(body.to_vec()))),
+            (_, []) => self.end_input(Close::NO_CODE, "", context),
+            (_, &[high, low, ref reason @ ..]) if Close::may_send(u16::from_be_bytes([high, low])) => {
+                let reason = from_utf8(reason).map_err(|_| Violation::invalid_data(NOT_UTF8))?;
+                self.end_input(u16::from_be_bytes([high, low]), reason, context);
+            }
+            _ => return Err(Violation::protocol("a WebSocket Close frame has an invalid code")),
+        }
+        Ok(())
+    }
+
+    fn end_input(&mut self, code: u16, reason: &str, context: &mut CodecContext<'_>) {
+        (self.input_has_ended, self.assembly) = (true, None);
+        self.close_code.get_or_insert(code);
+        context.set_state(Close { code, reason: reason.to_owned() });
+        context.pass(self, Event::EndOfInput);
+    }
+
+    #[inline]
+    fn write_frame(&self, opcode: Opcode, is_compressed: bool, payload: Payload<'_>, below: &mut dyn Sink<Stream>) {
+        if self.output_has_ended {
+            return;
+        }
+        let mask = (self.role == Role::Client).then(Mask::random);
+        let mut room = [0; 14];
+        let header =
+            Header { opcode, is_final: true, is_compressed, mask, len: payload.size().total() }.encode(&mut room);
+        match (mask, payload) {
+            (None, Payload::Borrowed(body)) => below.write_pair(header, body),
+            (None, payload) => {
+                below.write(header.into());
+                below.write(payload);
+            }
+            (Some(mask), payload) => {
+                let mut masked = pool::take();
+                mask.append(payload.as_slice().unwrap_or_default(), &mut masked);
+                below.write_pair(header, &masked);
+                pool::give_back(masked);
+            }
+        }
+    }
+}

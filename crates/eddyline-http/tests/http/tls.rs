@@ -1,0 +1,57 @@
+//! HTTP and WebSocket over TLS, on a port that they share with another protocol.
+
+use eddyline::codec::Lines;
+use eddyline::handler::Detect;
+use eddyline::{EventLoop, Pipeline, Server};
+use eddyline_http::client::Client;
+use eddyline_http::websocket::Options;
+use eddyline_http::{Http, is_http};
+use eddyline_tls::{Acceptor, Connector, Identity, Roots, is_tls};
+
+#[test]
+fn http_is_recognised_by_its_whole_first_line() {
+    for (bytes, verdict) in [
+        ("", None),
+        ("GET / HTTP/1.1", None),
+        ("GET / HTTP/1.1\r\n", Some(true)),
+        ("PRI * HTTP/2.0\r\n", Some(true)),
+        ("GET key\r\n", Some(false)),
+        ("h", Some(false)),
+        (&"A".repeat(33), Some(false)),
+        (&format!("GET /{}", "a".repeat(20_000)), Some(true)),
+    ] {
+        assert_eq!(is_http(bytes.as_bytes()), verdict, "{bytes}");
+    }
+}
+
+#[test]
+fn one_port_speaks_http_websocket_and_lines_with_and_without_tls() {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let acceptor = Acceptor::new(Identity::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap()).unwrap();
+    let connector = Connector::trusting(Roots::from_pem(own.cert.pem()).unwrap());
+    let site = crate::websocket::site(Options::default()).get("/", |request| request.connection().secure.to_string());
+    let http = Http::new(site);
+    let shout = || Pipeline::new().then(Lines::new()).handle(|line, channel| channel.write(line.to_uppercase()));
+    let plain = || Detect::new().when(is_http, http.clone()).otherwise(shout);
+    let protocol = Detect::new().when(is_tls, acceptor.secure(plain())).otherwise(plain());
+
+    let check = async move {
+        let server = Server::bind("127.0.0.1:0").unwrap().loops(1).listen(protocol).await.unwrap();
+        let (address, client) = (server.address(), Client::new().tls(connector.clone()));
+        for (suffix, is_secure) in [("", false), ("s", true)] {
+            let response = client.get(format!("http{suffix}://{address}/")).await.unwrap();
+            assert_eq!(response.body.collect(100).await.unwrap(), is_secure.to_string());
+
+            let mut socket = Options::default().open(client.get(format!("ws{suffix}://{address}/echo"))).await.unwrap();
+            socket.write("hello").await.unwrap();
+            assert_eq!(socket.read().await.unwrap().unwrap().as_text(), Some("hello"));
+
+            let tls = || Pipeline::new().then(connector.handler("127.0.0.1").unwrap());
+            let stream = if is_secure { tls() } else { Pipeline::new() };
+            let mut lines = eddyline::Client::new().open(address, stream.then(Lines::new())).await.unwrap();
+            lines.write("GET key").await.unwrap();
+            assert_eq!(lines.read().await.unwrap().unwrap(), "GET KEY");
+        }
+    };
+    EventLoop::new().unwrap().block_on(check).unwrap();
+}
