@@ -11,9 +11,6 @@ use std::collections::BTreeMap;
 use eddyline::Server;
 use eddyline_http::{Http, Json, Router, websocket};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::io::Result<()> {
     let router = Router::new()
         .get("/", |_| "Try /plaintext, /json, /async or /hello/you, or post to /echo.\n")

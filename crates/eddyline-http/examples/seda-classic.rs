@@ -182,8 +182,8 @@ impl Connection {
         if head.framing != Framing::Length(0) {
             return Err(Error::bad_request("this server takes no request bodies"));
         }
-        (self.keep_alive, self.is_head) = (head.keep_alive, head.method == Method::HEAD);
-        let (request, len) = (Request::new(head.method, &head.target, ""), head.len);
+        (self.keep_alive, self.is_head) = (head.keep_alive, head.method() == Method::HEAD);
+        let (request, len) = (Request::new(head.method(), &head.target(), ""), head.len);
         self.input.drain(..len);
         self.may_have_request = !self.input.is_empty();
         Ok(Some(request))

@@ -26,11 +26,13 @@ impl<'a> Headers<'a> {
     }
 
     /// Valid lines, none of which is about transport.
+    #[inline]
     pub(crate) const fn constant(lines: &'static str) -> Self {
         Self { lines: Cow::Borrowed(lines.as_bytes()), needs_review: false }
     }
 
     /// Lines that a parser has found valid.
+    #[inline]
     pub(crate) fn parsed(lines: &'a [u8]) -> Self {
         Self { lines: Cow::Borrowed(lines), needs_review: true }
     }
@@ -169,8 +171,18 @@ pub(crate) fn items(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
-fn is_token_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-!#$%&'*+.^_`|~".contains(&byte)
+#[inline(always)]
+pub(crate) fn is_token_byte(byte: u8) -> bool {
+    const IS_TOKEN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], b'!');
+        while byte <= b'~' {
+            table[byte as usize] =
+                !matches!(byte, b'"' | b'(' | b')' | b',' | b'/' | b':'..=b'@' | b'['..=b']' | b'{' | b'}');
+            byte += 1;
+        }
+        table
+    };
+    IS_TOKEN[usize::from(byte)]
 }
 
 fn value_if_named<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {

@@ -16,7 +16,7 @@ pub(crate) const DEFAULT_MAX_BODY_BYTES: usize = 16 << 20;
 /// One request. Plain handlers borrow it from the receive buffer; `Request<'static>` owns its bytes and is `Send`.
 #[derive(Debug)]
 pub struct Request<'a> {
-    pub(crate) method: Method,
+    pub(crate) method: MethodRef,
     pub(crate) version: Version,
     /// The path and query.
     pub(crate) target: Cow<'a, str>,
@@ -31,6 +31,27 @@ pub struct Request<'a> {
     pub(crate) extensions: Extensions,
     pub(crate) state: Option<Cow<'a, Arc<Extensions>>>,
     pub(crate) connection: Cow<'a, Arc<ConnectionInfo>>,
+}
+
+/// A method in two whole words. A [`Method`] is written a byte at a time, which stalls the next copy of the request.
+#[derive(Debug)]
+pub(crate) enum MethodRef {
+    Usual(&'static Method),
+    Other(Box<Method>),
+}
+
+impl MethodRef {
+    #[inline(always)]
+    pub(crate) fn usual(name: &[u8]) -> Option<Self> {
+        static USUAL: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::HEAD, Method::DELETE];
+        USUAL.iter().find(|method| method.as_str().as_bytes() == name).map(Self::Usual)
+    }
+}
+
+impl From<Method> for MethodRef {
+    fn from(method: Method) -> Self {
+        Self::usual(method.as_str().as_bytes()).unwrap_or_else(|| Self::Other(Box::new(method)))
+    }
 }
 
 #[derive(Debug)]
@@ -57,20 +78,28 @@ impl Request<'static> {
     pub fn new(method: Method, target: &str, body: impl Into<Body>) -> Self {
         assert!(target.bytes().all(|byte| byte > b' '), "the target {target:?} must be percent-encoded");
         let connection = Cow::Owned(Arc::default());
-        let mut request =
-            Self::from_head(method, target.to_owned().into(), Version::HTTP_11, Headers::new(), connection);
-        request.set_body(body.into());
-        request
+        let (target, content) = (target.to_owned().into(), Content::Owned(body.into()));
+        Self::from_parts(
+            method.into(),
+            target,
+            Version::HTTP_11,
+            Headers::new(),
+            content,
+            DEFAULT_MAX_BODY_BYTES,
+            connection,
+        )
     }
 }
 
 impl<'a> Request<'a> {
-    #[inline]
-    pub(crate) fn from_head(
-        method: Method,
+    #[inline(always)]
+    pub(crate) fn from_parts(
+        method: MethodRef,
         target: Cow<'a, str>,
         version: Version,
         headers: Headers<'a>,
+        content: Content<'a>,
+        max_body_bytes: usize,
         connection: Cow<'a, Arc<ConnectionInfo>>,
     ) -> Self {
         Self {
@@ -80,8 +109,8 @@ impl<'a> Request<'a> {
             mount_len: 0,
             target,
             headers,
-            content: Content::Borrowed(&[]),
-            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
+            content,
+            max_body_bytes,
             params: String::new(),
             extensions: Extensions::new(),
             state: None,
@@ -90,8 +119,12 @@ impl<'a> Request<'a> {
     }
 
     /// The method.
+    #[inline]
     pub fn method(&self) -> &Method {
-        &self.method
+        match &self.method {
+            MethodRef::Usual(method) => method,
+            MethodRef::Other(method) => method,
+        }
     }
 
     /// The version of HTTP that the client spoke.
@@ -253,7 +286,7 @@ impl TryFrom<Request<'_>> for http::Request<Body> {
         let mut converted = Self::new(request.take_body());
         *converted.uri_mut() = request.target().parse().map_err(|_| Error::bad_request("the target is not a URI"))?;
         *converted.headers_mut() = HeaderMap::try_from(&request.headers)?;
-        *converted.method_mut() = request.method;
+        *converted.method_mut() = request.method().clone();
         *converted.version_mut() = request.version;
         *converted.extensions_mut() = request.extensions;
         Ok(converted)

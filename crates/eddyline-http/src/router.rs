@@ -1,7 +1,6 @@
 //! Choosing a handler by path and method.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -41,8 +40,8 @@ struct Routes {
     /// The handlers of each path, at the index that `tree` and `paths` give.
     resources: Vec<Vec<(Method, Endpoint)>>,
     paths: HashMap<String, usize>,
-    /// The paths without parameters, by length and then by text. Searching these costs a fraction of the tree's walk.
-    literals: Vec<(String, usize)>,
+    /// The paths without parameters, sorted, at the index of their length. They are found faster than by the tree.
+    literals: Vec<Vec<(String, usize)>>,
     /// Longest prefix first.
     mounts: Vec<(String, Box<dyn Service>)>,
 }
@@ -62,7 +61,7 @@ impl Endpoint {
         Self::Buffered(Arc::new(service))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn call(&self, request: Request<'_>) -> Reply {
         match self {
             Self::Plain(handler) if request.is_buffered() => handler(&request),
@@ -185,8 +184,9 @@ impl Router {
             let inserted = routes.tree.insert(path, routes.resources.len());
             inserted.unwrap_or_else(|error| panic!("cannot route `{path}`: {error}"));
             if !path.contains(['{', '}']) {
-                let place = routes.literals.partition_point(|(other, _)| by_length(other, path).is_lt());
-                routes.literals.insert(place, (path.to_owned(), routes.resources.len()));
+                routes.literals.resize_with(routes.literals.len().max(path.len() + 1), Vec::new);
+                routes.literals[path.len()].push((path.to_owned(), routes.resources.len()));
+                routes.literals[path.len()].sort();
             }
             routes.resources.push(Vec::new());
             routes.resources.len() - 1
@@ -219,10 +219,14 @@ impl Router {
 
 impl Service for Router {
     fn call(&self, request: Request<'_>) -> Reply {
-        if self.state.is_none() && self.routes.middleware.is_empty() {
-            self.routes.call(request)
-        } else {
-            self.call_in_context(request)
+        if self.state.is_some() || !self.routes.middleware.is_empty() {
+            return self.call_in_context(request);
+        }
+        // The commonest case is spelt out, so that the request is not moved for it.
+        match self.routes.find_literal(&request) {
+            Some(Endpoint::Plain(handler)) if request.is_buffered() => handler(&request),
+            Some(endpoint) => endpoint.call(request),
+            None => self.routes.search(request),
         }
     }
 }
@@ -257,34 +261,41 @@ impl Routes {
         }
     }
 
-    fn call(&self, mut request: Request<'_>) -> Reply {
-        let path = request.relative_path();
-        let literal = self.literals.binary_search_by(|(other, _)| by_length(other, path));
-        let Some(index) = literal.ok().map(|place| self.literals[place].1).or_else(|| self.search_tree(&mut request))
-        else {
-            return self.call_mounted(request);
-        };
-        let resource = &self.resources[index];
-        let find = |method: &Method| resource.iter().find(|(offered, _)| offered == method);
-        match find(&request.method).or_else(|| find(&Method::GET).filter(|_| request.method == Method::HEAD)) {
-            Some((_, endpoint)) => endpoint.call(request),
-            None => list_methods(resource, &request.method).into_reply(),
+    fn call(&self, request: Request<'_>) -> Reply {
+        match self.find_literal(&request) {
+            Some(endpoint) => endpoint.call(request),
+            None => self.search(request),
         }
     }
 
-    /// Finds the resource, and gives the request its parameters.
+    #[inline(always)]
+    fn find_literal(&self, request: &Request<'_>) -> Option<&Endpoint> {
+        let path = &request.target.as_bytes()[request.mount_len..request.path_len];
+        let candidates = self.literals.get(path.len())?;
+        let place = candidates.binary_search_by(|(other, _)| other.as_bytes().cmp(path)).ok()?;
+        find_method(&self.resources[candidates[place].1], request.method())
+    }
+
     #[inline(never)]
-    fn search_tree(&self, request: &mut Request<'_>) -> Option<usize> {
+    fn search(&self, mut request: Request<'_>) -> Reply {
         let path = &request.target[request.mount_len..request.path_len];
-        let found = self.tree.at(if path.is_empty() { "/" } else { path }).ok()?;
+        let Ok(found) = self.tree.at(if path.is_empty() { "/" } else { path }) else {
+            return self.call_mounted(request);
+        };
         request.params.reserve(2 * path.len());
         request.params.extend(found.params.iter().flat_map(|(name, value)| [name, " ", value, " "]));
-        Some(*found.value)
+        let resource = &self.resources[*found.value];
+        match find_method(resource, request.method()) {
+            Some(endpoint) => endpoint.call(request),
+            None => list_methods(resource, request.method()).into_reply(),
+        }
     }
 }
 
-fn by_length(one: &str, other: &str) -> Ordering {
-    one.len().cmp(&other.len()).then_with(|| one.cmp(other))
+#[inline(always)]
+fn find_method<'r>(resource: &'r [(Method, Endpoint)], method: &Method) -> Option<&'r Endpoint> {
+    let find = |method: &Method| resource.iter().find(|(offered, _)| offered == method).map(|(_, endpoint)| endpoint);
+    find(method).or_else(|| find(&Method::GET).filter(|_| method == Method::HEAD))
 }
 
 #[cold]

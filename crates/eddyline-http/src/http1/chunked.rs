@@ -8,7 +8,7 @@ use std::io::Write;
 use http::StatusCode;
 
 use super::framing::{Piece, take_data};
-use super::head::{MAX_FIELDS, field_lines, syntax_error};
+use super::scanner::{Scanner, Stop};
 use crate::headers::is_about_transport;
 use crate::{Error, Headers, Result};
 
@@ -108,7 +108,7 @@ impl ChunkedDecoder {
 
     fn trailers_end_with(&mut self, byte: u8) -> Result<bool> {
         if byte == b'\n' && self.trailers.last() != Some(&b'\r') {
-            return Err(syntax_error(httparse::Error::NewLine));
+            return Err(Error::bad_request("lines must end in CRLF"));
         }
         if self.trailers.len() == MAX_TRAILER_BYTES {
             let message = format!("the trailers exceed the {MAX_TRAILER_BYTES}-byte limit");
@@ -122,13 +122,11 @@ impl ChunkedDecoder {
         if self.trailers == b"\r\n" {
             return Ok(None);
         }
-        let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let httparse::Status::Complete((_, fields)) =
-            httparse::parse_headers(&self.trailers, &mut fields).map_err(syntax_error)?
-        else {
-            return Err(Error::bad_request("the trailers are malformed"));
+        let mut trailers = match Scanner(&self.trailers).fields(|_, _| Ok(())) {
+            Ok(lines) => Headers::parsed(lines),
+            Err(Stop::Invalid(error)) => return Err(error),
+            Err(Stop::Incomplete) => unreachable!("the trailers end in a blank line"),
         };
-        let mut trailers = field_lines(&self.trailers, fields)?;
         // Whoever merges trailers into a head must not find framing or routing there.
         trailers.retain(|name, _| !is_about_transport(name) && !name.eq_ignore_ascii_case("host"));
         Ok(Some(trailers.into_owned()))

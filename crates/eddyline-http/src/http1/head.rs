@@ -1,17 +1,13 @@
 //! Request and response heads: the syntax, the limits, and what the fields say about framing.
 
 use std::borrow::Cow;
-use std::mem::MaybeUninit;
 
 use http::{Method, StatusCode, Version};
-use httparse::{Header, Status};
 
 use super::Framing;
+use super::scanner::{Scanner, Stop};
 use crate::headers::items;
 use crate::{Error, Headers, Result};
-
-/// The most fields in a head or in trailers.
-pub(crate) const MAX_FIELDS: usize = 128;
 
 /// Parses heads from the front of a stream, one after another.
 ///
@@ -23,25 +19,48 @@ pub struct HeadParser {
     seen: u32,
 }
 
-/// The head of a request.
-#[derive(Debug)]
+/// The head of a request. It owns nothing, which lets the server keep it in registers.
+#[derive(Clone, Copy, Debug)]
 pub struct RequestHead<'a> {
     /// How many bytes it took, with the blank line.
     pub len: usize,
-    /// The method.
-    pub method: Method,
-    /// The path and query, or `*`. An absolute target's authority has become the `Host` field.
-    pub target: Cow<'a, str>,
+    pub(crate) method: &'a [u8],
+    pub(crate) target: &'a str,
+    pub(crate) field_lines: &'a [u8],
     /// HTTP/1.0 or HTTP/1.1.
     pub version: Version,
-    /// The header fields.
-    pub headers: Headers<'a>,
     /// Where the body ends.
     pub framing: Framing,
     /// Whether another request may follow.
     pub keep_alive: bool,
     /// Whether the client waits for `100 Continue` before it sends the body.
     pub expects_continue: bool,
+}
+
+impl<'a> RequestHead<'a> {
+    /// The method.
+    pub fn method(&self) -> Method {
+        Method::from_bytes(self.method).expect("a method is any token")
+    }
+
+    /// The path and query, or `*`.
+    pub fn target(&self) -> Cow<'a, str> {
+        match split_absolute(self.target) {
+            None => self.target.into(),
+            Some((_, target)) if target.starts_with('/') => target.into(),
+            Some((_, query)) => format!("/{query}").into(),
+        }
+    }
+
+    /// The header fields. If the target was a whole URL, its authority has become the `Host`.
+    pub fn headers(&self) -> Headers<'a> {
+        let mut headers = Headers::parsed(self.field_lines);
+        if let Some((authority, _)) = split_absolute(self.target) {
+            headers.remove("host");
+            headers.push("host", authority.as_bytes());
+        }
+        headers
+    }
 }
 
 /// The head of a response.
@@ -71,35 +90,32 @@ impl HeadParser {
     ///
     /// # Errors
     /// With the status to answer before closing: 400, 414, 417, 431 or 501.
-    #[inline]
+    #[inline(always)]
     pub fn request<'a>(&mut self, input: &'a [u8]) -> Result<Option<RequestHead<'a>>> {
         let Some(bytes) = self.worth_parsing(input) else { return Ok(None) };
-        let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
-        let mut parsed = httparse::Request::new(&mut []);
-        let len = match parsed.parse_with_uninit_headers(bytes, &mut fields) {
-            Ok(Status::Complete(len)) => len,
-            Ok(Status::Partial) if parsed.path.is_none() => return self.incomplete(bytes, StatusCode::URI_TOO_LONG),
-            Ok(Status::Partial) => return self.incomplete(bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
-            Err(error) => return Err(syntax_error(error)),
+        let (mut scanner, mut facts) = (Scanner(bytes), Facts::default());
+        let (method, target, version) = match scanner.request_line() {
+            Ok(line) => line,
+            Err(stop) => return self.stop(stop, bytes, StatusCode::URI_TOO_LONG).map(|()| None),
+        };
+        let field_lines = match scanner.fields(|name, value| facts.note(name, value, version)) {
+            Ok(lines) => lines,
+            Err(stop) => return self.stop(stop, bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE).map(|()| None),
         };
         self.seen = 0;
-        let version = version(parsed.version);
-        let (mut headers, facts) = review(&bytes[..len], parsed.headers, version)?;
         if facts.hosts > 1 || (facts.hosts == 0 && version == Version::HTTP_11) {
             return Err(Error::bad_request("a request needs exactly one Host field"));
         }
-        let method = Method::from_bytes(parsed.method.unwrap_or_default().as_bytes())
-            .map_err(|_| syntax_error(httparse::Error::Token))?;
-        let target = match parsed.path.unwrap_or_default() {
-            target if target.starts_with('/') => Cow::Borrowed(target),
-            target => unusual_target(&method, target, &mut headers)?,
-        };
-        let expects_continue = facts.has_expect && version == Version::HTTP_11;
-        if expects_continue && !headers.list("expect").all(|item| item.eq_ignore_ascii_case("100-continue")) {
-            return Err(Error::new(StatusCode::EXPECTATION_FAILED, "only 100-continue can be expected"));
+        if !target.starts_with('/') || method == b"CONNECT" {
+            check_unusual_target(method, target)?;
         }
-        let (framing, keep_alive) = (facts.framing.unwrap_or(Framing::Length(0)), facts.keeps_alive(version));
-        Ok(Some(RequestHead { len, method, target, version, headers, framing, keep_alive, expects_continue }))
+        let expects_continue = facts.has_expect && version == Version::HTTP_11;
+        if expects_continue {
+            check_expectation(field_lines)?;
+        }
+        let (len, keep_alive) = (bytes.len() - scanner.0.len(), facts.keeps_alive(version));
+        let framing = facts.framing.unwrap_or(Framing::Length(0));
+        Ok(Some(RequestHead { len, method, target, field_lines, version, framing, keep_alive, expects_continue }))
     }
 
     /// Parses the head of the response to a `method` request, or returns `None` until all of it is there.
@@ -108,19 +124,16 @@ impl HeadParser {
     /// If it is malformed, too long or ambiguous about where its body ends.
     pub fn response<'a>(&mut self, input: &'a [u8], method: &Method) -> Result<Option<ResponseHead<'a>>> {
         let Some(bytes) = self.worth_parsing(input) else { return Ok(None) };
-        let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
-        let mut parsed = httparse::Response::new(&mut []);
-        let config = httparse::ParserConfig::default();
-        let Status::Complete(len) =
-            config.parse_response_with_uninit_headers(&mut parsed, bytes, &mut fields).map_err(syntax_error)?
-        else {
-            return self.incomplete(bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+        let (mut scanner, mut facts) = (Scanner(bytes), Facts::default());
+        let scanned = scanner.status_line().and_then(|(version, status)| {
+            Ok((version, status, scanner.fields(|name, value| facts.note(name, value, version))?))
+        });
+        let (version, status, field_lines) = match scanned {
+            Ok(head) => head,
+            Err(stop) => return self.stop(stop, bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE).map(|()| None),
         };
         self.seen = 0;
-        let version = version(parsed.version);
-        let status =
-            StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(|_| syntax_error(httparse::Error::Status))?;
-        let (headers, facts) = review(&bytes[..len], parsed.headers, version)?;
+        let (len, headers) = (bytes.len() - scanner.0.len(), Headers::parsed(field_lines));
         let has_body = method != Method::HEAD && status_allows_body(status);
         let framing = if has_body { facts.framing.unwrap_or(Framing::UntilClose) } else { Framing::Length(0) };
         let keep_alive = facts.keeps_alive(version) && framing != Framing::UntilClose;
@@ -140,15 +153,20 @@ impl HeadParser {
         None
     }
 
-    fn incomplete<T>(&mut self, bytes: &[u8], status_if_full: StatusCode) -> Result<Option<T>> {
+    #[cold]
+    fn stop(&mut self, stop: Stop, bytes: &[u8], status_if_full: StatusCode) -> Result<()> {
         self.seen = bytes.len() as u32;
-        if self.seen < self.max_bytes {
-            return Ok(None);
+        match stop {
+            Stop::Invalid(error) => Err(error),
+            Stop::Incomplete if self.seen < self.max_bytes => Ok(()),
+            Stop::Incomplete => {
+                Err(Error::new(status_if_full, format!("the head exceeds the {}-byte limit", self.max_bytes)))
+            }
         }
-        Err(Error::new(status_if_full, format!("the head exceeds the {}-byte limit", self.max_bytes)))
     }
 }
 
+#[inline]
 pub(crate) fn status_allows_body(status: StatusCode) -> bool {
     !matches!(status.as_u16(), 100..200 | 204 | 304)
 }
@@ -168,27 +186,32 @@ impl Facts {
         !self.says_close && (version == Version::HTTP_11 || self.says_keep_alive)
     }
 
-    #[inline]
-    fn note(&mut self, Header { name, value }: &Header<'_>, version: Version) -> Result<()> {
+    #[inline(always)]
+    fn note(&mut self, name: &[u8], value: &[u8], version: Version) -> Result<()> {
+        // Setting this bit lowers a letter, and makes a letter or a hyphen of no other byte that a name can have.
+        let is = |known: &[u8]| {
+            name.iter().zip(known).fold(0, |differ, (byte, known)| differ | ((byte | 0x20) ^ known)) == 0
+        };
         match name.len() {
-            4 if name.eq_ignore_ascii_case("host") => {
+            4 if is(b"host") => {
                 self.hosts += 1;
-                check_host(value)?;
+                check_host(value.trim_ascii())?;
             }
-            6 if name.eq_ignore_ascii_case("expect") => self.has_expect = true,
-            10 if name.eq_ignore_ascii_case("connection") => {
+            6 if is(b"expect") => self.has_expect = true,
+            10 if is(b"connection") => {
                 for item in items(value) {
                     self.says_close |= item.eq_ignore_ascii_case(b"close");
                     self.says_keep_alive |= item.eq_ignore_ascii_case(b"keep-alive");
                 }
             }
-            14 if name.eq_ignore_ascii_case("content-length") => self.frame(Framing::Length(parse_length(value)?))?,
-            17 if name.eq_ignore_ascii_case("transfer-encoding") => self.frame(parse_coding(value, version)?)?,
+            14 if is(b"content-length") => self.frame(Framing::Length(parse_length(value.trim_ascii())?))?,
+            17 if is(b"transfer-encoding") => self.frame(parse_coding(value.trim_ascii(), version)?)?,
             _ => {}
         }
         Ok(())
     }
 
+    #[inline]
     fn frame(&mut self, framing: Framing) -> Result<()> {
         match self.framing.replace(framing) {
             Some(earlier) if earlier != framing || earlier == Framing::Chunked => {
@@ -197,25 +220,6 @@ impl Facts {
             _ => Ok(()),
         }
     }
-}
-
-#[inline]
-fn review<'a>(head: &'a [u8], fields: &[Header<'_>], version: Version) -> Result<(Headers<'a>, Facts)> {
-    let mut facts = Facts::default();
-    fields.iter().try_for_each(|field| facts.note(field, version))?;
-    Ok((field_lines(head, fields)?, facts))
-}
-
-/// The lines of `head` that hold `fields`. httparse also ends a line at a bare LF, where other parsers do not.
-#[inline]
-pub(super) fn field_lines<'a>(head: &'a [u8], fields: &[Header<'_>]) -> Result<Headers<'a>> {
-    let start = |field: &Header<'_>| field.name.as_ptr().addr() - head.as_ptr().addr();
-    let follows_crlf = |field| start(field) == 0 || head[..start(field)].ends_with(b"\r\n");
-    if !head.ends_with(b"\r\n\r\n") || !fields.iter().all(follows_crlf) {
-        return Err(syntax_error(httparse::Error::NewLine));
-    }
-    let end = head.len() - 2;
-    Ok(Headers::parsed(&head[fields.first().map_or(end, start)..end]))
 }
 
 pub(crate) fn parse_length(value: &[u8]) -> Result<u64> {
@@ -252,36 +256,28 @@ pub(crate) fn check_host(host: &[u8]) -> Result<()> {
     if is_valid { Ok(()) } else { Err(Error::bad_request("the Host field is invalid")) }
 }
 
-/// Reduces `http://host/path` to its path, and lets `OPTIONS *` through.
+/// Lets through a whole URL and `OPTIONS *`.
 #[cold]
-fn unusual_target(method: &Method, target: &str, headers: &mut Headers<'_>) -> Result<Cow<'static, str>> {
-    if method == Method::OPTIONS && target == "*" {
-        return Ok(Cow::Borrowed("*"));
+fn check_unusual_target(method: &[u8], target: &str) -> Result<()> {
+    match split_absolute(target) {
+        _ if method == b"CONNECT" => Err(Error::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported")),
+        Some((authority, _)) if !authority.is_empty() => check_host(authority.as_bytes()),
+        _ if method == b"OPTIONS" && target == "*" => Ok(()),
+        _ => Err(Error::bad_request("the target must start with a slash")),
     }
-    if method == Method::CONNECT {
-        return Err(Error::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported"));
-    }
-    let uri = target.parse::<http::Uri>().ok().filter(|uri| uri.scheme().is_some());
-    let uri = uri.ok_or_else(|| Error::bad_request("the target must start with a slash"))?;
-    let host = uri.authority().map_or("", |authority| authority.as_str());
-    check_host(host.as_bytes())?;
-    headers.insert("host", host)?;
-    Ok(uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path())).into())
 }
 
-fn version(minor: Option<u8>) -> Version {
-    if minor == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 }
+/// The authority of a target that is a whole URL, and what follows it.
+fn split_absolute(target: &str) -> Option<(&str, &str)> {
+    let is_http = |scheme: &str| scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
+    let (_, rest) = target.split_once("://").filter(|(scheme, _)| is_http(scheme))?;
+    Some(rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
 }
 
 #[cold]
-pub(super) fn syntax_error(error: httparse::Error) -> Error {
-    match error {
-        httparse::Error::TooManyHeaders => Error::new(
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            format!("there are over {MAX_FIELDS} header fields"),
-        ),
-        httparse::Error::NewLine => Error::bad_request("lines must end in CRLF"),
-        httparse::Error::Token => Error::bad_request("the method or the target has an invalid character"),
-        error => Error::bad_request(format!("the head is malformed: {error}")),
+fn check_expectation(field_lines: &[u8]) -> Result<()> {
+    if Headers::parsed(field_lines).list("expect").all(|item| item.eq_ignore_ascii_case("100-continue")) {
+        return Ok(());
     }
+    Err(Error::new(StatusCode::EXPECTATION_FAILED, "only 100-continue can be expected"))
 }

@@ -6,6 +6,7 @@
 mod chunked;
 mod framing;
 mod head;
+mod scanner;
 mod writer;
 
 pub use chunked::{encode_chunk_size, encode_last_chunk};

@@ -5,38 +5,28 @@ use std::task::{Context, Poll};
 
 use http::StatusCode;
 
-use super::Http;
 use crate::http1::{parse_length, status_allows_body};
 use crate::service::Outcome;
-use crate::{Body, Error, IntoReply, Reply, Request, Response};
+use crate::{Body, Error, IntoReply, Reply, Response, Result};
 
-impl Http {
-    /// Calls the service. A panic is a 500. The request is large, so it is made in the place where it is used.
-    #[inline(always)]
-    pub(super) fn call<'a>(&self, request: impl FnOnce() -> Request<'a>) -> Reply {
-        let max_body_bytes = self.0.limits.max_body_bytes;
-        let call = || self.0.service.call(Request { max_body_bytes, ..request() });
-        catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| panicked())
-    }
+/// Runs a user's code. A panic is a 500.
+#[inline(always)]
+pub(super) fn contain<T>(call: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|_| Error::internal("the handler panicked"))
 }
 
 impl Reply {
     /// Polls the reply until it is no longer [`Outcome::Later`]. A panic is a 500.
     pub(super) fn poll_settled(&mut self, context: &mut Context<'_>) -> Poll<()> {
         while let Outcome::Later(future) = &mut self.0 {
-            *self = match catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(context))) {
+            *self = match contain(|| future.as_mut().poll(context)) {
                 Ok(Poll::Pending) => return Poll::Pending,
                 Ok(Poll::Ready(reply)) => reply,
-                Err(_) => panicked(),
+                Err(failure) => failure.into_reply(),
             };
         }
         Poll::Ready(())
     }
-}
-
-#[cold]
-fn panicked() -> Reply {
-    Error::internal("the handler panicked").into_reply()
 }
 
 #[cold]

@@ -2,6 +2,7 @@
 
 use eddyline_http::http1::{BodyDecoder, Framing, HeadParser, Piece, encode_chunk_size, encode_last_chunk};
 use eddyline_http::{Headers, Method};
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -10,7 +11,7 @@ fn parse(head: &[u8], step: usize) -> Result<Option<String>, u16> {
     let mut parser = HeadParser::new(256);
     for end in (step..head.len()).step_by(step).chain([head.len()]) {
         if let Some(head) = parser.request(&head[..end]).map_err(|error| error.status().as_u16())? {
-            return Ok(Some(format!("{} {} {:?} {:?}", head.method, head.target, head.headers, head.framing)));
+            return Ok(Some(format!("{} {} {:?} {:?}", head.method(), head.target(), head.headers(), head.framing)));
         }
     }
     Ok(None)
@@ -144,11 +145,15 @@ fn header_fields_are_found_in_any_case_and_cannot_be_split() {
     assert_eq!(headers.as_bytes(), b"Accept-Language: c\r\naccept: e\r\n");
 }
 
+fn config() -> ProptestConfig {
+    ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(config())]
 
     #[test]
-    fn chunks_decode_to_what_was_encoded(chunks: Vec<Vec<u8>>, step in 1..40_usize) {
+    fn chunks_decode_to_what_was_encoded(chunks in vec(vec(any::<u8>(), 0..40), 0..8), step in 1..40_usize) {
         let mut wire = Vec::new();
         for chunk in chunks.iter().filter(|chunk| !chunk.is_empty()) {
             encode_chunk_size(chunk.len() as u64, &mut wire);
@@ -156,6 +161,30 @@ proptest! {
         }
         encode_last_chunk(&Headers::new(), &mut wire);
         prop_assert_eq!(dechunk(&wire, step), Ok(Some((chunks.concat(), "{}".to_owned(), 0))));
+    }
+
+    #[test]
+    fn what_is_accepted_reads_the_same_to_another_parser(damage in vec((0..80_usize, any::<u8>()), 1..3)) {
+        let mut wire =
+            b"PUT /some/long/path?q=1 HTTP/1.0\r\nA-Name: \ta value that spans words \r\nB:\r\nC: d\r\n\r\n".to_vec();
+        damage.into_iter().for_each(|(at, byte)| wire[at] = byte);
+        let mut fields = [httparse::EMPTY_HEADER; 8];
+        let mut theirs = httparse::Request::new(&mut fields);
+        let status = theirs.parse(&wire);
+        match HeadParser::new(256).request(&wire) {
+            Ok(Some(ours)) => {
+                prop_assert_eq!(status, Ok(httparse::Status::Complete(ours.len)));
+                let (method, target) = (ours.method(), ours.target());
+                prop_assert_eq!((theirs.method, theirs.path), (Some(method.as_str()), Some(&*target)));
+                prop_assert!(ours.headers().iter().eq(theirs.headers.iter().map(|field| (field.name, field.value))));
+            }
+            // It is stricter only about line ends and the start of the target.
+            _ if status.is_ok_and(|status| status.is_complete()) => {
+                let has_bare_lf = (0..wire.len()).any(|at| wire[at] == b'\n' && !wire[..at].ends_with(b"\r"));
+                prop_assert!(has_bare_lf || !theirs.path.unwrap().starts_with('/'));
+            }
+            _ => {}
+        }
     }
 
     #[test]

@@ -15,15 +15,16 @@ use std::time::{Duration, Instant};
 use eddyline::channel::Control;
 use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Event, Pipeline, time};
-use http::{Method, StatusCode};
+use http::StatusCode;
 
 use self::exchange::{Exchange, Incoming, Outgoing, Sequel};
 use self::output::{Output, Terms};
-use super::{Http, describe, http2};
+use super::reply::contain;
+use super::{Http, Limits, Settings, describe, http2};
 use crate::http1::{HeadParser, RequestHead};
-use crate::request::Content;
+use crate::request::{Content, MethodRef};
 use crate::service::Outcome;
-use crate::{ConnectionInfo, Error, Request};
+use crate::{ConnectionInfo, Error, Headers, IntoReply, Request};
 
 /// How long a connection that has not been used yet may still bring a request once the server is stopping. Its client
 /// would not try again, as it does when a reused connection closes.
@@ -79,7 +80,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin<'a>(
         &mut self,
         head: RequestHead<'a>,
@@ -89,36 +90,49 @@ impl Connection {
     ) {
         *input = &input[head.len..];
         (self.has_partial_head, self.deadline) = (false, None);
-        let is_head = head.method == Method::HEAD;
-        let mut terms = Terms { version: head.version, is_head, keep_alive: head.keep_alive && !self.is_draining };
+        let (Settings { limits, service }, info) =
+            (&*self.http.0, &*self.info.get_or_insert_with(|| describe(channel)));
+        let (version, keep_alive) = (head.version, head.keep_alive && !self.is_draining);
+        let mut terms = Terms { version, is_head: head.method == b"HEAD", keep_alive };
         let whole_body = head.framing.exact_len().and_then(|len| input.split_off(..usize::try_from(len).ok()?));
-        let (incoming, content) = match whole_body {
-            Some(body) => (None, Content::Borrowed(body)),
-            None => {
-                let (incoming, body) = Incoming::new(&head, self.http.0.limits.body_timeout);
-                (Some(incoming), Content::Owned(body))
+
+        // A request and a reply are large, and copying one just after it was written costs as much as parsing it. So
+        // the usual request is made where it is passed, and its reply is used where it is returned.
+        let (mut incoming, mut outgoing) = (None, None);
+        let served = contain(|| {
+            let mut reply = match (whole_body, MethodRef::usual(head.method)) {
+                (Some(body), Some(method)) if head.target.starts_with('/') => service.call(Request::from_parts(
+                    method,
+                    Cow::Borrowed(head.target),
+                    version,
+                    Headers::parsed(head.field_lines),
+                    Content::Borrowed(body),
+                    limits.max_body_bytes,
+                    Cow::Borrowed(info),
+                )),
+                _ => service.call(any_request(head, whole_body, &mut incoming, limits, info)),
+            };
+            if matches!(reply.0, Outcome::Later(_)) && incoming.is_none() {
+                let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
             }
-        };
-
-        let info = Cow::Borrowed(&*self.info.get_or_insert_with(|| describe(channel)));
-        let mut reply = self.http.call(|| Request {
-            content,
-            ..Request::from_head(head.method, head.target, head.version, head.headers, info)
+            match &mut reply.0 {
+                Outcome::Now(response) if incoming.is_none() => {
+                    if let Some(writer) = output.respond(response, &mut terms) {
+                        outgoing = Some(Outgoing::Streaming(writer));
+                    }
+                }
+                _ => outgoing = Some(Outgoing::Awaited(reply)),
+            }
         });
-        if matches!(reply.0, Outcome::Later(_)) && incoming.is_none() {
-            let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
+        if let Err(failure) = served {
+            outgoing = Some(Outgoing::Awaited(failure.into_reply()));
         }
-
-        let outgoing = match &mut reply.0 {
-            Outcome::Now(response) if incoming.is_none() => match output.respond(response, &mut terms) {
-                None if terms.keep_alive => return,
-                None => return output.channel().close(),
-                Some(writer) => Outgoing::Streaming(writer),
-            },
-            _ => Outgoing::Awaited(reply),
-        };
-        self.exchange = Some(Box::new(Exchange::new(terms, incoming, outgoing)));
-        self.advance(output);
+        if let Some(outgoing) = outgoing {
+            self.exchange = Some(Box::new(Exchange::new(terms, incoming, outgoing)));
+            self.advance(output);
+        } else if !terms.keep_alive {
+            output.channel().close();
+        }
     }
 
     fn advance(&mut self, output: &mut Output<'_, '_>) {
@@ -206,6 +220,24 @@ impl Connection {
         self.has_partial_head |= http2::PREFACE_LINE.starts_with(input);
         http2::PREFACE_LINE.starts_with(input)
     }
+}
+
+/// Makes a request of any kind. If its body is still arriving, `incoming` becomes the way to feed it.
+#[inline(never)]
+fn any_request<'a>(
+    head: RequestHead<'a>,
+    whole_body: Option<&'a [u8]>,
+    incoming: &mut Option<Incoming>,
+    limits: &Limits,
+    info: &'a Arc<ConnectionInfo>,
+) -> Request<'a> {
+    let content = whole_body.map(Content::Borrowed).unwrap_or_else(|| {
+        let (arriving, body) = Incoming::new(&head, limits.body_timeout);
+        *incoming = Some(arriving);
+        Content::Owned(body)
+    });
+    let (method, info) = (head.method().into(), Cow::Borrowed(info));
+    Request::from_parts(method, head.target(), head.version, head.headers(), content, limits.max_body_bytes, info)
 }
 
 /// Answers what is not a request, after which the stream cannot be trusted.

@@ -8,7 +8,7 @@ use eddyline::pipeline::Stream;
 use http::{StatusCode, Version};
 
 use crate::http1::{BodyWriter, Framing};
-use crate::server::date::{self, Date};
+use crate::server::date;
 use crate::server::stats;
 use crate::{Headers, Response};
 
@@ -38,13 +38,15 @@ impl Terms {
 pub(super) struct Output<'o, 'c> {
     channel: &'o mut Channel<'c, Stream>,
     buffer: Vec<u8>,
-    date: Date,
+    date_field: [u8; 37],
 }
 
 impl<'o, 'c> Output<'o, 'c> {
     #[inline]
     pub(super) fn new(channel: &'o mut Channel<'c, Stream>) -> Self {
-        Self { date: date::at(channel.recent_time()), channel, buffer: SPARE.take() }
+        let mut date_field = *b"date: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
+        date_field[6..35].copy_from_slice(&date::at(channel.recent_time()));
+        Self { date_field, channel, buffer: SPARE.take() }
     }
 
     /// The channel, with everything gathered so far written to it.
@@ -114,11 +116,16 @@ impl<'o, 'c> Output<'o, 'c> {
         self.buffer.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
     }
 
-    #[inline]
+    #[inline(always)]
     fn status_line(&mut self, status: StatusCode) {
         if status == StatusCode::OK {
             return self.buffer.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
         }
+        self.other_status_line(status);
+    }
+
+    #[inline(never)]
+    fn other_status_line(&mut self, status: StatusCode) {
         for part in ["HTTP/1.1 ", status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\r\n"] {
             self.buffer.extend_from_slice(part.as_bytes());
         }
@@ -126,12 +133,11 @@ impl<'o, 'c> Output<'o, 'c> {
 
     #[inline]
     fn date_field(&mut self) {
-        self.buffer.extend_from_slice(b"date: ");
-        self.buffer.extend_from_slice(&self.date);
-        self.buffer.extend_from_slice(b"\r\n");
+        self.buffer.extend_from_slice(&self.date_field);
     }
 
     /// Leaves out what would contradict the server's own account of the connection and the body.
+    #[inline(never)]
     fn reviewed_fields(&mut self, headers: &Headers<'_>) {
         let is_ours = |name: &str| {
             ["connection", "content-length", "transfer-encoding"].iter().any(|ours| name.eq_ignore_ascii_case(ours))

@@ -10,12 +10,17 @@ use http::{HeaderMap, HeaderValue, Method, Version};
 
 use crate::headers::is_about_transport;
 use crate::http1::check_host;
+use crate::request::Content;
 use crate::server::date::{self, Date};
 use crate::server::reply::Length;
 use crate::{ConnectionInfo, Error, Headers, Request, Response, Result};
 
 /// The request as HTTP/1.1 would have brought it, or `None` if it is malformed in a way that h2 lets through.
-pub(super) fn request<'a>(head: &'a http::request::Parts, info: &'a Arc<ConnectionInfo>) -> Option<Request<'a>> {
+pub(super) fn request<'a>(
+    head: &'a http::request::Parts,
+    max_body_bytes: usize,
+    info: &'a Arc<ConnectionInfo>,
+) -> Option<Request<'a>> {
     let target = head.uri.path_and_query()?.as_str();
     if !(target.starts_with('/') || (target == "*" && head.method == Method::OPTIONS)) {
         return None;
@@ -41,7 +46,16 @@ pub(super) fn request<'a>(head: &'a http::request::Parts, info: &'a Arc<Connecti
     if !cookies.is_empty() {
         headers.push("cookie", &cookies.join(&b"; "[..]));
     }
-    Some(Request::from_head(head.method.clone(), target.into(), Version::HTTP_2, headers, Cow::Borrowed(info)))
+    let (method, content) = (head.method.clone().into(), Content::Borrowed(&[]));
+    Some(Request::from_parts(
+        method,
+        target.into(),
+        Version::HTTP_2,
+        headers,
+        content,
+        max_body_bytes,
+        Cow::Borrowed(info),
+    ))
 }
 
 /// The head of `response`, which is made final.

@@ -21,6 +21,7 @@ use http_body::Body as _;
 use super::message;
 use crate::server::Http;
 use crate::server::limits::BodyDeadline;
+use crate::server::reply::contain;
 use crate::service::Outcome;
 use crate::{Body, BodySender, ConnectionInfo, Error, IntoReply, Reply, Response, Result};
 
@@ -77,7 +78,7 @@ impl Streams {
         if head.method == Method::CONNECT {
             return responder.send_whole(&mut Error::from(StatusCode::NOT_IMPLEMENTED).into());
         }
-        let Some(mut request) = message::request(&head, &self.info) else {
+        let Some(mut request) = message::request(&head, self.http.0.limits.max_body_bytes, &self.info) else {
             return responder.respond.send_reset(Reason::PROTOCOL_ERROR);
         };
         let incoming = (!stream.is_end_stream()).then(|| {
@@ -88,7 +89,7 @@ impl Streams {
             Incoming { stream, sender }
         });
 
-        let mut reply = self.http.call(|| request);
+        let mut reply = contain(|| self.http.0.service.call(request)).unwrap_or_else(|failure| failure.into_reply());
         // If this is not enough, the task polls again with a waker of its own.
         let _ = reply.poll_settled(&mut Context::from_waker(Waker::noop()));
         if let (Outcome::Now(response), None) = (&mut reply.0, &incoming)
