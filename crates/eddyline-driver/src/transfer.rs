@@ -24,7 +24,10 @@ pub(crate) enum Data {
 }
 
 /// A read asks for this much first, then for as much again as it has, so that memory follows what the file holds.
-const FIRST_READ_BYTES: usize = 256 << 10;
+const FIRST_READ_BYTES: usize = 4 << 20;
+/// The most that is copied on the loop's own thread.
+#[cfg(target_os = "linux")]
+pub(crate) const MAX_INLINE_BYTES: usize = 256 << 10;
 
 impl Transfer {
     /// Reads `len` bytes, or as many as there are before the end of the file.
@@ -39,16 +42,23 @@ impl Transfer {
 
     /// Whether nothing is left to do.
     pub fn is_finished(&self) -> bool {
+        self.remaining() == 0
+    }
+
+    pub(crate) fn remaining(&self) -> usize {
         match &self.data {
-            Data::Read { wanted, .. } => *wanted == 0,
-            Data::Write(bytes) => bytes.is_empty(),
+            Data::Read { wanted, .. } => *wanted,
+            Data::Write(bytes) => bytes.len(),
         }
     }
 
     /// What has been read.
     pub fn into_bytes(self) -> Vec<u8> {
         match self.data {
-            Data::Read { filled, .. } => filled,
+            Data::Read { mut filled, .. } => {
+                filled.shrink_to(2 * filled.len());
+                filled
+            }
             Data::Write(_) => Vec::new(),
         }
     }
@@ -56,7 +66,7 @@ impl Transfer {
     /// Takes what the page cache holds of a small read. It never waits, and leaves errors for the next attempt to find.
     pub fn read_cached(&mut self) {
         #[cfg(target_os = "linux")]
-        while let (Data::Read { filled, wanted: wanted @ 1..=FIRST_READ_BYTES }, Some(offset)) =
+        while let (Data::Read { filled, wanted: wanted @ 1..=MAX_INLINE_BYTES }, Some(offset)) =
             (&mut self.data, self.offset)
         {
             use std::os::fd::AsRawFd;

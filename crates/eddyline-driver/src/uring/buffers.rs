@@ -1,9 +1,11 @@
 //! The ring of buffers that the kernel receives into.
 //!
-//! Each buffer is either the kernel's or on [`Loan`]; dropping the loan hands it back.
+//! Each buffer is spare, the kernel's or on [`Loan`]. The kernel goes round all that it has, so it is given only as
+//! many as one turn should fill: all of them while messages are small, a few while they are large. The bytes are then
+//! still in the processor's cache when the loop handles them.
 #![expect(unsafe_code, reason = "memory shared with the kernel")]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::{io, ptr, slice};
@@ -17,6 +19,8 @@ pub(super) const GROUP: u16 = 0;
 const STAGGER_BYTES: usize = 256;
 /// Messages up to this size leave too little resident to be worth releasing.
 const SMALL_MESSAGE_BYTES: u32 = 4096;
+/// About how much one turn should receive.
+const TURN_BYTES: u32 = 256 << 10;
 
 #[derive(Debug)]
 pub(super) struct Buffers {
@@ -25,7 +29,12 @@ pub(super) struct Buffers {
     count: u16,
     buffer_bytes: u32,
     tail: Cell<u16>,
-    lent: Cell<u16>,
+    /// The buffer returned last is on top.
+    spare: RefCell<Vec<u16>>,
+    /// How many the kernel has.
+    provided: Cell<usize>,
+    /// A moving average of the bytes in a filled buffer.
+    typical_bytes: Cell<u32>,
     usage: Cell<Usage>,
 }
 
@@ -49,12 +58,14 @@ impl Buffers {
             count,
             buffer_bytes,
             tail: Cell::new(0),
-            lent: Cell::new(0),
+            spare: RefCell::new((0..count).rev().collect()),
+            provided: Cell::new(0),
+            typical_bytes: Cell::new(0),
             usage: Cell::new(Usage::Small),
         };
         // SAFETY: the mapping is page-aligned and has `count` entries; the caller keeps it alive.
         unsafe { ring.register_buf_ring_with_flags(buffers.entries.start as u64, count, GROUP, 0) }?;
-        (0..count).for_each(|id| buffers.provide(id));
+        buffers.replenish();
         Ok(Rc::new(buffers))
     }
 
@@ -63,15 +74,24 @@ impl Buffers {
     /// A completion must have just said that the kernel put `len` bytes in buffer `id`.
     #[inline]
     pub(super) unsafe fn lend(self: &Rc<Self>, id: u16, len: u32) -> Loan {
-        self.lent.set(self.lent.get() + 1);
+        self.provided.update(|provided| provided - 1);
+        self.typical_bytes.update(|typical| typical - typical / 8 + len / 8);
         if len > SMALL_MESSAGE_BYTES {
             self.usage.set(Usage::Large);
         }
         Loan { buffers: Rc::clone(self), id, len }
     }
 
-    pub(super) fn available(&self) -> usize {
-        usize::from(self.count - self.lent.get())
+    /// Gives the kernel its buffers for a turn, and returns how many it has.
+    pub(super) fn replenish(&self) -> usize {
+        let wanted = (TURN_BYTES / self.typical_bytes.get().max(1)).max(1) as usize;
+        let mut spare = self.spare.borrow_mut();
+        while self.provided.get() < wanted
+            && let Some(id) = spare.pop()
+        {
+            self.provide(id);
+        }
+        self.provided.get()
     }
 
     pub(super) fn has_excess(&self) -> bool {
@@ -86,7 +106,7 @@ impl Buffers {
     pub(super) unsafe fn end_period(&self) {
         match self.usage.get() {
             Usage::Large => self.usage.set(Usage::Subsided),
-            Usage::Subsided if self.lent.get() == 0 => {
+            Usage::Subsided if self.provided.get() + self.spare.borrow().len() == self.count.into() => {
                 // SAFETY: nothing is on loan or waiting to be, so nobody needs the contents.
                 let _ =
                     unsafe { rustix::mm::madvise(self.memory.start.cast(), self.memory.len, Advice::LinuxDontNeed) };
@@ -105,6 +125,7 @@ impl Buffers {
     fn provide(&self, id: u16) {
         let (entries, tail) = (self.entries.start.cast::<BufRingEntry>(), self.tail.get());
         self.tail.set(tail.wrapping_add(1));
+        self.provided.update(|provided| provided + 1);
         // SAFETY: the masked index is inside the mapping. There are as many entries as buffers and the kernel does not
         // hold this buffer, so it is not reading this entry; it looks only after the release store of the tail.
         unsafe {
@@ -136,8 +157,7 @@ impl Loan {
 impl Drop for Loan {
     #[inline]
     fn drop(&mut self) {
-        self.buffers.lent.set(self.buffers.lent.get() - 1);
-        self.buffers.provide(self.id);
+        self.buffers.spare.borrow_mut().push(self.id);
     }
 }
 

@@ -13,7 +13,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::UringOptions;
 use super::ring::Ring;
-use super::slot::{Operation, Shared, Slot};
+use super::slot::{Operation, Shared, Slot, Turn};
 use super::transfers::Transfers;
 use crate::endpoint::{Arena, Endpoint, Report};
 use crate::pool::Trimmer;
@@ -29,7 +29,7 @@ pub struct UringDriver {
     alarm: Arc<Alarm>,
     slots: Table<Slot>,
     transfers: Transfers,
-    /// Sockets whose receive ran out of buffers, oldest first.
+    /// Sockets that wait their turn at the receive buffers.
     starved: VecDeque<Token>,
     /// Outcomes that arose between polls.
     pending: Vec<Completion>,
@@ -107,10 +107,10 @@ impl UringDriver {
 
     /// Restarts as many starved receives as there are buffers. Returns whether more could follow at once.
     fn feed_starved(&mut self) -> bool {
-        let available = self.shared.ring.buffers.available();
+        let available = self.shared.ring.buffers.replenish();
         for _ in 0..available {
             let Some(token) = self.starved.pop_front() else { break };
-            self.change(token, |slot, _| slot.starved = false);
+            self.change(token, |slot, _| slot.turn = Turn::Called);
         }
         available > 0 && !self.starved.is_empty()
     }
@@ -119,6 +119,7 @@ impl UringDriver {
     fn dispatch(&mut self, completions: &mut Vec<Completion>) -> bool {
         let mut reaped = mem::take(&mut self.reaped);
         let any = self.shared.ring.reap(&mut reaped);
+        let mut passed_over = 0;
         for entry in reaped.drain(..) {
             let (operation, token) = Operation::unpack(entry.user_data());
             if operation == Operation::Wake {
@@ -138,8 +139,19 @@ impl UringDriver {
                 completions.push(Completion { token, outcome: Outcome::Closed });
                 continue;
             }
-            if slot.starved && operation == Operation::Receive {
-                self.starved.push_back(token);
+            if operation == Operation::Receive {
+                let found_no_buffer = entry.result() == -libc::ENOBUFS;
+                slot.turn = if found_no_buffer && slot.turn == Turn::Called {
+                    self.starved.insert(passed_over, token);
+                    passed_over += 1;
+                    Turn::Waiting
+                } else if found_no_buffer || !(cqueue::more(entry.flags()) || self.starved.is_empty()) {
+                    // A socket that has had its share must not go ahead of those that wait.
+                    self.starved.push_back(token);
+                    Turn::Waiting
+                } else {
+                    Turn::Free
+                };
             }
             if !self.draining {
                 slot.arm(token, &mut self.shared);

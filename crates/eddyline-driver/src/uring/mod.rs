@@ -26,7 +26,7 @@ pub use driver::UringDriver;
 pub struct UringOptions {
     /// The size of the submission queue; 512 by default. It is halved for as long as locked memory is short.
     pub ring_entries: u32,
-    /// How many receive buffers the sockets share: a power of two up to 32,768; 256 by default.
+    /// The most receive buffers that the sockets share: a power of two up to 32,768; 256 by default.
     pub buffer_count: u16,
     /// The size of each; 64 KiB by default. Pages become resident only as they are used.
     pub buffer_bytes: u32,

@@ -64,6 +64,17 @@ pub(super) struct Message {
     slices: [libc::iovec; MAX_SLICES],
 }
 
+/// Where a socket stands when there are too few buffers for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// It receives whenever it can.
+    Free,
+    /// It is in the driver's queue, and starts no receive.
+    Waiting,
+    /// It has left the queue, and has received nothing since.
+    Called,
+}
+
 pub(super) struct Slot {
     pub(super) endpoint: Endpoint,
     input: Option<Operation>,
@@ -71,8 +82,7 @@ pub(super) struct Slot {
     message: Option<Box<Message>>,
     /// The input operation has been told to stop.
     cancelling: bool,
-    /// A receive found no buffer, and waits for the driver to say that there is one.
-    pub(super) starved: bool,
+    pub(super) turn: Turn,
     /// The send under way is made by plain calls, because the ring would hand files and pipes to kernel threads.
     sends_directly: bool,
     closing: bool,
@@ -86,7 +96,7 @@ impl Slot {
             output: None,
             message: None,
             cancelling: false,
-            starved: false,
+            turn: Turn::Free,
             sends_directly: false,
             closing: false,
         }
@@ -122,7 +132,7 @@ impl Slot {
             return;
         }
         match (self.input, self.endpoint.wants_input()) {
-            (None, true) if !self.starved => self.arm_input(token, shared),
+            (None, true) if self.turn != Turn::Waiting => self.arm_input(token, shared),
             (Some(operation), false) if !self.cancelling => {
                 self.cancelling = true;
                 shared.ring.cancel(operation.pack(token));
@@ -235,8 +245,7 @@ impl Slot {
         let error = io::Error::from_raw_os_error(code);
         match (operation, code) {
             _ if self.closing => {}
-            (_, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => {}
-            (Operation::Receive, libc::ENOBUFS) => self.starved = true,
+            (_, libc::ECANCELED | libc::EINTR | libc::EAGAIN) | (Operation::Receive, libc::ENOBUFS) => {}
             (Operation::Accept, _) if net::concerns_one_connection(&error) => {}
             _ => self.endpoint.fail(error, report),
         }

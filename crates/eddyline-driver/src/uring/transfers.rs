@@ -5,13 +5,13 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsRawFd;
 
-use io_uring::opcode;
 use io_uring::types::Fd;
+use io_uring::{opcode, squeue};
 
 use super::ring::Ring;
 use super::slot::Operation;
 use crate::endpoint::Report;
-use crate::transfer::{Data, make_room};
+use crate::transfer::{Data, MAX_INLINE_BYTES, make_room};
 use crate::{Outcome, Token, Transfer};
 
 /// The most that are with the kernel at once. Each may occupy one of its worker threads.
@@ -43,6 +43,9 @@ impl Transfers {
         {
             let transfer = self.in_flight.entry(token).insert_entry(transfer).into_mut();
             let (fd, offset) = (Fd(transfer.file.as_raw_fd()), transfer.offset);
+            // The ring would copy cached pages on the loop's own thread, however many there are.
+            let flags =
+                if transfer.remaining() > MAX_INLINE_BYTES { squeue::Flags::ASYNC } else { squeue::Flags::empty() };
             let entry = match &mut transfer.data {
                 Data::Read { filled, wanted } => {
                     let room = make_room(filled, *wanted);
@@ -55,7 +58,7 @@ impl Transfers {
                     .build(),
             };
             // SAFETY: the transfer owns the file and the bytes, and stays untouched in `in_flight` until its completion.
-            unsafe { ring.push(entry.user_data(Operation::Transfer.pack(token))) };
+            unsafe { ring.push(entry.flags(flags).user_data(Operation::Transfer.pack(token))) };
         }
     }
 

@@ -16,6 +16,7 @@ suite!(
     a_connection_reset_before_it_is_accepted_does_not_stop_the_listener,
     connections_accepted_as_their_listener_closes_are_reported_or_reset,
     a_flooding_peer_does_not_starve_a_quiet_one,
+    many_flooding_peers_all_get_a_turn,
     held_buffers_keep_their_bytes_and_cause_no_spin,
     a_closed_socket_with_an_open_duplicate_is_heard_no_more,
     dropping_the_driver_closes_its_sockets,
@@ -77,6 +78,21 @@ fn a_flooding_peer_does_not_starve_a_quiet_one(mut rig: Rig) {
     }
     rig.driver.close(flooded, Close::Reset);
     rig.until(|_| flooding.is_finished());
+}
+
+fn many_flooding_peers_all_get_a_turn(mut rig: Rig) {
+    let mut pairs: Vec<_> = (0..12).map(|_| rig.pair_with_std()).collect();
+    let (block, mut heard) = (vec![0; 1 << 20], std::collections::HashSet::new());
+    rig.until(|rig| {
+        for (flooder, server) in &mut pairs {
+            flooder.set_nonblocking(true).unwrap();
+            _ = flooder.write(&block);
+            if !std::mem::take(&mut rig[*server].received).is_empty() {
+                heard.insert(*server);
+            }
+        }
+        heard.len() == pairs.len()
+    });
 }
 
 fn held_buffers_keep_their_bytes_and_cause_no_spin(mut rig: Rig) {
