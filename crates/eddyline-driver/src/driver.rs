@@ -74,6 +74,12 @@ pub trait Driver {
     /// The near end of a socket.
     fn local_address(&self, token: Token) -> io::Result<Address>;
 
+    /// How many sent bytes the kernel still holds for the peer, if it says. A slow peer lowers this long before there
+    /// is room for another [`Outcome::Sent`].
+    fn undelivered_bytes(&self, _token: Token) -> Option<u32> {
+        None
+    }
+
     /// Stops or restarts receiving or accepting. A bounded amount that was under way is still reported.
     fn set_reading(&mut self, token: Token, reading: bool);
 

@@ -5,7 +5,7 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::num::NonZeroUsize;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -180,6 +180,14 @@ impl Endpoint {
             Role::Device | Role::Sink => Ok(Address::Unnamed),
             _ => net::local_address(&self.fd),
         }
+    }
+
+    #[expect(unsafe_code, reason = "an ioctl")]
+    pub(crate) fn undelivered_bytes(&self) -> Option<u32> {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one `int`.
+        let result = unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+        u32::try_from(bytes).ok().filter(|_| result == 0)
     }
 
     #[inline]

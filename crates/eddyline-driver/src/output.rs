@@ -94,11 +94,8 @@ impl Output {
 
     /// Moves to a larger chunk while there is one, so that most sends are one piece; then fills chunk after chunk.
     fn copy_past_tail(&mut self, mut bytes: &[u8]) {
-        if self.tail.capacity() < pool::MAX_CHUNK_BYTES {
-            let mut larger = pool::take_chunk(self.tail.len() + bytes.len());
-            larger.extend_from_slice(&self.tail);
-            pool::give_back(mem::replace(&mut self.tail, larger));
-        }
+        let fitting = bytes.len().min(pool::MAX_CHUNK_BYTES - self.tail.len());
+        pool::reserve(&mut self.tail, fitting);
         while let Some((fitting, rest)) = bytes.split_at_checked(self.tail.capacity() - self.tail.len())
             && !rest.is_empty()
         {

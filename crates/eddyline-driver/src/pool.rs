@@ -26,10 +26,25 @@ thread_local! {
     };
 }
 
-/// An empty vector: the one given back last, whose memory is likeliest to be in the cache.
+/// An empty vector of any capacity: the one given back last, whose memory is likeliest to be in the cache.
+/// For bytes that may be held for long, start with no vector and use [`reserve`].
 #[inline]
 pub fn take() -> Vec<u8> {
     with_spare(|spare| spare.vectors[GROWABLE].take(&mut spare.bytes)).flatten().unwrap_or_default()
+}
+
+/// Makes room for `additional` bytes by moving to a spare vector of about the size needed, so that a few bytes never
+/// hold a large one.
+#[inline]
+pub fn reserve(vector: &mut Vec<u8>, additional: usize) {
+    let len = vector.len() + additional;
+    if len > vector.capacity() && vector.capacity() <= MAX_CHUNK_BYTES {
+        let mut larger = if len <= MAX_CHUNK_BYTES { take_chunk(len) } else { take() };
+        larger.reserve(len);
+        larger.extend_from_slice(vector);
+        give_back(std::mem::replace(vector, larger));
+    }
+    vector.reserve(additional);
 }
 
 /// Keeps a vector for reuse, or frees it if the thread has enough.

@@ -227,6 +227,10 @@ impl Driver for ReadinessDriver {
         self.slots.get(token)?.endpoint.local_address()
     }
 
+    fn undelivered_bytes(&self, token: Token) -> Option<u32> {
+        self.slots.get(token).ok()?.endpoint.undelivered_bytes()
+    }
+
     fn set_reading(&mut self, token: Token, reading: bool) {
         let Some(slot) = self.slots.get_mut(token) else { return };
         slot.endpoint.reading = reading;

@@ -67,4 +67,6 @@ mod manual {
     struct Pipelines;
     #[doc = include_str!("../../../docs/servers.md")]
     struct Servers;
+    #[doc = include_str!("../../../docs/io.md")]
+    struct Io;
 }

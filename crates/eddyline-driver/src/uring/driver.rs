@@ -237,6 +237,10 @@ impl Driver for UringDriver {
         self.slots.get(token)?.endpoint.local_address()
     }
 
+    fn undelivered_bytes(&self, token: Token) -> Option<u32> {
+        self.slots.get(token).ok()?.endpoint.undelivered_bytes()
+    }
+
     fn set_reading(&mut self, token: Token, reading: bool) {
         self.change(token, |slot, _| slot.endpoint.reading = reading);
     }

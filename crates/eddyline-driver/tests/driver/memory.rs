@@ -76,3 +76,14 @@ fn burst_and_wait(mut rig: Rig) {
         rig.driver.poll(None, &mut Vec::new()).unwrap();
     }
 }
+
+#[test]
+fn a_few_reserved_bytes_do_not_take_a_large_spare_until_they_need_it() {
+    pool::give_back(Vec::with_capacity(8 << 20));
+    let mut tail = Vec::new();
+    pool::reserve(&mut tail, 3);
+    tail.extend(b"few");
+    assert!(tail.capacity() <= 512);
+    pool::reserve(&mut tail, 1 << 20);
+    assert_eq!((&tail[..], tail.capacity()), (&b"few"[..], 8 << 20));
+}

@@ -19,6 +19,9 @@ use crate::time::{self, OwnedTimer, TimerKey};
 /// A paused channel goes on receiving until this much is unread. Short pauses then cost no system call, and a peer
 /// that hangs up meanwhile is noticed.
 const READ_AHEAD_BYTES: usize = 64 << 10;
+/// How often in a stall timeout the kernel is asked whether the peer has taken anything. It reports room for more only
+/// once a third of its buffer has gone, which can take a slow reader minutes.
+const STALL_CHECKS: u32 = 8;
 
 /// What a new channel starts with.
 pub(crate) struct Setup {
@@ -41,6 +44,8 @@ struct Inner {
     socket: SocketState,
     /// Watches for a stall while there is output, and then ends the lingering.
     deadline: Option<OwnedTimer>,
+    /// What the kernel held at the last check for a stall.
+    undelivered: Option<u32>,
     /// Dropped when the channel has closed.
     owner: Option<Box<dyn Any>>,
 }
@@ -100,6 +105,7 @@ impl Transport {
             wire: Wire::new(control.clone()),
             socket: SocketState::Reading,
             deadline: None,
+            undelivered: None,
             owner: None,
         };
         Rc::new(Self { control, inner: RefCell::new(inner) })
@@ -426,7 +432,8 @@ impl Inner {
             self.wind_down(control);
         }
         if self.deadline.is_none() && self.waits_for_progress(state) {
-            self.deadline = control.timer_at(time::later(state.last_sent.get(), state.limits().stall_timeout));
+            self.deadline =
+                control.timer_at(time::later(state.last_sent.get(), state.limits().stall_timeout / STALL_CHECKS));
         }
     }
 
@@ -469,12 +476,16 @@ impl Inner {
         if self.socket == SocketState::Lingering {
             self.close_socket(Close::Orderly, control);
         } else if self.waits_for_progress(state) {
-            let timeout = state.limits().stall_timeout;
+            let (timeout, now) = (state.limits().stall_timeout, state.core.phase_start.get());
+            let undelivered = state.core.driver().undelivered_bytes(state.token);
+            if std::mem::replace(&mut self.undelivered, undelivered).is_some_and(|before| Some(before) != undelivered) {
+                state.last_sent.set(now);
+            }
             let deadline = time::later(state.last_sent.get(), timeout);
-            if deadline <= state.core.phase_start.get() {
+            if deadline <= now {
                 control.abort(Error::Stalled(timeout));
             } else {
-                self.deadline = control.timer_at(deadline);
+                self.deadline = control.timer_at(deadline.min(time::later(now, timeout / STALL_CHECKS)));
             }
         }
     }

@@ -122,12 +122,11 @@ impl Unread {
             self.release();
             return false;
         }
-        if self.buffer.capacity() == 0 {
-            self.buffer = pool::take();
-        } else if self.start >= self.len() {
+        if self.start >= self.len() {
             // Moving no more than was taken keeps the cost of all moves within the length of the stream.
             self.buffer.drain(..std::mem::take(&mut self.start));
         }
+        pool::reserve(&mut self.buffer, bytes.len());
         self.buffer.extend_from_slice(bytes);
         true
     }

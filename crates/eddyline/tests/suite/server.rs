@@ -182,6 +182,22 @@ on_both_drivers! {
         assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
     }
 
+    fn a_reader_too_slow_to_make_room_in_the_kernel_is_not_cut(backend) {
+        let limits = Limits { stall_timeout: Duration::from_secs(1), ..Limits::default() };
+        let options = eddyline::net::SocketOptions { send_buffer_bytes: Some(4 << 20), ..Default::default() };
+        let download = || Pipeline::new().then(Lines::new()).handle(|_, channel| channel.write("x".repeat(16 << 20)));
+        let server = start(server(backend).limits(limits).socket_options(options), download);
+        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(2048).unwrap();
+        socket.connect(&server.address().as_ip().unwrap().into()).unwrap();
+        (&socket).write_all(b"\n").unwrap();
+        for _ in 0..80 {
+            (&socket).read_exact(&mut [0; 1024]).unwrap();
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert_eq!(server.connections(), 1);
+    }
+
     fn closing_over_unread_input_still_delivers_the_last_reply(backend) {
         let limits = Limits { linger: PATIENCE, ..Limits::default() };
         let server = start(server(backend).limits(limits), || Pipeline::new().then(Lines::new()).handle(|_, channel| {
