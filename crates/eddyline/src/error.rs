@@ -35,6 +35,9 @@ pub enum Error {
     /// Output waited for [`Limits::stall_timeout`](crate::channel::Limits::stall_timeout) and none of it left.
     #[error("no output could be sent for {0:?}")]
     Stalled(Duration),
+    /// A member of a [`ChannelGroup`](crate::channel::ChannelGroup) did not keep up with it.
+    #[error("the peer fell more than {0} bytes behind its group; raise `max_lag_bytes` to allow more")]
+    Lagging(u64),
     /// An [`IdleTimeout`](crate::handler::IdleTimeout) ran out.
     #[error("the connection was idle for {0:?}")]
     Idle(Duration),

@@ -6,6 +6,7 @@
 mod support;
 
 mod certificates;
+mod gateway;
 mod peer;
 mod records;
 mod sockets;

@@ -38,8 +38,12 @@ impl Authority {
         Issued { chain: certificate.pem() + &self.0.pem(), key: key.serialize_pem() }
     }
 
+    pub(crate) fn pem(&self) -> String {
+        self.0.pem()
+    }
+
     pub(crate) fn roots(&self) -> Roots {
-        Roots::from_pem(self.0.pem()).unwrap()
+        Roots::from_pem(self.pem()).unwrap()
     }
 }
 

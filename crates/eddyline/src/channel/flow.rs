@@ -40,6 +40,12 @@ impl Control {
         KeepReading(self.clone())
     }
 
+    /// Has the unread bytes offered again, after the current call, as far as pauses and
+    /// [`keep_reading`](Self::keep_reading) allow. It is for a handler that left them for a reason of its own.
+    pub fn offer_again(&self) {
+        self.0.request(due::RESUME);
+    }
+
     /// Changes what the channel does about its input while it is unwritable.
     pub fn set_backpressure(&self, backpressure: Backpressure) {
         match backpressure {

@@ -6,6 +6,9 @@ use std::ops::Deref;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::feed::Feeds;
 use super::remote::RemoteMailbox;
 use super::{Control, Held, RemoteHandle};
 use crate::Error;
@@ -49,14 +52,20 @@ impl<L: Link> Handle<L> {
     /// Queues a message, which leaves at the end of this turn.
     #[inline]
     pub fn write(&self, message: impl Into<L::Write<'static>>) -> Result<(), WriteError> {
-        let mailbox = self.mailbox.upgrade().filter(|_| self.control.is_open()).ok_or(WriteError::Closed)?;
+        let mailbox = self.mailbox.upgrade().ok_or(WriteError::Closed)?;
+        if let Some(feeds) = mailbox.feeds.get() {
+            mailbox.queue_feeds(feeds, &self.control);
+        }
+        if !self.control.is_open() {
+            return Err(WriteError::Closed);
+        }
         if !self.control.admits_write() {
             return Err(WriteError::Full(self.control.limits().max_backlog_bytes));
         }
         let message = message.into();
         let mut queue = mailbox.queue.borrow_mut();
         queue.held.add(queued_size::<L>(&message));
-        queue.messages.push_back(message);
+        queue.messages.push_back(Mail::Message(message));
         Ok(())
     }
 
@@ -72,6 +81,12 @@ impl<L: Link> Handle<L> {
     /// The channel's controls.
     pub fn control(&self) -> &Control {
         &self.control
+    }
+
+    /// The application's feeds, while it can still write.
+    pub(super) fn feeds(&self) -> Option<Feeds> {
+        let mailbox = self.mailbox.upgrade().filter(|_| self.control.is_open())?;
+        Some(mailbox.feeds.get_or_init(Feeds::default).clone())
     }
 }
 
@@ -100,19 +115,29 @@ pub(super) fn queued_size<L: Link>(message: &L::Write<'static>) -> Size {
 struct Mailbox<L: Link> {
     queue: RefCell<Queue<L>>,
     remote: OnceCell<Arc<RemoteMailbox<L>>>,
+    feeds: OnceCell<Feeds>,
 }
 
 struct Queue<L: Link> {
-    messages: VecDeque<L::Write<'static>>,
+    messages: VecDeque<Mail<L>>,
     held: Held,
+}
+
+enum Mail<L: Link> {
+    Message(L::Write<'static>),
+    Encoded(Bytes),
 }
 
 impl<L: Link> Mailbox<L> {
     #[inline]
-    fn pop(&self) -> Option<L::Write<'static>> {
+    fn pop(&self) -> Option<Mail<L>> {
         let mut queue = self.queue.borrow_mut();
         let message = queue.messages.pop_front()?;
-        queue.held.remove(queued_size::<L>(&message));
+        // All of the queue is about to leave, so no message has to be measured a second time.
+        let size = queue.held.size();
+        if size.total() > 0 {
+            queue.held.remove(size);
+        }
         if queue.messages.is_empty() && queue.messages.capacity() > MAX_IDLE_CAPACITY {
             queue.messages = VecDeque::new();
         }
@@ -121,11 +146,33 @@ impl<L: Link> Mailbox<L> {
 
     #[inline(never)]
     fn deliver(&self, below: &mut dyn Sink<L>) {
-        while let Some(message) = self.pop() {
-            below.write(message);
+        while let Some(mail) = self.pop() {
+            match mail {
+                Mail::Message(message) => below.write(message),
+                Mail::Encoded(bytes) => below.write_encoded(bytes.into()),
+            }
         }
         if let Some(remote) = self.remote.get() {
             remote.deliver(below);
+        }
+        match self.feeds.get() {
+            Some(feeds) if below.control().admits_write() => {
+                feeds.drain(&mut |bytes| below.write_encoded(bytes.into()))
+            }
+            Some(feeds) => feeds.clear(),
+            None => {}
+        }
+    }
+
+    /// Lines up what the feeds have ready, so that the next message goes after it.
+    #[inline(never)]
+    fn queue_feeds(&self, feeds: &Feeds, control: &Control) {
+        if control.is_open() {
+            feeds.drain(&mut |bytes| {
+                let mut queue = self.queue.borrow_mut();
+                queue.held.add(Size::memory(bytes.len()));
+                queue.messages.push_back(Mail::Encoded(bytes));
+            });
         }
     }
 }
@@ -151,7 +198,7 @@ impl<L: Link> MailboxSlot<L> {
     pub(super) fn handle(&mut self, control: &Control) -> Handle<L> {
         let mailbox = self.0.get_or_insert_with(|| {
             let queue = RefCell::new(Queue { messages: VecDeque::new(), held: control.hold() });
-            Rc::new(Mailbox { queue, remote: OnceCell::new() })
+            Rc::new(Mailbox { queue, remote: OnceCell::new(), feeds: OnceCell::new() })
         });
         Handle { control: control.clone(), mailbox: Rc::downgrade(mailbox) }
     }

@@ -5,13 +5,16 @@
 //! | [`Channel`] | The application, during a call | Writes at once, and may borrow |
 //! | [`Handle`] | Timers, tasks and other channels on the same loop | Queues owned messages |
 //! | [`RemoteHandle`] | Other threads | The same, across threads |
+//! | [`ChannelGroup`] | Any thread | Writes to many channels at once, or finds one by key |
 //! | [`Control`] | Anyone on the loop; the first two deref to it | Pauses, closes, edits, and tells how things stand |
 //!
 //! Nobody has to flush: what is written in a turn leaves in one send at the end of it.
 
 mod backlog;
 mod control;
+mod feed;
 mod flow;
+mod group;
 mod handle;
 mod limits;
 mod remote;
@@ -25,6 +28,7 @@ use std::time::Instant;
 pub use self::backlog::Held;
 pub use self::control::{ChannelId, Control};
 pub use self::flow::{Backpressure, KeepReading, Pause};
+pub use self::group::{ChannelGroup, GroupError, Member};
 pub(crate) use self::handle::MailboxSlot;
 pub use self::handle::{Handle, WriteError};
 pub use self::limits::Limits;

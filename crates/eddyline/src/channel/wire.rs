@@ -95,6 +95,10 @@ impl Sink<Stream> for Wire {
         }
     }
 
+    fn write_encoded(&mut self, bytes: Payload<'_>) {
+        self.write(bytes);
+    }
+
     fn copy_to_socket(&mut self, first: &[u8], second: &[u8]) -> bool {
         if self.admit(Size::memory(first.len() + second.len())) {
             self.gathered.copy(first);

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::{DEFAULT_MAX_SEARCH_BYTES, refuse};
+use super::DEFAULT_MAX_SEARCH_BYTES;
 use crate::Error;
 use crate::pipeline::{Context, Frames, Handler, Input, Payload, Sink, Stream};
 
@@ -87,7 +87,7 @@ impl Handler<Stream> for Delimited {
 
     fn write(&mut self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
         if !frame.as_slice().is_some_and(|frame| self.can_carry(frame)) {
-            return refuse(below, Error::Malformed("a frame to be written is a file, or contains a delimiter"));
+            return below.refuse(Error::Malformed("a frame to be written is a file, or contains a delimiter"));
         }
         below.write(frame);
         below.write(Payload::Borrowed(&self.delimiters[0]));

@@ -32,7 +32,7 @@ impl Handler<Stream> for FixedSize {
     #[inline]
     fn write(&mut self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
         if frame.size().total() != self.0 as u64 {
-            return super::refuse(below, Error::Malformed("a frame to be written does not have the fixed size"));
+            return below.refuse(Error::Malformed("a frame to be written does not have the fixed size"));
         }
         below.write(frame);
     }

@@ -1,6 +1,5 @@
 //! Frames that carry their length.
 
-use super::refuse;
 use crate::Error;
 use crate::pipeline::{Context, Frames, Handler, Input, Payload, Sink, Stream};
 
@@ -123,7 +122,7 @@ impl LengthField {
         let mut buffer = [0; MAX_VARINT_BYTES];
         let value = body.checked_sub_signed(self.adjustment);
         let Some(field) = value.and_then(|value| self.field.write(value, &mut buffer)) else {
-            refuse(below, Error::Malformed("the length of a frame to be written does not fit its field"));
+            below.refuse(Error::Malformed("the length of a frame to be written does not fit its field"));
             return false;
         };
         if !prefix.is_empty() {
@@ -142,7 +141,7 @@ impl LengthField {
         match parts {
             Some((prefix, body)) if self.write_header(prefix, body.len() as u64, below) => below.write(body.into()),
             Some(_) => {}
-            None => refuse(below, Error::Malformed("a frame to be written is shorter than its header")),
+            None => below.refuse(Error::Malformed("a frame to be written is shorter than its header")),
         }
     }
 
@@ -164,7 +163,7 @@ impl LengthField {
         } else if let Some(frame) = frame.as_slice() {
             self.write_around_field(frame, below);
         } else {
-            refuse(below, Error::Malformed("a file cannot be written as a frame that includes its header"));
+            below.refuse(Error::Malformed("a file cannot be written as a frame that includes its header"));
         }
     }
 }

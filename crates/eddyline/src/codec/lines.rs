@@ -66,7 +66,7 @@ impl Handler<Stream> for Lines {
     #[inline]
     fn write(&mut self, line: Cow<'_, str>, below: &mut dyn Sink<Stream>) {
         if memchr::memchr(b'\n', line.as_bytes()).is_some() {
-            return super::refuse(below, Error::Malformed("a line to be written contains a line break"));
+            return below.refuse(Error::Malformed("a line to be written contains a line break"));
         }
         below.write_pair(line.as_bytes(), self.ending.as_bytes());
     }

@@ -2,7 +2,8 @@
 
 use std::task::Poll;
 
-use super::{Context, Event, Link, Stream};
+use super::{Context, Event, Link, Payload, Stream};
+use crate::Error;
 use crate::channel::{Channel, Control};
 
 /// One step of a pipeline. `Below` is a parameter, so that one handler can fit several links.
@@ -22,7 +23,7 @@ pub trait Handler<Below: Link>: Sized + 'static {
     /// A message came up.
     fn read(&mut self, message: Below::Read<'_>, context: &mut Context<'_, Below, Self>);
 
-    /// A message came down. To refuse it, use [`Control::fail`].
+    /// A message came down. To refuse it, use [`Sink::refuse`].
     fn write(&mut self, message: <Self::Above as Link>::Write<'_>, below: &mut dyn Sink<Below>);
 
     /// Whether a handler above that holds output should release more. Only one that holds output itself overrides it.
@@ -100,6 +101,18 @@ pub trait Application<L: Link>: 'static {
 pub trait Sink<L: Link> {
     /// Passes a message down.
     fn write(&mut self, message: L::Write<'_>);
+
+    /// Says that a message cannot be encoded. The channel closes with `error`, and drops the application's later
+    /// writes, so that the peer sees no gap. It is the program's fault and not the peer's, so it is logged.
+    #[cold]
+    fn refuse(&mut self, error: Error) {
+        tracing::error!(channel = %self.control().id(), %error, "cannot encode a message");
+        self.control().refuse_output(error);
+    }
+
+    /// Passes whole encoded messages down past the codecs, to the nearest [`Stream`] link.
+    #[doc(hidden)]
+    fn write_encoded(&mut self, bytes: Payload<'_>);
 
     /// The channel.
     fn control(&self) -> &Control;

@@ -16,6 +16,13 @@ pub trait Link: 'static {
 
     /// What a queued message counts for against the channel's water marks and limit.
     fn size(message: &Self::Write<'_>) -> Size;
+
+    /// Lets code for any link find the [`Stream`](super::Stream), which alone gives `Ok`.
+    #[doc(hidden)]
+    #[inline]
+    fn carry_bytes(bytes: Payload<'_>) -> Result<Self::Write<'_>, Payload<'_>> {
+        Err(bytes)
+    }
 }
 
 /// A link whose messages can outlive the receive buffer, as an async [`Connection`](crate::Connection) needs.

@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 
 use super::context::Fed;
 use super::edit::{self, Edit, Edited, Place};
-use super::{Application, Context, Event, Handler, Link, Pipeline, Sink, Stream};
+use super::{Application, Context, Event, Handler, Link, Payload, Pipeline, Sink, Stream};
 use crate::channel::{Channel, Control, MailboxSlot};
 use crate::time::{OwnedTimer, TimerKey};
 
@@ -71,6 +71,13 @@ impl<L: Link, H: Handler<L>> Sink<H::Above> for Through<'_, L, H> {
     #[inline]
     fn write(&mut self, message: <H::Above as Link>::Write<'_>) {
         self.0.write(message, self.1);
+    }
+
+    fn write_encoded(&mut self, bytes: Payload<'_>) {
+        match H::Above::carry_bytes(bytes) {
+            Ok(bytes) => self.write(bytes),
+            Err(bytes) => self.1.write_encoded(bytes),
+        }
     }
 
     fn control(&self) -> &Control {

@@ -22,6 +22,11 @@ impl Link for Stream {
     fn size(message: &Payload<'_>) -> Size {
         message.size()
     }
+
+    #[inline]
+    fn carry_bytes(bytes: Payload<'_>) -> Result<Payload<'_>, Payload<'_>> {
+        Ok(bytes)
+    }
 }
 
 impl OwnedLink for Stream {
@@ -93,6 +98,14 @@ impl<'a> Input<'a> {
     #[inline]
     pub fn is_last(&self) -> bool {
         self.cursor.is_last
+    }
+
+    /// Gives the input to `read`, and returns how many bytes that took: for a handler that passes its input up and
+    /// has to know what will be offered again.
+    #[inline]
+    pub fn lend(self, read: impl FnOnce(Input<'_>)) -> usize {
+        read(Input { bytes: self.bytes, cursor: self.cursor });
+        self.cursor.taken
     }
 
     /// The first `len` bytes at most, for a handler that passes on part of its input.

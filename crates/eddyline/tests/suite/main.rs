@@ -23,5 +23,6 @@ mod simulation;
 mod stage;
 mod stdio;
 mod timers;
+mod toolbox;
 mod udp;
 mod wake_protocol;

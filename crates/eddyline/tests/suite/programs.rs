@@ -20,9 +20,9 @@ struct Program {
 
 /// A command that starts an example, which `cargo test` has built, after a line of shell.
 fn example(name: &str, prelude: &str) -> Command {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    let path = example_path(name);
     let mut command = Command::new("sh");
-    command.arg("-c").arg(format!("{prelude}\nexec \"$0\" 127.0.0.1:0")).arg(path).stderr(Stdio::piped());
+    command.arg("-c").arg(format!("{prelude}\nexec \"$0\" 127.0.0.1:0 \"$@\"")).arg(path).stderr(Stdio::piped());
     command
 }
 
@@ -93,6 +93,25 @@ on_both_drivers! {
             drop(stream);
             assert!(program.child.wait().unwrap().success(), "{name}");
         }
+    }
+
+    fn chat_sends_each_line_to_every_other_client(backend) {
+        let program = Program::start(example("chat", ""), backend, 1);
+        let [mut ann, mut bob, mut cid] = [(); 3].map(|()| program.connect());
+        cid.write_all(b"hello\r\n").unwrap();
+        assert_eq!([read_line(&mut ann), read_line(&mut bob)], ["hello"; 2]);
+        ann.write_all(b"hi\n").unwrap();
+        assert_eq!([read_line(&mut bob), read_line(&mut cid)], ["hi"; 2]);
+    }
+
+    fn proxy_relays_both_ways_and_passes_on_the_end(backend) {
+        let upstream = start(server(backend), shout);
+        let mut command = example("proxy", "");
+        command.arg(upstream.address().to_string());
+        let program = Program::start(command, backend, 2);
+        let mut stream = program.connect();
+        stream.write_all(b"one\ntwo").and_then(|()| stream.shutdown(std::net::Shutdown::Write)).unwrap();
+        assert_eq!(read_all(&mut stream), b"ONE\nTWO\n");
     }
 
     fn a_second_signal_ends_a_draining_server_at_once(backend) {

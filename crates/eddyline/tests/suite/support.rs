@@ -99,6 +99,11 @@ pub(crate) fn connect(address: SocketAddr) -> TcpStream {
     stream
 }
 
+/// Where `cargo test` has put an example of the crate under test.
+pub(crate) fn example_path(name: &str) -> std::path::PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name)
+}
+
 pub(crate) fn echo() -> Pipeline {
     Pipeline::new().handle(|input, channel| channel.write(input.take_all()))
 }

@@ -1,0 +1,35 @@
+//! Sources of output that is encoded already, which a channel draws on before each write of its own.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+/// Whole messages, as the channel's codecs would have encoded them.
+pub(super) trait Feed {
+    /// Gives `write` all that is ready. Returns whether there may be more later.
+    fn drain(&self, write: &mut dyn FnMut(Bytes)) -> bool;
+}
+
+/// A channel's feeds, oldest first.
+#[derive(Clone, Default)]
+pub(super) struct Feeds(Rc<RefCell<Vec<Box<dyn Feed>>>>);
+
+impl Feeds {
+    pub(super) fn add(&self, feed: Box<dyn Feed>) {
+        self.0.borrow_mut().push(feed);
+    }
+
+    /// Drains each feed, and drops those that have ended.
+    pub(super) fn drain(&self, write: &mut dyn FnMut(Bytes)) {
+        // Taken out, because a handler that is written to may itself use a handle to this channel.
+        let mut feeds = self.0.take();
+        feeds.retain(|feed| feed.drain(write));
+        feeds.append(&mut self.0.borrow_mut());
+        self.0.replace(feeds);
+    }
+
+    pub(super) fn clear(&self) {
+        drop(self.0.take());
+    }
+}

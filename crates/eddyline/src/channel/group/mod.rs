@@ -1,0 +1,312 @@
+//! Channels on any number of loops, addressed together or by key.
+//!
+//! A broadcast is encoded once and appended to the [`inbox`] of each loop that has members. That loop's [`shard`] then
+//! gives each member all of a turn's broadcasts as one slice, so the work is messages plus members, not their product.
+
+mod encoder;
+mod inbox;
+mod shard;
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+
+use self::encoder::Encoder;
+use self::inbox::{Inbox, Note, Pace, Ticket};
+use self::shard::Shard;
+use super::{ChannelId, Control, Handle};
+use crate::pipeline::{Handler, Link, Stream};
+use crate::{Error, task};
+
+/// A set of channels, each under a key, that any thread can write to. Clones are the same group.
+///
+/// Give it the members' codecs with [`then`](Self::then). It encodes a message once, and the bytes enter each member's
+/// pipeline below its codecs and above handlers such as TLS. All members get the group's messages in one order, and in
+/// order with what their own loop writes to them. A member leaves when it closes or its application is replaced.
+///
+/// ```
+/// use eddyline::channel::ChannelGroup;
+/// use eddyline::{Pipeline, codec::Lines, testing::TestChannel};
+///
+/// let room = ChannelGroup::new().then(Lines::new());
+/// let guests = room.clone();
+/// let ann = TestChannel::new(Pipeline::new().then(Lines::new()).handle(move |name, channel| {
+///     guests.join(name.to_owned(), &channel.handle());
+/// }));
+/// ann.receive("ann\n");
+///
+/// room.broadcast("hello, all")?;
+/// room.find("ann").expect("she has joined").write("hello, Ann")?;
+/// assert_eq!(ann.take_output(), b"hello, all\nhello, Ann\n");
+/// # Ok::<(), eddyline::channel::GroupError>(())
+/// ```
+pub struct ChannelGroup<K, L: Link = Stream> {
+    roster: Arc<Mutex<Roster<K>>>,
+    pace: Arc<Pace>,
+    encoder: Encoder<L>,
+    max_lag_bytes: u64,
+}
+
+/// One channel of a [`ChannelGroup`], for any thread. It reaches the channel even after that has left the group.
+pub struct Member<L: Link = Stream> {
+    ticket: Arc<Ticket>,
+    encoder: Encoder<L>,
+}
+
+crate::opaque_debug!(ChannelGroup<K, L: Link>);
+crate::opaque_debug!(Member<L: Link>);
+
+/// Why a group or a member did not take a message. Nobody was sent any of it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum GroupError {
+    /// The group's codecs refused it.
+    #[error("cannot encode a message for a group: {0}")]
+    Unencodable(Error),
+    /// The member's channel has closed, or its application was replaced.
+    #[error("the channel is closed")]
+    Closed,
+    /// A loop has fallen 64 MiB behind the senders.
+    #[error("too much waits for one of the group's loops; await `writable` between messages")]
+    Full,
+}
+
+impl From<GroupError> for Error {
+    fn from(error: GroupError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl<K> Default for ChannelGroup<K> {
+    fn default() -> Self {
+        let roster = Roster { keys: HashMap::new(), members: HashMap::new(), inboxes: Vec::new() };
+        Self { roster: Arc::new(roster.into()), pace: Arc::default(), encoder: Encoder::raw(), max_lag_bytes: 8 << 20 }
+    }
+}
+
+impl<K> ChannelGroup<K> {
+    /// An empty group, whose messages are plain bytes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+/// Settings.
+impl<K, L: Link> ChannelGroup<K, L> {
+    /// Adds the next codec, in the order of the members' pipelines. Each message is encoded by a fresh clone of it,
+    /// which belongs to no channel and so must not call [`Sink::control`](crate::pipeline::Sink::control).
+    pub fn then<H: Handler<L> + Clone + Send + Sync>(self, codec: H) -> ChannelGroup<K, H::Above> {
+        let Self { roster, pace, encoder, max_lag_bytes } = self;
+        ChannelGroup { roster, pace, encoder: encoder.then(codec), max_lag_bytes }
+    }
+
+    /// A member that still has more than this of the group's messages unsent when another comes is reset, with
+    /// [`Error::Lagging`]. 8 MiB by default.
+    pub fn max_lag_bytes(mut self, max: u64) -> Self {
+        self.max_lag_bytes = max;
+        self
+    }
+}
+
+/// Membership.
+impl<K: Hash + Eq + Clone + 'static, L: Link> ChannelGroup<K, L> {
+    /// Adds a channel under `key`, which replaces any key that it had. If another channel had that key, it leaves the
+    /// group and is returned. A channel that is closing does not join.
+    pub fn join(&self, key: K, channel: &Handle<L>) -> Option<Member<L>> {
+        let feeds = channel.feeds()?;
+        let mut roster = lock(&self.roster);
+        roster.remove_channel(channel.id());
+        let former = roster.remove(&key);
+
+        roster.inboxes.retain(|inbox| inbox.is_open());
+        let shard = roster.inboxes.iter().find_map(Shard::of).unwrap_or_else(|| {
+            let shard = Shard::start(self.pace.clone());
+            roster.inboxes.push(shard.inbox.clone());
+            shard
+        });
+        let weak = Arc::downgrade(&self.roster);
+        let (ticket, feed) = shard.seat(channel.control(), self.max_lag_bytes, move |id| {
+            if let Some(roster) = weak.upgrade() {
+                lock(&roster).remove_closed(id);
+            }
+        });
+        feeds.add(feed);
+        roster.keys.insert(key.clone(), channel.id());
+        roster.members.insert(channel.id(), (key, ticket));
+        former.map(|ticket| self.member(ticket))
+    }
+
+    /// Takes out the member under `key`. It still gets what was broadcast before.
+    pub fn leave<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Member<L>>
+    where
+        K: Borrow<Q>,
+    {
+        lock(&self.roster).remove(key).map(|ticket| self.member(ticket))
+    }
+
+    /// The member under `key`.
+    pub fn find<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Member<L>>
+    where
+        K: Borrow<Q>,
+    {
+        let roster = lock(&self.roster);
+        Some(self.member(roster.members[roster.keys.get(key)?].1.clone()))
+    }
+
+    /// The members' keys, in no order.
+    pub fn keys(&self) -> Vec<K> {
+        lock(&self.roster).keys.keys().cloned().collect()
+    }
+
+    /// How many members there are.
+    pub fn len(&self) -> usize {
+        lock(&self.roster).members.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Closes every member in good order, after what it has been sent.
+    pub fn close_all(&self) {
+        lock(&self.roster).members.values().for_each(|(_, ticket)| ticket.post(Note::Close));
+    }
+
+    fn member(&self, ticket: Arc<Ticket>) -> Member<L> {
+        Member { ticket, encoder: self.encoder.clone() }
+    }
+}
+
+/// Broadcasting.
+impl<K: 'static, L: Link> ChannelGroup<K, L> {
+    /// Sends `message` to every member. A producer that may outrun the loops awaits [`writable`](Self::writable).
+    pub fn broadcast<'m>(&self, message: impl Into<L::Write<'m>>) -> Result<(), GroupError> {
+        self.publish(message.into(), None).map(drop)
+    }
+
+    /// Sends `message` to every member but `sender`, which is paused until the group is [`writable`](Self::writable).
+    pub fn broadcast_from<'m>(&self, sender: &Control, message: impl Into<L::Write<'m>>) -> Result<(), GroupError> {
+        let has_room = self.publish(message.into(), Some(sender.id()))?;
+        if !has_room {
+            let (group, pause) = (self.clone(), sender.pause());
+            task::spawn_background(async move {
+                group.writable().await;
+                drop(pause);
+            });
+        }
+        Ok(())
+    }
+
+    /// Waits while a loop has more than 256 KiB of the group's messages to hand out. Any executor can poll it.
+    ///
+    /// A few slow members never make it wait. When most are slow, it waits up to 100 ms for them each time, so that a
+    /// flood does not empty the group.
+    pub async fn writable(&self) {
+        loop {
+            let drained = self.pace.drained.listen();
+            if lock(&self.roster).has_room() {
+                return;
+            }
+            drained.await;
+        }
+    }
+
+    /// Returns whether there is room for more.
+    fn publish(&self, message: L::Write<'_>, except: Option<ChannelId>) -> Result<bool, GroupError> {
+        self.encoder.encode(message, |bytes| {
+            // One lock around all the inboxes is what gives every loop the same order.
+            let roster = lock(&self.roster);
+            if roster.inboxes.iter().any(|inbox| inbox.is_full()) {
+                return Err(GroupError::Full);
+            }
+            let except = except.and_then(|id| roster.members.get(&id)).map(|(_, ticket)| &**ticket);
+            roster.inboxes.iter().for_each(|inbox| inbox.broadcast(bytes, except));
+            Ok(roster.has_room())
+        })
+    }
+}
+
+impl<K, L: Link> Clone for ChannelGroup<K, L> {
+    fn clone(&self) -> Self {
+        Self { roster: self.roster.clone(), pace: self.pace.clone(), encoder: self.encoder.clone(), ..*self }
+    }
+}
+
+impl<L: Link> Member<L> {
+    /// Sends `message` to this channel alone, in order with the group's broadcasts.
+    pub fn write<'m>(&self, message: impl Into<L::Write<'m>>) -> Result<(), GroupError> {
+        if !self.is_open() {
+            return Err(GroupError::Closed);
+        }
+        if self.ticket.inbox.is_full() {
+            return Err(GroupError::Full);
+        }
+        let bytes = self.encoder.encode(message.into(), |bytes| Ok(Bytes::copy_from_slice(bytes)))?;
+        self.ticket.post(Note::Send(bytes));
+        Ok(())
+    }
+
+    /// Closes the channel in good order, after what it has been sent.
+    pub fn close(&self) {
+        self.ticket.post(Note::Close);
+    }
+
+    /// Whether the channel took output when its loop last looked.
+    pub fn is_open(&self) -> bool {
+        self.ticket.is_open.load(Ordering::Acquire)
+    }
+
+    /// The channel's identity.
+    pub fn id(&self) -> ChannelId {
+        self.ticket.channel
+    }
+}
+
+impl<L: Link> Clone for Member<L> {
+    fn clone(&self) -> Self {
+        Self { ticket: self.ticket.clone(), encoder: self.encoder.clone() }
+    }
+}
+
+struct Roster<K> {
+    keys: HashMap<K, ChannelId>,
+    members: HashMap<ChannelId, (K, Arc<Ticket>)>,
+    inboxes: Vec<Arc<Inbox>>,
+}
+
+impl<K> Roster<K> {
+    fn has_room(&self) -> bool {
+        self.inboxes.iter().all(|inbox| inbox.has_room())
+    }
+}
+
+impl<K: Hash + Eq> Roster<K> {
+    fn remove<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<Arc<Ticket>>
+    where
+        K: Borrow<Q>,
+    {
+        self.remove_channel(*self.keys.get(key)?)
+    }
+
+    fn remove_channel(&mut self, channel: ChannelId) -> Option<Arc<Ticket>> {
+        let (key, ticket) = self.members.remove(&channel)?;
+        self.keys.remove(&key);
+        ticket.post(Note::Leave);
+        Some(ticket)
+    }
+
+    /// A channel that has joined again has a new ticket, which outlives the old one's seat.
+    fn remove_closed(&mut self, channel: ChannelId) {
+        if self.members.get(&channel).is_some_and(|(_, ticket)| !ticket.is_open.load(Ordering::Acquire)) {
+            self.remove_channel(channel);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
