@@ -183,7 +183,7 @@ fn linsert(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 fn lrem(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let count = signed_count(args[2])?;
+    let count = args[2].integer()?;
     let limit = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
     let mut removed = 0;
     if let Some(mut edit) = call.slot(args, 1).edit::<List>()? {

@@ -68,7 +68,9 @@ impl Parts {
 
     #[inline]
     fn layout(self) -> Layout {
-        Layout::from_size_align(self.size(), align_of::<Value>()).expect("the key and string are in memory already")
+        // mimalloc pads a request for any alignment, which can tip it into the next size class.
+        let align = if self.shape & HAS_OBJECT == 0 { 1 } else { align_of::<Value>() };
+        Layout::from_size_align(self.size(), align).expect("the key and string are in memory already")
     }
 }
 
@@ -98,7 +100,7 @@ impl Entry {
         let lengths = [key_len, string_len].map(|len| u32::try_from(len).expect("arguments are under 4 GiB"));
         let parts = Parts { shape, key_at, key_len, string_len };
         // SAFETY: the size is not zero. Each write goes where `parts`, which gave the size, says that its field is, and
-        // together they establish the invariant. `OBJECT_AT` is aligned for a `Value`, as is the allocation.
+        // together they establish the invariant. `OBJECT_AT` and an object's allocation are aligned for it.
         unsafe {
             let start = checked(alloc::alloc(parts.layout()), parts.layout());
             start.write_bytes(0, SHAPE_AT);

@@ -8,7 +8,7 @@ use crate::value::allocated;
 
 pub(super) const SLOTS: usize = 7;
 /// The largest segment, which bounds the entries that one insertion can move.
-pub(super) const MAX_BUCKETS: usize = 256;
+pub(super) const MAX_BUCKETS: usize = 255;
 /// The bits of a hash, after those that choose the segment, that choose the bucket.
 pub(super) const HOME_BITS: u32 = 16;
 
@@ -99,10 +99,11 @@ pub(super) struct Segment {
 impl Segment {
     /// A segment of these entries and their hashes, with room to spare unless it is of the largest size.
     pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
-        // Powers of two and the steps halfway between are sizes that allocators serve without waste.
-        let wanted = (entries.len() * 2).div_ceil(9).clamp(1, MAX_BUCKETS);
+        // Powers of two and the steps halfway between are sizes that allocators serve without waste. One bucket's
+        // worth is left for the allocator to align them.
+        let wanted = (entries.len() * 2).div_ceil(9).clamp(1, MAX_BUCKETS) + 1;
         let step = (wanted.next_power_of_two() / 4).max(1);
-        let buckets = (0..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
+        let buckets = (1..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
         let mut segment = Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX };
         for (hash, entry) in entries {
             segment.insert(hash, entry);
@@ -119,7 +120,7 @@ impl Segment {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        allocated(size_of_val(&*self.buckets))
+        allocated(size_of_val(&*self.buckets) + align_of::<Bucket>())
     }
 
     /// The bucket where the search for a hash starts.

@@ -60,6 +60,8 @@ impl SortedSet {
 
     /// Gives a member a score, which is not NaN. `old` is what [`SortedSet::score`] returned for it.
     pub(crate) fn set(&mut self, member: &[u8], old: Option<f64>, score: f64, format: Format<'_>) {
+        // Turns -0 into 0.
+        let score = score + 0.0;
         if let Some(old) = old {
             let mut item = self.order.remove(self.rank(old, member));
             item.score = score;

@@ -1,0 +1,118 @@
+"""Sends the same seeded commands to two servers, and compares their replies and keyspace notifications."""
+
+import argparse
+import random
+import shlex
+
+import grammar
+from resp import Command, Connection, Reply, serving
+
+# Without a name in this table, a reply must be the same to the byte.
+UNORDERED = {"keys", "hkeys", "hvals", "smembers", "sinter", "sunion", "sdiff", "spop"}
+RANDOM = {"hrandfield", "srandmember", "zrandmember"}
+CLOCKED = {"ttl": 5, "pttl": 5000, "expiretime": 5, "pexpiretime": 5000}
+BLOCKING = {"blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop"}
+PACKING = ["hash-max-listpack-entries", "set-max-intset-entries", "set-max-listpack-entries",
+           "zset-max-listpack-entries", "list-max-listpack-size"]
+BATCH = 50
+
+
+def shape(reply: Reply) -> object:
+    marker, content = reply
+    return marker, [shape(part) for part in content] if isinstance(content, list) else content is None
+
+
+def unordered(reply: Reply, group: int) -> object:
+    marker, content = reply
+    if not isinstance(content, list):
+        return reply
+    return marker, sorted(content[start : start + group] for start in range(0, len(content), group))
+
+
+def by_value(reply: Reply) -> Reply:
+    """Spells scores one way. Redis prints -0, and the scores in ZSCAN, differently for each encoding of a set."""
+    marker, content = reply
+    if isinstance(content, list):
+        return marker, [by_value(part) for part in content]
+    try:
+        return marker, repr(float(content) + 0.0).encode()
+    except (TypeError, ValueError):
+        return reply
+
+
+def agree(name: str, ours: Reply, theirs: Reply) -> bool:
+    if name == "zscan" or (name.startswith(("z", "bz")) and "b'-0'" in repr([ours, theirs])):
+        ours, theirs = by_value(ours), by_value(theirs)
+    if ours == theirs or "-" in (ours[0], theirs[0]):
+        return ours == theirs
+    if name in RANDOM:
+        return shape(ours) == shape(theirs)
+    if name in CLOCKED:
+        return min(int(ours[1]), int(theirs[1])) > 0 and abs(int(ours[1]) - int(theirs[1])) <= CLOCKED[name]
+    if name.endswith("scan"):
+        group = 2 if name in ("hscan", "zscan") else 1
+        return ours[1][0] == theirs[1][0] and unordered(ours[1][1], group) == unordered(theirs[1][1], group)
+    group = 2 if name == "hgetall" else 1
+    return name in UNORDERED | {"hgetall"} and unordered(ours, group) == unordered(theirs, group)
+
+
+class Server:
+    def __init__(self, port: int) -> None:
+        self.client, self.listener = Connection(port), Connection(port)
+        self.client.run("config", "set", "notify-keyspace-events", "KA")
+        self.listener.run("psubscribe", "*")
+
+    def reset(self, seed: int) -> None:
+        """Seeds take turns at both protocols, and at packed and unpacked collections."""
+        self.client.run("flushall")
+        self.client.run("hello", str(2 + seed % 2))
+        for setting in PACKING:
+            self.client.run("config", "set", setting, "3" if seed // 2 % 2 else "128")
+
+    def run(self, commands: list[Command]) -> tuple[list[Reply], list[Reply]]:
+        """The replies and the notifications. A blocking command runs in a transaction, so that it cannot wait."""
+        groups = [[["multi"], command, ["exec"]] if command[0] in BLOCKING else [command] for command in commands]
+        replies = iter(self.client.pipeline(command for group in groups for command in group))
+        last_replies = [[next(replies) for _ in group][-1] for group in groups]
+        self.client.run("publish", "end", "")
+        events = [self.listener.read()]
+        while events[-1][1][2] != ("$", b"end"):
+            events.append(self.listener.read())
+        return last_replies, events
+
+
+def first_difference(ours: Server, theirs: Server, seed: int, batches: int) -> str | None:
+    rng = random.Random(seed)
+    ours.reset(seed)
+    theirs.reset(seed)
+    for _ in range(batches):
+        commands = [grammar.command(rng) for _ in range(BATCH)]
+        (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
+        for command, our_reply, their_reply in zip(commands, our_replies, their_replies):
+            if not agree(command[0], our_reply, their_reply):
+                return f"{command}\n  ours:   {our_reply}\n  theirs: {their_reply}"
+        for our_event, their_event in zip(our_events, their_events):
+            if our_event != their_event:
+                return f"notifications\n  ours:   {our_event}\n  theirs: {their_event}"
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
+    parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis 7.2")
+    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--batches", type=int, default=100, help=f"of {BATCH} commands, for each seed")
+    args = parser.parse_args()
+    with serving(args.ours) as (our_port, _), serving(args.theirs) as (their_port, _):
+        ours, theirs, failures = Server(our_port), Server(their_port), 0
+        for seed in range(args.seeds):
+            if difference := first_difference(ours, theirs, seed, args.batches):
+                print(f"seed {seed}: {difference}")
+                failures += 1
+    print(f"{args.seeds - failures} of {args.seeds} seeds agree, over {args.batches * BATCH} commands each")
+    raise SystemExit(failures > 0)
+
+
+if __name__ == "__main__":
+    main()
