@@ -41,3 +41,10 @@ conda_package() {
   [ -d "$prefix/bin" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$1" > /dev/null
   PATH=$prefix/bin:$PATH
 }
+
+# Sets PYTHON to an interpreter that has the clients.
+python_clients() {
+  PYTHON=$SUITES/cache-python/bin/python
+  [ -x "$PYTHON" ] || python3 -m venv "$SUITES/cache-python"
+  "$PYTHON" -m pip install -q --disable-pip-version-check redis django-redis
+}

@@ -1,34 +1,72 @@
-//! The `cjson` library, with its default settings.
+//! The `cjson` library.
 //!
 //! Lua's strings are bytes, and cjson passes any of them through, which JSON libraries for Rust refuse to do.
 
+use std::cell::Cell;
 use std::io::Write;
+use std::rc::Rc;
 
-use mlua::{Error, Lua, LuaString, Result, Table, Value};
+use mlua::{Error, FromLua, IntoLua, Lua, LuaString, Result, Table, Value};
 
 use super::convert::as_number;
 
 const MAX_DEPTH: usize = 1000;
 
+/// What scripts can change. As in Redis, a change lasts until `SCRIPT FLUSH`.
+#[derive(Clone, Copy)]
+struct Settings {
+    encode_depth: usize,
+    decode_depth: usize,
+    encodes_invalid_numbers: bool,
+}
+
 pub(super) fn library(lua: &Lua, max_len: usize) -> Result<Table> {
+    let defaults = Settings { encode_depth: MAX_DEPTH, decode_depth: MAX_DEPTH, encodes_invalid_numbers: false };
+    let settings = Rc::new(Cell::new(defaults));
+    let library = lua.create_table()?;
+    add_setting(lua, &library, "encode_max_depth", &settings, |all| &mut all.encode_depth)?;
+    add_setting(lua, &library, "decode_max_depth", &settings, |all| &mut all.decode_depth)?;
+    add_setting(lua, &library, "encode_invalid_numbers", &settings, |all| &mut all.encodes_invalid_numbers)?;
+    // It tunes memory use and changes no result.
+    library.set("encode_keep_buffer", lua.create_function(|_, ()| Ok(false))?)?;
+
+    let shared = settings.clone();
     let encode = move |lua: &Lua, value: Value| {
-        let mut encoder = Encoder { lua, text: Vec::new(), max_len };
+        let mut encoder = Encoder { lua, text: Vec::new(), max_len, settings: shared.get() };
         encoder.value(&value, 1)?;
         lua.create_string(encoder.text)
     };
-    let decode = |lua: &Lua, text: LuaString| {
-        let mut decoder = Decoder { lua, text: &text.as_bytes(), at: 0 };
+    let decode = move |lua: &Lua, text: LuaString| {
+        let mut decoder = Decoder { lua, text: &text.as_bytes(), at: 0, max_depth: settings.get().decode_depth };
         let value = decoder.value(1)?;
         if decoder.peek().is_some() { Err(decoder.expected("the end")) } else { Ok(value) }
     };
-    let library = lua.create_table()?;
     library.set("encode", lua.create_function(encode)?)?;
     library.set("decode", lua.create_function(decode)?)?;
     library.set("null", Value::NULL)?;
     Ok(library)
 }
 
+/// A function that returns a setting, after changing it if it is given a value.
+fn add_setting<T: FromLua + IntoLua + Copy + 'static>(
+    lua: &Lua,
+    library: &Table,
+    name: &str,
+    settings: &Rc<Cell<Settings>>,
+    field: fn(&mut Settings) -> &mut T,
+) -> Result<()> {
+    let settings = settings.clone();
+    let access = move |_: &Lua, value: Option<T>| {
+        let mut all = settings.get();
+        *field(&mut all) = value.unwrap_or(*field(&mut all));
+        settings.set(all);
+        Ok(*field(&mut all))
+    };
+    library.set(name, lua.create_function(access)?)
+}
+
 struct Encoder<'a> {
+    settings: Settings,
     lua: &'a Lua,
     text: Vec<u8>,
     max_len: usize,
@@ -45,7 +83,7 @@ impl Encoder<'_> {
             Value::Boolean(value) => write!(self.text, "{value}")?,
             Value::Integer(_) | Value::Number(_) => self.number(value)?,
             Value::String(text) => self.string(&text.as_bytes())?,
-            Value::Table(_) if depth > MAX_DEPTH => {
+            Value::Table(_) if depth > self.settings.encode_depth.min(MAX_DEPTH) => {
                 return Err(Error::runtime(format!("Cannot serialise, excessive nesting ({depth})")));
             }
             Value::Table(table) => match array_len(table)? {
@@ -63,8 +101,9 @@ impl Encoder<'_> {
 
     /// Lua's own conversion is `%.14g`, as cjson's is.
     fn number(&mut self, value: &Value) -> Result<()> {
+        let is_allowed = self.settings.encodes_invalid_numbers || as_number(value).is_some_and(f64::is_finite);
         match self.lua.coerce_string(value.clone())? {
-            Some(digits) if as_number(value).is_some_and(f64::is_finite) => self.text.extend(&*digits.as_bytes()),
+            Some(digits) if is_allowed => self.text.extend(&*digits.as_bytes()),
             _ => return Err(cannot_encode("number", "must not be NaN or Inf")),
         }
         Ok(())
@@ -132,12 +171,13 @@ struct Decoder<'a> {
     lua: &'a Lua,
     text: &'a [u8],
     at: usize,
+    max_depth: usize,
 }
 
 impl Decoder<'_> {
     fn value(&mut self, depth: usize) -> Result<Value> {
         match self.peek() {
-            Some(b'{' | b'[') if depth > MAX_DEPTH => {
+            Some(b'{' | b'[') if depth > self.max_depth.min(MAX_DEPTH) => {
                 Err(Error::runtime(format!("Found too many nested data structures ({depth})")))
             }
             Some(b'[') => {

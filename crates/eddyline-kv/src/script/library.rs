@@ -6,7 +6,7 @@ use std::rc::Rc;
 use mlua::{Error, Lua, LuaString, Result, Table, Value, Variadic};
 
 use super::cache::sha1_hex;
-use super::{Exchange, KILLED, bit, json};
+use super::{Exchange, KILLED, bit, json, msgpack, structs};
 use crate::resp::Protocol;
 use crate::{REDIS_VERSION, REDIS_VERSION_NUMBER};
 
@@ -42,6 +42,8 @@ pub(super) fn host(lua: &Lua, exchange: &Rc<RefCell<Exchange>>, memory_limit: us
     host.set("version_number", REDIS_VERSION_NUMBER)?;
     host.set("bit", bit::library(lua)?)?;
     host.set("cjson", json::library(lua, memory_limit)?)?;
+    host.set("cmsgpack", msgpack::library(lua, memory_limit)?)?;
+    host.set("struct", structs::library(lua)?)?;
     host.set("log", lua.create_function(log)?)?;
     host.set("current_line", lua.create_function(current_line)?)?;
 

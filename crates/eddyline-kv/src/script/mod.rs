@@ -9,6 +9,8 @@ mod cache;
 mod convert;
 mod json;
 mod library;
+mod msgpack;
+mod structs;
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;

@@ -104,7 +104,8 @@ local globals = {
     if option == "stop" or option == "setpause" or option == "setstepmul" then return 0 end
     return collectgarbage(option, ...)
   end,
-  bit = read_only(host.bit), cjson = read_only(host.cjson), coroutine = read_only(coroutine),
+  bit = read_only(host.bit), cjson = read_only(host.cjson), cmsgpack = read_only(host.cmsgpack),
+  struct = read_only(host.struct), coroutine = read_only(coroutine),
   math = read_only(math), redis = read_only(redis), string = read_only(string), table = read_only(table),
 }
 

@@ -74,6 +74,23 @@ fn cjson_round_trips_any_bytes() {
 }
 
 #[test]
+fn cmsgpack_and_struct_lay_out_bytes_as_in_redis() {
+    assert_replies(&[
+        ("return {cmsgpack.pack({1, 'a'}, -1):byte(1, -1)}", "[:146 :1 :161 :97 :255]"),
+        ("return cmsgpack.unpack(cmsgpack.pack({k = {2^40, '\\255' == 'x', true}})).k", "[:1099511627776 nil :1]"),
+        ("return {struct.pack('>hI3<H', -2, 1, 1):byte(1, -1)}", "[:255 :254 :0 :0 :1 :1 :0]"),
+        ("return {struct.unpack('Bc0i2sd', struct.pack('Bc0i2sd', 2, 'id', -5, 'z', 8))}", "[id :-5 z :8 :16]"),
+    ]);
+    let cases = [
+        ("cmsgpack.unpack(string.rep('\\145', 1e5))", "Bad data format"),
+        ("cmsgpack.unpack('\\221\\255\\255\\255\\255')", "Bad data format"),
+        ("struct.unpack('d', 'short')", "data string too short"),
+        ("struct.pack('i9', 1)", "invalid format option 'i9'"),
+    ];
+    assert_errors(&[], &cases);
+}
+
+#[test]
 fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
     let absent = ["os", "io", "require", "dofile", "loadfile", "debug", "getfenv", "setfenv", "newproxy", "print"];
     let absent = absent.map(|name| format!("return {name}"));

@@ -21,7 +21,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Memory", memory),
     ("Persistence", |_, report| report.0 += "loading:0\r\nrdb_bgsave_in_progress:0\r\naof_enabled:0\r\n"),
     ("Stats", stats),
-    ("Replication", |_, report| report.0 += "role:master\r\nconnected_slaves:0\r\n"),
+    ("Replication", |_, report| report.0 += "role:master\r\nconnected_slaves:0\r\nmaster_repl_offset:0\r\n"),
     ("CPU", cpu),
     ("Commandstats", commands),
     ("Errorstats", errors),
