@@ -1,6 +1,7 @@
 //! The path of a command: look it up, fetch its key ahead, check that it may run, run it, and act on what it did.
 
 use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -56,10 +57,26 @@ impl Engine {
     }
 
     /// Returns how many commands were taken before the current client ceased to be ready.
+    /// A panic ends that client alone, though the batches of many may be on the same stack.
     pub(super) fn run_batch(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
+        let seat = self.current;
+        catch_unwind(AssertUnwindSafe(|| self.run_commands(batch, send))).unwrap_or_else(|_| {
+            self.current = seat;
+            if self.scripting.is_calling {
+                self.scripting = Default::default();
+            }
+            self.reply.clear();
+            self.end(seat, Fate::Abort);
+            batch.len()
+        })
+    }
+
+    #[inline]
+    fn run_commands(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
         self.read_clock();
         self.client().last_active = self.now;
-        let planned = self.plan(batch);
+        let mut planned = SmallVec::new();
+        self.plan(batch, &mut planned);
         for (done, (args, &(entry, hash))) in batch.iter().zip(planned.iter()).enumerate() {
             if !self.client().is_ready() || !self.dispatch(entry, args, hash) {
                 return done;
@@ -70,23 +87,6 @@ impl Engine {
             }
         }
         batch.len()
-    }
-
-    /// Finds each command's row, and fetches all their first keys, so that the cache misses overlap.
-    #[inline]
-    fn plan(&self, batch: &Batch<'_>) -> SmallVec<[(Option<&'static Entry>, Option<u64>); Batch::MAX_COMMANDS]> {
-        let index = &*INDEX;
-        let mut hashes = SmallVec::<[u64; Batch::MAX_COMMANDS]>::new();
-        let mut planned = SmallVec::new();
-        planned.extend(batch.iter().map(|args| {
-            let entry = index.find(args);
-            let key = entry.filter(|entry| entry.command.keys.includes_first_argument()).and(args.get(1));
-            (entry, key.map(|key| self.keyspace.hash(key)).inspect(|hash| hashes.push(*hash)))
-        }));
-        if hashes.len() > 1 {
-            self.keyspace.prefetch(self.clients[self.current].db, &hashes);
-        }
-        planned
     }
 
     /// Ends the current client if its replies alone are more than it may have waiting.
@@ -242,7 +242,10 @@ impl Engine {
 
     pub(super) fn write_error(&mut self, error: &Error) {
         let Error::Text(text) = error else { unreachable!("arity errors are given their command's name first") };
-        self.stats.count_error(text);
+        // A command's error inside a script is no reply to a client. If the script passes it on, it counts then.
+        if !self.scripting.is_calling {
+            self.stats.count_error(text);
+        }
         self.reply.error(text.as_bytes());
     }
 

@@ -13,6 +13,7 @@ mod events;
 pub(crate) mod harness;
 mod housekeeping;
 mod index;
+mod prefetch;
 mod pubsub;
 mod registry;
 mod scripting;
@@ -26,6 +27,7 @@ use std::time::Duration;
 use self::client::{Client, Clients, Identity, State};
 pub(crate) use self::client::{Fate, Peer, Seat, Terms};
 pub(crate) use self::housekeeping::TICK;
+pub(crate) use self::prefetch::LookAhead;
 use self::registry::Registry;
 use crate::config::Config;
 use crate::keyspace::{DATABASES, Keyspace};
@@ -154,8 +156,6 @@ impl Engine {
     #[inline]
     pub(crate) fn execute(&mut self, seat: Seat, batch: &Batch<'_>, mut send: impl FnMut(&mut Writer)) {
         self.current = seat;
-        // Only a panic leaves anything here, and that belongs to another client.
-        self.reply.truncate(0);
         let client = &mut self.clients[seat];
         if !client.outbox.is_empty() {
             self.reply = mem::take(&mut client.outbox);

@@ -41,6 +41,8 @@ pub(super) struct Scripting {
     /// Made for the first script.
     interpreter: Option<Interpreter>,
     overdue: Option<Box<Overdue>>,
+    /// A command is running for a script.
+    pub(super) is_calling: bool,
 }
 
 /// One run of a script.
@@ -248,6 +250,7 @@ impl Engine {
     fn trade_places(&mut self, run: &mut Run, reply: &mut Writer) {
         mem::swap(&mut self.client().db, &mut run.db);
         mem::swap(&mut self.reply, reply);
+        self.scripting.is_calling ^= true;
     }
 
     fn call_from_script(&mut self, run: &mut Run, args: Args<'_>) -> Result {

@@ -111,9 +111,10 @@ impl Queue {
         }
     }
 
-    /// Removes every command, and keeps the space.
+    /// Removes every command, and keeps the space unless it is large.
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
+        self.bytes.shrink_to(1 << 20);
         self.word_ends.clear();
         self.command_ends.clear();
         self.removed = 0;

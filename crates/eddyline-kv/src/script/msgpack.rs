@@ -18,7 +18,8 @@ pub(super) fn library(lua: &Lua, max_len: usize) -> Result<Table> {
     let all = |lua: &Lua, bytes: LuaString| unpack(lua, &bytes, usize::MAX, None).map(|(_, values)| values);
     library.set("unpack", lua.create_function(all)?)?;
     library.set("unpack_one", lua.create_function(|lua, (bytes, offset)| unpack(lua, &bytes, 1, offset))?)?;
-    library.set("unpack_limit", lua.create_function(|lua, (bytes, limit, offset)| unpack(lua, &bytes, limit, offset))?)?;
+    library
+        .set("unpack_limit", lua.create_function(|lua, (bytes, limit, offset)| unpack(lua, &bytes, limit, offset))?)?;
     Ok(library)
 }
 
@@ -34,7 +35,9 @@ impl Packer {
         match value {
             Value::Boolean(value) => _ = encode::write_bool(bytes, *value),
             Value::Integer(number) => _ = encode::write_sint(bytes, *number),
-            Value::Number(number) if f64::from(*number as f32) == *number => _ = encode::write_f32(bytes, *number as f32),
+            Value::Number(number) if f64::from(*number as f32) == *number => {
+                _ = encode::write_f32(bytes, *number as f32)
+            }
             Value::Number(number) => _ = encode::write_f64(bytes, *number),
             Value::String(text) => {
                 _ = encode::write_str_len(bytes, text.as_bytes().len() as u32);
@@ -43,7 +46,11 @@ impl Packer {
             Value::Table(table) if depth < MAX_PACKED_DEPTH => self.table(table, depth + 1)?,
             _ => _ = encode::write_nil(bytes),
         }
-        if self.bytes.len() > self.max_len { Err(Error::runtime("the result is larger than lua-memory-limit")) } else { Ok(()) }
+        if self.bytes.len() > self.max_len {
+            Err(Error::runtime("the result is larger than lua-memory-limit"))
+        } else {
+            Ok(())
+        }
     }
 
     fn table(&mut self, table: &Table, depth: usize) -> Result<()> {

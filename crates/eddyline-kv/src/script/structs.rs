@@ -4,7 +4,10 @@ use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
 
 #[derive(Clone, Copy)]
 enum Field {
-    Integer { size: usize, is_signed: bool },
+    Integer {
+        size: usize,
+        is_signed: bool,
+    },
     Float,
     Double,
     Padding,
@@ -76,7 +79,8 @@ fn pack(lua: &Lua, (format, mut values): (LuaString, MultiValue)) -> Result<LuaS
             Field::Padding => packed.push(0),
             Field::Bytes(_) | Field::ZeroTerminated => {
                 let text = lua.unpack::<LuaString>(next())?;
-                let text = if matches!(field, Field::ZeroTerminated) { text.as_bytes_with_nul() } else { text.as_bytes() };
+                let text =
+                    if matches!(field, Field::ZeroTerminated) { text.as_bytes_with_nul() } else { text.as_bytes() };
                 packed.extend(text.get(..field.size().unwrap_or(text.len())).ok_or_else(|| too_short("string"))?);
                 continue;
             }
@@ -103,7 +107,9 @@ fn unpack(lua: &Lua, (format, data, position): (LuaString, LuaString, Option<usi
         let bits = || if is_big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) };
         values.push_back(match field {
             Field::Integer { is_signed: false, .. } => Value::Number(bits() as f64),
-            Field::Integer { size, .. } => Value::Number(((bits() as i64) << (64 - size * 8) >> (64 - size * 8)) as f64),
+            Field::Integer { size, .. } => {
+                Value::Number(((bits() as i64) << (64 - size * 8) >> (64 - size * 8)) as f64)
+            }
             Field::Float => Value::Number(f32::from_bits(bits() as u32).into()),
             Field::Double => Value::Number(f64::from_bits(bits())),
             Field::Bytes(_) => Value::String(lua.create_string(bytes)?),

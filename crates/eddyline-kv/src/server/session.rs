@@ -14,7 +14,7 @@ use super::Shared;
 use crate::engine::{Fate, Peer, Terms};
 use crate::resp::{Batch, CommandParser, ProtocolError};
 
-/// A connection is left unread while this much of its input is on its way to the engine's thread.
+/// A connection is left unread while this much of its input is on its way to the engine.
 const MAX_IN_FLIGHT_BYTES: usize = 1 << 20;
 
 /// The way from a loop's connections to the engine.
@@ -168,7 +168,7 @@ impl Outlet {
         }
     }
 
-    /// Counts input that has left for the engine's thread.
+    /// Counts input that has been taken and has not run yet.
     pub(super) fn sent(&self, bytes: usize) {
         self.in_flight_bytes.update(|in_flight| in_flight + bytes);
         if self.in_flight_bytes.get() > MAX_IN_FLIGHT_BYTES {

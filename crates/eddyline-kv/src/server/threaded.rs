@@ -18,7 +18,7 @@ use eddyline::pipeline::Stream;
 use super::Shared;
 use super::executor::{BySeat, Executor, Vital};
 use super::session::{Backend, Outlet};
-use crate::engine::{Engine, Peer, Seat, Terms};
+use crate::engine::{Engine, LookAhead, Peer, Seat, Terms};
 use crate::resp::{Batch, ProtocolError, Queue};
 
 /// Where I/O loops send their parcels.
@@ -171,7 +171,7 @@ pub(super) fn dispatch(shared: &Arc<Shared>, parcels: Receiver<Parcel>) {
 
 impl Dispatcher {
     fn unpack(&mut self, parcel: &Parcel, engine: &mut Engine) {
-        let mut next = 0;
+        let (mut next, mut look_ahead) = (0, LookAhead::default());
         for (id, note) in &parcel.notes {
             match *note {
                 Note::Opened(peer) => {
@@ -182,7 +182,7 @@ impl Dispatcher {
                 }
                 Note::Commands { count, bytes } => {
                     let (seat, mut batch) = (self.seats[id], Batch::default());
-                    parcel.commands.peek_range(next..next + count, &mut batch);
+                    look_ahead.take(engine, seat, &parcel.commands, next..next + count, &mut batch);
                     next += count;
                     engine.execute_for_delivery(seat, &batch);
                     self.routes.at(seat).iter_mut().for_each(|route| route.unacknowledged_bytes += bytes);

@@ -120,8 +120,18 @@ impl Table {
 
     /// Loads the buckets for all the hashes and then their entries, so that the cache misses overlap.
     pub(crate) fn prefetch(&self, hashes: &[u64]) {
-        hashes.iter().for_each(|&hash| self.segments[self.segment_of(hash)].prefetch_buckets(hash));
-        hashes.iter().for_each(|&hash| self.segments[self.segment_of(hash)].prefetch_entry(hash));
+        hashes.iter().for_each(|&hash| self.prefetch_buckets(hash));
+        hashes.iter().for_each(|&hash| self.prefetch_entry(hash));
+    }
+
+    #[inline]
+    pub(super) fn prefetch_buckets(&self, hash: u64) {
+        self.segments[self.segment_of(hash)].prefetch_buckets(hash);
+    }
+
+    #[inline]
+    pub(super) fn prefetch_entry(&self, hash: u64) {
+        self.segments[self.segment_of(hash)].prefetch_entry(hash);
     }
 
     #[inline]
