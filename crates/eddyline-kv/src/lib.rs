@@ -1,4 +1,9 @@
 //! A Redis-compatible cache server, and the RESP codec that it speaks.
+//!
+//! A [`Server`] takes a [`Config`], in the syntax of redis-server. [`resp`] is for servers and clients of your own.
+//!
+//! Inside, `server` owns the sockets and hands batches of commands to `engine`, which knows the clients and does no
+//! I/O. The engine finds each command in `table`; those on data are in `commands`, and see only the `keyspace`.
 
 mod call;
 mod commands;
@@ -20,3 +25,7 @@ pub use server::Server;
 /// The version of Redis whose replies this server gives. Clients read it to decide which commands to use.
 const REDIS_VERSION: &str = "7.2.0";
 const REDIS_VERSION_NUMBER: u32 = 0x07_02_00;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cache.md")]
+struct Page;
