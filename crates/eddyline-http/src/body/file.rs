@@ -19,6 +19,8 @@ pub(crate) static DISK: LazyLock<Pool> = LazyLock::new(|| stage::service("http-f
 const MAX_RANGE_BYTES: u64 = 1 << 20;
 /// The most that is read into memory at once, and the distance between two probes of the page cache.
 const SLICE_BYTES: u64 = 256 << 10;
+/// A range this short gets only one probe.
+const RUN_BYTES: u64 = 32 << 10;
 
 pub(crate) struct FileBody {
     rest: FileRegion,
@@ -79,6 +81,7 @@ impl FileBody {
 
 /// The kernel reads and evicts pages in runs, so a few probes speak for the whole range.
 fn is_cached(range: &FileRegion) -> bool {
-    let mut probes = (0..range.len).step_by(SLICE_BYTES as usize).chain([range.len - 1]);
+    let start = (range.len > RUN_BYTES).then_some(0);
+    let mut probes = (0..range.len).rev().step_by(SLICE_BYTES as usize).chain(start);
     probes.all(|at| disk::is_cached(&range.file, range.offset + at))
 }
