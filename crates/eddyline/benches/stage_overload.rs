@@ -35,10 +35,13 @@ fn main() {
 }
 
 fn run(name: &str, work: fn(Duration), job: Duration, threads: usize) {
-    // A sleep overshoots, so capacity comes from what a job really takes on a quiet machine.
-    let start = Instant::now();
-    (0..10).for_each(|_| work(job));
-    let capacity = threads as f64 * 10.0 / start.elapsed().as_secs_f64();
+    // A sleep overshoots, so capacity comes from the least that a job really takes.
+    let timed = |_| {
+        let start = Instant::now();
+        work(job);
+        start.elapsed()
+    };
+    let capacity = threads as f64 / (0..10).map(timed).min().unwrap_or(job).as_secs_f64();
     let stage: Timed = stage::request(name).handle(move |submitted: Instant| {
         work(job);
         submitted.elapsed()

@@ -67,7 +67,10 @@ impl ServiceTime {
     }
 
     pub(in crate::stage) fn typical(&self) -> Option<Duration> {
-        self.nanos.checked_div(self.jobs).map(Duration::from_nanos)
+        let mean = self.nanos.checked_div(self.jobs)?;
+        // One delayed job would dominate the mean of so few.
+        let fastest = self.latest.into_iter().filter(|&nanos| nanos > 0 && self.jobs < Self::MIN_JOBS / 2).min();
+        Some(Duration::from_nanos(fastest.unwrap_or(mean)))
     }
 }
 
@@ -92,6 +95,14 @@ mod tests {
     fn a_queue_that_has_stopped_moving_refuses_whatever_the_prediction() {
         let load = Load { jobs_ahead: 1, threads: 1, typical_job: Some(MS), longest_wait: 201 * MS };
         assert_eq!(predicted_wait(load, 100 * MS), Err(Refusal::Overloaded { retry_after: 201 * MS }));
+    }
+
+    #[test]
+    fn a_delay_among_the_first_jobs_does_not_pass_for_the_rule() {
+        let mut time = ServiceTime::default();
+        time.observe(1, MS);
+        time.observe(1, 50 * MS);
+        assert_eq!(time.typical(), Some(MS));
     }
 
     #[test]
