@@ -46,3 +46,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tls.md")]
+struct Manual;

@@ -60,3 +60,7 @@ impl Default for Options {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/websocket.md")]
+struct Manual;

@@ -1,0 +1,82 @@
+"""Runs Autobahn against the server and the client, and fails unless every case passes strictly.
+
+Usage: autobahn.py WSTEST EXAMPLES [server|client]. Reports are left in .suites/autobahn.
+"""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+CASES = 517
+PASSED = {"OK", "INFORMATIONAL"}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(words: list[str], port: int) -> Iterator[None]:
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.05)
+        yield
+    finally:
+        process.kill()
+        process.wait()
+
+
+def write_spec(folder: Path, **settings: object) -> str:
+    spec = folder / "spec.json"
+    spec.write_text(json.dumps({"outdir": str(folder), "cases": ["*"], **settings}))
+    return str(spec)
+
+
+def test_server(wstest: str, examples: str, folder: Path) -> None:
+    port = free_port()
+    spec = write_spec(folder, servers=[{"agent": "eddyline", "url": f"ws://127.0.0.1:{port}/ws"}])
+    with serving([f"{examples}/hello", f"127.0.0.1:{port}"], port):
+        subprocess.run([wstest, "-m", "fuzzingclient", "-s", spec], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_client(wstest: str, examples: str, folder: Path) -> None:
+    port = free_port()
+    url = f"ws://127.0.0.1:{port}"
+    with serving([wstest, "-m", "fuzzingserver", "--webport", "0", "-s", write_spec(folder, url=url)], port):
+        # Many cases end in an error on purpose; the report says whether it was the right one.
+        for path in [*(f"runCase?case={case}&" for case in range(1, CASES + 1)), "updateReports?"]:
+            subprocess.run([f"{examples}/websocket-echo", f"{url}/{path}agent=eddyline"], stderr=subprocess.DEVNULL)
+
+
+def has_passed(side: str, folder: Path) -> bool:
+    results = json.loads((folder / "index.json").read_text())["eddyline"]
+    failed = [case for case, result in results.items() if not {result["behavior"], result["behaviorClose"]} <= PASSED]
+    print(f"{side}: {dict(Counter(result['behavior'] for result in results.values()))}, failed: {failed}")
+    return len(results) == CASES and not failed
+
+
+def main() -> None:
+    wstest, examples, *sides = sys.argv[1:]
+    tests, verdicts = {"server": test_server, "client": test_client}, []
+    for side in sides or tests:
+        folder = Path(".suites/autobahn", side)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        tests[side](wstest, examples, folder)
+        verdicts.append(has_passed(side, folder))
+    sys.exit(not all(verdicts))
+
+
+if __name__ == "__main__":
+    main()
