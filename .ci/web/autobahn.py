@@ -1,6 +1,6 @@
 """Runs Autobahn against the server and the client, and fails unless every case passes strictly.
 
-Usage: autobahn.py WSTEST EXAMPLES [server|client]. Reports are left in .suites/autobahn.
+Usage: autobahn.py WSTEST EXAMPLES [CASE_PATTERN...]. Reports are left in .suites/autobahn.
 """
 
 import contextlib
@@ -14,7 +14,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-CASES = 517
+ALL_CASES = 517
+PATTERNS = sys.argv[3:] or ["*"]
 PASSED = {"OK", "INFORMATIONAL"}
 
 
@@ -39,7 +40,7 @@ def serving(words: list[str], port: int) -> Iterator[None]:
 
 def write_spec(folder: Path, **settings: object) -> str:
     spec = folder / "spec.json"
-    spec.write_text(json.dumps({"outdir": str(folder), "cases": ["*"], **settings}))
+    spec.write_text(json.dumps({"outdir": str(folder), "cases": PATTERNS, **settings}))
     return str(spec)
 
 
@@ -53,27 +54,32 @@ def test_server(wstest: str, examples: str, folder: Path) -> None:
 def test_client(wstest: str, examples: str, folder: Path) -> None:
     port = free_port()
     url = f"ws://127.0.0.1:{port}"
+
+    def visit(path: str) -> bytes:
+        return subprocess.run([f"{examples}/websocket-echo", f"{url}/{path}agent=eddyline"], capture_output=True).stderr
+
     with serving([wstest, "-m", "fuzzingserver", "--webport", "0", "-s", write_spec(folder, url=url)], port):
         # Many cases end in an error on purpose; the report says whether it was the right one.
-        for path in [*(f"runCase?case={case}&" for case in range(1, CASES + 1)), "updateReports?"]:
-            subprocess.run([f"{examples}/websocket-echo", f"{url}/{path}agent=eddyline"], stderr=subprocess.DEVNULL)
+        for case in range(1, ALL_CASES + 1):
+            if b"opened no WebSocket" in visit(f"runCase?case={case}&"):
+                break
+        visit("updateReports?")
 
 
 def has_passed(side: str, folder: Path) -> bool:
     results = json.loads((folder / "index.json").read_text())["eddyline"]
     failed = [case for case, result in results.items() if not {result["behavior"], result["behaviorClose"]} <= PASSED]
-    print(f"{side}: {dict(Counter(result['behavior'] for result in results.values()))}, failed: {failed}")
-    return len(results) == CASES and not failed
+    print(f"{side}: {dict(Counter(result['behavior'] for result in results.values()))}, failed: {failed}", flush=True)
+    return not failed and (PATTERNS != ["*"] or len(results) == ALL_CASES)
 
 
 def main() -> None:
-    wstest, examples, *sides = sys.argv[1:]
-    tests, verdicts = {"server": test_server, "client": test_client}, []
-    for side in sides or tests:
+    wstest, examples, verdicts = sys.argv[1], sys.argv[2], []
+    for side, test in {"server": test_server, "client": test_client}.items():
         folder = Path(".suites/autobahn", side)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        tests[side](wstest, examples, folder)
+        test(wstest, examples, folder)
         verdicts.append(has_passed(side, folder))
     sys.exit(not all(verdicts))
 

@@ -13,7 +13,8 @@ use eddyline::{Pipeline, Server};
 use eddyline_tls::{Acceptor, Identity};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use rustls::client::Resumption;
-use rustls::crypto::ring::Ticketer;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, Ticketer, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
@@ -24,7 +25,7 @@ type Link = StreamOwned<ClientConnection, TcpStream>;
 
 const SERVERS: [&str; 3] = ["uring", "epoll", "tokio-rustls"];
 const ROUNDS: usize = 5;
-const IDLE_CONNECTIONS: usize = 5000;
+const IDLE_CONNECTIONS: usize = 2000;
 
 fn main() -> Result<()> {
     eddyline::driver::os::raise_descriptor_limit()?;
@@ -36,7 +37,9 @@ fn main() -> Result<()> {
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let mut roots = RootCertStore::empty();
     roots.add(own.cert.der().clone())?;
-    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let provider = CryptoProvider { kx_groups: vec![kx_group::X25519], ..ring::default_provider() };
+    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+    let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.resumption = Resumption::disabled();
     let (pem, config) = (own.cert.pem() + &own.signing_key.serialize_pem(), Arc::new(config));
     let peers = SERVERS.iter().map(|name| Peer::start(name, &pem, &config)).collect::<Result<Vec<_>>>()?;
@@ -53,8 +56,11 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Prints each server's median. Their rounds alternate.
+/// Prints each server's median. Their rounds alternate. An argument picks rows by a part of their title.
 fn report(title: &str, peers: &[Peer], rounds: usize, measure: impl Fn(&Peer) -> Result<u64>) -> Result<()> {
+    if env::args().nth(1).is_some_and(|filter| filter != "--bench" && !title.contains(&filter)) {
+        return Ok(());
+    }
     let mut samples = vec![Vec::new(); peers.len()];
     for _ in 0..rounds {
         for (peer, samples) in peers.iter().zip(&mut samples) {

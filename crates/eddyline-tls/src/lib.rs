@@ -33,6 +33,7 @@ use std::time::Duration;
 
 pub use rustls;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 
 pub use acceptor::{Acceptor, AcceptorOptions, ClientAuth};
 pub use connector::Connector;
@@ -45,7 +46,11 @@ pub use session::{Established, Session};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    // ring's own list starts with P-384, which makes a client's handshake several times as costly for both sides.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+});
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/tls.md")]
