@@ -262,7 +262,7 @@ fn large_bytes_are_sealed_only_as_the_peer_takes_them() {
     let mut pair = Pair::new(Pipeline::new().handle(move |input, channel| {
         channel.write(input.take_all());
         channel.write(reply.clone());
-        channel.write(&pattern(9000));
+        channel.write(pattern(9000).as_slice());
     }));
     pair.channel.set_window(Some(0));
     assert_eq!(pair.ask("head"), b"");
