@@ -32,3 +32,7 @@ pub use response::{Html, Json, Response};
 pub use router::{Next, Router};
 pub use server::{Http, Limits, ResponseCounts, is_http, response_counts};
 pub use service::{IntoReply, Reply, Service};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/http.md")]
+struct HttpPage;

@@ -26,9 +26,10 @@ use crate::{Body, BodySender, Disconnected, Response};
 /// A comment goes out this often. It keeps proxies from closing a quiet stream, and finds out if the client has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
-/// A response whose events come from `produce`, which runs on this loop until it returns or the client goes away.
+/// A response whose events come from `produce`, which runs on this loop until it returns, the client goes
+/// away or the server stops.
 pub fn stream(produce: impl AsyncFnOnce(&Events) -> Result<(), Disconnected> + 'static) -> Response {
-    let (sender, body) = Body::channel(None);
+    let (sender, body) = Body::endless();
     task::spawn_background(async move {
         let events = Events(sender);
         let heartbeat = async {

@@ -3,15 +3,16 @@
 //! Pushed bytes gather in one buffer, so a run of tiny chunks costs no more memory than their sum.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use bytes::Bytes;
+use eddyline::driver::pool;
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::{NextFrame, check_len};
+use super::{NextFrame, check_len, pooled};
 use crate::{Error, Result};
 
 /// The sender waits while this many bytes are unread.
@@ -30,6 +31,9 @@ pub struct Disconnected;
 
 pub(crate) struct Receiver(Shared);
 
+/// Ends a body after what has been pushed, and tells its sender that the reader has gone.
+pub(crate) struct Ender(Weak<Mutex<State>>);
+
 #[derive(Clone, Debug)]
 struct Shared(Arc<Mutex<State>>);
 
@@ -43,6 +47,7 @@ struct State {
     end: Option<Result<Option<Box<HeaderMap>>>>,
     wanted: bool,
     abandoned: bool,
+    is_endless: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
 }
@@ -94,6 +99,7 @@ impl BodySender {
     pub fn push(&self, bytes: &[u8]) {
         let mut state = self.0.lock();
         if !state.abandoned {
+            pool::reserve(&mut state.unread, bytes.len());
             state.unread.extend_from_slice(bytes);
             wake(state.reader.take(), state);
         }
@@ -157,6 +163,14 @@ impl Receiver {
         Poll::Pending
     }
 
+    pub(super) fn make_endless(&self) {
+        self.0.lock().is_endless = true;
+    }
+
+    pub(super) fn ender(&self) -> Option<Ender> {
+        self.0.lock().is_endless.then(|| Ender(Arc::downgrade(&self.0.0)))
+    }
+
     pub(super) fn remaining(&self) -> Option<u64> {
         self.0.lock().remaining
     }
@@ -176,10 +190,26 @@ impl Drop for Receiver {
     }
 }
 
+impl Ender {
+    pub(crate) fn end(self) {
+        let Some(shared) = self.0.upgrade().map(Shared) else { return };
+        let mut state = shared.lock();
+        state.abandoned = true;
+        state.end.get_or_insert(Ok(None));
+        let writer = state.writer.take();
+        wake(state.reader.take(), state);
+        writer.into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
 impl State {
     fn take_unread(&mut self) -> Bytes {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(self.unread.len() as u64));
-        mem::take(&mut self.unread).into()
+        pooled::share(mem::take(&mut self.unread))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod channel;
 mod file;
+pub(crate) mod pooled;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -15,6 +16,7 @@ use eddyline::pipeline::FileRegion;
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
 
+pub(crate) use self::channel::Ender;
 use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
 pub(crate) use self::file::DISK;
@@ -122,6 +124,18 @@ impl Body {
     pub(crate) fn poll_contained(&mut self, context: &mut Context<'_>) -> NextFrame {
         catch_unwind(AssertUnwindSafe(|| self.poll_next(context)))
             .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
+    }
+
+    /// A body that is whole after any push and may never end, so that a server that is stopping should end it.
+    pub(crate) fn endless() -> (BodySender, Self) {
+        let (sender, receiver) = channel::new(None);
+        receiver.make_endless();
+        (sender, Self(Source::Channel(receiver)))
+    }
+
+    /// The way to end this body early, if it is [endless](Self::endless).
+    pub(crate) fn ender(&self) -> Option<Ender> {
+        if let Source::Channel(receiver) = &self.0 { receiver.ender() } else { None }
     }
 
     /// Takes the bytes of a body that is in memory.

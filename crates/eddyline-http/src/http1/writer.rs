@@ -55,6 +55,10 @@ impl BodyWriter {
         Poll::Pending
     }
 
+    pub(crate) fn body(&self) -> &Body {
+        &self.body
+    }
+
     pub(crate) fn framing(&self) -> Framing {
         self.framing
     }

@@ -225,16 +225,16 @@ fn a_window_that_settings_made_negative_is_honoured() {
 #[test]
 fn shutdown_warns_waits_a_round_trip_and_loses_no_request() {
     let channel = open();
-    channel.receive(request(1, "/slow"));
+    channel.receive([request(1, "/slow"), request(3, "/events")].concat());
     channel.control().fire_event(Event::Shutdown);
     let warning = frames(&channel);
     assert_eq!(numbers(&warning, GOAWAY), [(0, u32::MAX >> 1)]);
-    channel.receive(request(3, "/slow"));
+    channel.receive([request(5, "/slow"), request(7, "/events")].concat());
     channel.receive(frame(PING, ACK, 0, &warning.iter().find(|frame| frame.kind == PING).unwrap().payload));
     channel.advance(seconds(2));
     let frames = frames(&channel);
-    assert_eq!(numbers(&frames, GOAWAY)[0], (0, 3));
-    assert!(data(&frames, 1) == b"slow" && data(&frames, 3) == b"slow" && channel.output_has_ended());
+    assert_eq!(numbers(&frames, GOAWAY)[0], (0, 7));
+    assert!(data(&frames, 1) == b"slow" && data(&frames, 5) == b"slow" && channel.output_has_ended());
 }
 
 #[test]

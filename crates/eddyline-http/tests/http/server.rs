@@ -243,3 +243,11 @@ fn shutdown_finishes_the_request_in_progress_and_says_close() {
     idle.control().fire_event(Event::Shutdown);
     assert_eq!((answers(&idle).len(), idle.output_has_ended()), (1, true));
 }
+
+#[test]
+fn shutdown_ends_an_event_stream_cleanly() {
+    let channel = connect();
+    channel.receive(get("/events"));
+    channel.control().fire_event(Event::Shutdown);
+    assert!(wire(&channel).ends_with("chunked\r\n\r\n0\r\n\r\n") && channel.output_has_ended());
+}

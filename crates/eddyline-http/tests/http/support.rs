@@ -8,7 +8,9 @@ use eddyline::codec::Lines;
 use eddyline::testing::TestChannel;
 use eddyline::{Pipeline, time};
 use eddyline_http::http1::{BodyDecoder, Framing, HeadParser, Piece};
-use eddyline_http::{Body, Error, Headers, Http, Limits, Method, Reply, Request, Response, Result, Router, StatusCode};
+use eddyline_http::{
+    Body, Error, Headers, Http, Limits, Method, Reply, Request, Response, Result, Router, StatusCode, sse,
+};
 
 thread_local! {
     /// How many `/hang` handlers are alive on this thread.
@@ -31,6 +33,7 @@ pub(crate) fn site() -> Router {
         .on_streaming(Method::GET, "/hang", hang)
         .on_streaming(Method::POST, "/hang", hang)
         .get("/stream", stream)
+        .get("/events", |_| sse::stream(async |_| pending().await))
         .get("/endless", |_| endless())
         .get("/status/{code}", |request| request.param("code").map(|code: StatusCode| (code, "body")))
         .get("/upgrade", |_| {

@@ -9,6 +9,7 @@ use eddyline::channel::{Control, Pause};
 use http::{HeaderMap, StatusCode, Version};
 
 use super::output::{Output, Terms};
+use crate::body::Ender;
 use crate::http1::{BodyDecoder, BodyWriter, Framing, Piece, RequestHead};
 use crate::server::limits::BodyDeadline;
 use crate::service::Outcome;
@@ -18,7 +19,7 @@ use crate::{Body, BodySender, Error, IntoReply, Reply, Result};
 const MAX_DISCARDED_BYTES: u64 = 256 << 10;
 
 pub(super) struct Exchange {
-    pub(super) terms: Terms,
+    terms: Terms,
     incoming: Option<Incoming>,
     outgoing: Outgoing,
     /// Holds back the next request, or more of a body whose reader is behind.
@@ -175,6 +176,14 @@ impl Exchange {
         } else {
             let error = incoming.deadline.error();
             self.fail_request(error);
+        }
+    }
+
+    /// The server is stopping: this is the last exchange, and an event stream ends.
+    pub(super) fn drain(&mut self) {
+        self.terms.keep_alive = false;
+        if let Outgoing::Streaming(writer) = &self.outgoing {
+            writer.body().ender().into_iter().for_each(Ender::end);
         }
     }
 

@@ -136,7 +136,13 @@ impl Connection {
     }
 
     fn advance(&mut self, output: &mut Output<'_, '_>) {
-        let Some(Poll::Ready(sequel)) = self.exchange.as_mut().map(|exchange| exchange.advance(output)) else { return };
+        let Some(exchange) = &mut self.exchange else { return };
+        let Poll::Ready(sequel) = exchange.advance(output) else {
+            if self.is_draining {
+                exchange.drain();
+            }
+            return;
+        };
         (self.exchange, self.deadline) = (None, None);
         let channel = output.channel();
         match sequel {
@@ -199,7 +205,7 @@ impl Connection {
     fn drain(&mut self, channel: &mut Channel<'_, Stream>) {
         self.is_draining = true;
         match &mut self.exchange {
-            Some(exchange) => exchange.terms.keep_alive = false,
+            Some(exchange) => exchange.drain(),
             None if self.has_partial_head => {}
             None if self.info.is_some() => channel.close(),
             None => self.deadline = Some(channel.recent_time() + FIRST_REQUEST_GRACE),

@@ -4,7 +4,6 @@ mod buffers;
 mod message;
 mod stream;
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -64,14 +63,7 @@ impl Connection {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_send_buffer_size(MAX_SEND_BUFFER_BYTES)
             .handshake(buffers.clone());
-        let streams = Rc::new(Streams {
-            http,
-            info,
-            channel: channel.clone(),
-            running: Cell::new(0),
-            cancelled: Cell::new(0),
-            last_progress: Cell::new(channel.recent_time()),
-        });
+        let streams = Rc::new(Streams::new(http, info, channel));
         let protocol = Protocol::Greeting(Box::new(greeting));
         Self { protocol, buffers, streams, pause: None, first_deadline, is_draining: false }
     }
@@ -128,6 +120,7 @@ impl Connection {
     /// Warns the peer, and after a round trip names the last stream that will be served.
     fn drain(&mut self) {
         self.is_draining = true;
+        self.streams.drain();
         if let Protocol::Serving(connection) = &mut self.protocol {
             connection.graceful_shutdown();
         }

@@ -1,6 +1,6 @@
 //! One HTTP/2 request. It is answered on the spot if it can be, and otherwise gets a task.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
 use std::mem;
 use std::pin::pin;
@@ -19,6 +19,7 @@ use http::{Method, StatusCode};
 use http_body::Body as _;
 
 use super::message;
+use crate::body::Ender;
 use crate::server::Http;
 use crate::server::limits::BodyDeadline;
 use crate::server::reply::contain;
@@ -34,12 +35,14 @@ const CANCELLED_HOLD: Duration = Duration::from_secs(1);
 /// What the streams of one connection share.
 pub(super) struct Streams {
     pub(super) http: Http,
-    pub(super) info: Arc<ConnectionInfo>,
-    pub(super) channel: Control,
+    info: Arc<ConnectionInfo>,
+    channel: Control,
+    /// The event streams to end when the connection drains; `None` once it does.
+    endless: RefCell<Option<Vec<Ender>>>,
     /// How many have a task that is at work.
     pub(super) running: Cell<u32>,
     /// How many were cancelled within the last [`CANCELLED_HOLD`].
-    pub(super) cancelled: Cell<u32>,
+    cancelled: Cell<u32>,
     /// When a request last began or ended, or the peer last made room for a response.
     pub(super) last_progress: Cell<Instant>,
 }
@@ -67,6 +70,22 @@ struct Responder {
 }
 
 impl Streams {
+    pub(super) fn new(http: Http, info: Arc<ConnectionInfo>, channel: &Control) -> Self {
+        Self {
+            http,
+            info,
+            channel: channel.clone(),
+            endless: RefCell::new(Some(Vec::new())),
+            running: Cell::new(0),
+            cancelled: Cell::new(0),
+            last_progress: Cell::new(channel.recent_time()),
+        }
+    }
+
+    pub(super) fn drain(&self) {
+        self.endless.take().into_iter().flatten().for_each(Ender::end);
+    }
+
     pub(super) fn begin(self: &Rc<Self>, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
         self.note_progress();
         // h2 enforces the limit on open streams. Twice that leaves room for ordinary cancelling.
@@ -99,6 +118,12 @@ impl Streams {
         }
         self.running.set(self.running.get() + 1);
         task::spawn_background(Running(self.clone()).serve(incoming, responder, reply));
+    }
+
+    fn end_at_drain(&self, ender: Ender) {
+        let Some(endless) = &mut *self.endless.borrow_mut() else { return ender.end() };
+        endless.retain(|other| !other.is_spent());
+        endless.push(ender);
     }
 
     fn note_progress(&self) {
@@ -251,6 +276,7 @@ impl Running {
         };
         if let Some((stream, owed)) = responder.send_head(&mut response)? {
             is_streaming.set(true);
+            response.body.ender().into_iter().for_each(|ender| streams.end_at_drain(ender));
             let keep_receiving = async {
                 if is_receiving.get() {
                     drop(receive.as_mut().await);
