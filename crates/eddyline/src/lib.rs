@@ -69,4 +69,6 @@ mod manual {
     struct Servers;
     #[doc = include_str!("../../../docs/io.md")]
     struct Io;
+    #[doc = include_str!("../../../docs/toolbox.md")]
+    struct Toolbox;
 }

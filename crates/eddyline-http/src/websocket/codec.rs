@@ -94,6 +94,14 @@ impl Handler<Stream> for Codec {
         }
     }
 
+    fn write_encoded(&mut self, frames: Payload<'_>, below: &mut dyn Sink<Stream>) {
+        match self.role {
+            Role::Client => below.refuse(Error::Malformed("a client masks its frames, so it cannot be in a group")),
+            Role::Server if self.output_has_ended => {}
+            Role::Server => below.write(frames),
+        }
+    }
+
     fn event(&mut self, event: Event, context: &mut CodecContext<'_>) {
         match (event, &self.assembly) {
             (Event::EndOfInput, _) if self.input_has_ended => {}

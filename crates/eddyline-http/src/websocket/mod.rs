@@ -19,6 +19,7 @@
 //! compression and the closing handshake stay below that link.
 
 mod assembly;
+mod broadcast;
 mod client;
 mod codec;
 mod deflate;
@@ -29,6 +30,7 @@ mod server;
 
 use std::time::Duration;
 
+pub use self::broadcast::Broadcast;
 pub use self::client::connect;
 pub use self::handshake::subprotocol;
 pub use self::message::{Close, Message, Messages, Outgoing, OwnedMessage, Pong};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::time::Duration;
 
-use eddyline::channel::Backpressure;
+use eddyline::channel::{Backpressure, ChannelGroup};
 use eddyline::testing::TestChannel;
 use eddyline::{Application, Channel, Error, Event, Pipeline, time};
 use eddyline_http::websocket::{self, Close, Message, Messages, Options, Origins, Outgoing, Pong};
@@ -403,4 +403,32 @@ fn a_shutdown_lets_the_current_message_finish_and_says_going_away() {
     channel.on_loop(|| channel.control().fire_event(Event::Shutdown));
     channel.receive(frame(FINAL, "lf"));
     assert_eq!(frames(&channel), [(TEXT, b"half".to_vec()), closing(1001)]);
+}
+
+#[test]
+fn a_group_reaches_plain_and_compressing_members_and_sends_nothing_after_a_close() {
+    let room = ChannelGroup::new().then(websocket::Broadcast);
+    let [plain, compressing] = ["", DEFLATE].map(|fields| {
+        let room = room.clone();
+        let router = Router::new().get("/", move |request| {
+            let room = room.clone();
+            websocket::accept(request).handle(move |message, channel| {
+                match message.as_text() {
+                    Some("join") => drop(room.join(channel.id(), &channel.handle())),
+                    _ => channel.write(Outgoing::close(4000, "")),
+                }
+                room.broadcast(message).unwrap();
+            })
+        });
+        let channel = TestChannel::new(Http::new(router).pipeline());
+        channel.receive(request("/", fields));
+        assert!(channel.take_output().starts_with(b"HTTP/1.1 101"));
+        channel.receive(frame(TEXT, "join"));
+        channel
+    });
+    assert!(room.broadcast(Outgoing::close(4000, "")).is_err());
+    plain.receive(frame(TEXT, "bye"));
+    let text = |text: &str| (TEXT, text.as_bytes().to_vec());
+    assert_eq!(frames(&plain), [text("join"), text("join"), closing(4000)]);
+    assert_eq!(frames(&compressing), [text("join"), text("bye")]);
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread;
 
 use eddyline::codec::Lines;
+use eddyline::handler::{Rate, Relay, TrafficShaper};
 use eddyline::pipeline::FileRegion;
 use eddyline::{Client, Pipeline};
 use eddyline_tls::{Session, TlsError};
@@ -40,6 +41,23 @@ fn cold_file(bytes: &[u8]) -> File {
 }
 
 on_both_drivers! {
+    fn a_relay_ends_one_tls_connection_and_starts_another_to_a_shaped_async_server(backend) {
+        let upstream = start(server(backend), || {
+            let shaper = TrafficShaper::new().reads(Rate::bytes_per_second(5000)).writes(Rate::bytes_per_second(5000));
+            let handlers = Pipeline::new().then(shaper).then(acceptor().handler()).then(Lines::new());
+            handlers.spawn(async |mut connection| {
+                let line = connection.read().await?.unwrap_or_default();
+                connection.write(line.to_uppercase()).await
+            })
+        });
+        let relay = Relay::to(upstream.address());
+        let relay = relay.upstream_handlers(|_, above| Ok(above.on(connector().handler("localhost")?)));
+        let relay = start(server(backend), acceptor().secure(relay));
+        let mut stream = connect(&relay);
+        assert_eq!(ask(&mut stream, &"x".repeat(1000)), "X".repeat(1000));
+        assert_eq!(read_all(&mut stream), b"");
+    }
+
     fn a_bad_client_harms_no_other_and_a_shutdown_says_goodbye(backend) {
         let server = start(server(backend), acceptor().secure(shout));
         let (mut good, mut bad) = (connect(&server), server.connect());

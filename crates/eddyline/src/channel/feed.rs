@@ -7,6 +7,9 @@ use bytes::Bytes;
 
 /// Whole messages, as the channel's codecs would have encoded them.
 pub(super) trait Feed {
+    /// Whether the feed will ask for a flush shortly, and would rather be drained then.
+    fn can_wait(&self) -> bool;
+
     /// Gives `write` all that is ready. Returns whether there may be more later.
     fn drain(&self, write: &mut dyn FnMut(Bytes)) -> bool;
 }
@@ -20,11 +23,11 @@ impl Feeds {
         self.0.borrow_mut().push(feed);
     }
 
-    /// Drains each feed, and drops those that have ended.
-    pub(super) fn drain(&self, write: &mut dyn FnMut(Bytes)) {
+    /// Drains the feeds, and drops those that have ended. It is urgent if something has to follow what they hold.
+    pub(super) fn drain(&self, is_urgent: bool, write: &mut dyn FnMut(Bytes)) {
         // Taken out, because a handler that is written to may itself use a handle to this channel.
         let mut feeds = self.0.take();
-        feeds.retain(|feed| feed.drain(write));
+        feeds.retain(|feed| (!is_urgent && feed.can_wait()) || feed.drain(write));
         feeds.append(&mut self.0.borrow_mut());
         self.0.replace(feeds);
     }

@@ -10,9 +10,10 @@ use bytes::Bytes;
 
 use super::feed::Feeds;
 use super::remote::RemoteMailbox;
-use super::{Control, Held, RemoteHandle};
+use super::state::stop;
+use super::{Control, Held, RemoteHandle, Transport};
 use crate::Error;
-use crate::pipeline::{Link, Sink, Size};
+use crate::pipeline::{Link, Sink, Size, Stream, to_shared};
 
 /// A queue with room for more than this many messages is freed when it empties, so that a burst leaves nothing behind.
 const MAX_IDLE_CAPACITY: usize = 64;
@@ -90,6 +91,18 @@ impl<L: Link> Handle<L> {
     }
 }
 
+impl Handle<Stream> {
+    /// Like [`write`](Self::write), but where the channel is not in a call of its own, the bytes go down its pipeline
+    /// at once. That saves a copy.
+    #[inline]
+    pub(crate) fn write_through(&self, bytes: &[u8]) {
+        let transport = Transport::of(&self.control).filter(|_| self.is_open() && self.mailbox.strong_count() > 0);
+        if !transport.is_some_and(|transport| transport.try_write(bytes)) {
+            _ = self.write(to_shared(bytes));
+        }
+    }
+}
+
 impl<L: Link> Clone for Handle<L> {
     fn clone(&self) -> Self {
         Self { control: self.control.clone(), mailbox: self.mailbox.clone() }
@@ -145,7 +158,7 @@ impl<L: Link> Mailbox<L> {
     }
 
     #[inline(never)]
-    fn deliver(&self, below: &mut dyn Sink<L>) {
+    fn deliver(&self, below: &mut dyn Sink<L>, is_urgent: bool) {
         while let Some(mail) = self.pop() {
             match mail {
                 Mail::Message(message) => below.write(message),
@@ -157,7 +170,7 @@ impl<L: Link> Mailbox<L> {
         }
         match self.feeds.get() {
             Some(feeds) if below.control().admits_write() => {
-                feeds.drain(&mut |bytes| below.write_encoded(bytes.into()))
+                feeds.drain(is_urgent, &mut |bytes| below.write_encoded(bytes.into()))
             }
             Some(feeds) => feeds.clear(),
             None => {}
@@ -168,7 +181,7 @@ impl<L: Link> Mailbox<L> {
     #[inline(never)]
     fn queue_feeds(&self, feeds: &Feeds, control: &Control) {
         if control.is_open() {
-            feeds.drain(&mut |bytes| {
+            feeds.drain(true, &mut |bytes| {
                 let mut queue = self.queue.borrow_mut();
                 queue.held.add(Size::memory(bytes.len()));
                 queue.messages.push_back(Mail::Encoded(bytes));
@@ -206,7 +219,15 @@ impl<L: Link> MailboxSlot<L> {
     #[inline]
     pub(crate) fn deliver(&self, below: &mut dyn Sink<L>) {
         if let Some(mailbox) = &self.0 {
-            mailbox.deliver(below);
+            mailbox.deliver(below, true);
+        }
+    }
+
+    /// Delivers for a flush. Unless a close or an edit follows, feeds may keep what they have for a later one.
+    #[inline]
+    pub(crate) fn flush(&self, below: &mut dyn Sink<L>, control: &Control) {
+        if let Some(mailbox) = &self.0 {
+            mailbox.deliver(below, !control.is_open() || control.0.stops.any(stop::EDIT));
         }
     }
 

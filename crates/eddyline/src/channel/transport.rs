@@ -146,6 +146,19 @@ impl Transport {
         });
     }
 
+    /// Writes for an application on a stream. Returns `false` if the pipeline is in a call.
+    #[inline]
+    pub(super) fn try_write(&self, bytes: &[u8]) -> bool {
+        let is_free = self.inner.try_borrow_mut().is_ok();
+        if is_free {
+            self.contain(|inner, control| {
+                inner.with_reader(control, |_, reader| reader.pipeline.0.write(bytes, reader.below, control));
+            });
+            self.control.0.mark_dirty();
+        }
+        is_free
+    }
+
     /// Calls into the pipeline, then does what its handlers asked for meanwhile.
     #[inline]
     fn run(&self, call: impl FnOnce(&mut Inner, &Control)) {

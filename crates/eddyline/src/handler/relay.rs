@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 
 use crate::channel::{Backpressure, Control, Pause};
 use crate::net::{Endpoint, Pipelines, Protocol};
-use crate::pipeline::{Input, Stream, to_shared};
+use crate::pipeline::{Input, Stream};
 use crate::{Application, Channel, Client, Error, Event, Handle, Pipeline, task};
 
 type Handlers = dyn Fn(&Control, Pipeline) -> io::Result<Pipeline> + Send + Sync;
@@ -17,7 +17,7 @@ type Handlers = dyn Fn(&Control, Pipeline) -> io::Result<Pipeline> + Send + Sync
 /// A [`Protocol`] that joins each connection to a new one to an upstream server.
 ///
 /// A side that reads slowly pauses the other. The end of one direction is passed on while the other goes on. A failure
-/// is passed on as a reset, after the bytes that came before it, so it cannot be taken for a clean end. A relay knows
+/// is passed on as a reset, once the kernel has what came before it, so it cannot be taken for a clean end. A relay knows
 /// no message boundaries, so at a shutdown it runs on until its peers finish or the server's deadline passes.
 ///
 /// ```no_run
@@ -61,7 +61,7 @@ impl Relay {
     /// A pipeline for one accepted channel, to put handlers under or to [switch](Control::switch) to.
     pub fn pipeline(&self) -> Pipeline {
         let (near, far) = (Rc::<Side>::default(), Rc::default());
-        Pipeline::new().finish(End { near, far, relay: Some(Box::new(self.clone())) })
+        Pipeline::new().finish(End { near, far, relay: Some(Box::new(self.clone())), has_read_this_turn: false })
     }
 
     async fn connect(self, accepted: Control, end: End) {
@@ -99,6 +99,7 @@ struct End {
     far: Rc<Side>,
     /// On the accepted channel, until it starts to connect.
     relay: Option<Box<Relay>>,
+    has_read_this_turn: bool,
 }
 
 impl Application<Stream> for End {
@@ -108,7 +109,7 @@ impl Application<Stream> for End {
         channel.set_backpressure(Backpressure::KeepReading);
         if let Some(relay) = self.relay.take() {
             self.near.pause.set(Some(channel.pause()));
-            let end = Self { near: self.far.clone(), far: self.near.clone(), relay: None };
+            let end = Self { near: self.far.clone(), far: self.near.clone(), relay: None, has_read_this_turn: false };
             task::spawn(relay.connect(channel.control().clone(), end));
         } else if self.far.handle.get().is_some_and(|accepted| accepted.is_open()) {
             self.far.pause.take();
@@ -119,12 +120,18 @@ impl Application<Stream> for End {
 
     #[inline]
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
-        let bytes = input.take_all();
         let Some(far) = self.far.handle.get() else { return };
-        // What a peer sent before it ended or failed is bounded, and a pause could lose it.
-        if far.write(to_shared(bytes)).is_ok() && !far.is_writable() && !channel.peer_has_ended() {
+        // Only what is left from earlier turns shows a slow reader. What one turn brings is bounded and in memory
+        // already, and so is what a peer sent before it ended or failed, which a pause could lose.
+        let is_first_of_turn = !std::mem::replace(&mut self.has_read_this_turn, true);
+        if is_first_of_turn && far.is_open() && !far.is_writable() && !channel.peer_has_ended() {
             self.near.pause.set(Some(channel.pause()));
         }
+        far.write_through(input.take_all());
+    }
+
+    fn flush(&mut self, _: &mut Channel<'_, Stream>) {
+        self.has_read_this_turn = false;
     }
 
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {

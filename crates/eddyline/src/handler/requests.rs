@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::pipeline::OwnedLink;
+use crate::pipeline::{Link, OwnedLink};
 use crate::{Application, Channel, Error, Event, Handle, time};
 
 /// Sends requests on a channel, many at a time, and gives each caller its own reply. Clones share the channel.
@@ -47,6 +47,9 @@ pub enum CallError {
     /// As many calls wait as [`Requests::max_pending`] allows. The request was not sent.
     #[error("{0} requests already wait for their replies; make fewer at once, or raise `max_pending`")]
     TooMany(usize),
+    /// More output waits than the channel's `max_backlog_bytes`. The request was not sent.
+    #[error("more than {0} bytes of requests wait to be sent; make fewer at once, or raise `max_backlog_bytes`")]
+    Full(u64),
     /// Another call with the same key is waiting. The request was not sent.
     #[error("another request with the same key waits for its reply")]
     DuplicateKey,
@@ -64,12 +67,12 @@ impl From<CallError> for Error {
     }
 }
 
-type RequestKey<L, K> = dyn Fn(&<L as crate::pipeline::Link>::Write<'static>) -> K;
-type ReplyKey<L, K> = dyn Fn(&<L as crate::pipeline::Link>::Read<'_>) -> Option<K>;
+/// How to get the key of a request, and of a reply.
+type Keys<L, K> = (Box<dyn Fn(&<L as Link>::Write<'static>) -> K>, Box<dyn Fn(&<L as Link>::Read<'_>) -> Option<K>>);
 
 struct Shared<L: OwnedLink, K> {
     /// `None` matches by order.
-    keys: Option<(Box<RequestKey<L, K>>, Box<ReplyKey<L, K>>)>,
+    keys: Option<Keys<L, K>>,
     /// The newest channel.
     line: RefCell<Option<Rc<Line<L, K>>>>,
 }
@@ -98,7 +101,7 @@ impl<L: OwnedLink, K: Hash + Eq + Clone + 'static> Requests<L, K> {
         Self::new(Some((Box::new(of_request), Box::new(of_reply))))
     }
 
-    fn new(keys: Option<(Box<RequestKey<L, K>>, Box<ReplyKey<L, K>>)>) -> Self {
+    fn new(keys: Option<Keys<L, K>>) -> Self {
         let shared = Rc::new(Shared { keys, line: RefCell::default() });
         Self { shared, timeout: Duration::from_secs(30), max_pending: 65_536 }
     }
@@ -139,6 +142,11 @@ impl<L: OwnedLink, K: Hash + Eq + Clone + 'static> Requests<L, K> {
         let line = line.filter(|line| line.handle.is_open() && !line.has_ended.get()).ok_or(CallError::NotConnected)?;
         if line.in_order.borrow().len() + line.by_key.borrow().len() >= self.max_pending {
             return Err(CallError::TooMany(self.max_pending));
+        }
+        // The write would reset the channel, and so fail every other call too.
+        let max_backlog = line.handle.limits().max_backlog_bytes;
+        if line.handle.backlog() > max_backlog {
+            return Err(CallError::Full(max_backlog));
         }
         let slot = Rc::new(Slot { outcome: Cell::new(None), waker: Cell::new(None) });
         let key = self.shared.keys.as_ref().map(|(of_request, _)| of_request(&request));

@@ -26,6 +26,12 @@ pub trait Handler<Below: Link>: Sized + 'static {
     /// A message came down. To refuse it, use [`Sink::refuse`].
     fn write(&mut self, message: <Self::Above as Link>::Write<'_>, below: &mut dyn Sink<Below>);
 
+    /// Messages that a [`ChannelGroup`](crate::channel::ChannelGroup) has encoded came down, on their way past the
+    /// codecs. Only a codec that sometimes must not send a message, as after its farewell, overrides it.
+    fn write_encoded(&mut self, bytes: Payload<'_>, below: &mut dyn Sink<Below>) {
+        below.write_encoded(bytes);
+    }
+
     /// Whether a handler above that holds output should release more. Only one that holds output itself overrides it.
     fn has_room(&self, below: &dyn Sink<Below>) -> bool {
         below.has_room()
@@ -111,7 +117,6 @@ pub trait Sink<L: Link> {
     }
 
     /// Passes whole encoded messages down past the codecs, to the nearest [`Stream`] link.
-    #[doc(hidden)]
     fn write_encoded(&mut self, bytes: Payload<'_>);
 
     /// The channel.

@@ -15,6 +15,8 @@ pub(crate) trait Node<L: Link> {
     fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control);
     fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control);
     fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()>;
+    /// Writes bytes as if the application had.
+    fn write(&mut self, bytes: &[u8], below: &mut dyn Sink<L>, control: &Control);
     /// Whether some handler has fed up bytes that are still unread.
     fn holds_input(&self) -> bool;
     /// Whether some handler turns the stream into messages.
@@ -76,7 +78,7 @@ impl<L: Link, H: Handler<L>> Sink<H::Above> for Through<'_, L, H> {
     fn write_encoded(&mut self, bytes: Payload<'_>) {
         match H::Above::carry_bytes(bytes) {
             Ok(bytes) => self.write(bytes),
-            Err(bytes) => self.1.write_encoded(bytes),
+            Err(bytes) => self.0.write_encoded(bytes, self.1),
         }
     }
 
@@ -149,6 +151,10 @@ impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
             self.seat.has_finished_output = true;
         }
         Poll::Ready(())
+    }
+
+    fn write(&mut self, bytes: &[u8], below: &mut dyn Sink<L>, control: &Control) {
+        self.above.0.write(bytes, &mut Through(&mut self.handler, below), control);
     }
 
     fn holds_input(&self) -> bool {
@@ -227,7 +233,7 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
             Visit::Timer(key) if self.seat.take_timer(key) => self.call(below, control, A::timer),
             Visit::DeliverMail => self.mailbox.deliver(below),
             Visit::Flush => {
-                self.mailbox.deliver(below);
+                self.mailbox.flush(below, control);
                 self.call(below, control, A::flush);
             }
             Visit::EndInput => self.event(Event::EndOfInput, below, control),
@@ -247,6 +253,12 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
             control.end_application_output();
         }
         Poll::Ready(())
+    }
+
+    fn write(&mut self, bytes: &[u8], below: &mut dyn Sink<L>, control: &Control) {
+        if let Ok(message) = L::carry_bytes(bytes.into()) {
+            Channel::new(control, below, &mut self.mailbox, &mut self.seat).write(message);
+        }
     }
 
     fn holds_input(&self) -> bool {

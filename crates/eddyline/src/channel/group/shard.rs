@@ -29,6 +29,10 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// A member lags once it has used one part in this many of its allowance.
 const LAG_PARTS: u64 = 8;
 
+/// A send takes the kernel some microseconds, so a round over this many members outlasts a step of one millisecond.
+const SEATS_PER_GATHERING_STEP: usize = 250;
+const MAX_GATHERING_STEPS: usize = 4;
+
 thread_local! {
     static SHARDS: RefCell<HashMap<*const Inbox, Weak<Shard>>> = RefCell::default();
 }
@@ -39,6 +43,8 @@ pub(super) struct Shard {
     log: RefCell<Log>,
     /// The position up to which every member has been given a flush.
     handed_out: Cell<u64>,
+    /// A round is about to begin, so a member has no need to spend a send on part of it.
+    is_gathering: Cell<bool>,
     seats: RefCell<Slab<Rc<Seat>>>,
     /// This shard's part of [`Pace::laggards`].
     laggards: Cell<usize>,
@@ -54,8 +60,9 @@ impl Shard {
     /// Starts a shard on this loop. It ends with its last seat.
     pub(super) fn start(pace: Arc<Pace>) -> Rc<Self> {
         let (bell, rings) = async_channel::bounded(1);
-        let (log, handed_out, seats, laggards) = Default::default();
-        let shard = Rc::new(Self { inbox: Arc::new(Inbox::new(bell)), pace, log, handed_out, seats, laggards });
+        let (log, handed_out, is_gathering, seats, laggards) = Default::default();
+        let shard =
+            Rc::new(Self { inbox: Arc::new(Inbox::new(bell)), pace, log, handed_out, is_gathering, seats, laggards });
         SHARDS.with_borrow_mut(|shards| shards.insert(Arc::as_ptr(&shard.inbox), Rc::downgrade(&shard)));
         task::spawn_background(Rounds(shard.clone()).run(rings));
         shard
@@ -128,8 +135,11 @@ struct Rounds(Rc<Shard>);
 
 impl Rounds {
     async fn run(self, rings: Receiver<()>) {
-        let (shard, mut paced_at) = (&*self.0, 0);
+        let (shard, mut paced_at, mut lone_rounds) = (&*self.0, 0, 0_u32);
         while !shard.seats.borrow().is_empty() && rings.recv().await.is_ok() {
+            // Where messages come one at a time, waiting for more only adds delay, so it is seldom tried.
+            let gained = (lone_rounds < 4 || lone_rounds % 16 == 0) && self.gather().await;
+            lone_rounds = if gained { 0 } else { lone_rounds.wrapping_add(1) };
             let mut handed_bytes = self.hand_out().await;
             if shard.handed_out.get() - paced_at >= HIGH_WATER_BYTES as u64 {
                 // Members are still served meanwhile. Senders wait, since what they sent stays in the count.
@@ -143,6 +153,28 @@ impl Rounds {
             shard.inbox.settle(handed_bytes);
             shard.pace.drained.notify(usize::MAX);
         }
+    }
+
+    /// Lets broadcasts gather while they keep coming, for a fraction of the time that a round of sends takes.
+    /// Returns whether any came.
+    async fn gather(&self) -> bool {
+        let shard = &*self.0;
+        let latest = || {
+            shard.collect();
+            shard.log.borrow().end()
+        };
+        let steps = (shard.seats.borrow().len() / SEATS_PER_GATHERING_STEP).min(MAX_GATHERING_STEPS);
+        let (first, mut seen) = (latest(), shard.handed_out.get());
+        shard.is_gathering.set(true);
+        for _ in 0..steps {
+            let end = latest();
+            if std::mem::replace(&mut seen, end) == end || !shard.inbox.has_room() {
+                break;
+            }
+            time::sleep(Duration::from_millis(1)).await;
+        }
+        shard.is_gathering.set(false);
+        latest() > first
     }
 
     /// Has every member take what has been posted. Returns how much of the inbox's count that covers.
@@ -265,6 +297,10 @@ struct Subscription<F: Fn(ChannelId)> {
 }
 
 impl<F: Fn(ChannelId)> Feed for Subscription<F> {
+    fn can_wait(&self) -> bool {
+        self.shard.is_gathering.get()
+    }
+
     fn drain(&self, write: &mut dyn FnMut(Bytes)) -> bool {
         let (shard, seat) = (&*self.shard, &*self.seat);
         shard.collect();

@@ -208,6 +208,31 @@ fn a_flood_is_paced_to_what_most_members_take() {
     });
 }
 
+#[test]
+fn a_large_group_that_gathers_its_broadcasts_keeps_every_order() {
+    simulate(1, async {
+        let room = room();
+        let _server = listen(ADDRESS, move || guest(&room)).await;
+        let mut guests = Vec::new();
+        for name in 0..600 {
+            let mut guest = Client::new().open(ADDRESS, Pipeline::new().then(Lines::new())).await.unwrap();
+            guest.write(format!("+{name} win")).await.unwrap();
+            guest.read().await.unwrap();
+            guests.push(guest);
+        }
+        for line in ["*1", "*2 w3 *4", "@1 *5 ."] {
+            guests[0].write(line).await.unwrap();
+            eddyline::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        for (index, guest) in guests.iter_mut().enumerate() {
+            let expected = ["1 2 3 4 5", "1 2 4 direct 5", "1 2 4 5"][index.min(2)];
+            for line in expected.split(' ') {
+                assert_eq!(guest.read().await.unwrap().unwrap(), line);
+            }
+        }
+    });
+}
+
 on_both_drivers! {
     fn members_on_several_loops_see_one_order_without_their_own_lines(backend) {
         const LINES: usize = 2000;

@@ -1,11 +1,14 @@
 //! The PROXY protocol.
 
+use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline::codec::Lines;
+use eddyline::driver::Backend;
 use eddyline::handler::{ProxyHeader, ProxyProtocol, Relay};
-use eddyline::net::Protocol;
+use eddyline::net::{Address, Protocol};
 use eddyline::testing::TestChannel;
 use eddyline::{Error, Pipeline};
 
@@ -103,16 +106,45 @@ fn a_sent_header_carries_fields_and_mixed_families() {
     assert!(ProxyHeader { fields: vec![(1, vec![0; 40_000]); 2], ..header }.send_v2().is_err());
 }
 
+/// Checks both versions of the header, with `who` at the far end of the relay.
+fn assert_names_its_client(relay: &Relay, backend: Backend) {
+    let v1 = relay.clone().upstream_handlers(|client, above| Ok(above.on(ProxyHeader::describing(client).send_v1())));
+    let v2 = relay.clone().upstream_handlers(|client, above| Ok(above.on(ProxyHeader::describing(client).send_v2()?)));
+    for relay in [v1, v2] {
+        let relay = start(server(backend), relay);
+        let mut stream = relay.connect();
+        assert_eq!(ask(&mut stream, "hi"), format!("hi {} []", stream.local_addr().unwrap()));
+    }
+}
+
 on_both_drivers! {
     fn a_relay_names_its_client_to_the_server_behind_it(backend) {
         let upstream = start(server(backend), ProxyProtocol::before(who));
-        let relay = Relay::to(upstream.address());
-        let v1 = relay.clone().upstream_handlers(|client, above| Ok(above.on(ProxyHeader::describing(client).send_v1())));
-        let v2 = relay.upstream_handlers(|client, above| Ok(above.on(ProxyHeader::describing(client).send_v2()?)));
-        for relay in [v1, v2] {
-            let relay = start(server(backend), relay);
-            let mut stream = relay.connect();
-            assert_eq!(ask(&mut stream, "hi"), format!("hi {} []", stream.local_addr().unwrap()));
-        }
+        assert_names_its_client(&Relay::to(upstream.address()), backend);
     }
+}
+
+#[test]
+#[ignore = "needs HAProxy; run .ci/peers.d/proxy-protocol"]
+fn haproxy_reads_our_headers_and_we_read_its() {
+    let (folder, backend) = (tempfile::tempdir().unwrap(), Backend::Epoll);
+    let upstream = start(server(backend), ProxyProtocol::before(who));
+    let mut config = "defaults\n timeout connect 5s\n timeout client 60s\n timeout server 60s\n".to_owned();
+    let sockets = ["send-proxy", "send-proxy-v2"].map(|option| {
+        let (socket, upstream) = (folder.path().join(option), upstream.address());
+        config +=
+            &format!("listen {option}\n bind {} accept-proxy\n server it {upstream} {option}\n", socket.display());
+        socket
+    });
+    std::fs::write(folder.path().join("config"), config).unwrap();
+    let mut haproxy = Command::new("haproxy").arg("-f").arg(folder.path().join("config")).spawn().unwrap();
+
+    let outcome = std::panic::catch_unwind(|| {
+        for socket in sockets {
+            wait_until(|| UnixStream::connect(&socket).is_ok());
+            assert_names_its_client(&Relay::to(Address::Unix(socket.into())), backend);
+        }
+    });
+    haproxy.kill().and_then(|()| haproxy.wait()).unwrap();
+    outcome.unwrap();
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use eddyline::channel::Limits;
 use eddyline::codec::Lines;
 use eddyline::handler::{CallError, Requests};
 use eddyline::pipeline::Text;
@@ -88,6 +89,18 @@ fn the_end_of_a_connection_fails_its_calls_at_once_and_the_next_one_starts_clean
         let log = caller.log.take();
         assert!(log.starts_with("1=one 2=Lost(") && log.ends_with("3=NotConnected"), "{log}");
     }
+}
+
+#[test]
+fn a_request_past_the_backlog_limit_is_refused_and_the_others_go_on() {
+    let caller = Caller::new(&Requests::in_order());
+    let limits = Limits { high_water_bytes: 2, low_water_bytes: 0, max_backlog_bytes: 4, ..Limits::default() };
+    caller.channel.control().set_limits(limits);
+    caller.channel.set_window(Some(0));
+    ["one", "two", "three"].into_iter().for_each(|request| caller.call(request));
+    caller.channel.set_window(None);
+    caller.channel.receive("1\n2\n");
+    assert_eq!(caller.log.take(), "three=Full(4) one=1 two=2");
 }
 
 on_both_drivers! {
