@@ -36,3 +36,6 @@ pub use service::{IntoReply, Reply, Service};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/http.md")]
 struct HttpPage;
+#[doc = include_str!("../../../docs/serve.md")]
+#[doc = include_str!("../../../docs/http-client.md")]
+struct ServeAndClientPages;

@@ -251,7 +251,11 @@ impl Routes {
     #[inline(never)]
     fn call_mounted(&self, mut request: Request<'_>) -> Reply {
         let path = request.relative_path();
-        let is_below = |prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        let is_below = |prefix: &str| {
+            // With AVX-512, `memcmp` takes a slow path on the dangling address of an empty string.
+            let rest = if prefix.is_empty() { Some(path) } else { path.strip_prefix(prefix) };
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
         match self.mounts.iter().find(|(prefix, _)| is_below(prefix)) {
             Some((prefix, service)) => {
                 request.mount_len += prefix.len();

@@ -14,7 +14,7 @@ use eddyline::pipeline::FileRegion;
 use crate::{Body, Headers};
 
 /// A file up to this size is read into memory; a larger one is sent from its descriptor.
-pub(super) const MAX_SMALL_BYTES: u64 = 32 << 10;
+pub(super) const MAX_SMALL_BYTES: u64 = 16 << 10;
 /// Some file systems keep times this coarsely, so a file that changed more recently can change again unnoticed.
 const TIMESTAMP_GRAIN: Duration = Duration::from_secs(2);
 

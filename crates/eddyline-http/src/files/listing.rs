@@ -44,7 +44,7 @@ pub(super) fn read(site: &Site, path: &Path, directory: &File) -> io::Result<Lis
         let (link, text) = (percent_encode(name, ESCAPED_IN_LINKS), escape(&String::from_utf8_lossy(name)));
         _ = match kind {
             Kind::Directory => writeln!(rows, "<tr><td><a href=\"{link}/\">{text}/</a><td>"),
-            Kind::File { len } => writeln!(rows, "<tr><td><a href=\"{link}\">{text}</a><td>{len} bytes"),
+            Kind::File { len } => writeln!(rows, "<tr><td><a href=\"{link}\">{text}</a><td>{len} B"),
         };
     }
     if entries.len() > MAX_ENTRIES {

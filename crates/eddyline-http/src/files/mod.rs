@@ -136,11 +136,13 @@ impl Files {
                 response
             }
             Ok(Found::Directory) => redirect_to_directory(&request),
-            Ok(Found::Listing(entries)) => listing::page(entries, url_path == "/", request.path()),
+            Ok(Found::Listing(entries)) if wanted == Wanted::Path => {
+                listing::page(entries, url_path == "/", request.path())
+            }
             Ok(Found::Nothing) if self.0.is_single_page && url_path != "/" && is_for_page(&request) => {
                 return self.serve(Wanted::Fallback, request);
             }
-            Ok(Found::Nothing) => return Err(StatusCode::NOT_FOUND.into()),
+            Ok(Found::Nothing | Found::Listing(_)) => return Err(StatusCode::NOT_FOUND.into()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(StatusCode::FORBIDDEN.into()),
             Err(error) => return Err(Error::internal(format!("cannot read {url_path:?}: {error}"))),
         };
@@ -159,7 +161,7 @@ impl Service for Files {
 }
 
 /// Which file a request is answered with.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Wanted {
     /// The one at its path.
     Path,

@@ -80,7 +80,7 @@ const NOT_FOUND: &str = "404 Not Found";
 
 #[test]
 fn files_of_every_size_arrive_whole() {
-    let (site, sizes) = (Site::with(&[]), [0, 1, 4097, 32 << 10, (32 << 10) + 1, 1 << 20, (3 << 20) + 5]);
+    let (site, sizes) = (Site::with(&[]), [0, 1, 4097, 16 << 10, (16 << 10) + 1, 1 << 20, (3 << 20) + 5]);
     sizes.iter().for_each(|&len| site.write(&len.to_string(), pattern(len)));
     site.serve(|visitor| {
         let requests = sizes.map(|len| get(&format!("/{len}"))).concat();
@@ -309,10 +309,11 @@ fn the_gzip_middleware_leaves_a_slice_alone() {
 }
 
 #[test]
-fn the_next_request_sees_any_change_to_a_cached_file() {
+fn the_cache_is_short_lived_and_hides_no_change_from_the_next_request() {
     let names = ["rewritten", "backdated", "replaced", "removed", "packed", "packed.gz", "large", "root"];
     let site = Site::with(&names.map(|name| (name, "old")));
     site.write("large", "old".repeat(20_000));
+    site.write("kept open", "old".repeat(20_000));
     site.date("backdated", UNIX_EPOCH);
     // Only a file that has been left alone for two seconds is cached.
     std::thread::sleep(Duration::from_millis(2100));
@@ -338,6 +339,13 @@ fn the_next_request_sees_any_change_to_a_cached_file() {
     check("large", "200 new", &|| replace("large"));
     check("removed", NOT_FOUND, &|| fs::remove_file(site.path("removed")).unwrap());
     check("packed", "200 new", &|| site.write("packed", "new"));
+    assert_eq!(visitor.fetch("/kept%20open", &[]).0, 200);
+    let descriptors = || fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|entry| entry.path().read_link());
+    let is_forgotten = |_| {
+        std::thread::sleep(Duration::from_millis(100));
+        !descriptors().any(|path| path.ends_with("kept open"))
+    };
+    assert!((0..600).any(is_forgotten), "the cache holds a file for ever");
     check("root", "200 new", &|| {
         fs::rename(site.path(""), site.0.path().join("former")).unwrap();
         site.write("root", "new");
@@ -390,12 +398,16 @@ fn cold_files_are_read_on_a_stage() {
         }
     });
     let file = File::open(site.path("cold")).unwrap();
-    evict(&file);
-    // A probe starts read-ahead, so this one stays far from the part that is read.
-    let (is_cold, before) = (!disk::is_cached(&file, 4 << 20), disk_jobs());
-    let body = Body::from(FileRegion { file: Arc::new(file), offset: 0, len: 1 << 20 });
-    assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
-    assert!(!is_cold || disk_jobs() > before);
+    let file = Arc::new(file);
+    // A fast disk can answer between the two steps of one attempt, and a file system in memory has nothing cold.
+    let needs_the_stage = |_| {
+        evict(&file);
+        let (is_cold, before) = (!disk::is_cached(&file, 4 << 20), disk_jobs());
+        let body = Body::from(FileRegion { file: file.clone(), offset: 0, len: 1 << 20 });
+        assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
+        !is_cold || disk_jobs() > before
+    };
+    assert!((0..10).any(needs_the_stage));
 }
 
 #[test]
@@ -409,8 +421,8 @@ fn a_listing_shows_only_what_is_served_and_keeps_names_as_text() {
         let expected = [
             r#""../">../</a><td>"#,
             r#""javascript%3Ax/">javascript:x/</a><td>"#,
-            r#""a%22%3C%26.txt">a"&lt;&amp;.txt</a><td>1 bytes"#,
-            r#""B.txt">B.txt</a><td>2 bytes"#,
+            r#""a%22%3C%26.txt">a"&lt;&amp;.txt</a><td>1 B"#,
+            r#""B.txt">B.txt</a><td>2 B"#,
         ];
         assert_eq!(rows, expected);
     });
@@ -425,7 +437,9 @@ fn a_single_page_stands_in_for_pages_but_not_for_assets() {
         assert_eq!(visitor.see("/app.js", &["Accept: text/html"]), "200 code");
         assert_eq!([visitor.see("/gone.js", &["Accept: */*"]), visitor.see("/.env", &[])], [NOT_FOUND; 2]);
     });
-    serve(&Site::with(&[]).files().single_page(true), |visitor| assert_eq!(visitor.see("/a", &[]), NOT_FOUND));
+    serve(&Site::with(&[]).files().single_page(true).listing(true), |visitor| {
+        assert_eq!(visitor.see("/a", &[]), NOT_FOUND)
+    });
 }
 
 #[test]
