@@ -16,7 +16,8 @@ function acceptWebSocket(request, socket) {
   const frame = (text) => Buffer.from([0x81, text.length, ...text]);
   const key = request.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
   const accept = createHash("sha1").update(key).digest("base64");
-  const head = `HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: ${accept}\r\n\r\n`;
+  const fields = `Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: ${accept}`;
+  const head = `HTTP/1.1 101 Switching Protocols\r\n${fields}\r\n\r\n`;
   socket.write(Buffer.concat([Buffer.from(head), frame(Buffer.from("welcome"))]));
   socket.once("data", (masked) => socket.end(frame(masked.subarray(6).map((byte, at) => byte ^ masked[2 + (at % 4)]))));
 }

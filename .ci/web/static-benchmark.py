@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROUNDS, ROUND_MS = 3, 200
-SIZES = {"100": 100, "4k": 4 << 10, "24k": 24 << 10, "64k": 64 << 10, "256k": 256 << 10, "1m": 1 << 20, "16m": 16 << 20}
+SIZES = {"100": 100, "4k": 4 << 10, "24k": 24 << 10, "256k": 256 << 10, "1m": 1 << 20, "16m": 16 << 20}
 MANY = 20_000
 NGINX_CONF = """user {user}; daemon off; master_process off; pid {work}/nginx.pid; error_log stderr crit;
 events {{ worker_connections 4096; }}
@@ -32,7 +32,7 @@ http {{
 
 class Case(NamedTuple):
     paths: list[str]
-    flags: tuple[str, ...] = ("--h1", "-c", "32")
+    flags: tuple[str, ...] = ("--h1", "-c", "16")
     scheme: str = "http"
 
 
@@ -44,7 +44,7 @@ class Server(NamedTuple):
 HTTP2 = ("-c", "8", "-m", "8")
 BROWSER = ("-H", "accept-encoding: gzip, deflate, br, zstd", "-H", "cookie: " + "c" * 400, "-H", "accept-language: en")
 CASES = {name: Case([name]) for name in SIZES} | {
-    "4k-browser": Case(["4k"], ("--h1", "-c", "32", *BROWSER)),
+    "4k-browser": Case(["4k"], ("--h1", "-c", "16", *BROWSER)),
     "4k-alone": Case(["4k"], ("--h1", "-c", "1")),
     "4k-many": Case([f"many/{number}" for number in range(MANY)], ("--h1", "-c", "1", "-m", "16")),
     "missing": Case(["missing"]),
@@ -53,7 +53,7 @@ CASES = {name: Case([name]) for name in SIZES} | {
     "4k-tls": Case(["4k"], scheme="https"),
     "1m-tls": Case(["1m"], scheme="https"),
     "100-proxy": Case(["proxy/100"]),
-    "64k-proxy": Case(["proxy/64k"]),
+    "24k-proxy": Case(["proxy/24k"]),
     "1m-proxy": Case(["proxy/1m"]),
 }
 
@@ -106,8 +106,8 @@ def make_site() -> None:
     Path("www/many").mkdir(parents=True)
     for name, size in (SIZES | {f"many/{number}": 4096 for number in range(MANY)}).items():
         Path("www", name).write_bytes(os.urandom(size))
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
-    subprocess.run(request.split(), check=True, capture_output=True)
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    subprocess.run([*request.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
     os.sync()
     time.sleep(2)  # Files this new are not cached.
 
