@@ -68,10 +68,8 @@ fn proxy(server: SocketAddr, upstream: SocketAddr, connections: usize, bytes: us
 fn chat(server: SocketAddr, members: usize, speakers: usize, lines: usize, bytes: usize) -> io::Result<Step> {
     let mut sockets = Sockets::new(format!("{}\n", "x".repeat(bytes - 1)).repeat(lines).into())?;
     (0..members).try_for_each(|_| sockets.connect(server))?;
-    // A server has no way to say that everyone has joined.
-    std::thread::sleep(Duration::from_millis(100));
-    let mut turns = (0..members).cycle();
-    Ok(Box::new(move || {
+    let mut turns = (0..members).rev().cycle();
+    let mut speak = move |speakers: usize| {
         turns.by_ref().take(speakers).try_for_each(|speaker| sockets.send(speaker, lines * bytes))?;
         let deliveries = speakers * lines * (members - 1);
         let mut due = deliveries * bytes;
@@ -82,7 +80,10 @@ fn chat(server: SocketAddr, members: usize, speakers: usize, lines: usize, bytes
             })?;
         }
         Ok(deliveries)
-    }))
+    };
+    // Members join in order, so once the last has been heard, all are in.
+    speak(1)?;
+    Ok(Box::new(move || speak(speakers)))
 }
 
 struct Sockets {
