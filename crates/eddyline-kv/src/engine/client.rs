@@ -5,12 +5,14 @@ use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use eddyline::Bytes;
 use slab::Slab;
 
 use super::blocking::Blocked;
+use super::outbox::Outbox;
 use super::transaction::Transaction;
 use crate::config::{OutputLimit, OutputLimits};
-use crate::resp::{Limits, Protocol, Queue, Writer};
+use crate::resp::{Limits, Protocol, Queue};
 
 /// A connection's place in the engine, from `connect` until `disconnect`. Places are reused.
 pub(crate) type Seat = usize;
@@ -77,7 +79,7 @@ pub(super) struct Client {
     pub(super) authenticated: bool,
     pub(super) transaction: Option<Box<Transaction>>,
     /// Bytes for the client that do not answer the batch it is running.
-    pub(super) outbox: Writer,
+    pub(super) outbox: Outbox,
     is_listed_for_delivery: bool,
     /// Commands that arrived while it was not ready.
     pub(super) backlog: Queue,
@@ -147,11 +149,11 @@ impl Clients {
         })
     }
 
-    pub(super) fn push(&mut self, seat: Seat, message: &[u8], limit: OutputLimit) {
+    pub(super) fn push(&mut self, seat: Seat, message: &Bytes, limit: OutputLimit) {
         if limit.is_exceeded_by(self[seat].outbox.len() + message.len()) {
             self.overflowed.push(seat);
         } else {
-            self[seat].outbox.encoded(message);
+            self[seat].outbox.push(message);
             self.list_for_delivery(seat);
         }
     }

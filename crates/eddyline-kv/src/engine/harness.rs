@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::{Engine, Peer, Seat};
 use crate::config::Config;
-use crate::keyspace::Keyspace;
 use crate::resp::{Batch, Queue, split_words};
 
 pub(crate) struct Harness {
@@ -44,9 +43,5 @@ impl Harness {
         self.now.set(self.now.get() + Duration::from_millis(milliseconds));
         self.engine.tick();
         while self.engine.before_sleep() == Some(Duration::ZERO) {}
-    }
-
-    pub(crate) fn keyspace(&mut self) -> &mut Keyspace {
-        &mut self.engine.keyspace
     }
 }

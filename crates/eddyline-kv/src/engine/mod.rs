@@ -13,6 +13,7 @@ mod events;
 pub(crate) mod harness;
 mod housekeeping;
 mod index;
+mod outbox;
 mod prefetch;
 mod pubsub;
 mod registry;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use self::client::{Client, Clients, Identity, State};
 pub(crate) use self::client::{Fate, Peer, Seat, Terms};
 pub(crate) use self::housekeeping::TICK;
+pub(crate) use self::outbox::Outbox;
 pub(crate) use self::prefetch::LookAhead;
 use self::registry::Registry;
 use crate::config::Config;
@@ -158,7 +160,7 @@ impl Engine {
         self.current = seat;
         let client = &mut self.clients[seat];
         if !client.outbox.is_empty() {
-            self.reply = mem::take(&mut client.outbox);
+            self.reply = client.outbox.take_joined();
         }
         self.reply.set_protocol(client.protocol);
         self.run_or_keep(batch, &mut send);
@@ -202,8 +204,8 @@ impl Engine {
     }
 
     /// Takes the outbox of a client that has something to be told. It may be only that its terms have changed.
-    pub(crate) fn next_delivery(&mut self) -> Option<(Seat, Vec<u8>)> {
-        self.clients.next_delivery().map(|seat| (seat, self.clients[seat].outbox.take()))
+    pub(crate) fn next_delivery(&mut self) -> Option<(Seat, Outbox)> {
+        self.clients.next_delivery().map(|seat| (seat, mem::take(&mut self.clients[seat].outbox)))
     }
 
     /// Has a client among the next deliveries, even if it has nothing to be told.
@@ -240,13 +242,13 @@ impl Engine {
 
     /// Acts for another client than the current one. What is written to the reply goes to its outbox.
     fn as_client(&mut self, seat: Seat, act: impl FnOnce(&mut Self)) {
-        let mut reply = mem::take(&mut self.clients[seat].outbox);
+        let mut reply = self.clients[seat].outbox.take_joined();
         reply.set_protocol(self.clients[seat].protocol);
         let outer = (mem::replace(&mut self.current, seat), mem::replace(&mut self.reply, reply));
         act(self);
         self.append_outbox();
         self.current = outer.0;
-        self.clients[seat].outbox = mem::replace(&mut self.reply, outer.1);
+        self.clients[seat].outbox.own = mem::replace(&mut self.reply, outer.1);
         self.clients.list_for_delivery(seat);
     }
 
@@ -255,13 +257,13 @@ impl Engine {
     fn append_outbox(&mut self) {
         let outbox = &mut self.clients[self.current].outbox;
         if !outbox.is_empty() {
-            self.reply.encoded(&outbox.take());
+            self.reply.encoded(outbox.take_joined().as_bytes());
         }
     }
 
     fn dismiss(&mut self, seat: Seat, reason: &str) {
         if self.clients[seat].fate() == Fate::Open {
-            self.clients[seat].outbox.error(reason);
+            self.clients[seat].outbox.own.error(reason);
             self.end(seat, Fate::Close);
         }
     }

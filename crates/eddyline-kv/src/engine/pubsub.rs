@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use eddyline::Bytes;
+
 use super::client::Clients;
 use super::registry::Registry;
 use super::{Engine, Seat};
@@ -39,8 +41,6 @@ pub(super) const SHARDS: usize = 2;
 #[derive(Debug, Default)]
 pub(super) struct PubSub {
     pub(super) subscribers: [Registry<Seat>; 3],
-    /// The message being sent, in RESP2 and RESP3.
-    encoded: [Writer; 2],
 }
 
 fn subscribe<const KIND: usize>(engine: &mut Engine, args: Args<'_>) -> Result {
@@ -75,9 +75,9 @@ fn publish(engine: &mut Engine, args: Args<'_>) -> Result {
 
 fn shard_publish(engine: &mut Engine, args: Args<'_>) -> Result {
     let Engine { pubsub, clients, config, .. } = engine;
-    let receivers = pubsub.subscribers[SHARDS].get(args[1]).map_or(0, |seats| {
-        send(&[b"smessage", args[1], args[2]], seats, &mut pubsub.encoded, clients, config.output_limits.pubsub)
-    });
+    let receivers = pubsub.subscribers[SHARDS]
+        .get(args[1])
+        .map_or(0, |seats| send(&[b"smessage", args[1], args[2]], seats, clients, config.output_limits.pubsub));
     engine.end_overflowed();
     engine.reply.count(receivers);
     Ok(())
@@ -108,32 +108,26 @@ fn count_patterns(engine: &mut Engine, _: Args<'_>) -> Result {
     Ok(())
 }
 
-fn send(
-    words: Args<'_>,
-    seats: &BTreeSet<Seat>,
-    encoded: &mut [Writer; 2],
-    clients: &mut Clients,
-    limit: OutputLimit,
-) -> usize {
+fn send(words: Args<'_>, seats: &BTreeSet<Seat>, clients: &mut Clients, limit: OutputLimit) -> usize {
+    let mut encoded: [Option<Bytes>; 2] = [None, None];
     for &seat in seats {
         let protocol = clients[seat].protocol;
-        let message = &mut encoded[usize::from(protocol == Protocol::Resp3)];
-        if message.is_empty() {
-            message.set_protocol(protocol);
+        let message = encoded[usize::from(protocol == Protocol::Resp3)].get_or_insert_with(|| {
+            let mut message = Writer::new(protocol);
             message.push(words.len());
             words.iter().for_each(|word| message.bulk(word));
-        }
-        clients.push(seat, message.as_bytes(), limit);
+            message.take().into()
+        });
+        clients.push(seat, message, limit);
     }
-    encoded.iter_mut().for_each(Writer::clear);
     seats.len()
 }
 
 impl Engine {
     /// Returns how many subscriptions the message matched.
     pub(super) fn publish(&mut self, channel: &[u8], message: &[u8]) -> usize {
-        let Self { pubsub: PubSub { subscribers, encoded }, clients, config, .. } = self;
-        let mut send = |words: Args<'_>, seats| send(words, seats, encoded, clients, config.output_limits.pubsub);
+        let Self { pubsub: PubSub { subscribers }, clients, config, .. } = self;
+        let mut send = |words: Args<'_>, seats| send(words, seats, clients, config.output_limits.pubsub);
         let mut receivers =
             subscribers[CHANNELS].get(channel).map_or(0, |seats| send(&[b"message", channel, message], seats));
         for (pattern, seats) in subscribers[PATTERNS].iter().filter(|(pattern, _)| glob::matches(pattern, channel)) {

@@ -49,9 +49,9 @@ impl Inline {
             let outlets = Rc::<RefCell<BySeat<Rc<Outlet>>>>::default();
             let for_delivery = outlets.clone();
             let executor = Executor::start(shared, move |engine| {
-                while let Some((seat, bytes)) = engine.next_delivery() {
+                while let Some((seat, outbox)) = engine.next_delivery() {
                     if let Some(outlet) = for_delivery.borrow_mut().at(seat) {
-                        outlet.deliver(bytes, engine.terms(seat));
+                        outlet.deliver(outbox, engine.terms(seat));
                     }
                 }
             });

@@ -11,7 +11,7 @@ use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Error, Event, Handle, Pipeline};
 
 use super::Shared;
-use crate::engine::{Fate, Peer, Terms};
+use crate::engine::{Fate, Outbox, Peer, Terms};
 use crate::resp::{Batch, CommandParser, ProtocolError};
 
 /// A connection is left unread while this much of its input is on its way to the engine.
@@ -126,8 +126,8 @@ impl Outlet {
         }
     }
 
-    pub(super) fn deliver(&self, bytes: Vec<u8>, terms: Terms) {
-        if !bytes.is_empty() {
+    pub(super) fn deliver(&self, outbox: Outbox, terms: Terms) {
+        for bytes in outbox.into_pieces() {
             // If the channel has closed, the engine is about to hear of it.
             _ = self.handle.write(bytes);
         }

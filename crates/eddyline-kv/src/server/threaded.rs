@@ -18,7 +18,7 @@ use eddyline::pipeline::Stream;
 use super::Shared;
 use super::executor::{BySeat, Executor, Vital};
 use super::session::{Backend, Outlet};
-use crate::engine::{Engine, LookAhead, Peer, Seat, Terms};
+use crate::engine::{Engine, LookAhead, Outbox, Peer, Seat, Terms};
 use crate::resp::{Batch, ProtocolError, Queue};
 
 /// Where I/O loops send their parcels.
@@ -46,7 +46,7 @@ enum Note {
 
 struct Delivery {
     to: ChannelId,
-    bytes: Vec<u8>,
+    outbox: Outbox,
     terms: Terms,
     acknowledged_bytes: usize,
 }
@@ -89,7 +89,7 @@ impl Lane {
 
     fn deliver(&self, delivery: Delivery) {
         if let Some(outlet) = self.outlets.borrow().get(&delivery.to) {
-            outlet.deliver(delivery.bytes, delivery.terms);
+            outlet.deliver(delivery.outbox, delivery.terms);
             outlet.acknowledged(delivery.acknowledged_bytes);
         }
     }
@@ -205,10 +205,10 @@ impl Dispatcher {
     }
 
     fn deliver(&mut self, engine: &mut Engine) {
-        while let Some((seat, bytes)) = engine.next_delivery() {
+        while let Some((seat, outbox)) = engine.next_delivery() {
             if let Some(route) = self.routes.at(seat) {
                 let (terms, acknowledged_bytes) = (engine.terms(seat), mem::take(&mut route.unacknowledged_bytes));
-                self.lanes[route.lane].1.push(Delivery { to: route.id, bytes, terms, acknowledged_bytes });
+                self.lanes[route.lane].1.push(Delivery { to: route.id, outbox, terms, acknowledged_bytes });
             }
         }
         for (lane, deliveries) in self.lanes.iter_mut().filter(|(_, deliveries)| !deliveries.is_empty()) {

@@ -18,6 +18,22 @@ fn each_subscriber_gets_a_message_in_its_own_protocol() {
 }
 
 #[test]
+fn large_and_small_messages_keep_their_order() {
+    everywhere(&[], |server| {
+        let (mut subscriber, mut publisher) = (server.client(), server.client());
+        subscriber.call("subscribe a");
+        publisher.call("hello 3\nsubscribe a");
+        let messages = [1, 5000, 6000, 2, 7000, 3].map(|len| "m".repeat(len));
+        let commands: String = messages.iter().map(|message| format!("publish a {message}\n")).collect();
+        assert!(publisher.call(&format!("multi\n{commands}exec")).ends_with("[:2 :2 :2 :2 :2 :2]"));
+        for message in &messages {
+            assert_eq!(subscriber.read(), format!("[message a {message}]"));
+            assert_eq!(publisher.read(), format!(">[message a {message}]"));
+        }
+    });
+}
+
+#[test]
 fn a_resp2_subscriber_may_only_ping_and_change_its_subscriptions() {
     let server = Running::new(&[]);
     let mut client = server.client();
