@@ -36,20 +36,23 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("supervised", &["no", "auto"], "this server does not notify a supervisor; use Type=simple with systemd"),
 ];
 
-/// Names, or the starts of names, that tune what the server lacks or does in its own way.
-const HARMLESS: &str = "acl-pubsub-default acllog- active always-show-logo aof append auto-aof- bgsave bind-source-addr \
-    bio cluster- crash- dbfilename dir disable-thp dynamic-hz enable- hide-user-data-from-log hll- hz ignore-warnings \
-    io-threads-do-reads jemalloc- latency- lazyfree- list-compress-depth locale-collate logfile masterauth masteruser \
-    maxmemory-clients maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite \
-    oom-score-adj pidfile proc-title-template propagation-error-behavior rdb repl- replica- sanitize-dump-payload \
-    server-cpulist server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id stop-writes-on-bgsave-error \
-    stream-node- syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file tls-prefer-server-ciphers \
-    tls-replication tls-session- tracking-table-max-keys";
+/// Settings that tune what the server lacks or does in its own way. A final dash stands for a whole family.
+const HARMLESS: &str = "\
+    acl-pubsub-default acllog-max-len active- activedefrag activerehashing always-show-logo aof- aof_rewrite_cpulist \
+    appenddirname appendfilename appendfsync auto-aof- bgsave_cpulist bind-source-addr bio_cpulist cluster- crash- \
+    dbfilename dir disable-thp dynamic-hz enable- hide-user-data-from-log hll- hz ignore-warnings \
+    io-threads-do-reads jemalloc- latency- lazyfree- list-compress-depth locale-collate logfile masterauth \
+    masteruser maxmemory-clients maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag \
+    no-appendfsync-on-rewrite oom-score- pidfile proc-title-template propagation-error-behavior rdb- rdbchecksum \
+    rdbcompression repl- replica- sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- \
+    socket-mark-id stop-writes-on-bgsave-error stream-node- syslog- tcp-backlog tls-client- tls-cluster \
+    tls-dh-params-file tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys";
 
 /// `None` if Redis has no such setting either.
 pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
     let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) else {
-        return HARMLESS.split(' ').any(|start| name.starts_with(start)).then_some(Foreign::Harmless);
+        let covers = |known: &str| name == known || (known.ends_with('-') && name.starts_with(known));
+        return HARMLESS.split(' ').any(covers).then_some(Foreign::Harmless);
     };
     let enough_databases = name == "databases" && matches!(value.parse(), Ok(1..=16));
     let is_so = enough_databases || allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value));

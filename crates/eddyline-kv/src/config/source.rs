@@ -103,7 +103,8 @@ fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -
     }
     let text = std::fs::read(Path::new(path)).map_err(|cause| error(format!("cannot read {path}: {cause}")))?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    for (index, line) in text.split(|byte| *byte == b'\n').enumerate() {
+    let lines = text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));
+    for (index, line) in lines.enumerate() {
         if !line.trim_ascii_start().starts_with(b"#")
             && let Some(included) = Directive::parse(format!("{path}, line {}", index + 1), line)?
         {

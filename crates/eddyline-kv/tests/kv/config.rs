@@ -36,6 +36,11 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_comment_ends_at_a_lone_carriage_return() {
+    assert_eq!(with_file(b"# settings\rport 7000\r", &[]).unwrap().get("port").unwrap(), "7000");
+}
+
+#[test]
 fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
     let cases = [
         ("save 900 1", "nothing on disk"),
@@ -64,7 +69,7 @@ fn a_flag_overrides_the_file_even_where_that_would_be_refused() {
 #[test]
 fn a_mistake_is_named_with_its_place() {
     let cases = [
-        ("maxmemroy 1gb", "`maxmemroy`: no such setting"),
+        ("appendonyl yes", "`appendonyl`: no such setting"),
         ("maxmemory 1.5gb", "`maxmemory`: argument must be a memory value"),
         ("maxmemory 1 gb", "`maxmemory`: takes one value, but has 2"),
         ("port 70000", "`port`: argument must be between 0 and 65535 inclusive"),
