@@ -36,6 +36,8 @@ pub use service::{IntoReply, Reply, Service};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/http.md")]
 struct HttpPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/serve.md")]
 #[doc = include_str!("../../../docs/http-client.md")]
 struct ServeAndClientPages;
