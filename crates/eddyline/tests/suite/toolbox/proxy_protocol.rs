@@ -142,7 +142,7 @@ fn haproxy_reads_our_headers_and_we_read_its() {
     let outcome = std::panic::catch_unwind(|| {
         for socket in sockets {
             wait_until(|| UnixStream::connect(&socket).is_ok());
-            assert_names_its_client(&Relay::to(Address::Unix(socket.into())), backend);
+            assert_names_its_client(&Relay::to(Address::Unix(socket)), backend);
         }
     });
     haproxy.kill().and_then(|()| haproxy.wait()).unwrap();
