@@ -73,21 +73,34 @@ Rows = Iterator[tuple[str, float]]
 
 def both_depths(server: Server, label: str, flags: str, requests: int = 160_000) -> Rows:
     yield f"{label}, pipelined", server.cost(requests, f"-P 16 {flags}")
-    yield label, server.cost(requests // 16, flags)
+    yield label, server.cost(min(requests // 4, 15_000), flags)
 
 
 def strings(server: Server) -> Rows:
     """redis-benchmark's own tests, in CPU nanoseconds a request."""
     for test in ["set", "get", "incr", "mset", "lpush", "lpop", "hset"]:
         yield from both_depths(server, f"{test} 3 B", f"-r 100000 -t {test}")
+    server.fill(600, "'lpush', 'mylist', 'xxx'")
     for length in [100, 600]:
-        yield from both_depths(server, f"lrange {length}", f"-t lrange_{length}", 16_000)
+        yield from both_depths(server, f"lrange {length}", f"lrange mylist 0 {length - 1}", 16_000)
+    yield from both_depths(server, "set with expiry", f"-r 100000 set key:{RANDOM} xxx ex 100")
+    server.run("config", "set", "maxmemory", "20mb", "maxmemory-policy", "allkeys-lru")
+    server.load(400_000, "-P 100 -r 2000000000 -d 32 -t set")
+    yield from both_depths(server, "set that evicts", "-r 2000000000 -d 32 -t set")
 
 
 def large_values(server: Server) -> Rows:
     """The same with 16 KiB values."""
-    for test in ["set", "get", "mset", "lpush", "rpush", "lpop", "rpop", "hset"]:
-        yield from both_depths(server, f"{test} 16 KiB", f"-r 1000 -d 16384 -t {test}", 3200 if test == "mset" else 16_000)
+
+    def rows(tests: list[str]) -> Rows:
+        for test in tests:
+            requests = 1600 if test == "mset" else 8000
+            yield f"{test} 16 KiB, pipelined", server.cost(requests, f"-P 16 -r 1000 -d 16384 -t {test}")
+            yield f"{test} 16 KiB", server.cost(requests // 2, f"-r 1000 -d 16384 -t {test}")
+
+    for tests in [["set", "get", "hset"], ["mset"], ["lpush", "lpop"], ["rpush", "rpop"]]:
+        # In a virtual machine the first touch of a page can cost more than all the rest, so one pass is not counted.
+        yield from [list(rows(tests)) for _ in range(2)][1]
 
 
 def collections(server: Server, size: int) -> Rows:

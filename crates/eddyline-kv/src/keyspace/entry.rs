@@ -219,6 +219,14 @@ impl Entry {
         prefetch(self.0.as_ptr().wrapping_add(47));
     }
 
+    /// Starts loading the rest of an object's entry, and what the object points to.
+    pub(crate) fn prefetch_object(&self) {
+        if let Some(object) = self.object() {
+            prefetch(self.key().as_ptr_range().end);
+            object.prefetch();
+        }
+    }
+
     #[inline]
     fn shape(&self) -> u16 {
         // SAFETY: every entry has a shape.

@@ -26,6 +26,16 @@ pub(crate) enum Room {
     Full,
 }
 
+/// What eviction keeps between calls.
+#[derive(Debug, Default)]
+pub(super) struct Evictor {
+    /// The memory in use after the last slice.
+    last_used: usize,
+    /// The hashes where the next samples start, chosen early so that their buckets have loaded by then.
+    starts: Vec<u64>,
+    samples: Vec<(usize, Place)>,
+}
+
 impl Keyspace {
     /// Evicts a bounded number of keys if memory is over the limit.
     #[inline]
@@ -76,7 +86,7 @@ impl Keyspace {
     fn evict_slice(&mut self) -> Room {
         let mut used = self.used_memory();
         let mut allowance =
-            (MIN_SLICE + used.saturating_sub(self.used_after_eviction) / SMALLEST_ENTRY_BYTES).min(MAX_SLICE);
+            (MIN_SLICE + used.saturating_sub(self.evictor.last_used) / SMALLEST_ENTRY_BYTES).min(MAX_SLICE);
         let room = loop {
             if used as u64 <= self.settings.max_memory {
                 break Room::Enough;
@@ -96,7 +106,7 @@ impl Keyspace {
             allowance -= 1;
             used = self.used_memory();
         };
-        self.used_after_eviction = used;
+        self.evictor.last_used = used;
         room
     }
 
@@ -106,18 +116,24 @@ impl Keyspace {
         if policy == Policy::NoEviction {
             return None;
         }
-        let (mut rng, mut samples) = (self.rng.fork(), std::mem::take(&mut self.samples));
+        let Evictor { starts, samples, .. } = &mut self.evictor;
+        let runs = self.settings.samples.div_ceil(2);
+        starts.resize_with(runs, || self.rng.u64(..));
+        starts.extend((0..runs).map(|_| self.rng.u64(..)));
+        let (starts_now, starts_next) = starts.split_at(runs);
+        samples.clear();
         for (db, table) in self.tables.iter().enumerate() {
             let eligible = if policy.is_volatile() { table.volatile_len() } else { table.len() };
-            for _ in 0..self.settings.samples.div_ceil(2).min(eligible) {
-                let places = table.sample(policy.is_volatile(), &mut rng);
-                places.take(RUN_LEN).for_each(|place| samples.push((db, place)));
+            for (&start, &next) in starts_now.iter().zip(starts_next).take(eligible) {
+                table.prefetch_buckets(next);
+                table.sample(policy.is_volatile(), start).take(RUN_LEN).for_each(|place| samples.push((db, place)));
             }
         }
+        starts.drain(..runs);
         // If ties went to the first, the keys that survive would gather in runs that fill whole samples.
-        let victim = samples.drain(..).min_by_key(|&(db, place)| (self.worth(self.tables[db].at(place)), rng.u32(..)));
-        self.samples = samples;
-        victim
+        let mut rng = self.rng.fork();
+        let samples = self.evictor.samples.iter().copied();
+        samples.min_by_key(|&(db, place)| (self.worth(self.tables[db].at(place)), rng.u32(..)))
     }
 
     /// Lower goes first.

@@ -20,6 +20,7 @@ use std::mem;
 use fastrand::Rng;
 
 pub(crate) use self::entry::{Entry, prefetch};
+use self::eviction::Evictor;
 pub(crate) use self::eviction::Room;
 use self::expiry::SweepCursor;
 pub(crate) use self::garbage::Garbage;
@@ -50,9 +51,7 @@ pub(crate) struct Keyspace {
     clock_seconds: u32,
     garbage: Garbage,
     sweep: SweepCursor,
-    used_after_eviction: usize,
-    /// Scratch space for eviction.
-    samples: Vec<(usize, Place)>,
+    evictor: Evictor,
 }
 
 /// Counters for `INFO`.
@@ -98,8 +97,7 @@ impl Keyspace {
             clock_seconds: 0,
             garbage: Garbage::default(),
             sweep: SweepCursor::default(),
-            used_after_eviction: 0,
-            samples: Vec::new(),
+            evictor: Evictor::default(),
         }
     }
 

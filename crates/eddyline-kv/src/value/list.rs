@@ -58,6 +58,12 @@ impl List {
         allocated(self.chunks.capacity() * size_of::<Packed>()) + self.chunk_bytes
     }
 
+    pub(super) fn prefetch(&self) {
+        if self.is_packed() {
+            self.chunks.iter().for_each(Packed::prefetch);
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         self.chunks.iter().flat_map(Packed::iter)
     }

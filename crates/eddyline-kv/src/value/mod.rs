@@ -18,7 +18,7 @@ pub(crate) use self::list::{End, List};
 pub(crate) use self::set::Set;
 pub(crate) use self::sorted_set::{Item, SortedSet};
 use crate::error::{Error, Result};
-use crate::keyspace::{Class, Entry, Seed, Table};
+use crate::keyspace::{Class, Entry, Seed, Table, prefetch};
 
 /// A value with allocations of its own.
 #[derive(Clone, Debug)]
@@ -49,6 +49,17 @@ impl Value {
             Self::Set(set) => set.heap_bytes(),
             Self::SortedSet(set) => set.heap_bytes(),
             Self::Hash(hash) => hash.heap_bytes(),
+        }
+    }
+
+    /// Starts loading a small collection's contents.
+    pub(crate) fn prefetch(&self) {
+        match self {
+            Self::List(list) => list.prefetch(),
+            Self::SortedSet(set) => set.prefetch(),
+            Self::Set(Set::Integers(integers)) => prefetch_ends(integers),
+            Self::Set(Set::Packed(packed)) | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
+            Self::Buffer(_) | Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => {}
         }
     }
 
@@ -208,6 +219,11 @@ impl Format<'_> {
 pub(crate) fn allocated(bytes: usize) -> usize {
     let step = 1 << ((bytes | 1).ilog2().clamp(6, 18) - 2);
     (bytes + step - 1) & !(step - 1)
+}
+
+/// Starts loading the first few cache lines of a slice, and the last.
+fn prefetch_ends<T>(items: &[T]) {
+    items.iter().step_by(64 / size_of::<T>()).take(4).chain(items.last()).for_each(|item| prefetch(item));
 }
 
 /// Equality, for searches that mostly fail. Similar names tend to differ at the end, where one byte costs no call.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{allocated, same, vec_bytes};
+use super::{End, allocated, prefetch_ends, same, vec_bytes};
 
 const LONG: u8 = u8::MAX;
 
@@ -44,6 +44,10 @@ impl Packed {
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         vec_bytes(&self.bytes)
+    }
+
+    pub(super) fn prefetch(&self) {
+        prefetch_ends(self.iter().0);
     }
 
     #[inline]
@@ -106,8 +110,7 @@ impl Packed {
             return self.push_back(string);
         }
         if size > self.gap as usize {
-            let capacity = allocated(size + self.size() * 2);
-            self.reallocate(capacity - self.size(), capacity);
+            self.make_room(End::Front, size);
         }
         self.gap -= size as u32;
         self.write(0, string);
@@ -188,8 +191,24 @@ impl Packed {
     #[inline]
     fn reserve(&mut self, more: usize) {
         if self.bytes.capacity() - self.bytes.len() < more {
-            self.reallocate(0, allocated(self.size() + more.max(self.size() / 4)));
+            self.make_room(End::Back, more);
         }
+    }
+
+    /// Frees `more` bytes at one end, and gives that end most of the spare room too.
+    fn make_room(&mut self, end: End, more: usize) {
+        let (size, old_gap) = (self.size(), self.gap as usize);
+        let slides = self.bytes.capacity() >= size + more + size / 8;
+        let capacity = if slides { self.bytes.capacity() } else { allocated(size + more.max(size / 4)) };
+        let spare = capacity - size - more;
+        let gap = if end == End::Front { more + spare - spare / 4 } else { old_gap.min(spare / 4) };
+        if !slides {
+            return self.reallocate(gap, capacity);
+        }
+        self.bytes.resize(gap.max(old_gap) + size, 0);
+        self.bytes.copy_within(old_gap..old_gap + size, gap);
+        self.bytes.truncate(gap + size);
+        self.gap = gap as u32;
     }
 
     fn reallocate(&mut self, gap: usize, capacity: usize) {

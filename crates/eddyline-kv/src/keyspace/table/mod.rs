@@ -47,6 +47,7 @@ impl Place {
 struct Totals {
     len: usize,
     bytes: usize,
+    objects: usize,
     volatile: usize,
     deadlines: i128,
 }
@@ -55,6 +56,7 @@ impl Totals {
     #[inline]
     fn add(&mut self, entry: &Entry) {
         self.len += 1;
+        self.objects += usize::from(entry.object().is_some());
         self.bytes += entry.footprint();
         if let Some(deadline) = entry.deadline() {
             self.volatile += 1;
@@ -65,6 +67,7 @@ impl Totals {
     #[inline]
     fn subtract(&mut self, entry: &Entry) {
         self.len -= 1;
+        self.objects -= usize::from(entry.object().is_some());
         self.bytes -= entry.footprint();
         if let Some(deadline) = entry.deadline() {
             self.volatile -= 1;
@@ -118,20 +121,29 @@ impl Table {
         self.seed.hash(key)
     }
 
-    /// Loads the buckets for all the hashes and then their entries, so that the cache misses overlap.
+    #[inline]
+    pub(crate) fn prefetch_buckets(&self, hash: u64) {
+        self.segments[self.segment_of(hash)].prefetch_buckets(hash);
+    }
+
+    /// Loads the buckets for all the hashes, then their entries, then their objects, so that the misses overlap.
     pub(crate) fn prefetch(&self, hashes: &[u64]) {
         hashes.iter().for_each(|&hash| self.prefetch_buckets(hash));
         hashes.iter().for_each(|&hash| self.prefetch_entry(hash));
-    }
-
-    #[inline]
-    pub(super) fn prefetch_buckets(&self, hash: u64) {
-        self.segments[self.segment_of(hash)].prefetch_buckets(hash);
+        // Where nearly every value is a string, a third pass would cost more than it saves.
+        if self.totals.objects > self.len() / 16 {
+            hashes.iter().filter_map(|&hash| self.guess(hash)).for_each(Entry::prefetch_object);
+        }
     }
 
     #[inline]
     pub(super) fn prefetch_entry(&self, hash: u64) {
-        self.segments[self.segment_of(hash)].prefetch_entry(hash);
+        self.guess(hash).inspect(|entry| entry.prefetch());
+    }
+
+    #[inline]
+    fn guess(&self, hash: u64) -> Option<&Entry> {
+        self.segments[self.segment_of(hash)].guess(hash)
     }
 
     #[inline]

@@ -54,6 +54,7 @@ impl Bucket {
         self.tagged(tag(hash))
     }
 
+    #[inline]
     pub(super) fn occupied(&self) -> Slots {
         Slots(!self.tagged(0).0 & HIGH_BITS)
     }
@@ -158,17 +159,18 @@ impl Segment {
         prefetch(home.wrapping_add(1));
     }
 
+    /// The entry that probably has this hash, found without loading any.
     #[inline]
-    pub(super) fn prefetch_entry(&self, hash: u64) {
-        let home = self.home(hash);
-        for bucket in &self.buckets[home..] {
+    pub(super) fn guess(&self, hash: u64) -> Option<&Entry> {
+        for bucket in &self.buckets[self.home(hash)..] {
             if let Some(slot) = bucket.candidates(hash).next() {
-                return bucket.entry(slot).prefetch();
+                return Some(bucket.entry(slot));
             }
             if !bucket.overflowed() {
-                return;
+                break;
             }
         }
+        None
     }
 
     /// Adds an entry whose key is absent, to a segment with a free slot. Returns its bucket and slot.

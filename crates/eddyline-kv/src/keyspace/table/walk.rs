@@ -63,10 +63,9 @@ impl Table {
         None
     }
 
-    /// Every entry, or every entry with a deadline, from a random start. Each is prefetched as it is yielded.
-    pub(crate) fn sample(&self, only_volatile: bool, rng: &mut Rng) -> impl Iterator<Item = Place> + use<'_> {
-        let slots = if only_volatile { Bucket::volatile } else { Bucket::occupied };
-        let start = rng.u64(..);
+    /// Every entry, or every entry with a deadline, from the hash `start` on. Each is prefetched as it is yielded.
+    pub(crate) fn sample(&self, only_volatile: bool, start: u64) -> impl Iterator<Item = Place> {
+        let slots = move |bucket: &Bucket| if only_volatile { bucket.volatile() } else { bucket.occupied() };
         around(self.segment_of(start), self.segments.len())
             .map(|index| (index, &self.segments[index]))
             .filter(move |(_, segment)| !only_volatile || segment.volatile > 0)

@@ -33,6 +33,10 @@ impl SortedSet {
         self.order.bytes() + self.scores.as_ref().map_or(0, |scores| scores.bytes())
     }
 
+    pub(super) fn prefetch(&self) {
+        self.order.prefetch();
+    }
+
     pub(crate) fn score(&self, member: &[u8]) -> Option<f64> {
         match &self.scores {
             Some(scores) => scores.get(member).map(score_of),

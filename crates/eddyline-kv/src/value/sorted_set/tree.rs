@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::keyspace::prefetch;
-use crate::value::{allocated, vec_bytes};
+use crate::value::{allocated, prefetch_ends, vec_bytes};
 
 /// A node splits when it reaches this many items or children, and joins a neighbour below a quarter of that.
 const FANOUT: usize = 64;
@@ -95,6 +95,12 @@ impl Tree {
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes + if let Node::Leaf(items) = &self.root { vec_bytes(items) } else { NODE_BYTES }
+    }
+
+    pub(super) fn prefetch(&self) {
+        if let Node::Leaf(items) = &self.root {
+            prefetch_ends(items);
+        }
     }
 
     /// The number of items at the start for which `is_before` holds.
