@@ -88,6 +88,12 @@ impl<'a> Input<'a> {
         self.cursor.scanned = len;
     }
 
+    /// Takes `len` bytes and does [`wait_after`](Self::wait_after) for the rest, in a decoder that has looked ahead.
+    pub fn take_and_wait_after(self, len: usize, scanned: usize) -> &'a [u8] {
+        (self.cursor.taken, self.cursor.scanned) = (len, scanned);
+        &self.bytes[..len]
+    }
+
     /// What was last given to [`wait_after`](Self::wait_after) for these bytes, or 0.
     #[inline]
     pub fn scanned(&self) -> usize {

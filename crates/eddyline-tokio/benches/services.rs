@@ -1,0 +1,90 @@
+//! The same axum router and tonic service, on eddyline and on their own servers.
+//!
+//! Each server runs on CPU 0 and h2load on CPU 1. The figure is the server's CPU time for one request.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, net, thread};
+
+use axum::serve::ListenerExt;
+use eddyline::Server;
+use eddyline_http::Http;
+use eddyline_tokio::Tower;
+use tonic::service::Routes;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const ROUNDS: usize = 3;
+
+fn main() {
+    match env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [command, service, host, address] if command == "serve" => serve(service, host, address),
+        _ => compare(),
+    }
+}
+
+fn serve(service: &str, host: &str, address: &str) {
+    let router = axum::Router::new().route("/plaintext", axum::routing::get(async || "Hello, World!"));
+    let (_reporter, health) = tonic_health::server::health_reporter();
+    let tokio = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    match (service, host) {
+        ("axum", "tokio") => tokio().block_on(async {
+            let listener = tokio::net::TcpListener::bind(address).await.unwrap();
+            axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), router).await.unwrap();
+        }),
+        ("axum", _) => Server::bind(address).unwrap().run(Http::new(Tower::new(router))).unwrap(),
+        (_, "tokio") => tokio().block_on(async {
+            tonic::transport::Server::builder().add_service(health).serve(address.parse().unwrap()).await.unwrap();
+        }),
+        _ => Server::bind(address).unwrap().run(Http::new(Tower::new(Routes::new(health)))).unwrap(),
+    }
+}
+
+fn compare() {
+    let empty_message = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&empty_message, [0; 5]).unwrap();
+    let grpc = format!("-H content-type:application/grpc -H te:trailers -d {}", empty_message.path().display());
+    let cases = [
+        ("axum", "/plaintext", "1 at a time", "--h1 -c 256 -m 1".to_owned()),
+        ("axum", "/plaintext", "16 pipelined", "--h1 -c 256 -m 16".to_owned()),
+        ("tonic", "/grpc.health.v1.Health/Check", "1 at a time", format!("-c 32 -m 1 {grpc}")),
+        ("tonic", "/grpc.health.v1.Health/Check", "32 streams", format!("-c 32 -m 32 {grpc}")),
+    ];
+    for (service, path, name, load) in cases {
+        let hosts = ["tokio", "uring", "epoll"];
+        let rounds = [(); ROUNDS].map(|()| hosts.map(|host| cpu_ns_per_request(service, host, path, &load)));
+        let [tokio, uring, epoll] = [0, 1, 2].map(|host| {
+            let mut figures = rounds.map(|round| round[host]);
+            figures.sort_by(f64::total_cmp);
+            figures[ROUNDS / 2]
+        });
+        let (on_uring, on_epoll) = (tokio / uring, tokio / epoll);
+        println!(
+            "{service}, {name}: tokio {tokio:.0} ns, uring {uring:.0} ns ({on_uring:.2}x), epoll {epoll:.0} ns ({on_epoll:.2}x)"
+        );
+    }
+}
+
+fn cpu_ns_per_request(service: &str, host: &str, path: &str, load: &str) -> f64 {
+    let address = net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let mut command = Command::new("taskset");
+    command.args(["-c", "0"]).arg(env::current_exe().unwrap()).args(["serve", service, host, &address]);
+    let mut server = command.env("EDDYLINE_DRIVER", host).stdout(Stdio::null()).spawn().unwrap();
+    while net::TcpStream::connect(&address).is_err() {
+        assert!(server.try_wait().unwrap().is_none(), "the server did not start");
+        thread::sleep(Duration::from_millis(5));
+    }
+
+    let mut h2load = Command::new("taskset");
+    h2load.args(["-c", "1", "h2load", "-D", "500ms"]).args(load.split(' ')).arg(format!("http://{address}{path}"));
+    let report = String::from_utf8(h2load.output().unwrap().stdout).unwrap();
+    let cpu_ns: f64 = fs::read_dir(format!("/proc/{}/task", server.id()))
+        .unwrap()
+        .map(|task| fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap())
+        .map(|statistics| statistics.split(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum();
+    server.kill().and_then(|()| server.wait()).unwrap();
+    let answered = report.split_once("status codes: ").and_then(|(_, rest)| rest.split_once(" 2xx"));
+    cpu_ns / answered.expect("h2load did not run").0.parse::<f64>().unwrap()
+}
