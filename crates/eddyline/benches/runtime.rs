@@ -38,13 +38,22 @@ fn delay(number: u64) -> Duration {
 
 /// With a million timers live, cancels one and sets another: a fresh one, as a request's timeout does, or a random old
 /// one, which misses the cache.
-fn churn<T>(group: &mut BenchmarkGroup<'_, WallTime>, name: &str, mut set: impl FnMut(Duration) -> T, cancel: fn(T)) {
+fn churn<T>(
+    group: &mut BenchmarkGroup<'_, WallTime>,
+    name: &str,
+    read_clock: fn() -> Instant,
+    mut set: impl FnMut(Duration) -> T,
+    cancel: fn(T),
+) {
     let mut live: Vec<_> = (0..LIVE_TIMERS).map(|number| set(delay(number))).collect();
     let mut number = 0_u64;
+    // A loop reads its clock between phases, which is when eddyline files long timers in its wheel.
+    let read_clock_now_and_then = |number: u64| number.is_multiple_of(64).then(read_clock);
     group.bench_function(format!("fresh/{name}"), |bencher| {
         bencher.iter(|| {
             number += 1;
             cancel(set(delay(number)));
+            read_clock_now_and_then(number);
         });
     });
     group.bench_function(format!("random/{name}"), |bencher| {
@@ -52,6 +61,7 @@ fn churn<T>(group: &mut BenchmarkGroup<'_, WallTime>, name: &str, mut set: impl 
             number += 1;
             let victim = (number.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) % LIVE_TIMERS;
             cancel(std::mem::replace(&mut live[victim as usize], set(delay(number))));
+            read_clock_now_and_then(number);
         });
     });
     live.into_iter().for_each(cancel);
@@ -66,12 +76,18 @@ fn started<F: Future + Unpin>(mut sleep: F) -> F {
 fn timers(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("timers");
     EventLoop::new().unwrap().enter(|| {
-        churn(&mut group, "eddyline callback", |delay| time::after(delay, || {}), |timer| _ = timer.cancel());
-        churn(&mut group, "eddyline sleep", |delay| started(time::sleep(delay)), drop);
+        churn(
+            &mut group,
+            "eddyline callback",
+            time::now,
+            |delay| time::after(delay, || {}),
+            |timer| _ = timer.cancel(),
+        );
+        churn(&mut group, "eddyline sleep", time::now, |delay| started(time::sleep(delay)), drop);
     });
     let runtime = tokio_runtime();
     let _entered = runtime.enter();
-    churn(&mut group, "tokio sleep", |delay| started(Box::pin(tokio::time::sleep(delay))), drop);
+    churn(&mut group, "tokio sleep", Instant::now, |delay| started(Box::pin(tokio::time::sleep(delay))), drop);
 }
 
 /// Spawns a batch of tasks and joins them, `rounds` times.

@@ -82,6 +82,7 @@ impl Core {
     pub(crate) fn now(&self) -> Instant {
         let now = self.driver().now();
         self.phase_start.set(now);
+        self.timers.anchor(now);
         now
     }
 

@@ -98,7 +98,7 @@ impl Core {
             return Some(Duration::ZERO);
         }
         // Callbacks may have taken long since the timers phase, so the wait needs a fresh reading.
-        let next_timer = self.timers.next_deadline().map(|deadline| deadline.saturating_duration_since(self.now()));
+        let next_timer = self.next_timer().map(|deadline| deadline.saturating_duration_since(self.now()));
         let outlook = Outlook { next_timer, quiet_for: self.phase_start.get() - self.last_event.get() };
         next_timer.into_iter().chain(self.options.select_strategy.wait(outlook)).min()
     }

@@ -103,7 +103,7 @@ impl TestChannel {
         self.settle();
         let end = self.peer.borrow().now + duration;
         while self.peer.borrow().now < end {
-            let next = self.event_loop.enter(|| current().timers.next_deadline());
+            let next = self.event_loop.enter(|| current().next_timer());
             self.as_peer(|peer| peer.now = next.map_or(end, |next| next.clamp(peer.now, end)));
         }
     }

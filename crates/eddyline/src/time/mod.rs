@@ -1,7 +1,9 @@
 //! The current loop's clock and timers.
 //!
 //! Timers have a resolution of one millisecond and never fire early. Those with the same deadline fire in the order
-//! that they were set. On a simulated loop the clock is virtual, so take the time from here and not from [`Instant`].
+//! that they were set. A delay of a second or more counts from the end of the phase in which it was set.
+//!
+//! On a simulated loop the clock is virtual, so take the time from here and not from [`Instant`].
 
 mod sleep;
 mod timers;
@@ -40,8 +42,7 @@ pub fn system_now() -> SystemTime {
 /// Runs `callback` once, after `delay`.
 #[inline]
 pub fn after(delay: Duration, callback: impl FnOnce() + 'static) -> Timer {
-    let core = current();
-    Timer::set(&core, later(core.now(), delay), Action::Once(Box::new(callback)))
+    Timer::set_after(&current(), delay, Action::Once(Box::new(callback)))
 }
 
 /// Runs `callback` once, at `deadline`.
@@ -97,6 +98,16 @@ impl Timer {
         Self { core: Rc::downgrade(core), key: core.timers.insert(deadline, action) }
     }
 
+    /// Reading the clock costs more than the rest of this, and most timers are long timeouts that will be cancelled.
+    /// Beside such a delay the rest of the current phase is nothing, so they share the loop's next reading.
+    #[inline]
+    fn set_after(core: &Rc<Core>, delay: Duration, action: Action) -> Self {
+        if delay < Duration::from_secs(1) {
+            return Self::set(core, later(core.now(), delay), action);
+        }
+        Self { core: Rc::downgrade(core), key: core.timers.insert_unanchored(delay, action) }
+    }
+
     /// Keeps the timer from firing, even if it is already due. Returns whether it was still set.
     #[inline]
     pub fn cancel(&self) -> bool {
@@ -126,6 +137,7 @@ impl OwnedTimer {
 }
 
 impl Drop for OwnedTimer {
+    #[inline]
     fn drop(&mut self) {
         self.0.cancel();
     }

@@ -2,22 +2,22 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Action, OwnedTimer, later, now};
+use super::{Action, OwnedTimer, Timer};
 use crate::event_loop::current;
 
 /// Waits for `delay`, counted from this call.
 #[inline]
 pub fn sleep(delay: Duration) -> Sleep {
-    sleep_until(later(now(), delay))
+    Sleep(OwnedTimer(Timer::set_after(&current(), delay, Action::Wake(Waker::noop().clone()))))
 }
 
 /// Waits until `deadline`.
 #[inline]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep { deadline, timer: None }
+    Sleep(OwnedTimer::set(&current(), deadline, Action::Wake(Waker::noop().clone())))
 }
 
 /// Gives `future` until `limit` from this call to finish.
@@ -28,24 +28,17 @@ pub fn timeout<F: IntoFuture>(limit: Duration, future: F) -> Timeout<F::IntoFutu
 /// The future of [`sleep`]. Dropping it cancels its timer.
 #[derive(Debug)]
 #[must_use = "a sleep does nothing unless it is awaited"]
-pub struct Sleep {
-    deadline: Instant,
-    timer: Option<OwnedTimer>,
-}
+pub struct Sleep(OwnedTimer);
 
 impl Future for Sleep {
     type Output = ();
 
+    // Even a deadline that has passed waits for the timers phase, so that a loop of sleeps cannot starve I/O.
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let core = current();
-        match &self.timer {
-            Some(timer) if core.timers.update_waker(timer.key(), context.waker()) => {}
-            Some(_) => return Poll::Ready(()),
-            // Even a deadline that has passed goes through the wheel, so that a loop of sleeps cannot starve I/O.
-            None => self.timer = Some(OwnedTimer::set(&core, self.deadline, Action::Wake(context.waker().clone()))),
-        }
-        Poll::Pending
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let Timer { core, key } = &self.0.0;
+        let is_waiting = core.upgrade().is_some_and(|core| core.timers.update_waker(*key, context.waker()));
+        if is_waiting { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use eddyline_driver::Token;
 
-use super::TimerKey;
 use super::wheel::Wheel;
+use super::{TimerKey, later};
 use crate::event_loop::Core;
 
 /// Runs a repeating timer once and says when it is next due.
@@ -37,12 +37,30 @@ impl Timers {
         Self { wheel: RefCell::new(Wheel::new()), origin, keeping_alive: Cell::new(0) }
     }
 
+    #[inline]
+    pub(super) fn insert(&self, deadline: Instant, action: Action) -> TimerKey {
+        self.wheel.borrow_mut().insert(self.first_tick_from(deadline), self.entry(action))
+    }
+
+    /// Sets a timer without reading the clock. Its delay counts from the loop's next reading, so it is never early.
+    #[inline]
+    pub(super) fn insert_unanchored(&self, delay: Duration, action: Action) -> TimerKey {
+        let nanos = u64::try_from(delay.as_nanos()).unwrap_or(u64::MAX);
+        self.wheel.borrow_mut().insert_unanchored(nanos, self.entry(action))
+    }
+
+    /// Called with every reading of the clock.
+    #[inline]
+    pub(crate) fn anchor(&self, now: Instant) {
+        self.wheel.borrow_mut().anchor(|nanos| self.first_tick_from(later(now, Duration::from_nanos(nanos))));
+    }
+
     /// Callbacks keep the loop alive. For a waker or a source, that is up to its task or to the source.
     #[inline]
-    pub(crate) fn insert(&self, deadline: Instant, action: Action) -> TimerKey {
+    fn entry(&self, action: Action) -> Entry {
         let keeps_alive = matches!(action, Action::Once(_) | Action::Repeat(_));
         self.keeping_alive.set(self.keeping_alive.get() + usize::from(keeps_alive));
-        self.wheel.borrow_mut().insert(self.first_tick_from(deadline), Entry { action, keeps_alive })
+        Entry { action, keeps_alive }
     }
 
     #[inline]
@@ -53,6 +71,7 @@ impl Timers {
     }
 
     /// Gives a waiting entry another waker. Returns `false` if it has fired.
+    #[inline]
     pub(super) fn update_waker(&self, key: TimerKey, waker: &Waker) -> bool {
         let _former = match self.wheel.borrow_mut().get_mut(key) {
             Some(Entry { action: Action::Wake(current), .. }) if current.will_wake(waker) => None,
@@ -71,10 +90,6 @@ impl Timers {
 
     pub(crate) fn keep_alive(&self) -> bool {
         self.keeping_alive.get() > 0
-    }
-
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.origin.checked_add(Duration::from_millis(self.wheel.borrow().next_deadline()?))
     }
 
     /// Drops every timer. Returns whether there were any.
@@ -125,6 +140,14 @@ impl Timers {
 }
 
 impl Core {
+    /// When the timers phase next has something to do.
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        if self.timers.wheel.borrow().has_unanchored() {
+            self.now();
+        }
+        self.timers.origin.checked_add(Duration::from_millis(self.timers.wheel.borrow().next_deadline()?))
+    }
+
     /// The timers phase. It runs only what was due when it began, so timers cannot starve I/O.
     pub(crate) fn run_timers(&self) {
         let timers = &self.timers;

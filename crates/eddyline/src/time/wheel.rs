@@ -12,6 +12,8 @@ const SLOTS: u32 = 1 << SLOT_BITS;
 const LEVELS: u32 = u64::BITS.div_ceil(SLOT_BITS);
 /// The first nodes head the slots' lists; this one heads the list of entries that are due.
 const DUE: u32 = LEVELS * SLOTS;
+/// Heads the list of entries that have a delay, but no deadline yet.
+const UNANCHORED: u32 = DUE + 1;
 
 /// Names one entry. It goes stale when the entry is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +43,40 @@ pub(super) struct Wheel<T> {
 
 impl<T> Wheel<T> {
     pub(super) fn new() -> Self {
-        let nodes = (0..=DUE).map(Self::unlinked).collect();
+        let nodes = (0..=UNANCHORED).map(Self::unlinked).collect();
         Self { nodes, free: None, occupied: [0; LEVELS as usize], occupied_levels: 0, now: 0 }
     }
 
     #[inline]
     pub(super) fn insert(&mut self, deadline: u64, value: T) -> Key {
+        let key = self.allocate(value);
+        self.schedule(key.index, deadline);
+        key
+    }
+
+    /// Adds an entry that [`anchor`](Self::anchor) will give its deadline. The delay is in the caller's own unit.
+    #[inline]
+    pub(super) fn insert_unanchored(&mut self, delay: u64, value: T) -> Key {
+        let key = self.allocate(value);
+        self.nodes[key.index as usize].deadline = delay;
+        self.link(UNANCHORED, key.index);
+        key
+    }
+
+    #[inline]
+    pub(super) fn anchor(&mut self, deadline_after: impl Fn(u64) -> u64) {
+        while let Some(index) = self.pop(UNANCHORED) {
+            self.schedule(index, deadline_after(self.nodes[index as usize].deadline));
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_unanchored(&self) -> bool {
+        self.nodes[UNANCHORED as usize].next != UNANCHORED
+    }
+
+    #[inline]
+    fn allocate(&mut self, value: T) -> Key {
         let index = self.free.unwrap_or_else(|| {
             let index = u32::try_from(self.nodes.len()).expect("fewer than four billion timers");
             self.nodes.push(Self::unlinked(index));
@@ -55,9 +85,7 @@ impl<T> Wheel<T> {
         let node = &mut self.nodes[index as usize];
         self.free = (node.next != index).then_some(node.next);
         node.value = Some(value);
-        let generation = node.generation;
-        self.schedule(index, deadline);
-        Key { index, generation }
+        Key { index, generation: node.generation }
     }
 
     #[inline]
@@ -160,6 +188,7 @@ impl<T> Wheel<T> {
         }
     }
 
+    #[inline]
     fn pop(&mut self, head: u32) -> Option<u32> {
         let first = self.nodes[head as usize].next;
         (first != head).then(|| {
