@@ -1,6 +1,16 @@
 //! `eddyline kv`: the cache server.
 
-use eddyline_kv::{Config, Server};
+use std::fmt;
+
+use clap::{Args, FromArgMatches};
+use eddyline_admin::prometheus_client::collector::Collector;
+use eddyline_admin::prometheus_client::encoding::DescriptorEncoder;
+use eddyline_admin::prometheus_client::metrics::MetricType::{Counter, Gauge};
+use eddyline_admin::prometheus_client::registry::Registry;
+use eddyline_admin::{Row, encode_table};
+use eddyline_kv::{Config, Figures, Monitor, Server};
+
+use crate::operations::Operations;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,10 +26,60 @@ pub(crate) struct Options {
     /// What redis-server takes: a file of settings, then any setting as a flag
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     settings: Vec<String>,
+
+    #[command(flatten)]
+    operations: Operations,
 }
 
-pub(crate) fn run(options: &Options) -> crate::Result {
-    let config = Config::from_args(&options.settings)?;
-    crate::logging::start(config.log_level());
-    Ok(Server::new(config).run()?)
+pub(crate) fn run(mut options: Options) -> crate::Result {
+    options.reclaim_operations()?;
+    let (config, operations) = (Config::from_args(&options.settings)?, &options.operations);
+    operations.start_log(config.log_level());
+    let (server, mut metrics) = (Server::new(config).drain_delay(operations.drain_delay), Registry::default());
+    metrics.register_collector(Box::new(Metrics(server.monitor())));
+    let _admin = operations.start_admin(metrics)?;
+    Ok(server.run()?)
+}
+
+impl Options {
+    /// Everything after the first of Redis's settings is parsed as a setting, this program's own flags included.
+    fn reclaim_operations(&mut self) -> Result<(), clap::Error> {
+        let command = Operations::augment_args(clap::Command::new("eddyline kv").no_binary_name(true));
+        let is_ours = |word: &String| {
+            let name = word.strip_prefix("--").and_then(|flag| flag.split('=').next());
+            command.get_arguments().any(|argument| argument.get_long() == name)
+        };
+        let mut ours = Vec::new();
+        while let Some(at) = self.settings.iter().position(is_ours) {
+            let end = if self.settings[at].contains('=') { at + 1 } else { self.settings.len().min(at + 2) };
+            ours.extend(self.settings.drain(at..end));
+        }
+        // Without defaults, so that only the flags that were given here replace those given earlier.
+        let matches =
+            command.mut_args(|argument| argument.default_value(None).required(false)).try_get_matches_from(ours)?;
+        self.operations.update_from_arg_matches(&matches)
+    }
+}
+
+#[rustfmt::skip]
+const METRICS: &[Row<Figures>] = &[
+    ("keys", Gauge, "Keys in all databases.", |it| it.keys as f64),
+    ("used_memory_bytes", Gauge, "The memory that counts against maxmemory.", |it| it.used_memory_bytes as f64),
+    ("max_memory_bytes", Gauge, "maxmemory, or 0 for no limit.", |it| it.max_memory_bytes as f64),
+    ("blocked_clients", Gauge, "Clients that wait in a blocking command.", |it| it.blocked_clients as f64),
+    ("commands", Counter, "Commands run.", |it| it.commands as f64),
+    ("errors", Counter, "Error replies sent.", |it| it.errors as f64),
+    ("hits", Counter, "Reads that found their key.", |it| it.hits as f64),
+    ("misses", Counter, "Reads that did not.", |it| it.misses as f64),
+    ("expired_keys", Counter, "Keys that expired.", |it| it.expired_keys as f64),
+    ("evicted_keys", Counter, "Keys that were evicted.", |it| it.evicted_keys as f64),
+];
+
+#[derive(Debug)]
+struct Metrics(Monitor);
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        encode_table(&mut encoder, "eddyline_kv", METRICS, &[(Vec::new(), self.0.figures())])
+    }
 }

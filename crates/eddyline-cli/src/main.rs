@@ -1,7 +1,7 @@
 //! The `eddyline` program. Each subcommand has a module.
 
 mod kv;
-mod logging;
+mod operations;
 mod serve;
 
 use std::process::ExitCode;
@@ -24,7 +24,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(&options),
-        Command::Kv(options) => kv::run(&options),
+        Command::Kv(options) => kv::run(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

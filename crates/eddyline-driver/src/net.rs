@@ -1,27 +1,35 @@
 //! Making sockets, for both real drivers.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use socket2::{Domain, SockAddr, SockRef, TcpKeepalive, Type};
+use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 
-use crate::{Address, Socket, SocketOptions};
+use crate::{Address, Socket, SocketOptions, inherited};
 
 pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
-    let address = to_os(address)?;
-    let socket = open(&address, options)?;
+    let socket = match inherited::listener_for(address)? {
+        Some(socket) => configure(socket, address.as_ip(), options)?,
+        None => bind(&to_os(address)?, options)?,
+    };
+    let bound = from_os(&socket.local_addr()?);
+    Ok((Socket::Os(socket.into()), bound))
+}
+
+fn bind(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Socket> {
+    let socket = open(address, options)?;
     if let Some(path) = address.as_pathname() {
-        remove_if_stale(path, &address)?;
+        remove_if_stale(path, address)?;
     } else if !address.is_unix() {
         // Otherwise a restarted server would wait for its old connections to leave TIME_WAIT.
         socket.set_reuse_address(true)?;
     }
-    socket.bind(&address)?;
+    socket.bind(address)?;
     socket.listen(options.backlog.into())?;
-    let bound = from_os(&socket.local_addr()?);
-    Ok((Socket::Os(socket.into()), bound))
+    Ok(socket)
 }
 
 /// The socket becomes writable when the attempt is over.
@@ -83,19 +91,24 @@ fn to_os(address: &Address) -> io::Result<SockAddr> {
 
 fn open(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Socket> {
     let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+    if options.reuse_port && !address.is_unix() {
+        socket.set_reuse_port(true)?;
+    }
+    if address.is_ipv6() {
+        socket.set_only_v6(options.only_v6)?;
+    }
+    configure(socket, address.as_socket(), options)
+}
+
+/// Sets the options that can still change once a socket is bound.
+fn configure(socket: socket2::Socket, ip: Option<SocketAddr>, options: &SocketOptions) -> io::Result<socket2::Socket> {
     socket.set_nonblocking(true)?;
     options.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
     options.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
-    if address.is_unix() {
-        return Ok(socket);
-    }
+    let Some(ip) = ip else { return Ok(socket) };
     socket.set_tcp_nodelay(options.no_delay)?;
     options.keep_alive.map(|idle| socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))).transpose()?;
-    if options.reuse_port {
-        socket.set_reuse_port(true)?;
-    }
-    if address.domain() == Domain::IPV6 {
-        socket.set_only_v6(options.only_v6)?;
+    if ip.is_ipv6() {
         options.hop_limit.map(|hops| socket.set_unicast_hops_v6(hops.into())).transpose()?;
         options.traffic_class.map(|class| socket.set_tclass_v6(class.into())).transpose()?;
     } else {

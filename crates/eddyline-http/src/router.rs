@@ -102,13 +102,12 @@ impl Router {
     }
 
     /// Adds a plain handler. It runs on the loop once the whole body has arrived, and must not block.
-    pub fn on<R: IntoReply>(
-        self,
-        method: Method,
-        path: &str,
-        handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
-    ) -> Self {
-        self.add(method, path, Endpoint::Plain(Arc::new(move |request| handler(request).into_reply())))
+    pub fn on<R: IntoReply, F>(self, method: Method, path: &str, handler: F) -> Self
+    where
+        F: Fn(&Request<'_>) -> R + Send + Sync + 'static,
+    {
+        let call = move |request: &Request<'_>| eddyline::watchdog::running::<F, _>(|| handler(request).into_reply());
+        self.add(method, path, Endpoint::Plain(Arc::new(call)))
     }
 
     /// Adds an async handler, which starts once the whole body has arrived. Its future need not be `Send`.

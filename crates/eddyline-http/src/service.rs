@@ -1,9 +1,10 @@
 //! What the server calls for each request, and what it gets back.
 
 use std::fmt;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 
-use eddyline::Pipeline;
+use eddyline::{Pipeline, watchdog};
 
 use crate::{Request, Response};
 
@@ -36,8 +37,11 @@ pub(crate) struct Upgrade {
 
 impl Reply {
     /// Answers with what `future` gives. It runs on the connection's loop, and is dropped if the client goes away.
-    pub fn later(future: impl Future<Output: IntoReply> + 'static) -> Self {
-        Self(Outcome::Later(Box::pin(async { future.await.into_reply() })))
+    pub fn later<F: Future<Output: IntoReply> + 'static>(future: F) -> Self {
+        Self(Outcome::Later(Box::pin(async {
+            let mut future = pin!(future);
+            poll_fn(|context| watchdog::running::<F, _>(|| future.as_mut().poll(context))).await.into_reply()
+        })))
     }
 
     /// Answers with `response`, a `101 Switching Protocols`, and hands the connection to the pipeline that `successor`

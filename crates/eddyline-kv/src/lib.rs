@@ -20,6 +20,7 @@ mod table;
 mod value;
 
 pub use config::{Config, ConfigError};
+pub use engine::{Figures, Monitor};
 pub use server::Server;
 
 /// The version of Redis whose replies this server gives. Clients read it to decide which commands to use.

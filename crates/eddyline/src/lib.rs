@@ -27,6 +27,7 @@ pub mod net;
 pub mod pipeline;
 pub mod pool;
 pub mod process;
+mod registry;
 pub mod signal;
 pub mod stage;
 pub mod stdio;
@@ -34,6 +35,7 @@ pub mod task;
 pub mod testing;
 pub mod time;
 pub mod watch;
+pub mod watchdog;
 
 pub use bytes::Bytes;
 pub use eddyline_driver as driver;

@@ -184,7 +184,7 @@ impl<F: Future> Future for Supervised<F> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let Registration { core, key, has_waker, .. } = this.registration;
-        match catch_unwind(AssertUnwindSafe(|| this.future.poll(context))) {
+        match catch_unwind(AssertUnwindSafe(|| crate::watchdog::running::<F, _>(|| this.future.poll(context)))) {
             Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
             Ok(Poll::Pending) => {
                 if !std::mem::replace(has_waker, true) {

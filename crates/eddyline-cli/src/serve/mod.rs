@@ -21,7 +21,7 @@ use self::headers::{ExtraHeaders, Precedence};
 pub(crate) use self::options::Options;
 
 pub(crate) fn run(options: &Options) -> crate::Result {
-    crate::logging::start(LevelFilter::WARN);
+    options.operations.start_log(LevelFilter::WARN);
     let identity = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
     let identity = identity.map(|(chain, key)| Identity::from_files(chain, key)).transpose()?;
     let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
@@ -29,7 +29,9 @@ pub(crate) fn run(options: &Options) -> crate::Result {
         Some(log) => router.middleware(move |request, next| log.record(request, next)),
         None => router,
     };
-    let (site, mut server) = (Http::new(logged(site(options)?)), Server::bind(&options.listen)?);
+    let site = Http::new(logged(site(options)?));
+    let mut server = Server::bind(&options.listen)?.drain_delay(options.operations.drain_delay);
+    let _admin = options.operations.start_admin(Default::default())?;
     let Some(identity) = identity else {
         return Ok(server.on_listening(|server| announce("http", server)).run(site)?);
     };

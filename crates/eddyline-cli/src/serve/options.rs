@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use eddyline_http::{Headers, Proxy};
 
+use crate::operations::{Operations, address};
+
 const EXAMPLES: &str = "\
 Examples:
   eddyline serve public
@@ -66,6 +68,9 @@ pub(crate) struct Options {
     /// Keep the X-Forwarded fields of requests; only for behind a proxy of your own
     #[arg(long, help_heading = "Proxy")]
     pub(super) trust_forwarded: bool,
+
+    #[command(flatten)]
+    pub(super) operations: Operations,
 }
 
 #[derive(Clone, Debug)]
@@ -80,10 +85,6 @@ pub(super) struct Relay {
     /// With no slash at its end, unless it is the root.
     pub(super) prefix: String,
     pub(super) proxy: Proxy,
-}
-
-fn address(text: &str) -> Result<String, String> {
-    Ok(text.parse::<u16>().map_or_else(|_| text.to_owned(), |port| format!("127.0.0.1:{port}")))
 }
 
 fn field(text: &str) -> Result<Field, String> {

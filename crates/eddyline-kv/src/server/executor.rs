@@ -29,9 +29,11 @@ impl Executor {
         let engine = RefCell::new(Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed));
         let lazy_free = stage::service("lazy-free").threads(1..=1).handle(drop);
         let executor = Rc::<Self>::new_cyclic(|executor| {
-            let executor = executor.clone();
+            let (executor, monitor) = (executor.clone(), shared.monitor.clone());
             let tick = time::with_fixed_delay(TICK, move |_| {
-                executor.upgrade().inspect(|executor| executor.engine.borrow_mut().tick());
+                let Some(executor) = executor.upgrade() else { return };
+                executor.engine.borrow_mut().tick();
+                monitor.refresh(&executor.engine.borrow());
             });
             Self { engine, lazy_free, alarm: Cell::new(None), tick }
         });

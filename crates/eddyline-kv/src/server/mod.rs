@@ -22,7 +22,7 @@ use eddyline::group::{Group, GroupOptions};
 use eddyline::net::{Endpoint, Pipelines, Protocol, ServerHandle, Shape, SocketOptions};
 
 use self::listeners::Listeners;
-use crate::Config;
+use crate::{Config, Monitor};
 
 /// The cache server.
 ///
@@ -38,12 +38,15 @@ pub struct Server {
     config: Config,
     listeners: Listeners,
     loop_options: LoopOptions,
+    drain_delay: Duration,
+    monitor: Monitor,
 }
 
 /// What every loop of one server shares.
 struct Shared {
     config: Config,
     listeners: Listeners,
+    monitor: Monitor,
     /// Set once every address is bound, which is before any connection is served.
     handle: OnceLock<ServerHandle>,
 }
@@ -58,7 +61,13 @@ struct Service {
 impl Server {
     /// A server with these settings.
     pub fn new(config: Config) -> Self {
-        Self { config, listeners: Listeners::default(), loop_options: LoopOptions::default() }
+        Self {
+            config,
+            listeners: Listeners::default(),
+            loop_options: LoopOptions::default(),
+            drain_delay: Duration::ZERO,
+            monitor: Monitor::default(),
+        }
     }
 
     /// Listens here, and not where the settings say. Unlike `port`, this takes port 0 to mean any free port.
@@ -77,6 +86,17 @@ impl Server {
     pub fn loop_options(mut self, options: LoopOptions) -> Self {
         self.loop_options = options;
         self
+    }
+
+    /// See [`eddyline::Server::drain_delay`].
+    pub fn drain_delay(mut self, delay: Duration) -> Self {
+        self.drain_delay = delay;
+        self
+    }
+
+    /// A way to read the server's figures once it runs.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// Serves on this thread until `SHUTDOWN`, SIGTERM or SIGINT. See [`eddyline::Server::run`].
@@ -98,7 +118,7 @@ impl Server {
     }
 
     fn build(self, may_spawn: bool) -> io::Result<(eddyline::Server, Service)> {
-        let Self { config, mut listeners, loop_options } = self;
+        let Self { config, mut listeners, loop_options, drain_delay, monitor } = self;
         listeners.complete(&config)?;
         let keep_alive = Some(Duration::from_secs(config.tcp_keepalive_seconds.into())).filter(|time| !time.is_zero());
         // Sessions enforce limits that depend on the client. One may also write for long before it reads.
@@ -117,7 +137,7 @@ impl Server {
             _ => Shape::OneLoop,
         };
         let (dispatcher, parcels) = (config.io_threads > 1).then(async_channel::unbounded).unzip();
-        let shared = Arc::new(Shared { config, listeners, handle: OnceLock::new() });
+        let shared = Arc::new(Shared { config, listeners, monitor, handle: OnceLock::new() });
         let service = Service { shared: shared.clone(), dispatcher };
         let server = shared
             .listeners
@@ -126,6 +146,7 @@ impl Server {
             .loop_options(loop_options)
             .limits(limits)
             .socket_options(SocketOptions { keep_alive, only_v6: true, ..SocketOptions::default() })
+            .drain_delay(drain_delay)
             .shutdown_deadline(Duration::from_secs(10))
             .on_listening(move |handle| {
                 shared.announce(handle);

@@ -25,10 +25,14 @@ impl Doorbell {
         self.sleeping.swap(false, Ordering::Relaxed);
     }
 
+    pub(super) fn is_asleep(&self) -> bool {
+        self.sleeping.load(Ordering::Relaxed)
+    }
+
     /// Called by a producer once its work is visible. Of several producers, one calls `wake`.
     pub(super) fn ring(&self, wake: impl FnOnce()) {
         fence(Ordering::SeqCst);
-        if self.sleeping.load(Ordering::Relaxed) && self.sleeping.swap(false, Ordering::Relaxed) {
+        if self.is_asleep() && self.sleeping.swap(false, Ordering::Relaxed) {
             wake();
         }
     }

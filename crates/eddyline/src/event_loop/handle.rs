@@ -1,13 +1,15 @@
 //! A loop as other threads see it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use eddyline_driver::Driver;
+use eddyline_driver::{Driver, Label};
 
 use super::inbox::Inbox;
 use super::stats::Counters;
 use super::{LoopOptions, LoopStats, immediate, try_current};
+use crate::registry::Registry;
+use crate::watchdog;
 
 /// Reaches a loop from any thread. It does not keep the loop alive.
 #[derive(Clone)]
@@ -18,6 +20,17 @@ struct Shared {
     counters: Counters,
     stop: AtomicBool,
     driver_name: &'static str,
+    id: u64,
+    name: String,
+    label: Arc<Label>,
+    is_running: AtomicBool,
+}
+
+static LOOPS: Registry<Shared> = Registry::new();
+
+/// Every loop in the process that is not simulated, oldest first.
+pub fn all() -> Vec<LoopHandle> {
+    LOOPS.alive().into_iter().map(LoopHandle).filter(|handle| !handle.is_stopped()).collect()
 }
 
 /// Why a loop did not take a task.
@@ -41,17 +54,51 @@ crate::opaque_debug!(LoopHandle);
 
 impl LoopHandle {
     pub(super) fn new(driver: &dyn Driver, options: &LoopOptions) -> Self {
-        Self(Arc::new(Shared {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let shared = Arc::new(Shared {
             inbox: Inbox::new(driver.waker(), options.max_posted_tasks),
             counters: Counters::default(),
             stop: AtomicBool::new(false),
             driver_name: driver.name(),
-        }))
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            name: std::thread::current().name().unwrap_or("unnamed").to_owned(),
+            label: watchdog::this_threads_label(),
+            is_running: AtomicBool::new(false),
+        });
+        if !driver.is_simulated() {
+            LOOPS.add(&shared);
+        }
+        Self(shared)
+    }
+
+    /// Tells loops apart, even those whose threads have one name.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The name of the loop's thread.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The type of the handler, future or closure that the loop is running at this moment.
+    pub fn running(&self) -> Option<&'static str> {
+        self.0.label.get().map(|name| name())
+    }
+
+    /// The number of the turn that the loop is working on, unless it is asleep or not being run.
+    pub fn busy_turn(&self) -> Option<u64> {
+        (self.0.is_running.load(Ordering::Relaxed) && !self.0.inbox.doorbell.is_asleep()).then(|| self.stats().turns)
+    }
+
+    /// Returns what it was before.
+    pub(super) fn set_running(&self, is_running: bool) -> bool {
+        self.0.is_running.swap(is_running, Ordering::Relaxed)
     }
 
     /// Runs `task` on the loop, after the tasks that this thread posted before. An accepted task always runs.
     pub fn post(&self, task: impl FnOnce() + Send + 'static) -> Result<(), PostError> {
-        self.0.inbox.post(Box::new(task))
+        self.0.inbox.post(Box::new(watchdog::named(task)))
     }
 
     /// Runs `task` on the loop, after the other tasks of its turn.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use super::{Core, current};
+use crate::watchdog::{named, running};
 
 type Callback = Box<dyn FnOnce()>;
 type HookCallback = Box<dyn FnMut(&Hook)>;
@@ -13,7 +14,7 @@ type HookCallback = Box<dyn FnMut(&Hook)>;
 ///
 /// Ticks that keep queueing ticks starve the loop; use [`immediate`] to let I/O in between.
 pub fn next_tick(callback: impl FnOnce() + 'static) {
-    current().hooks.ticks.borrow_mut().push_back(Box::new(callback));
+    current().hooks.ticks.borrow_mut().push_back(Box::new(named(callback)));
 }
 
 /// Runs `callback` in the next check phase: after this turn's I/O and tasks. One that is queued during that phase
@@ -22,17 +23,18 @@ pub fn immediate(callback: impl FnOnce() + 'static) -> Immediate {
     let core = current();
     let mut immediates = core.hooks.immediates.borrow_mut();
     let number = core.hooks.immediates_begun.get() + immediates.len() as u64;
-    immediates.push_back(Some(Box::new(callback)));
+    immediates.push_back(Some(Box::new(named(callback))));
     Immediate { core: Rc::downgrade(&core), number }
 }
 
 /// Runs `callback` in the next close phase, which is where channels report that they have closed.
 pub fn at_close(callback: impl FnOnce() + 'static) {
-    current().hooks.closes.borrow_mut().push(Box::new(callback));
+    current().hooks.closes.borrow_mut().push(Box::new(named(callback)));
 }
 
 /// Runs `callback` in `phase` of every turn, until it is cancelled or panics.
-pub fn hook(phase: Phase, callback: impl FnMut(&Hook) + 'static) -> Hook {
+pub fn hook<F: FnMut(&Hook) + 'static>(phase: Phase, mut callback: F) -> Hook {
+    let callback = move |hook: &Hook| running::<F, _>(|| callback(hook));
     let state = Rc::new(HookState { cancelled: Cell::new(false), keeps_alive: Cell::new(true) });
     let entry = HookEntry { hook: Hook(state.clone()), callback: RefCell::new(Box::new(callback)) };
     current().hooks.by_phase[phase as usize].borrow_mut().push(Rc::new(entry));

@@ -13,14 +13,13 @@ mod state;
 mod stats;
 mod turn;
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic;
 
 use eddyline_driver::Driver;
 
-pub use self::handle::{LoopHandle, PostError};
+pub use self::handle::{LoopHandle, PostError, all};
 pub use self::hooks::{Hook, Immediate, Phase, at_close, hook, immediate, next_tick};
 pub(crate) use self::inbox::Message;
 pub use self::options::{Blocking, LoopOptions, Outlook, SelectStrategy, Spinning};
@@ -36,7 +35,6 @@ use crate::task;
 /// Dropping it cancels its tasks and timers, and closes its channels.
 pub struct EventLoop {
     core: Rc<Core>,
-    running: Cell<bool>,
 }
 
 crate::opaque_debug!(EventLoop);
@@ -55,7 +53,7 @@ impl EventLoop {
     /// A loop on the given driver: a simulated one, or your own.
     pub fn with_driver(driver: Box<dyn Driver>, options: &LoopOptions) -> io::Result<Self> {
         options.check()?;
-        Ok(Self { core: Rc::new(Core::new(driver, options.clone())), running: Cell::new(false) })
+        Ok(Self { core: Rc::new(Core::new(driver, options.clone())) })
     }
 
     /// A way for other threads to reach this loop.
@@ -117,15 +115,15 @@ impl EventLoop {
     }
 
     fn drive<T>(&self, body: impl FnOnce(&Core) -> T) -> T {
-        struct Running<'a>(&'a Cell<bool>);
+        struct Running<'a>(&'a LoopHandle);
         impl Drop for Running<'_> {
             fn drop(&mut self) {
-                self.0.set(false);
+                self.0.set_running(false);
             }
         }
 
-        assert!(!self.running.replace(true), "a loop cannot be run from inside one of its own callbacks");
-        let _running = Running(&self.running);
+        assert!(!self.core.handle.set_running(true), "a loop cannot be run from inside one of its own callbacks");
+        let _running = Running(&self.core.handle);
         self.enter(|| {
             self.core.run_ticks();
             body(&self.core)

@@ -7,7 +7,7 @@ use super::Address;
 use super::lookup::{lookup_blocking, no_address};
 
 /// Where to listen or connect: an [`Address`], or text such as `127.0.0.1:80`, `[::1]:80`, `example.org:80` or
-/// `unix:/run/app.sock`.
+/// `unix:/run/app.sock`. A server also takes `systemd` or `systemd:NAME`, for a socket that it has inherited.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     /// An address that needs no lookup.
@@ -21,6 +21,10 @@ impl Endpoint {
     pub(super) fn resolve_blocking(&self) -> io::Result<Address> {
         match self {
             Self::Address(address) => Ok(address.clone()),
+            Self::Name(name) if name.split(':').next() == Some("systemd") => {
+                eddyline_driver::inherited_address(name.strip_prefix("systemd:"))
+                    .map_err(|error| crate::error::while_doing(format_args!("listen on {name}"), &error))
+            }
             Self::Name(name) => lookup_blocking(name)?
                 .into_iter()
                 .min_by_key(SocketAddr::is_ipv6)

@@ -5,7 +5,7 @@
 //! workers drain; and the server has stopped when the last task has dropped its [`Duty`].
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_channel::Sender;
@@ -17,7 +17,8 @@ use super::worker::{self, Incoming};
 use super::{Address, Inlet, Pipelines, Protocol, Server, Shape, SocketOptions, WhenTaken};
 use crate::event_loop::LoopHandle;
 use crate::group::Group;
-use crate::{event_loop, task};
+use crate::registry::Registry;
+use crate::{event_loop, task, time};
 
 /// Watches and stops a running server, from any thread. Dropping it leaves the server running.
 #[derive(Clone, Debug)]
@@ -28,8 +29,23 @@ struct Shared {
     addresses: Vec<Address>,
     settings: Settings,
     connections: Arc<AtomicUsize>,
+    /// The drain delay has begun.
+    is_leaving: AtomicBool,
     stopping: OnceCell<()>,
     stopped: OnceCell<()>,
+}
+
+static SERVERS: Registry<Shared> = Registry::new();
+
+/// Every server in the process that has not stopped and is not simulated, oldest first.
+pub fn servers() -> Vec<ServerHandle> {
+    SERVERS.alive().into_iter().filter(|server| !server.stopped.is_initialized()).map(ServerHandle).collect()
+}
+
+impl PartialEq for ServerHandle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl ServerHandle {
@@ -52,6 +68,21 @@ impl ServerHandle {
     /// every pipeline, and resets the connections that remain at its deadline.
     pub fn shutdown(&self) {
         _ = self.0.stopping.set_blocking(());
+    }
+
+    /// Whether a load balancer should send connections here: neither the drain delay nor a shutdown has begun.
+    pub fn is_ready(&self) -> bool {
+        !self.0.is_leaving.load(Ordering::Relaxed) && !self.is_stopping()
+    }
+
+    /// Stops being ready, and serves on for the drain delay.
+    pub(super) async fn give_notice(&self) {
+        let delay = self.0.settings.drain_delay;
+        self.0.is_leaving.store(true, Ordering::Relaxed);
+        if !delay.is_zero() {
+            tracing::info!("no longer ready; serving for another {delay:?}");
+            _ = time::timeout(delay, self.stopping()).await;
+        }
     }
 
     /// Whether a shutdown has begun.
@@ -193,6 +224,7 @@ pub(super) async fn start(
         addresses,
         settings,
         connections: Arc::default(),
+        is_leaving: AtomicBool::new(false),
         stopping: OnceCell::new(),
         stopped: OnceCell::new(),
     }));
@@ -200,6 +232,9 @@ pub(super) async fn start(
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
     let (inlet, groups) = start_tasks(listeners, serving, others, duty).await.inspect_err(|_| server.shutdown())?;
 
+    if !event_loop::is_simulated() {
+        SERVERS.add(&server.0);
+    }
     let running = server.clone();
     task::spawn(async move {
         running.stopped().await;

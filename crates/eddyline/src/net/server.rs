@@ -50,6 +50,7 @@ pub(super) struct Settings {
     pub(super) limits: Limits,
     pub(super) when_taken: WhenTaken,
     pub(super) max_connections: usize,
+    pub(super) drain_delay: Duration,
     pub(super) shutdown_deadline: Duration,
 }
 
@@ -78,6 +79,7 @@ impl Server {
             limits: Limits::default(),
             when_taken: WhenTaken::Fail,
             max_connections: 1 << 20,
+            drain_delay: Duration::ZERO,
             shutdown_deadline: Duration::from_secs(25),
         };
         let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
@@ -137,6 +139,13 @@ impl Server {
     /// How many connections may be open; one more is closed at once. 1,048,576 by default.
     pub fn max_connections(mut self, count: usize) -> Self {
         self.settings.max_connections = count;
+        self
+    }
+
+    /// How long [`run`](Self::run) serves on after SIGTERM or SIGINT, though no longer [ready](ServerHandle::is_ready),
+    /// so that a load balancer has time to notice. None by default.
+    pub fn drain_delay(mut self, delay: Duration) -> Self {
+        self.settings.drain_delay = delay;
         self
     }
 
@@ -258,6 +267,8 @@ pub(crate) async fn run_until_signalled(
     let Some(server) = async { start.await.map(Some) }.or(signalled).await? else { return Ok(()) };
     async { _ = signals.next().await }.or(server.stopped()).await;
     drop(signals);
+    server.give_notice().await;
+    tracing::info!(connections = server.connections(), "shutting down");
     let began = Instant::now();
     server.shutdown();
     server.stopped().await;

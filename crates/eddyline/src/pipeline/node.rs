@@ -8,6 +8,7 @@ use super::edit::{self, Edit, Edited, Place};
 use super::{Application, Context, Event, Handler, Link, Payload, Pipeline, Sink, Stream};
 use crate::channel::{Channel, Control, MailboxSlot};
 use crate::time::{OwnedTimer, TimerKey};
+use crate::watchdog::running;
 
 /// A handler and everything above it.
 pub(crate) trait Node<L: Link> {
@@ -111,7 +112,7 @@ impl<L: Link, H: Handler<L>> Middle<L, H> {
         method: impl FnOnce(&mut H, &mut Context<'_, L, H>) -> T,
     ) -> T {
         let Self { handler, above, fed, seat } = self;
-        method(handler, &mut Context { below, control, above, seat, fed })
+        running::<H, _>(|| method(handler, &mut Context { below, control, above, seat, fed }))
     }
 }
 
@@ -210,7 +211,9 @@ impl<L: Link, A: Application<L>> Last<L, A> {
         control: &Control,
         method: impl FnOnce(&mut A, &mut Channel<'_, L>) -> T,
     ) -> T {
-        method(&mut self.application, &mut Channel::new(control, below, &mut self.mailbox, &mut self.seat))
+        running::<A, _>(|| {
+            method(&mut self.application, &mut Channel::new(control, below, &mut self.mailbox, &mut self.seat))
+        })
     }
 }
 

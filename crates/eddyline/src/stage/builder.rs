@@ -163,7 +163,7 @@ impl<J: Send + 'static> Builder<J> {
         });
         let shared = Arc::new(Shared::new(self.settings, self.weigh, self.links, new_handler));
         let open = Arc::new(Open(shared.clone()));
-        stats::register(&open.0);
+        stats::STAGES.add(&open.0);
         Stage { shared, open }
     }
 }

@@ -1,13 +1,12 @@
 //! Each stage's figures, and the list of the stages that are alive.
 
-use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lock;
 use super::shared::AnyStage;
+use crate::registry::Registry;
 
-static STAGES: Mutex<Vec<Weak<dyn AnyStage>>> = Mutex::new(Vec::new());
+pub(super) static STAGES: Registry<dyn AnyStage> = Registry::new();
 
 /// One stage's figures at one moment. Counts and total times run from the stage's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,7 +58,7 @@ pub struct Stats {
 
 /// The figures of every stage in the process, oldest stage first.
 pub fn all() -> Vec<Stats> {
-    alive().iter().map(|stage| stage.stats()).collect()
+    STAGES.alive().iter().map(|stage| stage.stats()).collect()
 }
 
 /// Blocks until no stage has a job left, or for `timeout`. Returns whether all finished.
@@ -68,21 +67,11 @@ pub fn all() -> Vec<Stats> {
 pub fn drain(timeout: Duration) -> bool {
     let start = Instant::now();
     // Links lead to older stages, so by looking at the newest first no job slips past between two looks.
-    while alive().iter().rev().map(|stage| stage.stats()).any(|stats| stats.queued + stats.busy_threads > 0) {
+    while STAGES.alive().iter().rev().map(|stage| stage.stats()).any(|stats| stats.queued + stats.busy_threads > 0) {
         if start.elapsed() >= timeout {
             return false;
         }
         thread::sleep(Duration::from_millis(1));
     }
     true
-}
-
-pub(super) fn register(stage: &Arc<dyn AnyStage>) {
-    let mut stages = lock(&STAGES);
-    stages.retain(|stage| stage.strong_count() > 0);
-    stages.push(Arc::downgrade(stage));
-}
-
-fn alive() -> Vec<Arc<dyn AnyStage>> {
-    lock(&STAGES).iter().filter_map(Weak::upgrade).collect()
 }

@@ -16,6 +16,7 @@ pub use self::sleep::{Elapsed, Sleep, Timeout, sleep, sleep_until, timeout};
 pub(crate) use self::timers::{Action, Timers};
 pub(crate) use self::wheel::Key as TimerKey;
 use crate::event_loop::{Core, current};
+use crate::watchdog::{named, running};
 
 /// The time, read afresh.
 pub fn now() -> Instant {
@@ -42,13 +43,13 @@ pub fn system_now() -> SystemTime {
 /// Runs `callback` once, after `delay`.
 #[inline]
 pub fn after(delay: Duration, callback: impl FnOnce() + 'static) -> Timer {
-    Timer::set_after(&current(), delay, Action::Once(Box::new(callback)))
+    Timer::set_after(&current(), delay, Action::Once(Box::new(named(callback))))
 }
 
 /// Runs `callback` once, at `deadline`.
 #[inline]
 pub fn at(deadline: Instant, callback: impl FnOnce() + 'static) -> Timer {
-    Timer::set(&current(), deadline, Action::Once(Box::new(callback)))
+    Timer::set(&current(), deadline, Action::Once(Box::new(named(callback))))
 }
 
 /// Runs `callback` at a fixed rate, until it is cancelled or panics. Late runs are made up, one a turn.
@@ -62,16 +63,16 @@ pub fn with_fixed_delay(delay: Duration, callback: impl FnMut(&Timer) + 'static)
     repeat(delay, callback, |core, _| core.now())
 }
 
-fn repeat(
+fn repeat<F: FnMut(&Timer) + 'static>(
     period: Duration,
-    mut callback: impl FnMut(&Timer) + 'static,
+    mut callback: F,
     counts_from: fn(&Core, Instant) -> Instant,
 ) -> Timer {
     let core = current();
     let (weak, mut due) = (Rc::downgrade(&core), later(core.now(), period));
     let first = due;
     let run = move |core: &Core, key| {
-        callback(&Timer { core: weak.clone(), key });
+        running::<F, _>(|| callback(&Timer { core: weak.clone(), key }));
         due = later(counts_from(core, due), period);
         due
     };

@@ -1,0 +1,107 @@
+//! The framework's own metrics. They are read from plain counters when they are scraped.
+
+use std::fmt;
+use std::sync::Arc;
+
+use eddyline::net::ServerHandle;
+use eddyline::stage;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+
+use crate::probe::{Loop, Process};
+
+/// A metric: its name after the prefix, its type, its help text, and how to read it from a `T`.
+pub type Row<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
+
+/// A thing to measure, with its labels.
+pub type Labelled<T> = (Vec<(&'static str, String)>, T);
+
+/// Encodes a table of counters and gauges, with a series for each of `items`.
+pub fn encode_table<T>(
+    encoder: &mut DescriptorEncoder<'_>,
+    prefix: &str,
+    rows: &[Row<T>],
+    items: &[Labelled<T>],
+) -> fmt::Result {
+    for &(name, kind, help, read) in rows {
+        let name = format!("{prefix}_{name}");
+        let mut metric = encoder.encode_descriptor(&name, help, None, kind)?;
+        for (labels, item) in items {
+            let mut series = metric.encode_family(labels)?;
+            match kind {
+                Counter => series.encode_counter::<NoLabelSet, _, f64>(&read(item), None)?,
+                _ => series.encode_gauge(&read(item))?,
+            }
+        }
+    }
+    Ok(())
+}
+
+#[rustfmt::skip]
+const LOOPS: &[Row<Loop>] = &[
+    ("loop_busy_seconds", Counter, "CPU time; its rate is the loop's busy share.", |it| it.busy.as_secs_f64()),
+    ("loop_last_lag_seconds", Gauge, "How long the last probe waited, or has so far.", |it| it.lag.as_secs_f64()),
+    ("loop_queue_depth", Gauge, "Tasks from other threads that wait.", |it| it.handle.queue_depth() as f64),
+    ("loop_turns", Counter, "Turns taken.", |it| it.handle.stats().turns as f64),
+    ("loop_tasks", Counter, "Posted tasks run and futures polled.", |it| it.handle.stats().tasks as f64),
+    ("loop_timers", Counter, "Timers fired.", |it| it.handle.stats().timers as f64),
+    ("loop_rebuilds", Counter, "Times that a spinning poller was replaced.", |it| it.handle.stats().rebuilds as f64),
+    ("loop_panics", Counter, "Panics contained.", |it| it.handle.stats().panics as f64),
+    ("connections_open", Gauge, "Channels open.", |it| it.handle.stats().open_channels() as f64),
+    ("connections_opened", Counter, "Channels opened.", |it| it.handle.stats().channels_opened as f64),
+    ("received_bytes", Counter, "Bytes that channels received.", |it| it.handle.stats().bytes_received as f64),
+    ("sent_bytes", Counter, "Bytes that channels sent.", |it| it.handle.stats().bytes_sent as f64),
+];
+
+#[rustfmt::skip]
+const STAGES: &[Row<stage::Stats>] = &[
+    ("queue_depth", Gauge, "Jobs accepted and not started.", |it| it.queued as f64),
+    ("queue_bytes", Gauge, "The bytes that those jobs hold.", |it| it.queued_bytes as f64),
+    ("longest_wait_seconds", Gauge, "How long the oldest has waited.", |it| it.longest_wait.as_secs_f64()),
+    ("threads", Gauge, "Threads in the pool.", |it| it.threads as f64),
+    ("busy_threads", Gauge, "Threads that have a job.", |it| it.busy_threads as f64),
+    ("accepted", Counter, "Jobs accepted.", |it| it.accepted as f64),
+    ("refused", Counter, "Jobs refused.", |it| it.refused as f64),
+    ("completed", Counter, "Jobs that ran.", |it| it.completed as f64),
+    ("skipped", Counter, "Reply-only jobs whose callers had gone.", |it| it.skipped as f64),
+    ("panics", Counter, "Panics in the handler.", |it| it.panics as f64),
+    ("wait_seconds", Counter, "Time that jobs spent in the queue.", |it| it.wait_time.as_secs_f64()),
+    ("service_seconds", Counter, "Time spent in the handler.", |it| it.service_time.as_secs_f64()),
+];
+
+#[rustfmt::skip]
+const SERVERS: &[Row<ServerHandle>] = &[
+    ("connections", Gauge, "Connections open.", |it| it.connections() as f64),
+    ("ready", Gauge, "1 until the drain delay or a shutdown begins.", |it| f64::from(it.is_ready())),
+];
+
+const RESPONSES: &[Row<u64>] = &[("responses", Counter, "Responses sent, by class of status.", |&count| count as f64)];
+
+#[derive(Debug)]
+pub(crate) struct Metrics(pub(crate) Arc<Process>);
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let loops = labelled(self.0.loops(), |it| {
+            let (name, driver) = (it.handle.name().to_owned(), it.handle.driver_name().to_owned());
+            vec![("loop", name), ("id", it.handle.id().to_string()), ("driver", driver)]
+        });
+        encode_table(&mut encoder, "eddyline", LOOPS, &loops)?;
+        let help = "How long a task posted to an active loop waited, sampled every 100 ms.";
+        let mut lags = encoder.encode_descriptor("eddyline_loop_lag_seconds", help, None, MetricType::Histogram)?;
+        loops.iter().try_for_each(|(labels, it)| it.lags.encode(lags.encode_family(labels)?))?;
+
+        let servers = labelled(self.0.servers(), |it| vec![("address", it.address().to_string())]);
+        encode_table(&mut encoder, "eddyline_server", SERVERS, &servers)?;
+        let stages = labelled(stage::all(), |it| vec![("stage", it.name.clone()), ("id", it.id.to_string())]);
+        encode_table(&mut encoder, "eddyline_stage", STAGES, &stages)?;
+        let responses =
+            (1..).zip(self.0.responses()).map(|(class, count)| (vec![("class", format!("{class}xx"))], count));
+        encode_table(&mut encoder, "eddyline_http", RESPONSES, &responses.collect::<Vec<_>>())
+    }
+}
+
+fn labelled<T>(items: Vec<T>, labels: impl Fn(&T) -> Vec<(&'static str, String)>) -> Vec<Labelled<T>> {
+    items.into_iter().map(|item| (labels(&item), item)).collect()
+}

@@ -1,0 +1,159 @@
+//! The admin listener sees the whole process, so these tests take turns.
+
+#[path = "../../eddyline/tests/suite/support.rs"]
+#[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
+mod support;
+
+use std::io::Write;
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::time::Duration;
+
+use eddyline::codec::Lines;
+use eddyline::driver::Backend;
+use eddyline::net::Address;
+use eddyline::pipeline::Text;
+use eddyline::watchdog::Watchdog;
+use eddyline::{Application, Channel, Pipeline, event_loop, stage, time};
+use eddyline_admin::prometheus_client::metrics::counter::Counter;
+use eddyline_admin::prometheus_client::registry::Registry;
+use eddyline_admin::{Admin, Running};
+use eddyline_http::{Http, Request, Router};
+
+use self::support::*;
+
+fn in_turn_on_each_driver(test: impl Fn(Backend)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    for backend in [Backend::Epoll].into_iter().chain(kernel_allows_uring().then_some(Backend::Uring)) {
+        wait_until(|| event_loop::all().is_empty());
+        test(backend);
+    }
+}
+
+fn get(address: &Address, path: &str) -> (u16, String) {
+    let mut stream = connect(address.as_ip().unwrap());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    let response = String::from_utf8(read_all(&mut stream)).unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
+/// The sum of the series that start with `prefix`.
+fn metric(admin: &Running, prefix: &str) -> f64 {
+    let (_, text) = get(admin.address(), "/metrics");
+    let series = text.lines().filter(|line| line.starts_with(prefix));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+#[test]
+fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
+    in_turn_on_each_driver(|backend| {
+        let (mut registry, orders) = (Registry::default(), Counter::<u64>::default());
+        registry.register("orders", "Orders taken", orders.clone());
+        orders.inc_by(3);
+        let admin = Admin::new().registry(registry).start("127.0.0.1:0").unwrap();
+        let app = stage::request("a \"quoted\"\nname").closures();
+        let server = start(server(backend), Http::new(Router::new().get_offloaded("/", &app, |_| "done")));
+        assert_eq!(["/", "/", "/missing"].map(|path| get(server.address(), path).0), [200, 200, 404]);
+
+        wait_until(|| metric(&admin, "eddyline_loop_lag_seconds_count") > 0.0);
+        wait_until(|| metric(&admin, r#"eddyline_stage_completed_total{stage="a \"quoted\"\nname""#) == 2.0);
+        assert!(metric(&admin, "eddyline_loop_busy_seconds_total") > 0.0);
+        for (name, expected) in [
+            (r#"eddyline_http_responses_total{class="2xx"}"#, 2.0),
+            (r#"eddyline_http_responses_total{class="4xx"}"#, 1.0),
+            ("eddyline_connections_opened_total", 3.0),
+            ("eddyline_server_ready", 1.0),
+            ("orders_total", 3.0),
+        ] {
+            assert_eq!(metric(&admin, name), expected, "{name}");
+        }
+        let state: serde_json::Value = serde_json::from_str(&get(admin.address(), "/state").1).unwrap();
+        assert_eq!(state["loops"][0]["driver"], backend.to_string());
+    });
+}
+
+#[test]
+fn readiness_holds_from_listening_until_shutdown() {
+    in_turn_on_each_driver(|backend| {
+        let admin = Admin::new().start("127.0.0.1:0").unwrap();
+        let statuses = || ["/health", "/ready"].map(|path| get(admin.address(), path).0);
+        assert_eq!(statuses(), [200, 503]);
+        let server = start(server(backend), shout);
+        assert_eq!(statuses(), [200, 200]);
+        server.shutdown();
+        assert_eq!(statuses(), [200, 503]);
+    });
+}
+
+#[test]
+fn an_idle_loop_is_left_asleep() {
+    in_turn_on_each_driver(|backend| {
+        let admin = Admin::new().start("127.0.0.1:0").unwrap();
+        let _server = start(server(backend), shout);
+        wait_until(|| {
+            let before = metric(&admin, "eddyline_loop_turns_total");
+            std::thread::sleep(Duration::from_millis(350));
+            before > 0.0 && metric(&admin, "eddyline_loop_turns_total") == before
+        });
+    });
+}
+
+struct Sluggard(Arc<Barrier>);
+
+impl Application<Text> for Sluggard {
+    fn read(&mut self, line: &str, channel: &mut Channel<'_, Text>) {
+        let gate = self.0.clone();
+        match line {
+            "task" => _ = eddyline::spawn(slow_task(gate)),
+            "timer" => _ = time::after(Duration::ZERO, move || _ = gate.wait()),
+            _ => _ = gate.wait(),
+        }
+        channel.write("ok");
+    }
+}
+
+async fn slow_task(gate: Arc<Barrier>) {
+    gate.wait();
+}
+
+#[test]
+fn the_watchdog_names_what_blocks_a_loop_while_it_is_blocked_and_health_fails_meanwhile() {
+    static ROUTE_GATE: Barrier = Barrier::new(2);
+    fn slow_route(_: &Request<'_>) {
+        ROUTE_GATE.wait();
+    }
+
+    in_turn_on_each_driver(|backend| {
+        let (report, reports) = mpsc::channel();
+        let _watchdog =
+            Watchdog::with(Duration::from_millis(5), move |blocked| _ = report.send(blocked.to_string())).unwrap();
+        let expect_report = |culprit: &str| {
+            let mut reports = std::iter::repeat_with(|| reports.recv_timeout(PATIENCE).unwrap());
+            let report = reports.find(|report| report.contains(culprit)).unwrap();
+            assert!(report.starts_with("the loop \"eddyline-server\" has been blocked for "), "{report}");
+        };
+        let admin = Admin::new().unhealthy_after(Duration::from_millis(50)).start("127.0.0.1:0").unwrap();
+        let gate = Arc::new(Barrier::new(2));
+        let theirs = gate.clone();
+        let server = server(backend).also_serve("127.0.0.1:0", Http::new(Router::new().get("/", slow_route))).unwrap();
+        let server = start(server, move || Pipeline::new().then(Lines::new()).finish(Sluggard(theirs.clone())));
+
+        let mut stream = server.connect();
+        for (line, culprit) in
+            [("read", "`admin::Sluggard`"), ("task", "admin::slow_task"), ("timer", "read::{{closure}}")]
+        {
+            writeln!(stream, "{line}").unwrap();
+            expect_report(culprit);
+            gate.wait();
+            assert_eq!(read_line(&mut stream), "ok");
+        }
+
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert_eq!(get(&server.addresses()[1], "/").0, 204));
+            expect_report("slow_route`");
+            wait_until(|| get(admin.address(), "/health").0 == 503);
+            ROUTE_GATE.wait();
+        });
+        wait_until(|| get(admin.address(), "/health").0 == 200);
+    });
+}

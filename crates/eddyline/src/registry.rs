@@ -1,0 +1,26 @@
+//! The process's live things of one kind, for metrics to list.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+pub(crate) struct Registry<T: ?Sized>(Mutex<Vec<Weak<T>>>);
+
+impl<T: ?Sized> Registry<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    pub(crate) fn add(&self, item: &Arc<T>) {
+        let mut items = self.lock();
+        items.retain(|item| item.strong_count() > 0);
+        items.push(Arc::downgrade(item));
+    }
+
+    /// Oldest first.
+    pub(crate) fn alive(&self) -> Vec<Arc<T>> {
+        self.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Weak<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,112 @@
+//! Reports a blocked loop, and what is blocking it, while it is still blocked.
+//!
+//! Loops always publish the type name of the handler, task or callback that they are running, which costs two stores a
+//! call. The watchdog is a thread that looks at every loop a few times within its threshold.
+
+use std::any::type_name;
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use eddyline_driver::{Label, Name};
+
+use crate::event_loop::{self, LoopHandle};
+
+thread_local! {
+    static RUNNING: Arc<Label> = Arc::default();
+}
+
+/// Runs `work` under the name of the type `T`, for a handler that dispatches to others and wants them to be blamed.
+#[inline(always)]
+pub fn running<T: ?Sized, R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Name>);
+    impl Drop for Restore {
+        #[inline(always)]
+        fn drop(&mut self) {
+            _ = RUNNING.try_with(|label| label.set(self.0));
+        }
+    }
+    let swap = |label: &Arc<Label>| {
+        let outer = label.get();
+        label.set(Some(type_name::<T>));
+        outer
+    };
+    let _restore = Restore(RUNNING.try_with(swap).ok().flatten());
+    work()
+}
+
+/// `callback`, run under its own name.
+#[inline]
+pub(crate) fn named<F: FnOnce()>(callback: F) -> impl FnOnce() {
+    || running::<F, _>(callback)
+}
+
+pub(crate) fn this_threads_label() -> Arc<Label> {
+    RUNNING.with(Arc::clone)
+}
+
+/// A loop that has not finished a turn for too long.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Blocked {
+    /// The loop.
+    pub handle: LoopHandle,
+    /// The type of the handler, future or closure that it is running, if it is in one.
+    pub culprit: Option<&'static str>,
+    /// How long it has been blocked, at least.
+    pub duration: Duration,
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the loop {:?} has been blocked for {:.0?}", self.handle.name(), self.duration)?;
+        self.culprit.map_or(Ok(()), |culprit| write!(f, " in `{culprit}`; move slow work to a stage"))
+    }
+}
+
+/// Watches every loop in the process until it is dropped.
+#[derive(Debug)]
+#[must_use = "the watchdog stops when it is dropped"]
+pub struct Watchdog {
+    _stop: mpsc::Sender<()>,
+}
+
+impl Watchdog {
+    /// Logs a warning when a loop has been blocked for `threshold`, and again each time that the duration doubles.
+    pub fn start(threshold: Duration) -> io::Result<Self> {
+        Self::with(threshold, |blocked| tracing::warn!("{blocked}"))
+    }
+
+    /// Like [`start`](Self::start), but calls `report`, on the watchdog's thread.
+    pub fn with(threshold: Duration, mut report: impl FnMut(Blocked) + Send + 'static) -> io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let period = (threshold / 4).max(Duration::from_millis(1));
+        thread::Builder::new().name("eddyline-watchdog".to_owned()).spawn(move || {
+            let mut busy = HashMap::new();
+            while stopped.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
+                busy = event_loop::all()
+                    .into_iter()
+                    .filter_map(|handle| {
+                        let (id, turn) = (handle.id(), handle.busy_turn()?);
+                        let fresh = Turn { number: turn, first_seen: Instant::now(), report_after: threshold };
+                        let mut turn = busy.remove(&id).filter(|known: &Turn| known.number == turn).unwrap_or(fresh);
+                        let duration = turn.first_seen.elapsed();
+                        if duration >= turn.report_after {
+                            turn.report_after = duration * 2;
+                            report(Blocked { culprit: handle.running(), handle, duration });
+                        }
+                        Some((id, turn))
+                    })
+                    .collect();
+            }
+        })?;
+        Ok(Self { _stop: stop })
+    }
+}
+
+struct Turn {
+    number: u64,
+    first_seen: Instant,
+    report_after: Duration,
+}
