@@ -112,7 +112,7 @@ where
     fn write(&mut self, item: Out, below: &mut dyn Sink<Stream>) {
         match self.codec.encode(item, &mut self.encoded) {
             Ok(()) => below.write((&self.encoded).into()),
-            Err(error) => below.control().refuse_output(Error::other(error)),
+            Err(error) => below.refuse(Error::other(error)),
         }
         self.encoded.clear();
     }

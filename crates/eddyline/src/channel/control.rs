@@ -234,7 +234,7 @@ impl Control {
     }
 
     /// Fails the channel and drops the application's further writes, so that the peer sees no gap between messages.
-    pub fn refuse_output(&self, error: Error) {
+    pub(crate) fn refuse_output(&self, error: Error) {
         self.end_application_output();
         self.fail(error);
     }
