@@ -17,12 +17,14 @@ use crate::support::echo;
 fn what_a_codec_leaves_goes_to_its_successor_at_any_split() {
     let input = "one\r\nraw\nnot\nlines";
     for at in 0..input.len() {
-        let channel = TestChannel::new(Pipeline::new().then(Codec::new(LinesCodec::new())).handle(|line, channel| {
-            if line == "raw" {
-                channel.switch::<Codec<LinesCodec, String>>(echo());
-            }
-            channel.write(line.to_uppercase());
-        }));
+        let channel = TestChannel::new(Pipeline::new().then(Codec::<_, String>::new(LinesCodec::new())).handle(
+            |line, channel| {
+                if line == "raw" {
+                    channel.switch::<Codec<LinesCodec, String>>(echo());
+                }
+                channel.write(line.to_uppercase());
+            },
+        ));
         channel.receive(&input[..at]);
         channel.receive(&input[at..]);
         assert_eq!(channel.take_output(), b"ONE\nRAW\nnot\nlines");
