@@ -1,6 +1,6 @@
 //! One thread's loop: it waits for I/O, and runs timers, tasks and hooks.
 //!
-//! The free functions here, in [`time`](crate::time) and in [`task`](crate::task) act on the loop that is running on
+//! The free functions here, in [`time`](crate::time) and in [`task`] act on the loop that is running on
 //! the calling thread, and panic if there is none. Other threads reach a loop through its [`LoopHandle`].
 
 mod doorbell;

@@ -56,8 +56,8 @@ fn async_frames() -> Pipeline {
 
 on_both_drivers! {
     fn messages_allocate_nothing_once_the_pools_are_warm(backend) {
-        let cases: [(fn() -> Pipeline, usize, usize); 5] =
-            [(echo, 124, 1), (frames, 60, 64), (frames, 4096, 4), (frames, 100_000, 1), (async_frames, 60, 64)];
+        let cases =
+            [(echo as fn() -> Pipeline, 124, 1), (frames, 60, 64), (frames, 4096, 4), (frames, 100_000, 1), (async_frames, 60, 64)];
         for (protocol, len, depth) in cases {
             let (report, handles) = mpsc::channel();
             let server = start(server(backend).on_listening(move |_| report.send(event_loop::handle()).unwrap()), protocol);
