@@ -47,7 +47,8 @@ pub(super) fn for_back_end(request: &Request<'_>, back_end: &BackEnd) -> Headers
     for (name, value) in
         [("x-forwarded-for", &*chain), ("x-forwarded-host", host.unwrap_or_default()), ("x-forwarded-proto", scheme)]
     {
-        if !value.is_empty() && !(back_end.trusts_forwarded && fields.contains(name)) {
+        let is_given = back_end.trusts_forwarded && fields.contains(name);
+        if !value.is_empty() && !is_given {
             fields.push(name, value.as_bytes());
         }
     }

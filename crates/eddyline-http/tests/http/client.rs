@@ -118,7 +118,8 @@ fn a_connection_is_reused_only_after_a_clean_exchange() {
 
 #[test]
 fn a_request_on_a_stale_connection_is_repeated_only_where_that_is_safe() {
-    let (in_memory, stream): (fn() -> Body, fn() -> Body) = (|| "abc".into(), || streamed(b"abc".into()));
+    let in_memory: fn() -> Body = || "abc".into();
+    let stream: fn() -> Body = || streamed(b"abc".into());
     for (method, body, stale, expected, counts) in [
         (Method::GET, Body::empty as fn() -> Body, SayAndClose(""), "200 ok", &[2, 1][..]),
         (Method::PUT, in_memory, SayAndClose(""), "200 ok", &[2, 1]),
