@@ -30,7 +30,7 @@ fn main() -> std::io::Result<()> {
         let call = render.call(());
         async { call.await.map_err(Error::from) }
     });
-    let server = Server::bind("127.0.0.1:0")?.start(Http::new(router))?;
+    let server = Server::bind("127.0.0.1:0")?.loops(1).start(Http::new(router))?;
 
     let (clients, url) = (EventLoop::new()?, format!("http://{}/", server.address()));
     clients.enter(|| {
