@@ -14,6 +14,7 @@ use eddyline_http::{Http, Json, Router, websocket};
 fn main() -> std::io::Result<()> {
     let router = Router::new()
         .get("/", |_| "Try /plaintext, /json, /async or /hello/you, or post to /echo.\n")
+        .post("/", |request| format!("That was {} bytes.\n", request.body().len()))
         .get("/plaintext", |_| "Hello, World!")
         .get("/json", |_| Json(BTreeMap::from([("message", "Hello, World!")])))
         .get("/hello/{name}", |request| request.param("name").map(|name: String| format!("Hello, {name}!")))

@@ -11,6 +11,9 @@ use crate::request::DEFAULT_MAX_BODY_BYTES;
 /// A body must advance by this much in each [`Limits::body_timeout`], so that a trickle does not count as progress.
 const MIN_PROGRESS_BYTES: usize = 1024;
 
+/// How much of a body that nobody wants is read and dropped, so that its connection or stream can end in good order.
+pub(super) const MAX_DISCARDED_BYTES: u64 = 256 << 10;
+
 /// The bounds on one connection. Change some and take the rest with `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -278,3 +278,13 @@ fn continue_and_trailers_pass_through() {
     let kinds: Vec<_> = frames(&channel).iter().map(|frame| (frame.kind, frame.flags & END_STREAM)).collect();
     assert_eq!(kinds, [(HEADERS, 0), (HEADERS, 0), (DATA, 0), (HEADERS, END_STREAM)]);
 }
+
+#[test]
+fn an_unwanted_body_is_cut_off_only_if_it_is_long() {
+    let channel = open();
+    channel.receive([head(1, "POST", "/nowhere", &[]), head(3, "POST", "/nowhere", &[])].concat());
+    upload(&channel, 1, 200_000);
+    upload(&channel, 3, 300_000);
+    let frames = frames(&channel);
+    assert_eq!((data(&frames, 1), numbers(&frames, RESET)), (b"Not Found\n".to_vec(), vec![(3, 0)]));
+}

@@ -11,12 +11,9 @@ use http::{HeaderMap, StatusCode, Version};
 use super::output::{Output, Terms};
 use crate::body::Ender;
 use crate::http1::{BodyDecoder, BodyWriter, Framing, Piece, RequestHead};
-use crate::server::limits::BodyDeadline;
+use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
 use crate::service::Outcome;
 use crate::{Body, BodySender, Error, IntoReply, Reply, Result};
-
-/// How much of a body that nobody wants is read and dropped to save the connection.
-const MAX_DISCARDED_BYTES: u64 = 256 << 10;
 
 pub(super) struct Exchange {
     terms: Terms,

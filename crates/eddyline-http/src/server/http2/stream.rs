@@ -21,7 +21,7 @@ use http_body::Body as _;
 use super::message;
 use crate::body::Ender;
 use crate::server::Http;
-use crate::server::limits::BodyDeadline;
+use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
 use crate::server::reply::contain;
 use crate::service::Outcome;
 use crate::{Body, BodySender, ConnectionInfo, Error, IntoReply, Reply, Response, Result};
@@ -60,6 +60,13 @@ impl From<h2::Error> for Cancelled {
 struct Incoming {
     stream: RecvStream,
     sender: Rc<BodySender>,
+}
+
+/// A response body that has yet to be sent.
+struct Outgoing {
+    stream: SendStream<Bytes>,
+    /// What is left of the length that the head declared.
+    owed: Option<u64>,
 }
 
 struct Responder {
@@ -134,6 +141,7 @@ impl Streams {
     async fn receive(&self, Incoming { mut stream, sender }: Incoming, is_streaming: &Cell<bool>) -> Result<()> {
         let mut deadline = BodyDeadline::new(self.http.0.limits.body_timeout);
         let reset = |_| Error::bad_request("the body was cut short");
+        let mut discarded_bytes = 0;
         let received = async {
             loop {
                 let has_room = poll_fn(|context| {
@@ -143,7 +151,8 @@ impl Streams {
                     }
                     readiness
                 });
-                if has_room.await.is_err() {
+                let is_unwanted = has_room.await.is_err();
+                if discarded_bytes > MAX_DISCARDED_BYTES {
                     return Ok(None);
                 }
                 let arrival = async { Some(stream.data().await) }.or(async {
@@ -154,6 +163,7 @@ impl Streams {
                     Some(Some(data)) => {
                         let data = data.map_err(reset)?;
                         deadline.note_bytes(data.len());
+                        discarded_bytes += if is_unwanted { data.len() as u64 } else { 0 };
                         sender.push(&data);
                         stream.flow_control().release_capacity(data.len()).map_err(reset)?;
                     }
@@ -169,12 +179,7 @@ impl Streams {
         outcome
     }
 
-    async fn send_body(
-        &self,
-        mut body: Body,
-        mut owed: Option<u64>,
-        mut stream: SendStream<Bytes>,
-    ) -> Result<(), Cancelled> {
+    async fn send_body(&self, mut body: Body, Outgoing { mut stream, mut owed }: Outgoing) -> Result<(), Cancelled> {
         let error = loop {
             let next = poll_fn(|context| match stream.poll_reset(context) {
                 Poll::Ready(_) => Poll::Ready(Err(Cancelled)),
@@ -274,7 +279,7 @@ impl Running {
             Outcome::Now(response) => response,
             _ => Error::bad_request("an upgrade needs HTTP/1.1").into(),
         };
-        if let Some((stream, owed)) = responder.send_head(&mut response)? {
+        if let Some(outgoing) = responder.send_head(&mut response)? {
             is_streaming.set(true);
             response.body.ender().into_iter().for_each(|ender| streams.end_at_drain(ender));
             let keep_receiving = async {
@@ -283,10 +288,10 @@ impl Running {
                 }
                 pending().await
             };
-            streams.send_body(response.body, owed, stream).or(keep_receiving).await?;
+            streams.send_body(response.body, outgoing).or(keep_receiving).await?;
             is_streaming.set(false);
         }
-        // Whoever still reads the body gets the rest. If nobody does, this ends at once and h2 tells the client to stop.
+        // Whoever still reads the body gets the rest. If nobody does and it is long, h2 tells the client to stop.
         if is_receiving.get() {
             drop(receive.await);
         }
@@ -322,20 +327,20 @@ impl Responder {
         settled.map(Ok)
     }
 
-    /// Returns the stream and the length that was declared, if a body has to follow.
-    fn send_head(&mut self, response: &mut Response) -> Result<Option<(SendStream<Bytes>, Option<u64>)>, Cancelled> {
+    /// Returns the way to send the body, if one has to follow.
+    fn send_head(&mut self, response: &mut Response) -> Result<Option<Outgoing>, Cancelled> {
         let (head, length) = message::response(response, self.is_head).unwrap_or_else(|error| {
             *response = error.into();
             message::response(response, self.is_head).expect("an error has few fields")
         });
         let is_end = !length.is_sent || (response.body.is_end_stream() && length.declared.is_none_or(|len| len == 0));
         let stream = self.respond.send_response(head, is_end)?;
-        Ok((!is_end).then_some((stream, length.declared)))
+        Ok((!is_end).then_some(Outgoing { stream, owed: length.declared }))
     }
 
     /// For a body that is in memory. It fails only if the stream has been reset, when there is nobody to tell.
     fn send_whole(&mut self, response: &mut Response) {
-        if let Ok(Some((mut stream, _))) = self.send_head(response) {
+        if let Ok(Some(Outgoing { mut stream, .. })) = self.send_head(response) {
             drop(stream.send_data(mem::take(&mut response.body).take_bytes(), true));
         }
     }
