@@ -1,6 +1,6 @@
 //! What both servers take for running in production: the log, the admin listener and the drain delay.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use eddyline_admin::prometheus_client::registry::Registry;
@@ -38,7 +38,8 @@ impl Operations {
         let log = tracing_subscriber::fmt().with_max_level(self.log_level.unwrap_or(default_level));
         let log = log.with_target(false).with_writer(io::stderr);
         match self.log_format {
-            LogFormat::Text => log.init(),
+            LogFormat::Text if io::stderr().is_terminal() => log.init(),
+            LogFormat::Text => log.with_ansi(false).init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
     }

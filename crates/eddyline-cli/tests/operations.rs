@@ -94,6 +94,12 @@ fn a_connection_that_comes_between_two_processes_waits_on_the_inherited_socket()
 }
 
 #[test]
+fn a_log_that_goes_to_no_terminal_has_no_colours() {
+    let line = read_line(&mut Program::start(&listener().0, "serve --listen systemd --log-level info").log);
+    assert!(line.contains(" INFO listening on ") && !line.contains('\x1b'), "{line:?}");
+}
+
+#[test]
 fn a_socket_that_was_not_passed_is_named() {
     let mut program = Program::start(&listener().0, "serve --listen systemd:other");
     assert!(read_line(&mut program.log).starts_with("eddyline: cannot listen on systemd:other: "));
