@@ -12,6 +12,7 @@ use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{ConnectInfo, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
+use eddyline::channel::Limits;
 use eddyline::driver::Backend;
 use eddyline_http::{Files, Http, Router};
 use eddyline_tokio::Tower;
@@ -43,6 +44,9 @@ fn app() -> axum::Router {
             }
         })
     };
+    let farewell = async |upgrade: WebSocketUpgrade| {
+        upgrade.on_upgrade(async |mut socket| socket.send(Bytes::from(pattern(1 << 20)).into()).await.unwrap())
+    };
     let timeout = TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, Duration::from_millis(1));
     axum::Router::new()
         .route("/items/{id}", post(describe))
@@ -53,6 +57,7 @@ fn app() -> axum::Router {
         .route("/stuck", get(std::future::pending::<()>).layer(timeout))
         .route("/panic", get(async || -> () { panic!("as planned") }))
         .route("/ws", get(websocket))
+        .route("/farewell", get(farewell))
         .layer(CorsLayer::permissive())
         .with_state("shop")
 }
@@ -116,6 +121,17 @@ on_both_drivers! {
             assert!(socket.next().await.is_none());
         });
         wait_until(|| server.connections() == 0);
+    }
+
+    fn a_websocket_that_the_service_drops_sends_its_last_message_and_is_closed(backend) {
+        let limits = Limits { linger: Duration::from_millis(200), ..Limits::default() };
+        let server = start(server(backend).limits(limits), Http::new(Tower::new(app())));
+        on_tokio(async {
+            let url = format!("ws://{}/farewell", server.address());
+            let (mut socket, _) = tokio_tungstenite::connect_async(url).await.unwrap();
+            assert!(socket.next().await.unwrap().unwrap() == Message::binary(Bytes::from(pattern(1 << 20))));
+            wait_until(|| server.connections() == 0);
+        });
     }
 
     fn one_port_serves_axum_native_routes_and_files(backend) {
