@@ -112,7 +112,7 @@ impl<T> Queue<T> {
         }
         let Some(Admission::PredictedWait(budget)) = self.settings.admission else { return Ok(()) };
         let jobs_ahead = jobs - 1 + self.jobs_in_hand - self.batches_in_hand;
-        let (threads, typical_job) = (self.pool_size.limit(), self.typical_job());
+        let (threads, typical_job) = (self.pool_size.reach(), self.typical_job());
         predicted_wait(Load { jobs_ahead, threads, typical_job, longest_wait }, budget)
     }
 

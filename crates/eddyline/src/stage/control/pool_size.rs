@@ -26,18 +26,25 @@ pub(in crate::stage) struct PoolSize {
     limit: usize,
     too_few: u32,
     too_many: u32,
+    /// Samples that found CPUs left unused by sleeping jobs, since a backlog last kept them all busy.
+    cpus_to_spare: u32,
 }
 
 impl PoolSize {
     pub(in crate::stage) fn new(threads: RangeInclusive<usize>, cpus: usize) -> Self {
         let (min, max) = threads.into_inner();
         let floor = cpus.clamp(min, max);
-        Self { cpus, floor, max, limit: floor, too_few: 0, too_many: 0 }
+        Self { cpus, floor, max, limit: floor, too_few: 0, too_many: 0, cpus_to_spare: AGREEMENT }
     }
 
     /// How many threads may work at once.
     pub(in crate::stage) fn limit(&self) -> usize {
         self.limit
+    }
+
+    /// How many threads a backlog can count on within moments: all of them, until its jobs are seen to fill the CPUs.
+    pub(in crate::stage) fn reach(&self) -> usize {
+        if self.cpus_to_spare >= AGREEMENT { self.max } else { self.limit }
     }
 
     /// The limit for jobs that never block.
@@ -53,6 +60,11 @@ impl PoolSize {
     /// Returns whether a change is under way, so that the next sample should come soon.
     pub(in crate::stage) fn observe(&mut self, Sample { awake, blocked, backlog }: Sample) -> bool {
         let runnable = awake.saturating_sub(blocked);
+        if runnable < self.cpus && blocked > 0 {
+            self.cpus_to_spare = AGREEMENT.min(self.cpus_to_spare + 1);
+        } else if backlog && runnable >= self.cpus {
+            self.cpus_to_spare = 0;
+        }
         let enough = (blocked + self.cpus).clamp(self.floor, self.max);
         let too_few = backlog && enough > self.limit;
         // Among many sleepers a few are always just waking; that is no sign of jobs that compute.
@@ -107,6 +119,17 @@ mod tests {
         let mut pool = PoolSize::new(1..=64, 2);
         assert!(!(0..10).any(|_| pool.observe(Sample { awake: 2, blocked: 2, backlog: false })));
         assert_eq!(pool.limit(), 2);
+    }
+
+    #[test]
+    fn only_a_pool_whose_jobs_leave_cpus_unused_is_expected_to_grow() {
+        let mut pool = PoolSize::new(1..=64, 2);
+        settle(&mut pool, 1, |_, _| 0);
+        assert_eq!(pool.reach(), 2);
+        settle(&mut pool, 100, |_, _| 3);
+        assert_eq!(pool.reach(), 5);
+        assert!(settle(&mut pool, 3, |_, threads| threads) < 64);
+        assert_eq!(pool.reach(), 64);
     }
 
     #[test]

@@ -117,3 +117,14 @@ fn the_response_time_controller_holds_the_90th_percentile_and_reopens() {
         assert!(after.refused_share < 0.001, "{job:?}: {after:?}");
     }
 }
+
+#[test]
+fn a_burst_after_a_quiet_spell_is_not_refused_while_the_pool_can_grow() {
+    let Model { mut queue, now, .. } = Model::new(Admission::PredictedWait(100 * MS), 1);
+    queue.pool_size = PoolSize::new(1..=64, 2);
+    queue.ran_inline(Tally { ran: 1, ..Tally::default() }, 20 * MS);
+    for _ in 0..200 {
+        assert_eq!(queue.admit(0, now), Ok(()));
+        queue.push(Entry { item: now, bytes: 0, arrived: now });
+    }
+}
