@@ -28,6 +28,7 @@ use std::task::{Poll, Waker};
 
 pub use eddyline_driver::Interest;
 use eddyline_driver::{Close, Outcome, Token};
+use slab::Slab;
 
 use crate::event_loop::{Core, Source, current};
 use crate::task::{self, JoinHandle};
@@ -129,7 +130,7 @@ impl<T> Watch<T> {
 
     async fn ready(&self, interest: Interest) -> io::Result<()> {
         let waiters = self.state.waiters(interest);
-        let reports_before = waiters.reports.get();
+        let mut wait = Wait { waiters, reports_before: waiters.reports.get(), key: None };
         poll_fn(|context| {
             if let Some(failure) = &*self.state.failure.borrow() {
                 return Poll::Ready(Err(io::Error::new(
@@ -137,15 +138,16 @@ impl<T> Watch<T> {
                     format!("cannot watch the descriptor: {failure}"),
                 )));
             }
-            if waiters.reports.get() != reports_before {
+            if wait.is_over() {
                 return Poll::Ready(Ok(()));
             }
-            let mut wakers = waiters.wakers.borrow_mut();
-            if wakers.is_empty() {
+            if !waiters.has_asked.replace(true) {
                 self.core.driver().await_ready(self.state.token, interest);
             }
-            if !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
-                wakers.push(context.waker().clone());
+            let mut wakers = waiters.wakers.borrow_mut();
+            match wait.key {
+                Some(key) => wakers[key].clone_from(context.waker()),
+                None => wait.key = Some(wakers.insert(context.waker().clone())),
             }
             Poll::Pending
         })
@@ -171,10 +173,33 @@ struct State {
 
 #[derive(Default)]
 struct Waiters {
-    /// The driver has been asked for a report if and only if there are any.
-    wakers: RefCell<Vec<Waker>>,
+    wakers: RefCell<Slab<Waker>>,
+    /// The driver owes a report.
+    has_asked: Cell<bool>,
     reports: Cell<u64>,
     streak: Cell<u8>,
+}
+
+/// One wait. If it is given up, it leaves nothing behind on a descriptor that stays silent.
+struct Wait<'a> {
+    waiters: &'a Waiters,
+    reports_before: u64,
+    /// The place of its waker, until the next report.
+    key: Option<usize>,
+}
+
+impl Wait<'_> {
+    fn is_over(&self) -> bool {
+        self.waiters.reports.get() != self.reports_before
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key.filter(|_| !self.is_over()) {
+            self.waiters.wakers.borrow_mut().remove(key);
+        }
+    }
 }
 
 impl State {
@@ -195,7 +220,8 @@ impl State {
 impl Waiters {
     fn wake(&self) {
         self.reports.set(self.reports.get() + 1);
-        self.wakers.borrow_mut().drain(..).for_each(Waker::wake);
+        self.has_asked.set(false);
+        self.wakers.borrow_mut().drain().for_each(Waker::wake);
     }
 }
 

@@ -28,6 +28,24 @@ fn watched_pair() -> (Watch<UnixStream>, UnixStream) {
 }
 
 on_both_drivers! {
+    fn a_wait_that_is_given_up_leaves_no_waker_behind_and_later_ones_still_wake(backend) {
+        struct Unused;
+        impl std::task::Wake for Unused {
+            fn wake(self: std::sync::Arc<Self>) {
+                panic!("the wait was given up");
+            }
+        }
+        block_on(backend, async {
+            let (near, mut far) = UnixStream::pair().unwrap();
+            let (near, waker) = (Watch::new(near).unwrap(), std::sync::Arc::new(Unused));
+            let polled = Box::pin(near.readable()).as_mut().poll(&mut std::task::Context::from_waker(&waker.clone().into()));
+            assert!(polled.is_pending());
+            assert_eq!(std::sync::Arc::strong_count(&waker), 1);
+            far.write_all(b"x").unwrap();
+            near.readable().await.unwrap();
+        });
+    }
+
     fn a_unix_server_replaces_a_stale_file_but_not_a_live_server_or_another_file(backend) {
         let directory = tempfile::tempdir().unwrap();
         let (path, notes) = (directory.path().join("app.sock"), directory.path().join("notes"));
