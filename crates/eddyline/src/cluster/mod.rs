@@ -24,7 +24,7 @@ const WORKER_VARIABLE: &str = "EDDYLINE_WORKER";
 /// |---|---|
 /// | A worker dies | Replaces it, backing off while replacements keep dying |
 /// | SIGHUP | Replaces the workers one by one, each only once its successor is serving |
-/// | SIGTERM or SIGINT | Closes the listeners, lets the workers drain, and returns |
+/// | SIGTERM or SIGINT | Serves on for the drain delay, closes the listeners, lets the workers drain, and returns |
 /// | It dies | Leaves nothing behind: the workers drain and exit |
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a cluster does nothing until it is run"]

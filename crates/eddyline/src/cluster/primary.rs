@@ -3,19 +3,21 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 use std::{env, io};
 
 use async_channel::{Receiver, Sender};
+use async_lock::OnceCell;
 use futures_lite::FutureExt;
 
 use super::dealer::Dealer;
 use super::member::Member;
 use super::message::Message;
 use super::{Cluster, Sharing, WORKER_VARIABLE};
+use crate::net::Duty;
 use crate::signal::{Signal, Signals};
 use crate::task::{self, JoinHandle};
 use crate::watch::Watch;
@@ -29,32 +31,34 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 type Restart = Sender<io::Result<()>>;
 
 struct Primary {
-    /// Found once, because the system's record of it goes stale when a new build replaces the file.
     program: PathBuf,
     deadline: Duration,
     dealer: Option<Dealer>,
     /// Every worker that has not exited, including those that are starting or retiring.
     members: RefCell<Vec<Rc<Member>>>,
+    /// The cluster as a server of this process, once the first workers serve. It carries the readiness.
+    duty: OnceCell<Duty>,
 }
 
 pub(super) async fn run(cluster: Cluster, server: Server) -> io::Result<()> {
-    let mut stop = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
+    let stop = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
     let mut hang_ups = Signals::new(&[Signal::HANG_UP])?;
     let primary = Rc::new(Primary {
-        program: env::current_exe()?,
+        program: program()?,
         deadline: server.drain_deadline(),
         dealer: (cluster.sharing == Sharing::RoundRobin).then(Dealer::new),
         members: RefCell::default(),
+        duty: OnceCell::new(),
     });
 
     let mut tasks = Vec::new();
     let stopped = async {
-        stop.next().await;
+        primary.time_to_stop(stop).await;
         Ok(())
     };
-    let serve = async { match primary.serve(cluster, &server, &mut hang_ups, &mut tasks).await? {} };
+    let serve = async { match primary.serve(cluster, server, &mut hang_ups, &mut tasks).await? {} };
     let outcome = stopped.or(serve).await;
-    drop(stop);
+    primary.duty.get().into_iter().for_each(|duty| duty.server.shutdown());
     tasks.into_iter().for_each(JoinHandle::abort);
 
     let members = primary.members.take();
@@ -67,22 +71,41 @@ pub(super) async fn run(cluster: Cluster, server: Server) -> io::Result<()> {
     outcome
 }
 
+/// This program by the name that it was started under, since a new build may come by changing a symbolic link.
+fn program() -> io::Result<PathBuf> {
+    let (file, name) = (env::current_exe()?, PathBuf::from(env::args_os().next().unwrap_or_default()));
+    let is_bare = name.components().count() == 1;
+    let folders = env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
+    let mut candidates = env::split_paths(&folders).flat_map(|folder| path::absolute(folder.join(&name)));
+    Ok(candidates.find(|path| path.canonicalize().is_ok_and(|target| target == file)).unwrap_or(file))
+}
+
 impl Primary {
+    /// Waits for a signal and the drain delay after it, or for a shutdown by handle.
+    async fn time_to_stop(&self, mut signals: Signals) {
+        async { _ = signals.next().await }.or(async { self.duty.wait().await.server.stopping().await }).await;
+        drop(signals);
+        if let Some(duty) = self.duty.get() {
+            duty.server.give_notice().await;
+        }
+    }
+
     /// The listeners stay open for as long as this future and `tasks` do.
     async fn serve(
         self: &Rc<Self>,
         cluster: Cluster,
-        server: &Server,
+        server: Server,
         hang_ups: &mut Signals,
         tasks: &mut Vec<JoinHandle<()>>,
     ) -> io::Result<Infallible> {
-        let mut briefing = Vec::new();
+        let (mut addresses, mut briefing) = (Vec::new(), Vec::new());
         for (index, (address, socket)) in server.bind_for_others().await?.into_iter().enumerate() {
             tracing::info!(workers = cluster.workers, "the primary is listening on {address}");
             let socket = Rc::new(socket);
             if let Some(dealer) = &self.dealer {
                 tasks.push(task::spawn(dealer.clone().deal(index, Watch::new(socket.clone())?)));
             }
+            addresses.push(address.clone());
             briefing.push(Message::Listener(address, self.dealer.is_none().then_some(socket)));
         }
         briefing.push(Message::Start);
@@ -99,6 +122,7 @@ impl Primary {
             tasks.push(task::spawn(self.clone().keep_filled(index, member, briefing.clone(), restarts)));
             places.push(place);
         }
+        _ = self.duty.set(Duty::standing_for(server, addresses)).await;
         loop {
             hang_ups.next().await;
             match restart_each(&places).await {
@@ -119,7 +143,11 @@ impl Primary {
         loop {
             let end = async { Err(member.end().await) };
             match end.or(async { restarts.recv().await.map_err(|error| error.to_string()) }).await {
-                Ok(restart) => _ = restart.try_send(self.replace(index, &mut member, &briefing).await),
+                Ok(restart) => match self.replace(index, &mut member, &briefing).await {
+                    // The successor is looked after while the former worker drains.
+                    Ok(former) => former.child.on_exit(move |_| _ = restart.try_send(Ok(()))),
+                    Err(error) => _ = restart.try_send(Err(error)),
+                },
                 Err(end) => {
                     tracing::warn!(worker = member.child.id(), end, "a worker has died; replacing it");
                     if time::now() - since >= LONGEST_BACK_OFF {
@@ -137,15 +165,19 @@ impl Primary {
         }
     }
 
-    /// Starts a successor, and only then retires `member`.
-    async fn replace(self: &Rc<Self>, index: usize, member: &mut Rc<Member>, briefing: &[Message]) -> io::Result<()> {
+    /// Starts a successor, and only then retires `member`, which it returns.
+    async fn replace(
+        self: &Rc<Self>,
+        index: usize,
+        member: &mut Rc<Member>,
+        briefing: &[Message],
+    ) -> io::Result<Rc<Member>> {
         let successor = self.spawn(index)?;
         successor.brief(briefing).await?;
         self.put_to_work(&successor);
         let former = std::mem::replace(member, successor);
         former.dismiss(Message::Retire, self.deadline).await;
-        former.end().await;
-        Ok(())
+        Ok(former)
     }
 
     fn spawn(self: &Rc<Self>, index: usize) -> io::Result<Rc<Member>> {

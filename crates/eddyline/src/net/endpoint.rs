@@ -22,6 +22,10 @@ impl Endpoint {
         match self {
             Self::Address(address) => Ok(address.clone()),
             Self::Name(name) if name.split(':').next() == Some("systemd") => {
+                // The socket was passed to the primary, which tells its workers the address.
+                if crate::cluster::worker_index().is_some() {
+                    return Ok(Address::Unnamed);
+                }
                 eddyline_driver::inherited_address(name.strip_prefix("systemd:"))
                     .map_err(|error| crate::error::while_doing(format_args!("listen on {name}"), &error))
             }

@@ -28,6 +28,7 @@ pub use self::lookup::lookup;
 pub use self::pipe::attach;
 pub use self::protocol::{Pipelines, Protocol, per_loop};
 pub use self::reconnect::Reconnect;
+pub(crate) use self::running::Duty;
 pub use self::running::{ServerHandle, servers};
 pub(crate) use self::server::run_until_signalled;
 pub use self::server::{Server, Shape};

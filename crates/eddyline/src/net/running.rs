@@ -76,10 +76,10 @@ impl ServerHandle {
     }
 
     /// Stops being ready, and serves on for the drain delay.
-    pub(super) async fn give_notice(&self) {
+    pub(crate) async fn give_notice(&self) {
         let delay = self.0.settings.drain_delay;
         self.0.is_leaving.store(true, Ordering::Relaxed);
-        if !delay.is_zero() {
+        if !delay.is_zero() && !self.is_stopping() {
             tracing::info!("no longer ready; serving for another {delay:?}");
             _ = time::timeout(delay, self.stopping()).await;
         }
@@ -108,11 +108,25 @@ impl ServerHandle {
 
 /// Held by every task of a server, which has stopped when the last one is dropped.
 #[derive(Debug)]
-pub(super) struct Duty {
-    pub(super) server: ServerHandle,
+pub(crate) struct Duty {
+    pub(crate) server: ServerHandle,
 }
 
 impl Duty {
+    fn new(addresses: Vec<Address>, settings: Settings) -> Self {
+        let (connections, is_leaving, stopping, stopped) = Default::default();
+        Self {
+            server: ServerHandle(Arc::new(Shared { addresses, settings, connections, is_leaving, stopping, stopped })),
+        }
+    }
+
+    /// Stands for `server` among this process's [`servers`], while other processes do the serving.
+    pub(crate) fn standing_for(server: Server, addresses: Vec<Address>) -> Self {
+        let duty = Self::new(addresses, server.settings);
+        SERVERS.add(&duty.server.0);
+        duty
+    }
+
     pub(super) fn settings(&self) -> &Settings {
         &self.server.0.settings
     }
@@ -220,15 +234,8 @@ pub(super) async fn start(
     listeners: Vec<Listener>,
 ) -> io::Result<Inlet> {
     let Server { listeners: plans, settings, on_listening, .. } = server;
-    let server = ServerHandle(Arc::new(Shared {
-        addresses,
-        settings,
-        connections: Arc::default(),
-        is_leaving: AtomicBool::new(false),
-        stopping: OnceCell::new(),
-        stopped: OnceCell::new(),
-    }));
-    let duty = Arc::new(Duty { server: server.clone() });
+    let duty = Arc::new(Duty::new(addresses, settings));
+    let server = duty.server.clone();
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
     let (inlet, groups) = start_tasks(listeners, serving, others, duty).await.inspect_err(|_| server.shutdown())?;
 

@@ -265,13 +265,22 @@ pub(crate) async fn run_until_signalled(
         Ok(None)
     };
     let Some(server) = async { start.await.map(Some) }.or(signalled).await? else { return Ok(()) };
-    async { _ = signals.next().await }.or(server.stopped()).await;
-    drop(signals);
-    server.give_notice().await;
-    tracing::info!(connections = server.connections(), "shutting down");
-    let began = Instant::now();
-    server.shutdown();
-    server.stopped().await;
+    // The first signal is caught even during a drain that began otherwise. Only the second ends the process.
+    let obey_signal = async {
+        signals.next().await;
+        drop(signals);
+        server.give_notice().await;
+        server.shutdown();
+        std::future::pending().await
+    };
+    let drain = async {
+        server.stopping().await;
+        tracing::info!(connections = server.connections(), "shutting down");
+        let began = Instant::now();
+        server.stopped().await;
+        began
+    };
+    let began = obey_signal.or(drain).await;
     if !stage::drain(deadline.saturating_sub(began.elapsed())) {
         tracing::warn!("the shutdown deadline has passed while stages still have jobs");
     }

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Lines as Printed, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, Child, ChildStdout, Stdio};
+use std::process::{self, Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use eddyline::cluster::{Cluster, Sharing, worker_index};
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
-use eddyline::{Pipeline, stage};
+use eddyline::net::servers;
+use eddyline::{Pipeline, Server, stage};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::process::this_test;
-use crate::support::{ask, connect, read_all, read_line, server, wait_until};
+use crate::support::{ask, connect, options, read_all, read_line, server, wait_until};
 
 /// Workers fail to start while a file of this name is in the test's folder.
 const BROKEN: &str = "broken";
@@ -33,11 +37,26 @@ fn serve(backend: Backend, sharing: Sharing) -> ! {
         }
         process::id().to_string()
     });
-    let server = server(backend).on_listening(|server| println!("\nserving {} {}", process::id(), server.address()));
+    let mut server = server(backend);
+    if env::var_os("LISTEN_FDS").is_some() {
+        server = Server::bind("systemd").unwrap().loop_options(options(backend));
+    }
+    if env::var_os("DRAIN_DELAY").is_some() && worker_index().is_none() {
+        server = server.drain_delay(Duration::from_secs(600));
+        thread::spawn(report_readiness);
+    }
+    let server = server.on_listening(|server| println!("\nserving {} {}", process::id(), server.address()));
     let outcome = Cluster::new(2).sharing(sharing).run(server, move || {
         Pipeline::new().then(Lines::new()).offload(&slow, str::to_owned, |id, channel| channel.write(id.unwrap()))
     });
     process::exit(i32::from(outcome.inspect_err(|error| println!("\nerror {error}")).is_err()));
+}
+
+fn report_readiness() {
+    for (is_ready, word) in [(true, "ready"), (false, "leaving")] {
+        wait_until(|| servers().first().is_some_and(|server| server.is_ready() == is_ready));
+        println!("\n{word}");
+    }
 }
 
 struct Primary {
@@ -47,20 +66,20 @@ struct Primary {
 }
 
 impl Primary {
-    fn spawn(backend: Backend, sharing: Sharing, broken: bool) -> Self {
+    /// `prepare` is given the folder, and the command that it may change.
+    fn spawn(backend: Backend, sharing: Sharing, prepare: impl FnOnce(&Path, &mut Command)) -> Self {
         if env::var_os("IN_CHILD").is_some() {
             serve(backend, sharing);
         }
         let folder = tempfile::tempdir().unwrap();
-        if broken {
-            fs::write(folder.path().join(BROKEN), "").unwrap();
-        }
-        let mut child = this_test().current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+        let mut command = this_test();
+        prepare(folder.path(), &mut command);
+        let mut child = command.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
         Self { printed: BufReader::new(child.stdout.take().unwrap()).lines(), child, folder }
     }
 
     fn start(backend: Backend, sharing: Sharing) -> (Self, SocketAddr, [u32; 2]) {
-        let mut primary = Self::spawn(backend, sharing, false);
+        let mut primary = Self::spawn(backend, sharing, |_, _| {});
         let ((first, address), (second, _)) = (primary.next_worker(), primary.next_worker());
         (primary, address, [first, second])
     }
@@ -161,7 +180,7 @@ on_both_drivers! {
     }
 
     fn a_first_worker_that_cannot_start_fails_the_cluster(backend) {
-        let mut primary = Primary::spawn(backend, Sharing::RoundRobin, true);
+        let mut primary = Primary::spawn(backend, Sharing::RoundRobin, |folder, _| fs::write(folder.join(BROKEN), "").unwrap());
         assert!(primary.next("error").ends_with("ended before it was serving (exit status: 7)"));
         assert_eq!(primary.child.wait().unwrap().code(), Some(1));
     }
@@ -177,6 +196,62 @@ on_both_drivers! {
         drop(client);
         assert!(primary.child.wait().unwrap().success());
         assert!(workers.into_iter().all(has_exited));
+    }
+
+    fn the_primary_serves_on_through_the_drain_delay_but_is_not_ready(backend) {
+        let mut primary = Primary::spawn(backend, Sharing::RoundRobin, |_, command| _ = command.env("DRAIN_DELAY", "1"));
+        let ((first, address), (second, _)) = (primary.next_worker(), primary.next_worker());
+        primary.next("ready");
+        signal(primary.child.id(), Signal::TERM);
+        primary.next("leaving");
+        assert_eq!(BTreeSet::from([who(address), who(address)]), [first, second].into());
+        signal(primary.child.id(), Signal::TERM);
+        wait_until(|| has_exited(first) && has_exited(second));
+    }
+
+    fn workers_serve_a_socket_that_the_primary_inherited(backend) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let inherited = listener.local_addr().unwrap();
+        let mut primary = Primary::spawn(backend, Sharing::RoundRobin, |_, command| {
+            let test = std::mem::replace(command, Command::new("sh"));
+            command.args(["-c", r#"IN_CHILD=1 LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" "$@" 3<&0 </dev/null"#]);
+            command.arg(test.get_program()).args(test.get_args()).stdin(OwnedFd::from(listener));
+        });
+        let ((first, address), (second, _)) = (primary.next_worker(), primary.next_worker());
+        assert_eq!(address, inherited);
+        assert!([first, second].contains(&who(address)));
+    }
+
+    fn a_restart_runs_the_build_that_the_programs_link_now_leads_to(backend) {
+        for name in ["./current", "current"] {
+            let mut primary = Primary::spawn(backend, Sharing::RoundRobin, |folder, command| {
+                symlink(command.get_program(), folder.join("current")).unwrap();
+                fs::write(folder.join("new"), "#!/bin/sh\necho; echo serving the new build").unwrap();
+                fs::set_permissions(folder.join("new"), fs::Permissions::from_mode(0o755)).unwrap();
+                command.arg0(name).env("PATH", folder);
+            });
+            _ = (primary.next_worker(), primary.next_worker());
+            let link = primary.folder.path().join("current");
+            fs::remove_file(&link).and_then(|()| symlink("new", &link)).unwrap();
+            signal(primary.child.id(), Signal::HUP);
+            assert_eq!(primary.next("serving"), "the new build");
+        }
+    }
+
+    fn a_successor_that_dies_is_replaced_while_the_former_worker_still_drains(backend) {
+        let (mut primary, address, old) = Primary::start(backend, Sharing::RoundRobin);
+        old.into_iter().for_each(|id| signal(id, Signal::STOP));
+        wait_until(|| old.into_iter().all(|id| state(id) == Some('T')));
+        signal(primary.child.id(), Signal::HUP);
+        let (successor, _) = primary.next_worker();
+        // Each stopped worker is offered one connection before the successor gets any.
+        let _stuck = [connect(address), connect(address)];
+        assert_eq!(who(address), successor);
+        signal(successor, Signal::KILL);
+        primary.next_worker();
+        let were_draining = !old.into_iter().any(has_exited);
+        old.into_iter().filter(|&id| !has_exited(id)).for_each(|id| signal(id, Signal::CONT));
+        assert!(were_draining);
     }
 
     fn workers_exit_when_the_primary_is_killed(backend) {
