@@ -240,6 +240,7 @@ on_both_drivers! {
 
     fn a_successor_that_dies_is_replaced_while_the_former_worker_still_drains(backend) {
         let (mut primary, address, old) = Primary::start(backend, Sharing::RoundRobin);
+        assert!(old.contains(&who(address)));
         old.into_iter().for_each(|id| signal(id, Signal::STOP));
         wait_until(|| old.into_iter().all(|id| state(id) == Some('T')));
         signal(primary.child.id(), Signal::HUP);
