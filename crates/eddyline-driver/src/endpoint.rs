@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 use socket2::SockRef;
 
 use crate::buffer::Storage;
@@ -52,6 +53,8 @@ pub(crate) struct Endpoint {
     pub(crate) awaits_writable: bool,
     input_ended: bool,
     pub(crate) failed: bool,
+    /// Why a write failed, while what the peer sent before its reset is still being read.
+    write_error: Option<Errno>,
     pub(crate) outgoing: Outgoing,
 }
 
@@ -89,7 +92,16 @@ impl Endpoint {
 
     fn new(fd: OwnedFd, role: Role) -> Self {
         let outgoing = Outgoing::default();
-        Self { fd, role, reading: true, awaits_writable: false, input_ended: false, failed: false, outgoing }
+        Self {
+            fd,
+            role,
+            reading: true,
+            awaits_writable: false,
+            input_ended: false,
+            failed: false,
+            write_error: None,
+            outgoing,
+        }
     }
 
     pub(crate) fn wants_input(&self) -> bool {
@@ -97,7 +109,9 @@ impl Endpoint {
     }
 
     pub(crate) fn wants_output(&self) -> bool {
-        !self.failed && (!self.outgoing.is_empty() || self.role == Role::Connecting || self.awaits_writable)
+        !self.failed
+            && self.write_error.is_none()
+            && (!self.outgoing.is_empty() || self.role == Role::Connecting || self.awaits_writable)
     }
 
     /// A listener stops until it is told to read again; anything else is finished.
@@ -110,7 +124,31 @@ impl Endpoint {
         report.push(Outcome::Failed(error));
     }
 
+    /// Takes on the error of a write if the connection was reset, and otherwise gives it back. A peer that refuses an
+    /// upload often says why just before its reset, so the error is reported after the input, which must now end.
+    pub(crate) fn postpone(&mut self, error: io::Error) -> io::Result<()> {
+        match Errno::from_io_error(&error) {
+            Some(errno @ (Errno::PIPE | Errno::CONNRESET))
+                if self.wants_input() && rustix::net::getpeername(&self.fd).err() == Some(Errno::NOTCONN) =>
+            {
+                self.write_error = Some(errno);
+                Ok(())
+            }
+            _ => Err(error),
+        }
+    }
+
+    pub(crate) fn set_reading(&mut self, reading: bool, report: &mut Report<'_>) {
+        self.reading = reading;
+        if let Some(errno) = self.write_error.filter(|_| !reading) {
+            self.fail(errno.into(), report);
+        }
+    }
+
     pub(crate) fn end_input(&mut self, report: &mut Report<'_>) {
+        if let Some(errno) = self.write_error {
+            return self.fail(errno.into(), report);
+        }
         self.input_ended = true;
         report.push(Outcome::EndOfInput);
     }
@@ -240,7 +278,7 @@ impl Endpoint {
                     self.outgoing.advance(count as u64);
                     sent += count as u64;
                 }
-                Err(error) => return (sent, Err(error)),
+                Err(error) => return (sent, self.postpone(error).map(|()| Left::Nothing)),
             }
         }
         (sent, Ok(Left::More))

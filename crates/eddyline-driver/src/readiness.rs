@@ -233,7 +233,7 @@ impl Driver for ReadinessDriver {
 
     fn set_reading(&mut self, token: Token, reading: bool) {
         let Some(slot) = self.slots.get_mut(token) else { return };
-        slot.endpoint.reading = reading;
+        slot.endpoint.set_reading(reading, &mut Report::new(token, &mut self.pending));
         slot.queue_if_runnable(token, &mut self.runnable);
     }
 

@@ -242,7 +242,7 @@ impl Driver for UringDriver {
     }
 
     fn set_reading(&mut self, token: Token, reading: bool) {
-        self.change(token, |slot, _| slot.endpoint.reading = reading);
+        self.change(token, |slot, report| slot.endpoint.set_reading(reading, report));
     }
 
     fn send(&mut self, token: Token, output: Output) -> u64 {

@@ -247,6 +247,9 @@ impl Slot {
             _ if self.closing => {}
             (_, libc::ECANCELED | libc::EINTR | libc::EAGAIN) | (Operation::Receive, libc::ENOBUFS) => {}
             (Operation::Accept, _) if net::concerns_one_connection(&error) => {}
+            (Operation::Send, _) => {
+                self.endpoint.postpone(error).unwrap_or_else(|error| self.endpoint.fail(error, report))
+            }
             _ => self.endpoint.fail(error, report),
         }
     }

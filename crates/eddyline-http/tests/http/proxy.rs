@@ -1,7 +1,7 @@
 //! The reverse proxy.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use eddyline::codec::Lines;
 use eddyline::driver::simulated::{Faults, Network};
@@ -169,6 +169,29 @@ fn large_bodies_and_websockets_cross_on_real_sockets() {
         });
     });
     back_end.shutdown();
+}
+
+#[test]
+fn a_refusal_is_heard_even_if_a_reset_cuts_the_upload_short() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    // Closing with input unread resets the connection.
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            socket.read_exact(&mut [0; 200_000]).unwrap();
+            socket.write_all(b"HTTP/1.1 413 No\r\nContent-Length: 3\r\n\r\nbig").unwrap();
+        }
+    });
+    let upload = bytes::Bytes::from(vec![0; 16 << 20]);
+    let front = || {
+        let (url, upload) = (url.clone(), upload.clone());
+        Router::new().get_async("/", move |_| outcome(Client::new().post(&url).body(upload.clone())))
+    };
+    on_each_driver(front, |address| {
+        for (_, _, heard) in responses(&exchange(address, get("/").repeat(50).as_bytes())) {
+            assert_eq!(str::from_utf8(&heard), Ok("413 big"));
+        }
+    });
 }
 
 #[test]
