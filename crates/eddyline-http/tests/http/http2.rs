@@ -280,11 +280,13 @@ fn continue_and_trailers_pass_through() {
 }
 
 #[test]
-fn an_unwanted_body_is_cut_off_only_if_it_is_long() {
+fn an_unwanted_body_is_cut_off_only_if_it_is_long_and_never_together_with_the_refusal() {
     let channel = open();
     channel.receive([head(1, "POST", "/nowhere", &[]), head(3, "POST", "/nowhere", &[])].concat());
     upload(&channel, 1, 200_000);
-    upload(&channel, 3, 300_000);
-    let frames = frames(&channel);
-    assert_eq!((data(&frames, 1), numbers(&frames, RESET)), (b"Not Found\n".to_vec(), vec![(3, 0)]));
+    upload(&channel, 3, 2 << 20);
+    let at_once = frames(&channel);
+    assert_eq!((data(&at_once, 3), numbers(&at_once, RESET)), (b"Not Found\n".to_vec(), vec![]));
+    channel.advance(seconds(2));
+    assert_eq!(numbers(&frames(&channel), RESET), [(3, 0)]);
 }

@@ -31,6 +31,9 @@ const SLICE_BYTES: usize = 64 << 10;
 /// How long a request that was cancelled still counts. Work that it gave to a stage may outlive its handler, and
 /// opening and resetting streams must not be a way to start such work without bound.
 const CANCELLED_HOLD: Duration = Duration::from_secs(1);
+/// How much longer a long upload that nobody reads is discarded before its stream is reset. Some clients, such as
+/// curl 7, take a reset that comes with the response for an error and never show the refusal.
+const UNWANTED_BODY_LINGER: Duration = Duration::from_secs(1);
 
 /// What the streams of one connection share.
 pub(super) struct Streams {
@@ -153,6 +156,7 @@ impl Streams {
                 });
                 let is_unwanted = has_room.await.is_err();
                 if discarded_bytes > MAX_DISCARDED_BYTES {
+                    task::spawn_background(time::timeout(UNWANTED_BODY_LINGER, discard(stream)));
                     return Ok(None);
                 }
                 let arrival = async { Some(stream.data().await) }.or(async {
@@ -234,6 +238,12 @@ impl Streams {
         }
         Ok(())
     }
+}
+
+async fn discard(mut stream: RecvStream) {
+    while let Some(Ok(data)) = stream.data().await
+        && stream.flow_control().release_capacity(data.len()).is_ok()
+    {}
 }
 
 /// Counts a stream as running for as long as its task works on it.
