@@ -1,12 +1,51 @@
 //! HTTP and WebSocket over TLS, on a port that they share with another protocol.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use eddyline::codec::Lines;
 use eddyline::handler::Detect;
+use eddyline::testing::TestChannel;
 use eddyline::{EventLoop, Pipeline, Server};
 use eddyline_http::client::Client;
 use eddyline_http::websocket::Options;
 use eddyline_http::{Http, is_http};
 use eddyline_tls::{Acceptor, Connector, Identity, Roots, is_tls};
+
+use crate::support::{get, post, responses, seconds, site};
+
+fn both_sides() -> (Acceptor, Connector) {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let acceptor = Acceptor::new(Identity::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap()).unwrap();
+    (acceptor, Connector::trusting(Roots::from_pem(own.cert.pem()).unwrap()))
+}
+
+#[test]
+fn after_a_hang_up_without_close_notify_a_whole_request_is_answered_and_a_cut_one_refused() {
+    let (acceptor, connector) = both_sides();
+    for (request, status) in [(get("/slow"), 200), (post("/echo", "Content-Length: 9") + "cut", 400)] {
+        let server = TestChannel::new(Http::new(site()).pipeline().on(acceptor.handler()));
+        let wire = Rc::new(RefCell::new(Vec::new()));
+        let heard = wire.clone();
+        let secure = Pipeline::new().then(connector.handler("127.0.0.1").unwrap());
+        let client = TestChannel::new(secure.spawn(async move |mut connection| {
+            connection.write(request).await?;
+            while let Some(bytes) = connection.read().await? {
+                heard.borrow_mut().extend_from_slice(&bytes);
+            }
+            Ok(())
+        }));
+        let pass = |from: &TestChannel, to: &TestChannel| {
+            let records = from.take_output();
+            (!records.is_empty()).then(|| to.receive(records)).is_some()
+        };
+        while pass(&client, &server) | pass(&server, &client) {}
+        server.end_input();
+        server.advance(seconds(2));
+        pass(&server, &client);
+        assert_eq!(responses(&wire.borrow())[0].0, status);
+    }
+}
 
 #[test]
 fn http_is_recognised_by_its_whole_first_line() {
@@ -26,9 +65,7 @@ fn http_is_recognised_by_its_whole_first_line() {
 
 #[test]
 fn one_port_speaks_http_websocket_and_lines_with_and_without_tls() {
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let acceptor = Acceptor::new(Identity::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap()).unwrap();
-    let connector = Connector::trusting(Roots::from_pem(own.cert.pem()).unwrap());
+    let (acceptor, connector) = both_sides();
     let site = crate::websocket::site(Options::default()).get("/", |request| request.connection().secure.to_string());
     let http = Http::new(site);
     let shout = || Pipeline::new().then(Lines::new()).handle(|line, channel| channel.write(line.to_uppercase()));

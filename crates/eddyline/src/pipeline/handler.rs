@@ -74,6 +74,10 @@ pub trait Handler<Below: Link>: Sized + 'static {
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot read the link `{L}`")]
 #[allow(unused_variables, reason = "the defaults name their parameters for the documentation")]
 pub trait Application<L: Link>: 'static {
+    /// Whether it notices by itself that the input has ended in the middle of a message, as an HTTP server does. TLS
+    /// then lets a peer hang up without a close_notify, as it does below a codec.
+    const DETECTS_TRUNCATION: bool = false;
+
     /// A message came up.
     fn read(&mut self, message: L::Read<'_>, channel: &mut Channel<'_, L>);
 

@@ -20,7 +20,7 @@ pub(crate) trait Node<L: Link> {
     fn write(&mut self, bytes: &[u8], below: &mut dyn Sink<L>, control: &Control);
     /// Whether some handler has fed up bytes that are still unread.
     fn holds_input(&self) -> bool;
-    /// Whether some handler turns the stream into messages.
+    /// Whether some handler, or the application itself, turns the stream into messages.
     fn is_framed(&self) -> bool;
     fn edit(self: Box<Self>, edit: Edit) -> Edited<L>;
 }
@@ -269,7 +269,7 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
     }
 
     fn is_framed(&self) -> bool {
-        false
+        A::DETECTS_TRUNCATION
     }
 
     fn edit(self: Box<Self>, edit: Edit) -> Edited<L> {

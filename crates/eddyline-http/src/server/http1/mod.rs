@@ -255,6 +255,8 @@ fn refuse(error: Error, output: &mut Output<'_, '_>) {
 }
 
 impl Application<Stream> for Connection {
+    const DETECTS_TRUNCATION: bool = true;
+
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         // Until something is sent that is the time of the accept, even if other handlers had the channel first.
         self.deadline = Some(time::later(channel.last_sent(), self.http.0.limits.head_timeout));

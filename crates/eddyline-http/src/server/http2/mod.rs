@@ -143,6 +143,8 @@ impl Connection {
 }
 
 impl Application<Stream> for Connection {
+    const DETECTS_TRUNCATION: bool = true;
+
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         // A long response keeps the channel full, and new requests and resets must still get through.
         channel.set_backpressure(Backpressure::KeepReading);
