@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rustls::AlertDescription;
+use rustls::{AlertDescription, InvalidMessage};
 
 /// Why a TLS connection failed. A channel reports it as [`eddyline::Error::Other`].
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -46,6 +46,10 @@ impl TlsError {
             Self::Protocol(rustls::Error::AlertReceived(_)) => None,
             Self::Protocol(rustls::Error::DecryptError) => Some(AlertDescription::BadRecordMac),
             Self::Protocol(rustls::Error::PeerSentOversizedRecord) => Some(AlertDescription::RecordOverflow),
+            Self::Protocol(rustls::Error::InvalidMessage(InvalidMessage::InvalidKeyUpdate)) => {
+                Some(AlertDescription::IllegalParameter)
+            }
+            Self::Protocol(rustls::Error::InvalidMessage(_)) => Some(AlertDescription::DecodeError),
             _ => Some(AlertDescription::UnexpectedMessage),
         }
     }

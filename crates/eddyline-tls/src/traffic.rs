@@ -10,8 +10,8 @@ use rustls::crypto::cipher::{
 use rustls::kernel::KernelConnection;
 use rustls::server::ServerConnectionData;
 use rustls::{
-    AlertDescription, ConnectionTrafficSecrets, ContentType, ExtractedSecrets, HandshakeType, ProtocolVersion,
-    SupportedCipherSuite,
+    AlertDescription, ConnectionTrafficSecrets, ContentType, ExtractedSecrets, HandshakeType, InvalidMessage,
+    ProtocolVersion, SupportedCipherSuite,
 };
 
 use crate::TlsError;
@@ -118,6 +118,7 @@ impl Traffic {
                 return Ok(Content::Data(data));
             }
             (ContentType::Alert, &[level, alert]) => self.read_alert(level, alert.into())?,
+            (ContentType::Alert, [_, ..]) => return Err(malformed(InvalidMessage::MissingData("Alert"))),
             _ => return Err(TlsError::Unexpected("a record that is neither data nor an alert")),
         };
         self.records_without_data += 1;
@@ -163,6 +164,12 @@ impl Traffic {
                         self.change_key_at = 0;
                     }
                 }
+                (HandshakeType::KeyUpdate, [2..=u8::MAX], _) => {
+                    return Err(malformed(InvalidMessage::InvalidKeyUpdate));
+                }
+                (HandshakeType::KeyUpdate, [] | [_, _, ..], _) => {
+                    return Err(malformed(InvalidMessage::MissingData("KeyUpdate")));
+                }
                 _ => return Err(TlsError::Unexpected("a handshake message after the handshake")),
             }
             rest = after;
@@ -191,6 +198,10 @@ impl Traffic {
         below.write(if record.len() < MIN_SHARED_BYTES { Payload::Borrowed(&record) } else { record.into() });
         Ok(())
     }
+}
+
+fn malformed(how: InvalidMessage) -> TlsError {
+    rustls::Error::InvalidMessage(how).into()
 }
 
 /// The suite's limit, less room for the key update or alert that is sealed last.

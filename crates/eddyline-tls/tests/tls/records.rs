@@ -10,8 +10,12 @@ use eddyline::testing::TestChannel;
 use eddyline::{Bytes, Error, Event, Pipeline};
 use eddyline_tls::{Acceptor, Connector, Session, TlsError};
 use rustls::crypto::CipherSuiteCommon;
+use rustls::crypto::cipher::{InboundOpaqueMessage, OutboundPlainMessage};
 use rustls::crypto::ring::cipher_suite::{TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, TLS13_AES_128_GCM_SHA256};
-use rustls::{AlertDescription, SupportedCipherSuite, Tls12CipherSuite, Tls13CipherSuite};
+use rustls::{
+    AlertDescription, ConnectionTrafficSecrets, ContentType, ProtocolVersion, SupportedCipherSuite, Tls12CipherSuite,
+    Tls13CipherSuite,
+};
 
 use crate::peer::{Pair, acceptor, client, client_config, connector, join, server_config, suites, tls_error};
 use crate::support::{echo, pattern, shout};
@@ -221,6 +225,47 @@ fn keys_change_when_the_peer_asks_but_not_without_end() {
     let mut pair = Pair::new(echo());
     (0..33).for_each(|_| pair.client.refresh_traffic_keys().unwrap());
     assert_eq!(pair.exchange(), Err(rustls::Error::AlertReceived(AlertDescription::UnexpectedMessage)));
+}
+
+/// The alert with which a TLS 1.3 server answers records that are well sealed and hold anything at all.
+fn alert_for(records: &[(ContentType, &[u8])]) -> AlertDescription {
+    let mut config = client_config(&[TLS13_AES_128_GCM_SHA256]);
+    config.enable_secret_extraction = true;
+    let Pair { client, channel, .. } =
+        Pair::with(client(config, "localhost"), echo().on(acceptor().handler())).unwrap();
+    let secrets = client.dangerous_extract_secrets().unwrap();
+    let [(next_out, key_out, iv_out), (next_in, key_in, iv_in)] = [secrets.tx, secrets.rx].map(|(next, keys)| {
+        let ConnectionTrafficSecrets::Aes128Gcm { key, iv } = keys else { panic!("another cipher") };
+        (next, key, iv)
+    });
+    let (cipher, version) = (TLS13_AES_128_GCM_SHA256.tls13().unwrap().aead_alg, ProtocolVersion::TLSv1_2);
+    let mut encrypter = cipher.encrypter(key_out, iv_out);
+    for (number, &(typ, content)) in (next_out..).zip(records) {
+        let message = OutboundPlainMessage { typ, version, payload: content.into() };
+        channel.receive(encrypter.encrypt(message, number).unwrap().encode());
+    }
+    let mut output = channel.take_output();
+    let sealed = InboundOpaqueMessage::new(ContentType::ApplicationData, version, &mut output[5..]);
+    let alert = cipher.decrypter(key_in, iv_in).decrypt(sealed, next_in).unwrap();
+    assert_eq!((alert.typ, alert.payload[0]), (ContentType::Alert, 2));
+    alert.payload[1].into()
+}
+
+#[test]
+fn each_breach_of_the_record_rules_gets_the_alert_that_the_standard_names() {
+    use AlertDescription::{DecodeError, IllegalParameter, RecordOverflow, UnexpectedMessage};
+    use ContentType::{Alert, ApplicationData, ChangeCipherSpec, Handshake};
+
+    assert_eq!(alert_for(&[(Handshake, &[24, 0, 0, 1, 2])]), IllegalParameter);
+    assert_eq!(alert_for(&[(Handshake, &[24, 0, 0, 2, 0, 0])]), DecodeError);
+    assert_eq!(alert_for(&[(Alert, &[1, 0, 0])]), DecodeError);
+    assert_eq!(alert_for(&[(ApplicationData, &[1; 16_385])]), RecordOverflow);
+    assert_eq!(alert_for(&[(Handshake, &[24, 0, 0, 1, 0, 24])]), UnexpectedMessage);
+    assert_eq!(alert_for(&[(Handshake, &[24, 0]), (ApplicationData, b"between")]), UnexpectedMessage);
+    assert_eq!(alert_for(&[(Handshake, &[4, 0, 0, 0])]), UnexpectedMessage);
+    for typ in [Handshake, Alert, ChangeCipherSpec] {
+        assert_eq!(alert_for(&[(typ, &[])]), UnexpectedMessage);
+    }
 }
 
 /// A pair whose server may seal eight records with one key.
