@@ -49,7 +49,10 @@ struct State {
     abandoned: bool,
     is_endless: bool,
     reader: Option<Waker>,
+    /// The latest caller of [`BodySender::poll_ready`].
     writer: Option<Waker>,
+    /// The tasks that wait in the sender's async methods, of which there may be several.
+    waiters: Vec<Waker>,
 }
 
 pub(super) fn new(len: Option<u64>) -> (BodySender, Receiver) {
@@ -64,7 +67,7 @@ impl BodySender {
     /// # Errors
     /// If the body has been dropped.
     pub async fn send(&self, bytes: impl AsRef<[u8]>) -> Result<(), Disconnected> {
-        poll_fn(|context| self.poll_ready(context)).await?;
+        self.wait_until(State::room).await?;
         self.push(bytes.as_ref());
         Ok(())
     }
@@ -85,14 +88,12 @@ impl BodySender {
     }
 
     /// Ready while there is room. With [`push`](Self::push) it is `send` for code that is not a future.
+    /// Only the latest caller is woken.
     pub fn poll_ready(&self, context: &mut Context<'_>) -> Poll<Result<(), Disconnected>> {
         let mut state = self.0.lock();
-        if state.abandoned {
-            return Poll::Ready(Err(Disconnected));
-        }
         // Registered even when ready, so that the writer also hears of the first read and of a drop.
         state.writer = Some(context.waker().clone());
-        if state.unread.len() <= state.high_water_bytes { Poll::Ready(Ok(())) } else { Poll::Pending }
+        state.room().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Adds `bytes` whether or not there is room. They are discarded if the body has been dropped.
@@ -112,10 +113,19 @@ impl BodySender {
 
     /// Waits until the body has been dropped.
     pub async fn disconnected(&self) {
-        poll_fn(
-            |context| if let Poll::Ready(Err(_)) = self.poll_ready(context) { Poll::Ready(()) } else { Poll::Pending },
-        )
-        .await;
+        self.wait_until(|state| state.abandoned.then_some(())).await;
+    }
+
+    async fn wait_until<T>(&self, outcome: impl Fn(&State) -> Option<T>) -> T {
+        poll_fn(|context| {
+            let mut state = self.0.lock();
+            let outcome = outcome(&state);
+            if outcome.is_none() && !state.waiters.iter().any(|waiter| waiter.will_wake(context.waker())) {
+                state.waiters.push(context.waker().clone());
+            }
+            outcome.map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     pub(crate) fn end(&self, end: Result<Option<HeaderMap>>) {
@@ -145,7 +155,7 @@ impl Receiver {
             state.reader = Some(context.waker().clone());
             Poll::Pending
         };
-        wake(state.writer.take_if(|_| was_held_up), state);
+        wake_writers_if(was_held_up, state);
         next
     }
 
@@ -159,7 +169,7 @@ impl Receiver {
         let was_held_up = !mem::replace(&mut state.wanted, true) || state.unread.len() > state.high_water_bytes;
         state.high_water_bytes = max_bytes;
         state.reader = Some(context.waker().clone());
-        wake(state.writer.take_if(|_| was_held_up), state);
+        wake_writers_if(was_held_up, state);
         Poll::Pending
     }
 
@@ -185,8 +195,7 @@ impl Drop for Receiver {
     fn drop(&mut self) {
         let mut state = self.0.lock();
         (state.abandoned, state.unread) = (true, Vec::new());
-        let is_writing = state.end.is_none();
-        wake(state.writer.take_if(|_| is_writing), state);
+        wake_writers_if(state.end.is_none(), state);
     }
 }
 
@@ -196,9 +205,8 @@ impl Ender {
         let mut state = shared.lock();
         state.abandoned = true;
         state.end.get_or_insert(Ok(None));
-        let writer = state.writer.take();
         wake(state.reader.take(), state);
-        writer.into_iter().for_each(Waker::wake);
+        wake_writers_if(true, shared.lock());
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -207,6 +215,15 @@ impl Ender {
 }
 
 impl State {
+    /// `None` while a sender has to wait.
+    fn room(&self) -> Option<Result<(), Disconnected>> {
+        if self.abandoned {
+            Some(Err(Disconnected))
+        } else {
+            (self.unread.len() <= self.high_water_bytes).then_some(Ok(()))
+        }
+    }
+
     fn take_unread(&mut self) -> Bytes {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(self.unread.len() as u64));
         pooled::share(mem::take(&mut self.unread))
@@ -223,6 +240,14 @@ impl Shared {
 fn wake(waker: Option<Waker>, state: MutexGuard<'_, State>) {
     drop(state);
     waker.into_iter().for_each(Waker::wake);
+}
+
+fn wake_writers_if(has_news: bool, mut state: MutexGuard<'_, State>) {
+    if has_news {
+        let waiters = mem::take(&mut state.waiters);
+        wake(state.writer.take(), state);
+        waiters.into_iter().for_each(Waker::wake);
+    }
 }
 
 impl fmt::Display for Disconnected {

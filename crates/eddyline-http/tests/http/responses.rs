@@ -1,12 +1,14 @@
-//! Server-sent events and compression.
+//! Streamed bodies, server-sent events and compression.
 
 use std::io::{Read, Write};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use eddyline::testing::TestChannel;
 use eddyline::time;
 use eddyline_http::{Body, Headers, Http, Response, Router, StatusCode, gzip, sse};
 
+use crate::script::simulate;
 use crate::support::*;
 
 fn serve(router: Router) -> TestChannel {
@@ -93,4 +95,28 @@ fn a_compressed_stream_does_not_hold_back_what_it_has() {
     let mut inflater = flate2::write::GzDecoder::new(Vec::new());
     inflater.write_all(&so_far).and_then(|()| inflater.flush()).unwrap();
     assert_eq!(inflater.get_ref(), b"early");
+}
+
+#[test]
+fn every_task_that_shares_a_sender_is_woken() {
+    simulate(async {
+        let (sender, mut body) = Body::channel(None);
+        sender.push(&[0; 100_000]);
+        let sender = Rc::new(sender);
+        let tasks = [(); 3].map(|()| {
+            let sender = sender.clone();
+            eddyline::spawn(async move {
+                sender.send("x").await.unwrap();
+                sender.disconnected().await;
+            })
+        });
+        for len in [100_000, 3] {
+            time::sleep(seconds(1)).await;
+            assert_eq!(body.chunk().await.unwrap().unwrap().len(), len);
+        }
+        drop(body);
+        for task in tasks {
+            time::timeout(seconds(1), task).await.unwrap().unwrap();
+        }
+    });
 }
