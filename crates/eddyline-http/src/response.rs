@@ -130,8 +130,9 @@ impl<T: Serialize> From<Json<T>> for Response {
 impl<T: Into<Self>> From<(StatusCode, T)> for Response {
     fn from((status, content): (StatusCode, T)) -> Self {
         let response = content.into();
-        // Content that failed to convert has become an error, which must not pass for success.
-        if response.status.is_server_error() { response } else { response.with_status(status) }
+        // Content that is an `Err` or a `None`, or that failed to convert, must not pass for success.
+        let hides_refusal = response.status.is_client_error() && status < StatusCode::BAD_REQUEST;
+        if hides_refusal || response.status.is_server_error() { response } else { response.with_status(status) }
     }
 }
 

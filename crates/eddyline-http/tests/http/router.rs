@@ -137,3 +137,13 @@ fn a_line_break_in_a_header_value_is_a_500() {
 fn a_route_cannot_be_added_twice() {
     let _ = Router::new().get("/a", |_| ()).get("/a", |_| ());
 }
+
+#[test]
+fn a_status_beside_content_that_failed_does_not_hide_the_failure() {
+    let router = Router::new()
+        .get("/number", |request| (StatusCode::CREATED, request.query::<u8>("n").map(Json)))
+        .get("/none", |_| (StatusCode::CREATED, None::<String>))
+        .get("/gone", |_| (StatusCode::GONE, None::<String>));
+    let statuses = ["/number?n=1", "/number?n=x", "/none", "/gone"].map(|target| get(&router, target)[..3].to_owned());
+    assert_eq!(statuses, ["201", "400", "404", "410"]);
+}
