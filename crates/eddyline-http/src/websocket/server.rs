@@ -32,6 +32,13 @@ pub enum Origins {
 }
 
 impl Origins {
+    /// A browser sends one `Origin`. Comparing many with a long list of hosts would hold up the loop.
+    fn admit(&self, request: &Request<'_>) -> bool {
+        let mut origins = request.headers().get_all("origin");
+        origins.next().is_none_or(|origin| self.allow(&String::from_utf8_lossy(origin), request))
+            && origins.next().is_none()
+    }
+
     fn allow(&self, origin: &str, request: &Request<'_>) -> bool {
         let host_of = |authority: &str| Some(authority.parse::<Authority>().ok()?.host().to_ascii_lowercase());
         match self {
@@ -116,8 +123,7 @@ impl Options {
             Some(Response::from(error).with_header("upgrade", "websocket").with_header(VERSION, "13"))
         } else if !request.header(KEY).is_some_and(handshake::is_valid_key) {
             Some(Error::bad_request("the Sec-WebSocket-Key must be 16 bytes in base64").into())
-        } else if !headers.get_all("origin").all(|origin| self.origins.allow(&String::from_utf8_lossy(origin), request))
-        {
+        } else if !self.origins.admit(request) {
             let message = "pages of this origin may not open a WebSocket here; see `websocket::Options::origins`";
             Some(Error::new(StatusCode::FORBIDDEN, message).into())
         } else {

@@ -179,6 +179,7 @@ fn only_pages_of_the_same_host_may_connect_unless_others_are_listed() {
         (Origins::SameHost, "https://EXAMPLE.org", "101"),
         (Origins::SameHost, "https://example.org.evil.test", "403"),
         (Origins::SameHost, "null", "403"),
+        (Origins::SameHost, "https://example.org\r\nOrigin: https://example.org", "403"),
         (Origins::SameHost, "https://public.test\r\nX-Forwarded-Host: public.test", "101"),
         (listed(), "https://app.test", "101"),
         (listed(), "http://app.test", "403"),
