@@ -46,10 +46,10 @@ fn compare() {
     fs::write(&empty_message, [0; 5]).unwrap();
     let grpc = format!("-H content-type:application/grpc -H te:trailers -d {}", empty_message.path().display());
     let cases = [
-        ("axum", "/plaintext", "1 at a time", "--h1 -c 256 -m 1".to_owned()),
-        ("axum", "/plaintext", "16 pipelined", "--h1 -c 256 -m 16".to_owned()),
-        ("tonic", "/grpc.health.v1.Health/Check", "1 at a time", format!("-c 32 -m 1 {grpc}")),
-        ("tonic", "/grpc.health.v1.Health/Check", "32 streams", format!("-c 32 -m 32 {grpc}")),
+        ("axum", "/plaintext", "1 at a time", "-n 50000 --h1 -c 100 -m 1".to_owned()),
+        ("axum", "/plaintext", "16 pipelined", "-n 200000 --h1 -c 100 -m 16".to_owned()),
+        ("tonic", "/grpc.health.v1.Health/Check", "1 at a time", format!("-n 20000 -c 32 -m 1 {grpc}")),
+        ("tonic", "/grpc.health.v1.Health/Check", "32 streams", format!("-n 50000 -c 32 -m 32 {grpc}")),
     ];
     for (service, path, name, load) in cases {
         let hosts = ["tokio", "uring", "epoll"];
@@ -77,7 +77,7 @@ fn cpu_ns_per_request(service: &str, host: &str, path: &str, load: &str) -> f64 
     }
 
     let mut h2load = Command::new("taskset");
-    h2load.args(["-c", "1", "h2load", "-D", "500ms"]).args(load.split(' ')).arg(format!("http://{address}{path}"));
+    h2load.args(["-c", "1", "h2load"]).args(load.split(' ')).arg(format!("http://{address}{path}"));
     let report = String::from_utf8(h2load.output().unwrap().stdout).unwrap();
     let cpu_ns: f64 = fs::read_dir(format!("/proc/{}/task", server.id()))
         .unwrap()
