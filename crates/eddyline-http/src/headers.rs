@@ -191,8 +191,24 @@ fn value_if_named<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
 }
 
 fn split(line: &[u8]) -> (&str, &[u8]) {
+    let (name, value) = split_bytes(line);
+    (str::from_utf8(name).expect("names are ASCII"), value)
+}
+
+fn split_bytes(line: &[u8]) -> (&[u8], &[u8]) {
     let colon = line.iter().position(|&byte| byte == b':').expect("every line has a colon");
-    (str::from_utf8(&line[..colon]).expect("names are ASCII"), line[colon + 1..].trim_ascii())
+    (&line[..colon], line[colon + 1..].trim_ascii())
+}
+
+/// The values that nearly every request of some kind carries need no allocation.
+fn to_value(bytes: &[u8]) -> Result<HeaderValue> {
+    Ok(match bytes {
+        b"*/*" => const { HeaderValue::from_static("*/*") },
+        b"application/grpc" => const { HeaderValue::from_static("application/grpc") },
+        b"application/json" => const { HeaderValue::from_static("application/json") },
+        b"trailers" => const { HeaderValue::from_static("trailers") },
+        _ => HeaderValue::from_bytes(bytes).map_err(Error::internal)?,
+    })
 }
 
 impl From<&HeaderMap> for Headers<'static> {
@@ -209,9 +225,9 @@ impl TryFrom<&Headers<'_>> for HeaderMap {
     /// Fails if there are more fields, or a longer name, than a map can hold.
     fn try_from(headers: &Headers<'_>) -> Result<Self> {
         let mut map = Self::new();
-        for (name, value) in headers.iter() {
-            let name = HeaderName::from_bytes(name.as_bytes()).map_err(Error::internal)?;
-            map.try_append(name, HeaderValue::from_bytes(value).map_err(Error::internal)?).map_err(Error::internal)?;
+        for (name, value) in headers.lines().map(split_bytes) {
+            let name = HeaderName::from_bytes(name).map_err(Error::internal)?;
+            map.try_append(name, to_value(value)?).map_err(Error::internal)?;
         }
         Ok(map)
     }

@@ -15,7 +15,7 @@ use tonic::service::Routes;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 fn main() {
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {

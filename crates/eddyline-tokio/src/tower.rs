@@ -1,5 +1,6 @@
 //! A tower service as an HTTP service.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -28,10 +29,11 @@ impl<S> Tower<S> {
     ///
     /// # Panics
     /// If no tokio runtime is current and one cannot be started.
-    pub fn new<B>(service: S) -> Self
+    pub fn new<B>(mut service: S) -> Self
     where
-        S: tower_service::Service<http::Request<Body>, Response = http::Response<B>>,
+        S: tower_service::Service<http::Request<Body>, Response = http::Response<B>> + 'static,
     {
+        prepare(&mut service);
         Self { service, reactor: Reactor::find() }
     }
 }
@@ -59,6 +61,19 @@ where
         } else {
             Reply::later(async { call(service, request).await.map(convert) })
         }
+    }
+}
+
+/// Builds a router's routes now, as its own server would, rather than again for each request.
+#[allow(unused_variables, reason = "each feature uses it")]
+fn prepare(service: &mut dyn Any) {
+    #[cfg(feature = "axum")]
+    if let Some(router) = service.downcast_mut::<axum::Router>() {
+        *router = std::mem::take(router).with_state(());
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(routes) = service.downcast_mut::<tonic::service::Routes>() {
+        *routes = std::mem::take(routes).prepare();
     }
 }
 

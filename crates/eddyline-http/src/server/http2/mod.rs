@@ -7,7 +7,7 @@ mod stream;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -104,15 +104,18 @@ impl Connection {
         let Protocol::Serving(connection) = &mut self.protocol else { return Poll::Ready(Ok(())) };
         // Each poll also writes, so taking every request first has all their responses encoded in one pass.
         let mut accepted = Vec::new();
+        // New input is followed by another pass in any case, so its responses need not wake the channel.
+        let mut is_new_input = self.buffers.has_input();
         loop {
-            while let Poll::Ready(next) = connection.poll_accept(context)? {
+            let waker = if is_new_input { Waker::noop() } else { context.waker() };
+            while let Poll::Ready(next) = connection.poll_accept(&mut Context::from_waker(waker))? {
                 let Some(next) = next else { return Poll::Ready(Ok(())) };
                 accepted.push(next);
             }
-            if accepted.is_empty() {
+            if !std::mem::take(&mut is_new_input) && accepted.is_empty() {
                 return Poll::Pending;
             }
-            self.first_deadline = None;
+            self.first_deadline.take_if(|_| !accepted.is_empty());
             accepted.drain(..).for_each(|(request, respond)| self.streams.begin(request, respond));
         }
     }

@@ -102,7 +102,7 @@ impl Streams {
         if self.running.get() + self.cancelled.get() >= self.http.0.limits.max_streams.saturating_mul(2) {
             return respond.send_reset(Reason::REFUSED_STREAM);
         }
-        let (head, stream) = request.into_parts();
+        let (head, mut stream) = request.into_parts();
         let mut responder = Responder { respond, is_head: head.method == Method::HEAD, awaits_continue: None };
         if head.method == Method::CONNECT {
             return responder.send_whole(&mut Error::from(StatusCode::NOT_IMPLEMENTED).into());
@@ -110,24 +110,35 @@ impl Streams {
         let Some(mut request) = message::request(&head, self.http.0.limits.max_body_bytes, &self.info) else {
             return responder.respond.send_reset(Reason::PROTOCOL_ERROR);
         };
-        let incoming = (!stream.is_end_stream()).then(|| {
+        // If a poll here is not enough, the task polls again with a waker of its own.
+        let context = &mut Context::from_waker(Waker::noop());
+        let first = take_arrived(&mut stream, context);
+        let incoming = if stream.is_end_stream() {
+            first.into_iter().for_each(|whole| request.set_body(whole.into()));
+            None
+        } else {
             let (sender, body) = Body::channel(request.header("content-length").and_then(|len| len.parse().ok()));
             let sender = Rc::new(sender);
+            first.iter().for_each(|first| sender.push(first));
             request.set_body(body);
             responder.awaits_continue = request.headers.lists("expect", "100-continue").then(|| sender.clone());
-            Incoming { stream, sender }
-        });
+            Some(Incoming { stream, sender })
+        };
 
         let mut reply = contain(|| self.http.0.service.call(request)).unwrap_or_else(|failure| failure.into_reply());
-        // If this is not enough, the task polls again with a waker of its own.
-        let _ = reply.poll_settled(&mut Context::from_waker(Waker::noop()));
-        if let (Outcome::Now(response), None) = (&mut reply.0, &incoming)
+        if incoming.is_none()
+            && reply.poll_settled(context).is_ready()
+            && let Outcome::Now(response) = &mut reply.0
             && response.body.as_bytes().is_some_and(|body| body.len() <= SLICE_BYTES)
         {
             return responder.send_whole(response);
         }
         self.running.set(self.running.get() + 1);
-        task::spawn_background(Running(self.clone()).serve(incoming, responder, reply));
+        // Most of the rest can finish now as well, which reuses memory that is still in the cache.
+        let mut serve = Box::pin(Running(self.clone()).serve(incoming, responder, reply));
+        if serve.as_mut().poll(context).is_pending() {
+            task::spawn_background(serve);
+        }
     }
 
     fn end_at_drain(&self, ender: Ender) {
@@ -244,6 +255,16 @@ async fn discard(mut stream: RecvStream) {
     while let Some(Ok(data)) = stream.data().await
         && stream.flow_control().release_capacity(data.len()).is_ok()
     {}
+}
+
+/// The first piece of a request's body, if it came with the head, as a small body does.
+fn take_arrived(stream: &mut RecvStream, context: &mut Context<'_>) -> Option<Bytes> {
+    let Poll::Ready(Some(Ok(data))) = (!stream.is_end_stream()).then(|| stream.poll_data(context))? else {
+        return None;
+    };
+    // This fails only for a stream that has been reset, which its task finds out.
+    drop(stream.flow_control().release_capacity(data.len()));
+    Some(data)
 }
 
 /// Counts a stream as running for as long as its task works on it.
