@@ -25,6 +25,9 @@ const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCA
 const FILE_BYTES: u64 = 64 << 20;
 const READERS: u64 = 64;
 
+/// Gives the figure of the contestant that is named.
+type Measure<'a> = &'a dyn Fn(&str) -> f64;
+
 fn main() -> io::Result<()> {
     let arguments: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -37,7 +40,7 @@ fn main() -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(&vec![7; FILE_BYTES as usize])?;
     let path = file.path().to_str().expect("a plain path");
-    let cases: [(&str, &dyn Fn(&str) -> f64); 6] = [
+    let cases: [(&str, Measure<'_>); 6] = [
         ("file, 4 KiB, ns a read", &|name| start(name, &["file", path, "4096"]).1),
         ("file, 1 MiB, ns a read", &|name| start(name, &["file", path, "1048576"]).1),
         ("udp, 128 B, 64 in flight, CPU ns", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 64))),
