@@ -5,7 +5,8 @@ import random
 import shlex
 
 import grammar
-from resp import Command, Connection, Reply, serving
+from resp import Command, Connection, Reply
+from servers import free_port, serving
 
 # Without a name in this table, a reply must be the same to the byte.
 UNORDERED = {"keys", "hkeys", "hvals", "smembers", "sinter", "sunion", "sdiff", "spop"}
@@ -104,7 +105,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--batches", type=int, default=100, help=f"of {BATCH} commands, for each seed")
     args = parser.parse_args()
-    with serving(args.ours) as (our_port, _), serving(args.theirs) as (their_port, _):
+    our_port, their_port, flags = free_port(), free_port(), ["--bind", "127.0.0.1", "--save", "", "--port"]
+    with serving([*args.ours, *flags, str(our_port)], our_port), serving([*args.theirs, *flags, str(their_port)], their_port):
         ours, theirs, failures = Server(our_port), Server(their_port), 0
         for seed in range(args.seeds):
             if difference := first_difference(ours, theirs, seed, args.batches):

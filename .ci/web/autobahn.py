@@ -3,39 +3,18 @@
 Usage: autobahn.py WSTEST EXAMPLES [CASE_PATTERN...]. Reports are left in .suites/autobahn.
 """
 
-import contextlib
 import json
 import shutil
-import socket
 import subprocess
 import sys
-import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
+
+from servers import free_port, serving
 
 ALL_CASES = 517
 PATTERNS = sys.argv[3:] or ["*"]
 PASSED = {"OK", "INFORMATIONAL"}
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextlib.contextmanager
-def serving(words: list[str], port: int) -> Iterator[None]:
-    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
-    try:
-        while process.poll() is None:
-            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.05)
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 def write_spec(folder: Path, **settings: object) -> str:

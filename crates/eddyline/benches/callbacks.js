@@ -6,22 +6,22 @@ const [name, count, rounds] = [process.argv[2], Number(process.argv[3]), Number(
 
 /** @type {Record<string, (done: () => void) => void>} */
 const cases = {
-  'timers, set and fired'(done) {
+  'Timers, set and fired'(done) {
     for (let n = 0; n < count; n++) setTimeout(done, 1 + (n % 10));
   },
-  'timers, set and cancelled'(done) {
+  'Timers, set and cancelled'(done) {
     const timers = Array.from({ length: count }, (_, n) => setTimeout(done, 1000 + (n % 10_000)));
     for (const timer of timers) {
       clearTimeout(timer);
       done();
     }
   },
-  'immediates, all at once'(done) {
+  'Immediates, all at once'(done) {
     for (let n = 0; n < count; n++) setImmediate(done);
   },
-  'immediates, one a turn': (done) => chain(setImmediate, done),
-  'ticks, one after another': (done) => chain(process.nextTick, done),
-  'children, one after another'(done) {
+  'Immediates, one a turn': (done) => chain(setImmediate, done),
+  'Ticks, one after another': (done) => chain(process.nextTick, done),
+  'Children, one after another'(done) {
     const start = (step) => spawn('/bin/true', { stdio: 'inherit' }).on('exit', step);
     chain(start, done);
   },

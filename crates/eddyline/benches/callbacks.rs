@@ -14,15 +14,15 @@ const MS: Duration = Duration::from_millis(1);
 
 const CHILDREN: u32 = 100;
 const CASES: [(&str, u32, fn()); 6] = [
-    ("timers, set and fired", COUNT, || (0..COUNT).for_each(|n| _ = time::after((1 + n % 10) * MS, done))),
-    ("timers, set and cancelled", COUNT, || {
+    ("Timers, set and fired", COUNT, || (0..COUNT).for_each(|n| _ = time::after((1 + n % 10) * MS, done))),
+    ("Timers, set and cancelled", COUNT, || {
         let timers: Vec<_> = (0..COUNT).map(|n| time::after((1000 + n % 10_000) * MS, done)).collect();
         timers.iter().filter(|timer| timer.cancel()).for_each(|_| done());
     }),
-    ("immediates, all at once", COUNT, || (0..COUNT).for_each(|_| _ = immediate(done))),
-    ("immediates, one a turn", COUNT, chain_immediates),
-    ("ticks, one after another", COUNT, chain_ticks),
-    ("children, one after another", CHILDREN, chain_children),
+    ("Immediates, all at once", COUNT, || (0..COUNT).for_each(|_| _ = immediate(done))),
+    ("Immediates, one a turn", COUNT, chain_immediates),
+    ("Ticks, one after another", COUNT, chain_ticks),
+    ("Children, one after another", CHILDREN, chain_children),
 ];
 
 thread_local! {

@@ -41,14 +41,14 @@ fn main() -> io::Result<()> {
     file.write_all(&vec![7; FILE_BYTES as usize])?;
     let path = file.path().to_str().expect("a plain path");
     let cases: [(&str, Measure<'_>); 6] = [
-        ("file, 4 KiB, ns a read", &|name| start(name, &["file", path, "4096"]).1),
-        ("file, 1 MiB, ns a read", &|name| start(name, &["file", path, "1048576"]).1),
-        ("udp, 128 B, 64 in flight, CPU ns", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 64))),
-        ("udp, 1,400 B, 64 in flight, CPU ns", &|name| server_cost(name, "udp", |port| ping_udp(port, 1400, 64))),
-        ("udp, 128 B, 1 in flight, CPU ns", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 1))),
-        ("tcp, a connection a request, CPU ns", &|name| server_cost(name, "tcp", reconnect)),
+        ("File, 4 KiB, 64 reads in flight", &|name| start(name, &["file", path, "4096"]).1),
+        ("File, 1 MiB, 64 reads in flight", &|name| start(name, &["file", path, "1048576"]).1),
+        ("UDP echo, 128 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 64))),
+        ("UDP echo, 1,400 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 1400, 64))),
+        ("UDP echo, 128 B, 1 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 1))),
+        ("TCP echo, a connection each", &|name| server_cost(name, "tcp", reconnect)),
     ];
-    println!("{:38}{}", "", CONTENDERS.map(|name| format!("{name:>10}")).concat());
+    println!("{:38}{}", "ns a read, or CPU ns an echo", CONTENDERS.map(|name| format!("{name:>10}")).concat());
     for (case, measure) in cases {
         if arguments.is_empty() || arguments.iter().any(|part| case.contains(part)) {
             let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(measure));

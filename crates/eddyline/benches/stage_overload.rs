@@ -23,7 +23,7 @@ fn main() {
     let wanted: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let cpus = thread::available_parallelism().map_or(1, usize::from);
     let kinds = [("compute", compute as fn(Duration), cpus), ("sleep", thread::sleep, DEFAULT_MAX_THREADS.max(cpus))];
-    println!("jobs             refused at 0.5x   useful at 10x   p99 at 10x   threads   growth in the second half");
+    println!("Job              Refused at half   Useful at 10×   p99 at 10×   Threads   Growth in the second half");
     for (kind, work, threads) in kinds {
         for millis in [1, 2, 20] {
             let name = format!("{kind}-{millis}ms");
@@ -58,7 +58,7 @@ fn run(name: &str, work: fn(Duration), job: Duration, threads: usize) {
     caller.responses.sort_unstable();
     let useful = caller.responses.partition_point(|response| *response <= DEADLINE) as f64;
     println!(
-        "{name:14} {:>8} of {:<6} {:>14.1}% {:>12.0?} {:>9} {growth:>23} KiB",
+        "{name:14}  {:>7} of {:<6} {:>14.1}% {:>12.0?} {:>9} {growth:>23} KiB",
         calm.refused,
         calm.refused + calm.accepted,
         100.0 * useful / (capacity * (PHASE / 2).as_secs_f64()),

@@ -45,12 +45,12 @@ fn main() -> Result<()> {
     let peers = SERVERS.iter().map(|name| Peer::start(name, &pem, &config)).collect::<Result<Vec<_>>>()?;
 
     println!("{:34}{:>14}{:>14}{:>14}", "", SERVERS[0], SERVERS[1], SERVERS[2]);
-    report("bytes for an idle connection", &peers, 1, Peer::idle_bytes)?;
-    report("ns for a handshake", &peers, ROUNDS, |peer| peer.cpu_ns_each(200, || peer.connect().map(drop)))?;
+    report("Memory for each idle connection", &peers, 1, Peer::idle_bytes)?;
+    report("A full handshake", &peers, ROUNDS, |peer| peer.cpu_ns_each(200, || peer.connect().map(drop)))?;
     for (len, depth, connections, turns) in
         [(128, 1, 64, 150), (64, 32, 64, 30), (16 << 10, 1, 16, 150), (64 << 10, 1, 16, 50)]
     {
-        let title = format!("ns for {len} B, {depth} at a time");
+        let title = format!("{len} B, {depth} at a time");
         report(&title, &peers, ROUNDS, |peer| peer.echo_ns(len, depth, connections, turns))?;
     }
     Ok(())

@@ -46,23 +46,21 @@ fn compare() {
     fs::write(&empty_message, [0; 5]).unwrap();
     let grpc = format!("-H content-type:application/grpc -H te:trailers -d {}", empty_message.path().display());
     let cases = [
-        ("axum", "/plaintext", "1 at a time", "-n 50000 --h1 -c 100 -m 1".to_owned()),
+        ("axum", "/plaintext", "one at a time", "-n 50000 --h1 -c 100 -m 1".to_owned()),
         ("axum", "/plaintext", "16 pipelined", "-n 200000 --h1 -c 100 -m 16".to_owned()),
-        ("tonic", "/grpc.health.v1.Health/Check", "1 at a time", format!("-n 20000 -c 32 -m 1 {grpc}")),
+        ("tonic", "/grpc.health.v1.Health/Check", "one at a time", format!("-n 20000 -c 32 -m 1 {grpc}")),
         ("tonic", "/grpc.health.v1.Health/Check", "32 streams", format!("-n 50000 -c 32 -m 32 {grpc}")),
     ];
+    let hosts = ["uring", "epoll", "tokio"];
+    println!("{:24}{}", "CPU ns", hosts.map(|host| format!("{host:>10}")).concat());
     for (service, path, name, load) in cases {
-        let hosts = ["tokio", "uring", "epoll"];
         let rounds = [(); ROUNDS].map(|()| hosts.map(|host| cpu_ns_per_request(service, host, path, &load)));
-        let [tokio, uring, epoll] = [0, 1, 2].map(|host| {
+        let [uring, epoll, tokio] = [0, 1, 2].map(|host| {
             let mut figures = rounds.map(|round| round[host]);
             figures.sort_by(f64::total_cmp);
             figures[ROUNDS / 2]
         });
-        let (on_uring, on_epoll) = (tokio / uring, tokio / epoll);
-        println!(
-            "{service}, {name}: tokio {tokio:.0} ns, uring {uring:.0} ns ({on_uring:.2}x), epoll {epoll:.0} ns ({on_epoll:.2}x)"
-        );
+        println!("{:24}{uring:10.0}{epoll:10.0}{tokio:10.0}", format!("{service}, {name}"));
     }
 }
 

@@ -1,10 +1,7 @@
-"""A bare RESP client that keeps each reply's type, and a way to start a server for it."""
+"""A bare RESP client that keeps each reply's type."""
 
-import contextlib
 import socket
-import subprocess
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 # The type marker, and the text or the nested replies.
 Reply = tuple[str, "bytes | list[Reply] | None"]
@@ -21,6 +18,13 @@ class Connection:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.replies = self.socket.makefile("rb")
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.replies.close()
+        self.socket.close()
 
     def read(self) -> Reply:
         line = self.replies.readline()
@@ -46,23 +50,3 @@ class Connection:
         if reply[0] == "-":
             raise RuntimeError(f"{command[:3]}: {reply[1]!r}")
         return reply
-
-
-@contextlib.contextmanager
-def serving(command: Command) -> Iterator[tuple[int, int]]:
-    """Starts a server that takes redis-server's flags. Yields its port and process id."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = ["--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    server = subprocess.Popen([*command, *flags], stdout=subprocess.DEVNULL)
-    try:
-        while True:
-            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
-                break
-            if server.poll() is not None:
-                raise SystemExit(f"{command[0]} did not start")
-            time.sleep(0.02)
-        yield port, server.pid
-    finally:
-        server.kill()
-        server.wait()

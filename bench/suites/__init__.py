@@ -1,0 +1,26 @@
+"""Each suite fills one table of docs/performance.md."""
+
+from . import cache, cargo, commands, files, http, sockets, toolbox
+
+SUITES = {
+    "echo": sockets.echo,
+    "frames": sockets.frames,
+    "http": http.http,
+    "websocket": http.websocket,
+    "overload": http.overload,
+    "seda": http.seda,
+    "tls": cargo.tls,
+    "files": files.files,
+    "cache": cache.cache,
+    "cache-pauses": commands.pauses,
+    "cache-memory": commands.memory,
+    "cache-commands": commands.commands,
+    "proxy": toolbox.proxy,
+    "chat": toolbox.chat,
+    "tower": cargo.tower,
+    "metrics": cache.metrics,
+    "runtime": cargo.runtime,
+    "services": cargo.services,
+    "stage": cargo.stage,
+    "stage-overload": cargo.stage_overload,
+}

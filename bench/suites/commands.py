@@ -1,0 +1,138 @@
+"""`eddyline kv` under redis-benchmark: each kind of command, its longest pauses, and its memory when full."""
+
+import subprocess
+import time
+from collections.abc import Callable
+
+from harness.field import EPOLL, LOAD_CPU, load, started, without
+from harness.page import brief
+from harness.race import Rows, race
+from resp import Connection
+from servers import Server
+
+from .cache import OURS, PEERS
+
+FIELD = without(OURS, EPOLL) | PEERS
+ROUNDS, RANDOM = 3, "__rand_int__"
+# What each type is filled with, and what is then timed. K stands for the key and M for a member.
+COLLECTIONS = {
+    "rpush K M": ["lrange K 0 99", "lpush K M", "lpop K", "rpush K M", "rpop K"],
+    "hset K M xxx": ["hset K M yyy"],
+    "sadd K M": ["sadd K M", "spop K"],
+    "zadd K 0 M": [f"zadd K {RANDOM} M", "zpopmin K"],
+}
+RATE_LIMITER = "return(redis.call('incr',KEYS[1]))"
+
+
+def run(server: Server, *command: str) -> bytes:
+    with Connection(server.port) as client:
+        return client.run(*command)[1]
+
+
+def benchmark(server: Server, requests: int, flags: str) -> float:
+    before = server.cpu_ns()
+    load("redis-benchmark", "-q", "-p", server.port, "-n", requests, *flags.split())
+    return (server.cpu_ns() - before) / requests
+
+
+def fill(server: Server, count: int, command: str) -> None:
+    """Runs a command for each number below `count`. In it, `i` is the number, and `n(i)` is twelve digits."""
+    loop = f"for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do redis.call({command}) end"
+    script = f"local function n(i) return string.format('%012d', i) end {loop}"
+    for start in range(0, count, 50_000):
+        run(server, "eval", script, "0", str(start), str(min(count, start + 50_000) - 1))
+
+
+def commands() -> Rows:
+    with started(FIELD) as servers:
+        yield from strings(servers)
+        for members, label in {10: "10 members", 1_000_000: "a million members"}.items():
+            yield from collections(servers, members, label)
+
+
+def both_depths(servers: dict[str, Server], case: str, flags: str, requests: int = 48_000) -> Rows:
+    """One row: the costs and the lead on the better peer, pipelined and not."""
+    cells = {}
+    for heading, depth, count in [("16 pipelined", 16, requests), ("One at a time", 1, min(requests // 2, 5000))]:
+        for result in race(case, servers, lambda server: benchmark(server, count, f"-P {depth} {flags}"), rounds=ROUNDS):
+            cells[heading] = brief(result)
+    if cells:
+        yield {"Case": case} | cells
+
+
+def strings(servers: dict[str, Server]) -> Rows:
+    for test in ["set", "get", "incr", "mset"]:
+        yield from both_depths(servers, f"{test.upper()}, 3 B", f"-r 100000 -t {test}")
+    for server in servers.values():
+        digest = run(server, "script", "load", RATE_LIMITER).decode()
+    yield from both_depths(servers, "EVALSHA of an INCR", f"-r 100000 evalsha {digest} 1 counter:{RANDOM}")
+    for test in ["set", "get", "mset", "hset", "lpush", "lpop"]:
+        yield from both_depths(servers, f"{test.upper()}, 16 KiB", f"-r 1000 -d 16384 -t {test}", 1600 if test == "mset" else 4000)
+
+
+def collections(servers: dict[str, Server], members: int, label: str) -> Rows:
+    keys = 1_000_000 // members
+    key, member = (f"k{RANDOM}", f"element:{5:012}") if keys > 1 else (f"k{0:012}", f"element:{RANDOM}")
+    words = {"K": f"'k' .. n(i % {keys})", "M": f"'element:' .. n(math.floor(i / {keys}))"}
+    for filler, timed in COLLECTIONS.items():
+        for server in servers.values():
+            run(server, "flushall", "sync")
+            fill(server, 1_000_000, ", ".join(words.get(word, repr(word)) for word in filler.split()))
+        for command in timed:
+            flags = f"-r {max(keys, members)} {command.replace('K', key).replace('M', member)}"
+            name = command.split()[0].upper()
+            yield from both_depths(servers, f"{name}, {label}", flags, 8000 if name == "LRANGE" else 48_000)
+
+
+def pauses() -> Rows:
+    cases = {"Deleting a set of 5 million": deleting, "Expiring a million keys at once": expiring, "Growing to 10 million keys": growing}
+    # A thread that frees memory needs a core of its own, as it would have in production.
+    with started(without(FIELD, "Redis"), cpus="0,1") as servers:
+        for case, measure in cases.items():
+            yield from race(case, servers, measure, rounds=1)
+
+
+def longest_wait_ns(server: Server, is_done: Callable[[], bool]) -> float:
+    longest = 0
+    with Connection(server.port) as client:
+        while not is_done():
+            start = time.perf_counter_ns()
+            client.run("ping")
+            longest = max(longest, time.perf_counter_ns() - start)
+            time.sleep(0.0005)
+    return longest
+
+
+def deleting(server: Server) -> float:
+    fill(server, 5_000_000, "'sadd', 'big', 'element:' .. n(i)")
+    with Connection(server.port) as client:
+        client.socket.sendall(b"del big\r\n")
+        end = time.time() + 2
+        return longest_wait_ns(server, lambda: time.time() > end)
+
+
+def expiring(server: Server) -> float:
+    deadline = time.time() + 7
+    fill(server, 1_000_000, f"'set', n(i), 'xxx', 'pxat', '{int(deadline * 1000)}'")
+    time.sleep(deadline - time.time() - 0.1)
+    with Connection(server.port) as watcher:
+        return longest_wait_ns(server, lambda: watcher.run("dbsize")[1] == b"0")
+
+
+def growing(server: Server) -> float:
+    words = f"redis-benchmark -p {server.port} -n 10100000 -c 1 -P 100 -r 2000000000 -t set".split()
+    with subprocess.Popen([*LOAD_CPU, *words], stdout=subprocess.DEVNULL) as writer:
+        return longest_wait_ns(server, lambda: writer.poll() is not None)
+
+
+def memory() -> Rows:
+    def resident_mib(server: Server, size: int, requests: int) -> float:
+        benchmark(server, requests, f"-c 4 -P 32 -r 2000000000 -d {size} -t set")
+        time.sleep(1.2)
+        return server.resident_bytes() / (1 << 20)
+
+    limit = "--maxmemory 100mb --maxmemory-policy allkeys-lru"
+    with started({name: f"{line} {limit}" for name, line in without(FIELD, "Redis").items()}) as servers:
+        for size, requests in [(32, 2_000_000), (1000, 300_000), (16384, 30_000), (200, 1_000_000)]:
+            case = f"Values of {size:,} B"
+            yield from race(case, servers, lambda server: resident_mib(server, size, requests), unit="MiB", rounds=1)
