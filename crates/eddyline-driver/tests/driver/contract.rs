@@ -214,6 +214,8 @@ fn a_paused_socket_whose_peer_has_gone_does_not_spin(mut rig: Rig) {
 fn a_paused_listener_keeps_its_connections_waiting(mut rig: Rig) {
     let (listener, address) = rig.listen();
     rig.driver.set_reading(listener, false);
+    // The kernel's polling thread may be slow to see the pause, but it has once later work is done.
+    rig.pair();
     rig.settle();
     let clients: Vec<_> = (0..50).map(|_| rig.connect(&address)).collect();
     rig.until(|rig| clients.iter().all(|&client| rig[client].connected));
