@@ -1,9 +1,11 @@
 //! The parsers and the writer as pipeline handlers.
 
+use std::task::Poll;
+
 use eddyline::pipeline::{Context, Input, Link, OwnedLink, Sink, Size, Stream};
 use eddyline::{Error, Handler};
 
-use super::{Batch, CommandParser, Limits, Protocol, Value, ValueParser, Writer};
+use super::{Batch, CommandParser, Limits, Protocol, ProtocolError, Value, ValueParser, Writer};
 
 /// The link above a [`ServerCodec`]. A command comes up as its words, the first of which is its name.
 #[derive(Debug)]
@@ -77,10 +79,7 @@ impl Handler<Stream> for ServerCodec {
                 input.take(len);
                 batch.iter().for_each(|words| context.fire(self, words));
             }
-            Err(error) => {
-                self.write(Value::Error(format!("ERR {error}").into_bytes().into()), context.below);
-                context.fail(Error::other(error));
-            }
+            Err(error) => context.fail(Error::other(error)),
         }
         drop(batch);
         self.0 = parser;
@@ -89,6 +88,16 @@ impl Handler<Stream> for ServerCodec {
     fn write(&mut self, reply: Value<'_>, below: &mut dyn Sink<Stream>) {
         let protocol = below.control().state::<Protocol>().map_or(Protocol::Resp2, |protocol| *protocol);
         encode(&reply, protocol, below);
+    }
+
+    /// The error goes last, since replies to earlier commands may still have been queued when it was found.
+    fn close(&mut self, context: &mut Context<'_, Stream, Self>) -> Poll<()> {
+        if let Some(Error::Other(error)) = context.error()
+            && error.is::<ProtocolError>()
+        {
+            self.write(Value::Error(format!("ERR {error}").into_bytes().into()), context.below);
+        }
+        Poll::Ready(())
     }
 }
 

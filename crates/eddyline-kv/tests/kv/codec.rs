@@ -149,3 +149,15 @@ fn the_server_codec_follows_the_channels_protocol_and_reports_bad_input() {
     assert_eq!(channel.take_output(), b"$-1\r\n_\r\n-ERR Protocol error: invalid multibulk length\r\n");
     assert!(channel.output_has_ended());
 }
+
+#[test]
+fn the_server_codec_reports_bad_input_after_a_tasks_earlier_replies() {
+    let channel = TestChannel::new(Pipeline::new().then(ServerCodec::new()).spawn(async |mut connection| {
+        while connection.read().await?.is_some() {
+            connection.write(Value::Null).await?;
+        }
+        Ok(())
+    }));
+    channel.receive("a\r\n*x\r\n");
+    assert_eq!(channel.take_output(), b"$-1\r\n-ERR Protocol error: invalid multibulk length\r\n");
+}

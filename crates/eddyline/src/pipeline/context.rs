@@ -42,7 +42,8 @@ impl<'a, L: Link, H: Handler<L>> Context<'a, L, H> {
         }
     }
 
-    /// Writes a message of the handler's own.
+    /// Writes a message of the handler's own. It goes down at once, ahead of replies that a task or a handle has
+    /// queued, so a last word belongs in [`Handler::close`].
     #[inline]
     pub fn write<'m>(&mut self, message: impl Into<L::Write<'m>>) {
         self.below.write(message.into());
