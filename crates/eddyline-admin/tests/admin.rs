@@ -126,7 +126,8 @@ fn the_watchdog_names_what_blocks_a_loop_while_it_is_blocked_and_health_fails_me
     in_turn_on_each_driver(|backend| {
         let (report, reports) = mpsc::channel();
         let _watchdog =
-            Watchdog::with(Duration::from_millis(5), move |blocked| _ = report.send(blocked.to_string())).unwrap();
+            Watchdog::start_with(Duration::from_millis(5), move |blocked| _ = report.send(blocked.to_string()))
+                .unwrap();
         let expect_report = |culprit: &str| {
             let mut reports = std::iter::repeat_with(|| reports.recv_timeout(PATIENCE).unwrap());
             let report = reports.find(|report| report.contains(culprit)).unwrap();

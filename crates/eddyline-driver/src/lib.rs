@@ -2,7 +2,8 @@
 //!
 //! A [`Driver`] starts operations and reports them as [`Completion`]s. There are three: `uring` on Linux 6.1 and
 //! later, [`readiness`] on epoll or kqueue, and [`simulated`], which needs no kernel at all. [`open`] picks between
-//! the first two. Programs use the `eddyline` crate and come here only to write a driver of their own.
+//! the first two. Programs use the `eddyline` crate and come here for a driver of their own, or for
+//! the loop's spare buffers in [`pool`].
 
 mod backend;
 mod buffer;

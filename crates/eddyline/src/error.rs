@@ -5,6 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::pool::AcquireError;
+use crate::stage;
+
 /// Why a channel failed. It is cheap to clone, since every party that waits on the channel gets a copy.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -68,6 +71,18 @@ impl Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
+    }
+}
+
+impl From<stage::Error> for Error {
+    fn from(error: stage::Error) -> Self {
+        io::Error::from(error).into()
+    }
+}
+
+impl From<AcquireError> for Error {
+    fn from(error: AcquireError) -> Self {
+        io::Error::from(error).into()
     }
 }
 

@@ -9,7 +9,7 @@ use std::{env, io, thread};
 use crate::event_loop::{self, EventLoop, LoopHandle, LoopOptions};
 
 /// The number of loops that a server uses unless told otherwise: `EDDYLINE_LOOPS`, or else the CPUs available.
-pub fn default_size() -> io::Result<usize> {
+pub(crate) fn default_size() -> io::Result<usize> {
     let Some(setting) = env::var_os("EDDYLINE_LOOPS").filter(|setting| !setting.is_empty()) else {
         return Ok(thread::available_parallelism().map_or(1, NonZeroUsize::get));
     };

@@ -63,6 +63,8 @@ pub(crate) use opaque_debug;
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../../docs/tutorial.md")]
+    struct Tutorial;
     #[doc = include_str!("../../../docs/loop.md")]
     struct Loop;
     #[doc = include_str!("../../../docs/pipelines.md")]

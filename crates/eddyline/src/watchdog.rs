@@ -75,11 +75,11 @@ pub struct Watchdog {
 impl Watchdog {
     /// Logs a warning when a loop has been blocked for `threshold`, and again each time that the duration doubles.
     pub fn start(threshold: Duration) -> io::Result<Self> {
-        Self::with(threshold, |blocked| tracing::warn!("{blocked}"))
+        Self::start_with(threshold, |blocked| tracing::warn!("{blocked}"))
     }
 
     /// Like [`start`](Self::start), but calls `report`, on the watchdog's thread.
-    pub fn with(threshold: Duration, mut report: impl FnMut(Blocked) + Send + 'static) -> io::Result<Self> {
+    pub fn start_with(threshold: Duration, mut report: impl FnMut(Blocked) + Send + 'static) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let period = (threshold / 4).max(Duration::from_millis(1));
         thread::Builder::new().name("eddyline-watchdog".to_owned()).spawn(move || {

@@ -15,7 +15,7 @@ use eddyline::net::Reconnect;
 use eddyline::{EventLoop, Pipeline, time};
 use eddyline_tls::{Connector, Roots};
 
-use crate::protocol::{Kind, Message, Messages, REPORT_PERIOD};
+use crate::protocol::{Codec, Kind, Message, Messages, REPORT_PERIOD};
 
 fn main() -> io::Result<()> {
     tracing_subscriber::fmt().with_writer(io::stderr).init();
@@ -40,7 +40,7 @@ async fn run(address: String, tls: Connector, login: String) -> io::Result<()> {
             Kind::Goodbye => _ = goodbye.set(text),
             _ => {}
         });
-        Ok(Pipeline::new().then(tls.handler(host)?).then(LengthField::u16()).then(Messages).finish(application))
+        Ok(Pipeline::new().then(tls.handler(host)?).then(LengthField::u16()).then(Codec).finish(application))
     };
 
     let mut gateway = Reconnect::to(&address);

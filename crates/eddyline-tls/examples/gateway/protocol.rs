@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eddyline::pipeline::{Context, Frames, Link, OwnedLink, Sink, Size};
+use eddyline::pipeline::{Context, Frames, Sink, Typed, Weigh};
 use eddyline::{Error, Handler};
 
 /// How often a device reports.
@@ -37,29 +37,20 @@ impl Kind {
     }
 }
 
-/// The codec, and the link above it.
+impl Weigh for Message {
+    fn weigh(&self) -> usize {
+        self.text.len()
+    }
+}
+
+/// The link above the [`Codec`].
+pub(crate) type Messages = Typed<Message>;
+
 #[derive(Clone)]
-pub(crate) struct Messages;
+pub(crate) struct Codec;
 
-impl Link for Messages {
-    type Read<'a> = Message;
-    type Write<'a> = Message;
-
-    fn size(message: &Message) -> Size {
-        Size::memory(message.text.len())
-    }
-}
-
-impl OwnedLink for Messages {
-    type Owned = Message;
-
-    fn own(message: Message) -> Message {
-        message
-    }
-}
-
-impl Handler<Frames> for Messages {
-    type Above = Self;
+impl Handler<Frames> for Codec {
+    type Above = Messages;
 
     fn read(&mut self, frame: &[u8], context: &mut Context<'_, Frames, Self>) {
         match decode(frame) {

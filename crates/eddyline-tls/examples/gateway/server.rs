@@ -17,7 +17,7 @@ use eddyline::{Application, Channel, Connection, Error, Pipeline, Server, fs, ti
 use eddyline_tls::{Acceptor, Identity};
 use subtle::ConstantTimeEq;
 
-use crate::protocol::{Kind, Message, Messages, REPORT_PERIOD};
+use crate::protocol::{Codec, Kind, Message, Messages, REPORT_PERIOD};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,7 +33,7 @@ fn main() -> io::Result<()> {
     let tls = Acceptor::new(Identity::from_files(certificate, key)?)?;
     let tokens = Arc::<str>::from(tokens);
 
-    let devices = ChannelGroup::new().then(LengthField::u16()).then(Messages);
+    let devices = ChannelGroup::new().then(LengthField::u16()).then(Codec);
     let console = devices.clone();
     std::thread::spawn(move || io::stdin().lines().map_while(Result::ok).for_each(|line| push(&console, &line)));
 
@@ -41,7 +41,7 @@ fn main() -> io::Result<()> {
         let (devices, tokens) = (devices.clone(), tokens.clone());
         Pipeline::new()
             .then(LengthField::u16())
-            .then(Messages)
+            .then(Codec)
             .then(IdleTimeout::new(REPORT_PERIOD * 30))
             .spawn(async move |connection| log_in(connection, &tokens, devices).await)
     }))

@@ -18,6 +18,7 @@ use std::rc::Rc;
 use std::sync::atomic;
 
 use eddyline_driver::Driver;
+pub use eddyline_driver::{Backend, UringOptions};
 
 pub use self::handle::{LoopHandle, PostError, all};
 pub use self::hooks::{Hook, Immediate, Phase, at_close, hook, immediate, next_tick};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Debug, Display, Write};
 
 use crate::channel::Control;
-use crate::pipeline::{Context, Event, Frames, Handler, Input, Link, Payload, Sink, Stream, Text};
+use crate::pipeline::{Context, Event, Frames, Handler, Input, Link, Payload, Sink, Stream, Text, Typed, Weigh};
 
 const BYTES_PER_ROW: usize = 16;
 
@@ -148,6 +148,16 @@ impl Loggable for Text {
 
     fn show_write<'a>(text: &'a Cow<'_, str>) -> Shown<'a> {
         Shown::Value(text)
+    }
+}
+
+impl<In: Debug + 'static, Out: Debug + Weigh + 'static> Loggable for Typed<In, Out> {
+    fn show_read<'a>(message: &'a Self::Read<'_>) -> Shown<'a> {
+        Shown::Value(message)
+    }
+
+    fn show_write<'a>(message: &'a Self::Write<'_>) -> Shown<'a> {
+        Shown::Value(message)
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Payload, to_shared};
 
-/// The kinds of message that two neighbouring handlers exchange.
+/// The kinds of message that two neighbouring handlers exchange. [`Typed`](super::Typed) is one for any two types.
 pub trait Link: 'static {
     /// What goes up. It may borrow from the receive buffer, for the length of one call.
     type Read<'a>;

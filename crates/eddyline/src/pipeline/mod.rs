@@ -18,6 +18,7 @@ mod link;
 mod node;
 mod outbox;
 mod stream;
+mod typed;
 mod unread;
 
 pub use self::builder::{Builder, Pipeline};
@@ -29,4 +30,5 @@ pub use self::link::{Frames, Link, OwnedLink, Size, Text};
 pub(crate) use self::node::{Reader, Seat, Visit};
 pub use self::outbox::{Outbox, Slice};
 pub use self::stream::{FileRegion, Input, Payload, Stream, to_shared};
+pub use self::typed::{Typed, Weigh};
 pub(crate) use self::unread::Unread;

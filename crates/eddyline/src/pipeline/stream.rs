@@ -156,7 +156,7 @@ impl Payload<'_> {
 
     /// The bytes, if they are going to be copied anyway: they are borrowed, or too few to be worth sharing.
     #[inline]
-    pub fn to_be_copied(&self) -> Option<&[u8]> {
+    pub(crate) fn to_be_copied(&self) -> Option<&[u8]> {
         match self {
             Self::Borrowed(bytes) => Some(bytes),
             Self::Shared(bytes) if bytes.len() < Output::MIN_SHARED_BYTES => Some(bytes),

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use self::exec::has_parent;
 use self::exit::Life;
-pub use self::output::{MAX_OUTPUT_BYTES, output};
+pub use self::output::output;
 use crate::channel::{Control, Limits};
 use crate::error::while_doing;
 use crate::event_loop::is_simulated;

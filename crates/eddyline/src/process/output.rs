@@ -16,11 +16,11 @@ use crate::signal::Signal;
 use crate::{Application, Channel, Error, Pipeline, time};
 
 /// The most that [`output`] keeps of each stream.
-pub const MAX_OUTPUT_BYTES: usize = 256 << 20;
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// Runs `command` with `input` as its standard input, and collects its status and both outputs.
 ///
-/// The child is killed if it exceeds `timeout` or [`MAX_OUTPUT_BYTES`], which are errors, or if this future is
+/// The child is killed if it exceeds `timeout` or 256 MiB on a stream, which are errors, or if this future is
 /// dropped. A status other than success is no error, and neither is input that the child leaves unread.
 pub async fn output(command: &mut Command, input: impl Into<Bytes>, timeout: Duration) -> io::Result<Output> {
     let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;

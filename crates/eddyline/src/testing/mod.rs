@@ -5,15 +5,16 @@ mod memory;
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline_driver::Socket;
-use eddyline_driver::simulated::Network;
+pub use eddyline_driver::simulated::{Faults, Network};
 
 use self::memory::{MemoryDriver, Peer};
 use crate::channel::{Backpressure, Control, Setup, Transport};
 use crate::event_loop::{LoopOptions, current};
-use crate::net::Address;
+use crate::net::{Address, Protocol};
 use crate::{EventLoop, Pipeline};
 
 /// A loop on a simulated network with a virtual clock. Unchanged servers and clients run on it, and a run replays
@@ -50,11 +51,15 @@ pub struct TestChannel {
 impl TestChannel {
     /// Opens a channel with `pipeline`.
     pub fn new(pipeline: Pipeline) -> Self {
-        Self::with(|| pipeline)
+        Self::open(|| pipeline)
     }
 
-    /// Like [`new`](Self::new), for a pipeline that has to be built on its loop.
-    pub fn with(pipeline: impl FnOnce() -> Pipeline) -> Self {
+    /// Opens a channel as a server would that speaks `protocol`. The pipeline is built on the channel's loop.
+    pub fn serving(protocol: impl Protocol) -> Self {
+        Self::open(|| Arc::new(protocol).on_loop()())
+    }
+
+    fn open(pipeline: impl FnOnce() -> Pipeline) -> Self {
         let peer = Rc::<RefCell<Peer>>::default();
         let event_loop = loop_on(Box::new(MemoryDriver(peer.clone())));
         let control = event_loop.enter(|| {

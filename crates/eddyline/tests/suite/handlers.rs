@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use eddyline::codec::{FixedSize, LengthField};
 use eddyline::handler::{ChunkedWrites, Chunks, Compression, Detect};
-use eddyline::net::Protocol;
 use eddyline::pipeline::FileRegion;
 use eddyline::testing::TestChannel;
 use eddyline::{Error, Pipeline};
@@ -16,10 +15,6 @@ use flate2::read::{DeflateDecoder, DeflateEncoder, GzDecoder, GzEncoder, ZlibDec
 use futures_lite::stream;
 
 use crate::support::*;
-
-fn open(protocol: impl Protocol) -> TestChannel {
-    TestChannel::with(|| Arc::new(protocol).on_loop()())
-}
 
 fn echo_or_shout() -> Detect {
     Detect::new().prefix("echo", echo).otherwise(shout)
@@ -39,7 +34,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn detection_gives_every_byte_to_the_same_protocol_at_any_split() {
     for (input, output) in [("echo this\n", "echo this\n"), ("echidna\n", "ECHIDNA\n"), ("ech", "ECH\n")] {
         for split in 1..input.len() {
-            let channel = open(echo_or_shout());
+            let channel = TestChannel::serving(echo_or_shout());
             channel.receive(&input[..split]);
             channel.receive(&input[split..]);
             channel.end_input();
@@ -50,15 +45,15 @@ fn detection_gives_every_byte_to_the_same_protocol_at_any_split() {
 
 #[test]
 fn detection_closes_a_stranger_and_one_that_stays_undecided() {
-    let stranger = open(Detect::new().prefix("echo", echo));
+    let stranger = TestChannel::serving(Detect::new().prefix("echo", echo));
     stranger.receive("x");
     assert!(matches!(stranger.control().error(), Some(Error::Malformed(_))));
 
-    let endless = open(Detect::new().when(|_| None, echo));
+    let endless = TestChannel::serving(Detect::new().when(|_| None, echo));
     endless.receive(vec![0; 64 << 10]);
     assert!(matches!(endless.control().error(), Some(Error::Malformed(_))));
 
-    let (slow, decided) = (open(echo_or_shout()), open(echo_or_shout()));
+    let (slow, decided) = (TestChannel::serving(echo_or_shout()), TestChannel::serving(echo_or_shout()));
     for (channel, input) in [(&slow, "ec"), (&decided, "echo")] {
         channel.receive(input);
         channel.advance(Duration::from_secs(11));
@@ -69,7 +64,7 @@ fn detection_closes_a_stranger_and_one_that_stays_undecided() {
 #[test]
 fn a_silent_client_can_be_greeted() {
     let greet = || Pipeline::new().spawn(async |connection| connection.write("220 hello").await);
-    let channel = open(echo_or_shout().timeout(Duration::from_secs(1)).on_timeout(greet));
+    let channel = TestChannel::serving(echo_or_shout().timeout(Duration::from_secs(1)).on_timeout(greet));
     channel.advance(Duration::from_secs(2));
     assert_eq!(channel.take_output(), b"220 hello");
 }

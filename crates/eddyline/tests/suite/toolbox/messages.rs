@@ -1,10 +1,11 @@
-//! JSON and protobuf messages.
+//! JSON and protobuf messages, and a protocol's own types.
 
 use std::collections::BTreeMap;
 
-use eddyline::Pipeline;
 use eddyline::codec::{Json, LengthField, Lines, Protobuf};
+use eddyline::pipeline::{Context, Sink, Text, Typed};
 use eddyline::testing::TestChannel;
+use eddyline::{Handler, Pipeline};
 
 fn json_echo() -> TestChannel {
     let codecs = Pipeline::new().then(Lines::new()).then(Json::<Vec<String>>::new());
@@ -76,4 +77,28 @@ fn delimited_protobuf_round_trips_and_a_bad_message_closes_the_channel() {
     assert_eq!(channel.take_output(), stream);
     channel.receive(b"\x02\x0a\x05");
     assert!(channel.control().error().unwrap().to_string().contains("Protobuf"));
+}
+
+#[test]
+fn a_typed_message_counts_towards_the_backlog_while_it_is_queued() {
+    struct Lengths;
+
+    impl Handler<Text> for Lengths {
+        type Above = Typed<usize, String>;
+
+        fn read(&mut self, line: &str, context: &mut Context<'_, Text, Self>) {
+            context.fire(self, line.len());
+        }
+
+        fn write(&mut self, line: String, below: &mut dyn Sink<Text>) {
+            below.write(line.into());
+        }
+    }
+
+    let channel = TestChannel::new(Pipeline::new().then(Lines::new()).then(Lengths).handle(|len, channel| {
+        channel.handle().write("x".repeat(len * 1000)).unwrap();
+        channel.write(format!("{} KB", channel.backlog() / 1000));
+    }));
+    channel.receive("abc\n");
+    assert_eq!(channel.take_output(), ("x".repeat(3000) + "\n3 KB\n").as_bytes());
 }

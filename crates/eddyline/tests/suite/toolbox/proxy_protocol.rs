@@ -2,13 +2,12 @@
 
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
 use eddyline::handler::{ProxyHeader, ProxyProtocol, Relay};
-use eddyline::net::{Address, Protocol};
+use eddyline::net::Address;
 use eddyline::testing::TestChannel;
 use eddyline::{Error, Pipeline};
 
@@ -25,10 +24,6 @@ fn who() -> Pipeline {
             connection.write(format!("{line} {peer} {:?}", header.fields)).await
         }
     })
-}
-
-fn open(protocol: ProxyProtocol) -> TestChannel {
-    TestChannel::with(|| Arc::new(protocol).on_loop()())
 }
 
 #[test]
@@ -48,7 +43,7 @@ fn each_kind_of_header_is_read_at_any_split() {
     for (header, expected) in cases {
         let input = [&header[..], b"hi\n"].concat();
         for size in 1..=input.len() {
-            let channel = open(ProxyProtocol::before(who));
+            let channel = TestChannel::serving(ProxyProtocol::before(who));
             input.chunks(size).for_each(|piece| channel.receive(piece));
             assert_eq!(String::from_utf8(channel.take_output()).unwrap(), format!("hi {expected}\n"));
         }
@@ -68,7 +63,7 @@ fn a_missing_or_wrong_header_closes_the_connection_unanswered() {
         [V2, b"\x21\x11\0\x0f\xc0\0\x02\x01\xc0\0\x02\x02\x04\xd2\x01\xbb\x01\0\x09"].concat(),
     ];
     for input in cases {
-        let channel = open(ProxyProtocol::before(who));
+        let channel = TestChannel::serving(ProxyProtocol::before(who));
         channel.receive(&input);
         assert!(channel.control().error().unwrap().to_string().contains("PROXY header"), "{input:?}");
         assert!(channel.take_output().is_empty() && channel.output_has_ended());
@@ -77,7 +72,7 @@ fn a_missing_or_wrong_header_closes_the_connection_unanswered() {
 
 #[test]
 fn a_header_that_trickles_or_comes_from_an_untrusted_peer_is_refused() {
-    let slow = open(ProxyProtocol::before(who));
+    let slow = TestChannel::serving(ProxyProtocol::before(who));
     for piece in ["PRO", "XY "] {
         assert!(slow.control().is_open());
         slow.receive(piece);
@@ -89,7 +84,7 @@ fn a_header_that_trickles_or_comes_from_an_untrusted_peer_is_refused() {
         // The outer header stands in for the socket's own peer.
         let addresses = Some((peer.parse().unwrap(), peer.parse().unwrap()));
         let outer = TestChannel::new(echo().on(ProxyHeader { addresses, fields: vec![] }.send_v1()));
-        let channel = open(ProxyProtocol::before(ProxyProtocol::before(who)));
+        let channel = TestChannel::serving(ProxyProtocol::before(ProxyProtocol::before(who)));
         channel.receive([&outer.take_output()[..], b"PROXY UNKNOWN\r\nhi\n"].concat());
         assert_eq!(channel.take_output().starts_with(b"hi"), is_trusted, "{peer}");
     }
@@ -99,7 +94,8 @@ fn a_header_that_trickles_or_comes_from_an_untrusted_peer_is_refused() {
 fn a_sent_header_carries_fields_and_mixed_families() {
     let addresses = Some(("192.0.2.1:1".parse().unwrap(), "[2001:db8::2]:2".parse().unwrap()));
     let header = ProxyHeader { addresses, fields: vec![(0xea, vec![7])] };
-    let (sender, receiver) = (TestChannel::new(echo().on(header.send_v2().unwrap())), open(ProxyProtocol::before(who)));
+    let (sender, receiver) =
+        (TestChannel::new(echo().on(header.send_v2().unwrap())), TestChannel::serving(ProxyProtocol::before(who)));
     sender.receive("hi\n");
     receiver.receive(sender.take_output());
     assert_eq!(receiver.take_output(), b"hi [::ffff:192.0.2.1]:1 [(234, [7])]\n");
