@@ -112,10 +112,10 @@ fn the_access_log_keeps_what_clients_send_as_text() {
     let site = site();
     let mut server = Running::start(command(&site, &["--access-log", "-"]));
     let mut socket = TcpStream::connect(server.url.trim_start_matches("http://").trim_end_matches('/')).unwrap();
-    socket.write_all(b"GET /?a=%0A HTTP/1.1\r\nHost: x\r\nUser-Agent: \"\x9b2J\r\n\r\n").unwrap();
+    socket.write_all(b"GET /a/..?a=%0A HTTP/1.1\r\nHost: x\r\nUser-Agent: \"\x9b2J\r\n\r\n").unwrap();
     let line = server.next_line();
     assert!(line.starts_with("127.0.0.1 - - ["), "{line}");
-    assert!(line.ends_with(r#" +0000] "GET /?a=%0A HTTP/1.1" 200 4 "-" "\"\x9b2J""#), "{line}");
+    assert!(line.ends_with(r#" +0000] "GET /a/..?a=%0A HTTP/1.1" 200 4 "-" "\"\x9b2J""#), "{line}");
 }
 
 #[test]
@@ -166,6 +166,8 @@ fn a_mistake_stops_the_start_and_names_its_cause() {
         ("--header Content-Length:1", "sets content-length itself"),
         ("--proxy /api", "PREFIX=URL"),
         ("--proxy /api/*=http://127.0.0.1:1", "no pattern"),
+        ("--proxy /%61pi=http://127.0.0.1:1", "no escape"),
+        ("--proxy /a/../b=http://127.0.0.1:1", "a plain path"),
         ("--proxy /api=127.0.0.1:1", "must start with http://"),
         ("--proxy /a=http://127.0.0.1:1 --proxy /a/=http://127.0.0.1:2", "given twice for /a"),
         ("--access-log docs", "cannot log to \"docs\""),

@@ -18,6 +18,7 @@ mod router;
 mod server;
 mod service;
 pub mod sse;
+mod target;
 pub mod websocket;
 
 pub use body::{Body, BodySender, Disconnected};

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, Version};
 
 use crate::body::check_len;
+use crate::target::Target;
 use crate::{Body, Error, Headers, Result};
 
 pub(crate) const DEFAULT_MAX_BODY_BYTES: usize = 16 << 20;
@@ -18,9 +19,7 @@ pub(crate) const DEFAULT_MAX_BODY_BYTES: usize = 16 << 20;
 pub struct Request<'a> {
     pub(crate) method: MethodRef,
     pub(crate) version: Version,
-    /// The path and query.
-    pub(crate) target: Cow<'a, str>,
-    pub(crate) path_len: usize,
+    pub(crate) target: Target<'a>,
     /// How much of the path the mounts on the way here have matched.
     pub(crate) mount_len: usize,
     pub(crate) headers: Headers<'a>,
@@ -78,7 +77,7 @@ impl Request<'static> {
     pub fn new(method: Method, target: &str, body: impl Into<Body>) -> Self {
         assert!(target.bytes().all(|byte| byte > b' '), "the target {target:?} must be percent-encoded");
         let connection = Cow::Owned(Arc::default());
-        let (target, content) = (target.to_owned().into(), Content::Owned(body.into()));
+        let (target, content) = (Target::new(target.to_owned().into()), Content::Owned(body.into()));
         Self::from_parts(
             method.into(),
             target,
@@ -95,7 +94,7 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub(crate) fn from_parts(
         method: MethodRef,
-        target: Cow<'a, str>,
+        target: Target<'a>,
         version: Version,
         headers: Headers<'a>,
         content: Content<'a>,
@@ -105,7 +104,6 @@ impl<'a> Request<'a> {
         Self {
             method,
             version,
-            path_len: target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()),
             mount_len: 0,
             target,
             headers,
@@ -132,26 +130,32 @@ impl<'a> Request<'a> {
         self.version
     }
 
-    /// The path and query, as they were sent.
+    /// The [`path`](Self::path) and the query.
     pub fn target(&self) -> &str {
-        &self.target
+        &self.target.text
     }
 
-    /// The path, not decoded.
+    /// The path and query as the client spelt them, for a log or a signature. Decide nothing else by it.
+    pub fn target_as_sent(&self) -> &str {
+        self.target.as_sent()
+    }
+
+    /// The path in its normal form: with no `.` or `..` segment, no repeated slash and no escaped letter, digit or
+    /// `-._~`. Other escapes remain, in upper case, and whatever needed one has it.
     pub fn path(&self) -> &str {
-        &self.target[..self.path_len]
+        &self.target.text[..self.target.path_len]
     }
 
-    /// The part of the path below the prefix at which the service is [mounted](crate::Router::mount), not decoded.
+    /// The part of the [`path`](Self::path) below the prefix at which the service is [mounted](crate::Router::mount).
     /// It is empty for the prefix itself, and otherwise starts with a slash.
     #[inline]
     pub fn relative_path(&self) -> &str {
-        &self.target[self.mount_len..self.path_len]
+        &self.target.text[self.mount_len..self.target.path_len]
     }
 
     /// What follows the question mark, not decoded.
     pub fn query_string(&self) -> Option<&str> {
-        self.target.get(self.path_len + 1..)
+        self.target.text.get(self.target.path_len + 1..)
     }
 
     /// The first value of a header field, if it is there and is UTF-8. HTTP/2's authority appears as `host`.
@@ -249,13 +253,12 @@ impl<'a> Request<'a> {
     pub fn into_owned(mut self) -> Request<'static> {
         Request {
             content: Content::Owned(self.take_body()),
-            target: Cow::Owned(self.target.into_owned()),
+            target: self.target.into_owned(),
             headers: self.headers.into_owned(),
             state: self.state.map(|state| Cow::Owned(state.into_owned())),
             connection: Cow::Owned(self.connection.into_owned()),
             method: self.method,
             version: self.version,
-            path_len: self.path_len,
             mount_len: self.mount_len,
             max_body_bytes: self.max_body_bytes,
             params: self.params,

@@ -6,13 +6,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{Extensions, Method, StatusCode};
+use matchit::Params;
 
-use crate::{Body, Error, IntoReply, Reply, Request, Response, Service};
+use crate::{Body, Error, IntoReply, Reply, Request, Response, Service, target};
 
 /// Sends each request to the handler for its path and method.
 ///
 /// A path may hold parameters, `/users/{id}`, and end in one that takes the rest, `/files/{*path}`. An unknown path
 /// is a 404 and an unknown method a 405 with `Allow`. `HEAD` uses the `GET` handler unless it has its own.
+///
+/// It matches the [normal form](Request::path) of a path, however that was escaped.
 ///
 /// # Panics
 /// The methods that add a route panic if its path is malformed or clashes with another.
@@ -36,7 +39,7 @@ type Middleware = Box<dyn Fn(Request<'_>, Next<'_>) -> Reply + Send + Sync>;
 struct Routes {
     /// Outermost first.
     middleware: Vec<Middleware>,
-    tree: matchit::Router<usize>,
+    tree: matchit::Router<Place>,
     /// The handlers of each path, at the index that `tree` and `paths` give.
     resources: Vec<Vec<(Method, Endpoint)>>,
     paths: HashMap<String, usize>,
@@ -44,6 +47,14 @@ struct Routes {
     literals: Vec<Vec<(String, usize)>>,
     /// Longest prefix first.
     mounts: Vec<(String, Box<dyn Service>)>,
+}
+
+/// Where a path leads.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Route { index: usize, takes_rest: bool },
+    Mount(usize),
+    Nowhere,
 }
 
 #[derive(Clone)]
@@ -149,7 +160,9 @@ impl Router {
     pub fn mount(mut self, prefix: &str, service: impl Service) -> Self {
         assert!(prefix.starts_with('/'), "the prefix `{prefix}` must start with a slash");
         assert!(!prefix.contains('{'), "the prefix `{prefix}` cannot have parameters");
-        let prefix = prefix.trim_end_matches('/');
+        let key = pattern_key(prefix);
+        assert!(target::loose_reading(&key).is_none(), "the prefix `{prefix}` cannot have `;`, `\\` or `%2F`");
+        let prefix = key.trim_end_matches('/');
         let mounts = &mut self.routes().mounts;
         assert!(mounts.iter().all(|(other, _)| other != prefix), "two services are mounted at `{prefix}/`");
         let place = mounts.partition_point(|(other, _)| other.len() > prefix.len());
@@ -178,9 +191,10 @@ impl Router {
     pub(crate) fn add(mut self, method: Method, path: &str, endpoint: Endpoint) -> Self {
         assert!(path.starts_with('/'), "the path `{path}` must start with a slash");
         assert!(path.bytes().all(|byte| byte.is_ascii_graphic()), "the path `{path}` must be percent-encoded");
-        let routes = self.routes();
+        let (routes, path) = (self.routes(), &pattern_key(path));
         let index = *routes.paths.entry(path.to_owned()).or_insert_with(|| {
-            let inserted = routes.tree.insert(path, routes.resources.len());
+            let place = Place::Route { index: routes.resources.len(), takes_rest: path.contains("{*") };
+            let inserted = routes.tree.insert(path, place);
             inserted.unwrap_or_else(|error| panic!("cannot route `{path}`: {error}"));
             if !path.contains(['{', '}']) {
                 routes.literals.resize_with(routes.literals.len().max(path.len() + 1), Vec::new);
@@ -247,23 +261,6 @@ impl Next<'_> {
 }
 
 impl Routes {
-    #[inline(never)]
-    fn call_mounted(&self, mut request: Request<'_>) -> Reply {
-        let path = request.relative_path();
-        let is_below = |prefix: &str| {
-            // With AVX-512, `memcmp` takes a slow path on the dangling address of an empty string.
-            let rest = if prefix.is_empty() { Some(path) } else { path.strip_prefix(prefix) };
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        match self.mounts.iter().find(|(prefix, _)| is_below(prefix)) {
-            Some((prefix, service)) => {
-                request.mount_len += prefix.len();
-                service.call(request)
-            }
-            None => Error::from(StatusCode::NOT_FOUND).into_reply(),
-        }
-    }
-
     fn call(&self, request: Request<'_>) -> Reply {
         match self.find_literal(&request) {
             Some(endpoint) => endpoint.call(request),
@@ -273,7 +270,7 @@ impl Routes {
 
     #[inline(always)]
     fn find_literal(&self, request: &Request<'_>) -> Option<&Endpoint> {
-        let path = &request.target.as_bytes()[request.mount_len..request.path_len];
+        let path = &request.target.text.as_bytes()[request.mount_len..request.target.path_len];
         let candidates = self.literals.get(path.len())?;
         let place = candidates.binary_search_by(|(other, _)| other.as_bytes().cmp(path)).ok()?;
         find_method(&self.resources[candidates[place].1], request.method())
@@ -281,18 +278,62 @@ impl Routes {
 
     #[inline(never)]
     fn search(&self, mut request: Request<'_>) -> Reply {
-        let path = &request.target[request.mount_len..request.path_len];
-        let Ok(found) = self.tree.at(if path.is_empty() { "/" } else { path }) else {
-            return self.call_mounted(request);
-        };
-        request.params.reserve(2 * path.len());
-        request.params.extend(found.params.iter().flat_map(|(name, value)| [name, " ", value, " "]));
-        let resource = &self.resources[*found.value];
-        match find_method(resource, request.method()) {
-            Some(endpoint) => endpoint.call(request),
-            None => list_methods(resource, request.method()).into_reply(),
+        let path = &request.target.text[request.mount_len..request.target.path_len];
+        let key = target::key(if path.is_empty() { "/" } else { path });
+        let (place, params) = self.locate(&key);
+        // Whoever gets the rest of a path must not be able to read it as one that belongs to another.
+        if matches!(place, Place::Mount(_) | Place::Route { takes_rest: true, .. })
+            && target::loose_reading(&key).is_some_and(|loose| self.locate(&loose).0 != place)
+        {
+            return Error::bad_request("an escaped slash, a backslash or a semicolon makes the path ambiguous")
+                .into_reply();
+        }
+        match place {
+            Place::Route { index, .. } => {
+                request.params.reserve(2 * path.len());
+                let params = params.iter().flat_map(Params::iter);
+                request.params.extend(params.flat_map(|(name, value)| [name, " ", value, " "]));
+                match find_method(&self.resources[index], request.method()) {
+                    Some(endpoint) => endpoint.call(request),
+                    None => list_methods(&self.resources[index], request.method()).into_reply(),
+                }
+            }
+            Place::Mount(index) => {
+                let (prefix, service) = &self.mounts[index];
+                // The path may spell the prefix with more escapes, but not with more segments.
+                let slashes = |text: &str| text.bytes().filter(|&byte| byte == b'/').count();
+                let end = path.bytes().enumerate().filter(|&(_, byte)| byte == b'/').nth(slashes(prefix));
+                request.mount_len += end.map_or(path.len(), |(at, _)| at);
+                service.call(request)
+            }
+            Place::Nowhere => Error::from(StatusCode::NOT_FOUND).into_reply(),
         }
     }
+
+    #[inline]
+    fn locate<'k>(&self, key: &'k str) -> (Place, Option<Params<'_, 'k>>) {
+        if let Ok(found) = self.tree.at(key) {
+            return (*found.value, Some(found.params));
+        }
+        let is_below = |prefix: &str| {
+            // With AVX-512, `memcmp` takes a slow path on the dangling address of an empty string.
+            let rest = if prefix.is_empty() { Some(key) } else { key.strip_prefix(prefix) };
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        (self.mounts.iter().position(|(prefix, _)| is_below(prefix)).map_or(Place::Nowhere, Place::Mount), None)
+    }
+}
+
+/// A route's path, spelt as the keys of the requests that it matches are.
+fn pattern_key(path: &str) -> String {
+    let respell = |piece: &str| {
+        let (literal, parameter) = piece.split_at(piece.find('{').unwrap_or(piece.len()));
+        target::literal_key(literal) + parameter
+    };
+    let pattern: String = path.split_inclusive('}').map(respell).collect();
+    let is_normal = !pattern.contains("//") && pattern.split('/').all(|segment| !matches!(segment, "." | ".."));
+    assert!(is_normal, "the path `{path}` can never match, since it has an empty, `.` or `..` segment");
+    pattern
 }
 
 #[inline(always)]

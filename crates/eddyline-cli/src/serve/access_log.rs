@@ -70,7 +70,7 @@ impl AccessLog {
             peer: request.connection().peer.map(|peer| peer.ip().to_canonical()),
             time: time::system_now(),
             method: request.method().clone(),
-            target: request.target().to_owned(),
+            target: request.target_as_sent().to_owned(),
             version: request.version(),
             referer: field("referer"),
             user_agent: field("user-agent"),

@@ -99,10 +99,12 @@ fn field(text: &str) -> Result<Field, String> {
 
 fn relay(text: &str) -> Result<Relay, String> {
     let (prefix, url) = text.split_once('=').ok_or("write it as PREFIX=URL, such as /api=http://127.0.0.1:3000")?;
-    let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"*?#{}".contains(&byte);
-    if !prefix.starts_with('/') || !prefix.bytes().all(is_plain) {
-        return Err("PREFIX is a percent-encoded path with no pattern, such as /api".into());
+    let segments: Vec<_> = prefix.split('/').filter(|segment| !segment.is_empty()).collect();
+    let is_plain =
+        |name: &&str| !matches!(*name, "." | "..") && !name.contains(['*', '?', '#', '{', '}', '%', ';', '\\']);
+    if !prefix.starts_with('/') || !segments.iter().all(is_plain) {
+        return Err("PREFIX is a plain path with no pattern and no escape, such as /api".into());
     }
     let proxy = Proxy::new(url).map_err(|error| error.to_string())?;
-    Ok(Relay { prefix: format!("/{}", prefix.trim_matches('/')), proxy })
+    Ok(Relay { prefix: format!("/{}", segments.join("/")), proxy })
 }

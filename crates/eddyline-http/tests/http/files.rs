@@ -154,6 +154,20 @@ fn paths_are_decoded_once_and_never_leave_the_root() {
 }
 
 #[test]
+fn no_spelling_gets_past_a_guarded_mount_to_the_files_behind_it() {
+    let site = Site::with(&[("admin/x", "private"), ("x/y", "")]);
+    let guarded = || Router::new().middleware(|_, _| eddyline_http::StatusCode::FORBIDDEN);
+    on_each_driver(
+        || Router::new().mount("/admin", guarded()).mount("/", site.files()),
+        |address| {
+            for target in ["/admin/x", "/%61dmin/x", "//admin/x", "/./admin/x", "/x/../admin/x", "http://x//admin/x"] {
+                assert_eq!(Visitor(address).see(target, &[]), "403", "{target}");
+            }
+        },
+    );
+}
+
+#[test]
 fn links_are_followed_only_while_they_end_inside_the_root() {
     let site = Site::with(&[("sub/a.txt", "a"), ("dir/b", "")]);
     let inside = [("relative", "sub/a.txt".into()), ("absolute", site.path("sub/a.txt"))];

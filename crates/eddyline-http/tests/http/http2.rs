@@ -115,6 +115,13 @@ fn handlers_see_the_same_fields_as_on_http_1() {
 }
 
 #[test]
+fn paths_are_routed_in_their_normal_form() {
+    let channel = open();
+    channel.receive(request(1, "//x/../%62ig/2"));
+    assert_eq!(data(&frames(&channel), 1), pattern(2));
+}
+
+#[test]
 fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
     let channel = open();
     channel.receive([head(1, "GET", "/", &[("host", "other")]), head(3, "GET", "/", &[("a", " b")])].concat());

@@ -61,10 +61,25 @@ fn a_path_in_the_url_replaces_the_prefix() {
 }
 
 #[test]
+fn the_back_end_gets_the_path_that_was_routed_with_its_punctuation_as_it_was() {
+    with_proxy(to(""), &[OK], async |transcript| {
+        raw(&get("//x/../%61pi/./a%2b+%2fb?q=/../%61")).await;
+        assert!(first_connection(&transcript).starts_with("GET /api/a%2B+%2Fb?q=/../%61 HTTP/1.1|"));
+    });
+}
+
+#[test]
 fn no_path_climbs_out_of_the_prefix() {
     with_proxy(to("/public"), &[], async |transcript| {
-        for climb in ["..", "%2e%2E", "a%2f..%2f..", "a\\..\\..", "..;"] {
-            assert!(raw(&get(&format!("/api/{climb}/admin"))).await.starts_with("HTTP/1.1 400"), "{climb}");
+        for (climb, status) in [
+            ("..", "404"),
+            ("%2e%2E", "404"),
+            ("a%2f..%2f..", "400"),
+            ("a\\..\\..", "400"),
+            ("..;", "400"),
+            ("..%2fapi", "400"),
+        ] {
+            assert_eq!(&raw(&get(&format!("/api/{climb}/admin"))).await[9..12], status, "{climb}");
         }
         assert!(transcript.connections().is_empty());
     });

@@ -147,3 +147,67 @@ fn a_status_beside_content_that_failed_does_not_hide_the_failure() {
     let statuses = ["/number?n=1", "/number?n=x", "/none", "/gone"].map(|target| get(&router, target)[..3].to_owned());
     assert_eq!(statuses, ["201", "400", "404", "410"]);
 }
+
+#[test]
+fn a_path_has_one_normal_form() {
+    for (sent, normal) in [
+        ("/a.b/c/?//../%61", "/a.b/c/?//../%61"),
+        ("//a///b//", "/a/b/"),
+        ("/a/./b/../c/..?q", "/a/?q"),
+        ("/../%2e%2E/.a/...", "/.a/..."),
+        ("/%61%7e%2b+%2f%3f", "/a~%2B+%2F%3F"),
+        ("/é\\#\"", "/%C3%A9%5C%23%22"),
+        ("/%%361%2561%+1%6", "/%2561%2561%25+1%256"),
+        ("*", "*"),
+    ] {
+        let request = Request::new(Method::OPTIONS, sent, "");
+        assert_eq!((request.target(), request.target_as_sent()), (normal, sent));
+        assert_eq!(Request::new(Method::OPTIONS, normal, "").target(), normal);
+        assert_eq!(http::Request::try_from(request).unwrap().uri(), normal);
+    }
+}
+
+#[test]
+fn every_spelling_of_a_path_takes_the_same_way() {
+    let show = |name| move |request: Request<'_>| format!("{name} {}", request.relative_path()).into_reply();
+    let router = Router::new()
+        .get("/a+b", |_| "route")
+        .get("/%40/{name}", |request| request.param::<String>("name"))
+        .mount("/@é/x", show("mount"))
+        .mount("/", show("root"));
+    for (target, answer) in [
+        ("/a%2bb", "200 route"),
+        ("/x/..//%61+b", "200 route"),
+        ("/@/a%2Fb;%2561", "200 a/b;%61"),
+        ("/%40%c3%a9/%78/%2B", "200 mount /%2B"),
+        ("/%40é/x", "200 mount"),
+        ("/@é/x/..", "200 root /@%C3%A9/"),
+    ] {
+        assert_eq!(get(&router, target), answer, "{target}");
+    }
+}
+
+#[test]
+fn a_path_that_a_service_could_read_as_anothers_is_refused() {
+    let open = |_: Request<'_>| "open".into_reply();
+    let router = Router::new()
+        .get("/key", |_| StatusCode::FORBIDDEN)
+        .get("/files/private/{*rest}", |_| StatusCode::FORBIDDEN)
+        .get("/files/{*rest}", |_| "open")
+        .mount("/admin", Router::new())
+        .mount("/", open);
+    for target in
+        ["/admin%2fx", "/admin\\x", "/admin;a/x", "/%2Fadmin", "/x/..;/admin", "/key%3B", "/files/private%2Fx"]
+    {
+        assert_eq!(&get(&router, target)[..3], "400", "{target}");
+    }
+    for target in ["/a%2Fb", "/a;b", "/files/a%2Fb"] {
+        assert_eq!(get(&router, target), "200 open", "{target}");
+    }
+}
+
+#[test]
+#[should_panic = "`/a//b` can never match"]
+fn a_route_must_have_a_normal_path() {
+    let _ = Router::new().get("/a//b", |_| ());
+}

@@ -24,6 +24,7 @@ use super::{Http, Limits, Settings, describe, http2};
 use crate::http1::{HeadParser, RequestHead};
 use crate::request::{Content, MethodRef};
 use crate::service::Outcome;
+use crate::target::{Target, plain_path_len};
 use crate::{ConnectionInfo, Error, Headers, IntoReply, Request};
 
 /// How long a connection that has not been used yet may still bring a request once the server is stopping. Its client
@@ -100,10 +101,10 @@ impl Connection {
         // the usual request is made where it is passed, and its reply is used where it is returned.
         let (mut incoming, mut outgoing) = (None, None);
         let served = contain(|| {
-            let mut reply = match (whole_body, MethodRef::usual(head.method)) {
-                (Some(body), Some(method)) if head.target.starts_with('/') => service.call(Request::from_parts(
+            let mut reply = match (whole_body, MethodRef::usual(head.method), plain_path_len(head.target)) {
+                (Some(body), Some(method), Some(path_len)) => service.call(Request::from_parts(
                     method,
-                    Cow::Borrowed(head.target),
+                    Target::plain(head.target, path_len),
                     version,
                     Headers::parsed(head.field_lines),
                     Content::Borrowed(body),
@@ -242,8 +243,8 @@ fn any_request<'a>(
         *incoming = Some(arriving);
         Content::Owned(body)
     });
-    let (method, info) = (head.method().into(), Cow::Borrowed(info));
-    Request::from_parts(method, head.target(), head.version, head.headers(), content, limits.max_body_bytes, info)
+    let (method, target, info) = (head.method().into(), Target::new(head.target()), Cow::Borrowed(info));
+    Request::from_parts(method, target, head.version, head.headers(), content, limits.max_body_bytes, info)
 }
 
 /// Answers what is not a request, after which the stream cannot be trusted.

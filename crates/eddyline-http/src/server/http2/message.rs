@@ -13,6 +13,7 @@ use crate::http1::check_host;
 use crate::request::Content;
 use crate::server::date::{self, Date};
 use crate::server::reply::Length;
+use crate::target::Target;
 use crate::{ConnectionInfo, Error, Headers, Request, Response, Result};
 
 /// The request as HTTP/1.1 would have brought it, or `None` if it is malformed in a way that h2 lets through.
@@ -49,7 +50,7 @@ pub(super) fn request<'a>(
     let (method, content) = (head.method.clone().into(), Content::Borrowed(&[]));
     Some(Request::from_parts(
         method,
-        target.into(),
+        Target::new(target.into()),
         Version::HTTP_2,
         headers,
         content,
