@@ -116,6 +116,10 @@ impl<'a> Headers<'a> {
         &self.lines
     }
 
+    pub(crate) fn content_length(&self) -> Option<u64> {
+        crate::http1::parse_length(self.get_all("content-length").next()?).ok()
+    }
+
     #[inline]
     pub(crate) fn needs_review(&self) -> bool {
         self.needs_review

@@ -40,7 +40,8 @@ struct Shared(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     unread: Vec<u8>,
-    high_water_bytes: usize,
+    /// The most that the reader takes, once it waits for the body whole.
+    max_whole_bytes: Option<usize>,
     /// The declared length, less what has been read.
     remaining: Option<u64>,
     /// What follows `unread`, once the sender has said.
@@ -56,7 +57,7 @@ struct State {
 }
 
 pub(super) fn new(len: Option<u64>) -> (BodySender, Receiver) {
-    let state = State { remaining: len, high_water_bytes: HIGH_WATER_BYTES, ..State::default() };
+    let state = State { remaining: len, ..State::default() };
     let shared = Shared(Arc::new(Mutex::new(state)));
     (BodySender(shared.clone()), Receiver(shared))
 }
@@ -107,8 +108,19 @@ impl BodySender {
     }
 
     /// Whether the reader has asked for the body yet.
-    pub fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         self.0.lock().wanted
+    }
+
+    /// Whether the reader waits for the body whole.
+    pub(crate) fn is_gathered(&self) -> bool {
+        self.0.lock().max_whole_bytes.is_some()
+    }
+
+    /// How much has been gathered, if that is more than any body may have unread.
+    pub(crate) fn large_gathered_bytes(&self) -> Option<usize> {
+        let state = self.0.lock();
+        state.max_whole_bytes.map(|_| state.unread.len()).filter(|&bytes| bytes > HIGH_WATER_BYTES)
     }
 
     /// Waits until the body has been dropped.
@@ -146,7 +158,7 @@ impl Drop for BodySender {
 impl Receiver {
     pub(super) fn poll_next(&self, context: &mut Context<'_>) -> NextFrame {
         let mut state = self.0.lock();
-        let was_held_up = !mem::replace(&mut state.wanted, true) || state.unread.len() > state.high_water_bytes;
+        let was_held_up = !mem::replace(&mut state.wanted, true) || state.is_full();
         let next = if !state.unread.is_empty() {
             Poll::Ready(Some(Ok(Frame::data(state.take_unread()))))
         } else if let Some(end) = &mut state.end {
@@ -166,8 +178,8 @@ impl Receiver {
         if let Some(end) = &mut state.end {
             return Poll::Ready(mem::replace(end, Ok(None)).map(|_| state.take_unread()));
         }
-        let was_held_up = !mem::replace(&mut state.wanted, true) || state.unread.len() > state.high_water_bytes;
-        state.high_water_bytes = max_bytes;
+        let was_held_up = !mem::replace(&mut state.wanted, true) || state.is_full();
+        state.max_whole_bytes = Some(max_bytes);
         state.reader = Some(context.waker().clone());
         wake_writers_if(was_held_up, state);
         Poll::Pending
@@ -217,11 +229,11 @@ impl Ender {
 impl State {
     /// `None` while a sender has to wait.
     fn room(&self) -> Option<Result<(), Disconnected>> {
-        if self.abandoned {
-            Some(Err(Disconnected))
-        } else {
-            (self.unread.len() <= self.high_water_bytes).then_some(Ok(()))
-        }
+        if self.abandoned { Some(Err(Disconnected)) } else { (!self.is_full()).then_some(Ok(())) }
+    }
+
+    fn is_full(&self) -> bool {
+        self.unread.len() > self.max_whole_bytes.unwrap_or(HIGH_WATER_BYTES)
     }
 
     fn take_unread(&mut self) -> Bytes {

@@ -157,6 +157,17 @@ pub(crate) fn check_len(len: u64, max_bytes: usize) -> Result<()> {
     Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body exceeds the {max_bytes}-byte limit")))
 }
 
+/// Takes `len` bytes that are about to be sent from what is `owed` of a declared length.
+pub(crate) fn deduct(owed: &mut u64, len: u64) -> Result<()> {
+    *owed = owed.checked_sub(len).ok_or_else(|| Error::internal("a body is longer than it declared"))?;
+    Ok(())
+}
+
+/// For a body that ends with bytes still owed.
+pub(crate) fn too_short() -> Error {
+    Error::internal("a body is shorter than it declared")
+}
+
 impl http_body::Body for Body {
     type Data = Bytes;
     type Error = Error;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::Method;
 
 use crate::headers::is_about_transport;
-use crate::http1::{Framing, parse_length};
+use crate::http1::Framing;
 use crate::{Body, Headers, Result};
 
 pub(crate) struct Message {
@@ -25,8 +25,7 @@ impl Message {
         body: Body,
         upgrade: Option<&str>,
     ) -> Result<Self> {
-        let declared_len = || headers.get_all("content-length").next().and_then(|value| parse_length(value).ok());
-        let framing = body.exact_len().or_else(declared_len).map_or(Framing::Chunked, Framing::Length);
+        let framing = body.exact_len().or_else(|| headers.content_length()).map_or(Framing::Chunked, Framing::Length);
         let mut own = Headers::new();
         match framing {
             Framing::Length(0) if method.is_safe() => {}

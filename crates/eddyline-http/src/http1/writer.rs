@@ -7,9 +7,9 @@ use eddyline::pipeline::{Payload, Stream};
 use http_body::Body as _;
 
 use super::{Framing, encode_chunk_size, encode_last_chunk};
-use crate::body::Source;
+use crate::body::{Source, deduct, too_short};
 use crate::headers::is_about_transport;
-use crate::{Body, Error, Headers, Result};
+use crate::{Body, Headers, Result};
 
 /// A body that is always ready gives way to other channels after this many frames.
 const MAX_FRAMES_PER_TURN: usize = 256;
@@ -68,7 +68,7 @@ impl BodyWriter {
         match &mut self.framing {
             _ if len == 0 => {}
             Framing::Length(owed) => {
-                *owed = owed.checked_sub(len).ok_or_else(|| Error::internal("a body is longer than it declared"))?;
+                deduct(owed, len)?;
                 channel.write(data);
             }
             Framing::Chunked => {
@@ -85,7 +85,7 @@ impl BodyWriter {
 
     fn end(&self, mut trailers: Headers<'_>, channel: &mut Channel<'_, Stream>) -> Result<()> {
         match self.framing {
-            Framing::Length(1..) => return Err(Error::internal("a body is shorter than it declared")),
+            Framing::Length(1..) => return Err(too_short()),
             Framing::Chunked => {
                 trailers.retain(|name, _| !is_about_transport(name));
                 let mut end = Vec::new();

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use http::StatusCode;
 
-use crate::http1::{parse_length, status_allows_body};
+use crate::http1::status_allows_body;
 use crate::service::Outcome;
 use crate::{Body, Error, IntoReply, Reply, Response, Result};
 
@@ -54,7 +54,7 @@ impl Response {
         let allows_body = status_allows_body(self.status);
         let declared = match self.body.exact_len().filter(|&len| len > 0 || !is_head) {
             _ if !allows_body => None,
-            None => self.stated_len(),
+            None => self.headers.content_length(),
             known => known,
         };
         let is_sent = allows_body && !is_head;
@@ -62,9 +62,5 @@ impl Response {
             self.body = Body::empty();
         }
         Length { declared, is_sent }
-    }
-
-    fn stated_len(&self) -> Option<u64> {
-        parse_length(self.headers.get_all("content-length").next()?).ok()
     }
 }

@@ -1,5 +1,7 @@
 //! The HTTP/2 server, frame by frame on a channel in memory.
 
+use std::collections::BTreeMap;
+
 use eddyline::Event;
 use eddyline::testing::TestChannel;
 use eddyline_http::Limits;
@@ -140,7 +142,7 @@ fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
 
 #[test]
 fn discarded_data_and_padding_are_credited_back() {
-    let channel = open();
+    let channel = open_with(Limits { max_streams: 8, ..Limits::default() });
     for stream in (1..40).step_by(2) {
         let padded = frame(DATA, PADDED, stream, &[255; 1000]).repeat(1000);
         channel.receive([head(stream, "POST", "/nowhere", &[]), padded].concat());
@@ -152,7 +154,7 @@ fn discarded_data_and_padding_are_credited_back() {
 
 #[test]
 fn a_stalled_stream_blocks_no_other_in_either_direction() {
-    let channel = open();
+    let channel = open_with(Limits { max_streams: 8, ..Limits::default() });
     channel.receive([head(1, "POST", "/hang", &[]), request(3, "/endless"), head(5, "POST", "/echo", &[])].concat());
     channel.receive(frame(WINDOW_UPDATE, 0, 0, &1_000_000_u32.to_be_bytes()));
     upload(&channel, 1, 1 << 20);
@@ -296,4 +298,120 @@ fn an_unwanted_body_is_cut_off_only_if_it_is_long_and_never_together_with_the_re
     assert_eq!((data(&at_once, 3), numbers(&at_once, RESET)), (b"Not Found\n".to_vec(), vec![]));
     channel.advance(seconds(2));
     assert_eq!(numbers(&frames(&channel), RESET), [(3, 0)]);
+}
+
+/// A client that uploads bodies of one length on many streams in turn, as fast as the windows let it.
+struct Uploads {
+    channel: TestChannel,
+    len: usize,
+    /// By stream, with the connection at 0.
+    windows: BTreeMap<u32, usize>,
+    sent: BTreeMap<u32, usize>,
+    heard: Vec<Frame>,
+}
+
+impl Uploads {
+    fn start(limits: Limits, path: &str, count: u32, len: usize) -> Self {
+        let channel = connect_with(limits);
+        channel.receive([PREFACE, &frame(SETTINGS, 0, 0, &[]), &frame(SETTINGS, ACK, 0, &[])].concat());
+        let greeting = frames(&channel);
+        let setting = greeting[0].payload.chunks(6).find(|setting| setting[1] == 4);
+        let window = setting.map_or(65_535, |setting| number(&setting[2..])) as usize;
+        let sent: BTreeMap<_, _> = (0..count).map(|index| (2 * index + 1, 0)).collect();
+        let whole = (0, 65_535 + numbers(&greeting, WINDOW_UPDATE)[0].1 as usize);
+        let windows = sent.keys().map(|&stream| (stream, window)).chain([whole]).collect();
+        sent.keys().for_each(|&stream| channel.receive(head(stream, "POST", path, &[])));
+        let mut uploads = Self { channel, len, windows, sent, heard: Vec::new() };
+        uploads.send();
+        uploads
+    }
+
+    fn send(&mut self) {
+        loop {
+            let (frames, mut input) = (frames(&self.channel), Vec::new());
+            for (stream, by) in numbers(&frames, WINDOW_UPDATE) {
+                *self.windows.get_mut(&stream).unwrap() += by as usize;
+            }
+            self.heard.extend(frames);
+            for (&stream, sent) in &mut self.sent {
+                let len = (self.len - *sent).min(16_384).min(self.windows[&stream]).min(self.windows[&0]);
+                if len > 0 {
+                    *sent += len;
+                    [0, stream].iter().for_each(|payer| *self.windows.get_mut(payer).unwrap() -= len);
+                    input.extend(frame(DATA, if *sent == self.len { END_STREAM } else { 0 }, stream, &vec![0; len]));
+                }
+            }
+            if input.is_empty() {
+                return;
+            }
+            self.channel.receive(input);
+        }
+    }
+
+    fn whole(&self) -> usize {
+        self.sent.values().filter(|&&sent| sent == self.len).count()
+    }
+
+    fn answered(&self) -> usize {
+        self.sent.keys().filter(|&&stream| data(&self.heard, stream) == self.len.to_string().as_bytes()).count()
+    }
+}
+
+/// So many streams that each has the smallest window.
+fn with_budget(max_gathered_bytes: usize) -> Limits {
+    Limits { max_gathered_bytes, max_streams: 1024, ..Limits::default() }
+}
+
+#[test]
+fn gathered_bodies_stay_within_the_budget_and_all_get_their_turn() {
+    let (len, budget, count) = (1 << 20, 3 << 20, 12);
+    let mut uploads = Uploads::start(with_budget(budget), "/slow", count as u32, len);
+    for _ in 0..count {
+        let held = uploads.sent.values().sum::<usize>() - uploads.answered() * len;
+        assert!(held <= budget + len + count * (144 << 10), "{held}");
+        uploads.channel.advance(seconds(101));
+        uploads.send();
+    }
+    assert_eq!(uploads.answered(), count, "a wait for the budget is not the client's fault");
+}
+
+#[test]
+fn bodies_that_fit_the_budget_and_small_ones_never_wait() {
+    assert_eq!(Uploads::start(with_budget(4 << 20), "/slow", 4, 1 << 20).whole(), 4);
+    assert_eq!(Uploads::start(with_budget(0), "/slow", 4, 1 << 20).whole(), 1);
+    assert_eq!(Uploads::start(with_budget(0), "/slow", 4, 64 << 10).whole(), 4);
+}
+
+#[test]
+fn a_cancelled_upload_gives_its_place_to_the_next() {
+    let mut uploads = Uploads::start(with_budget(0), "/slow", 2, 1 << 20);
+    uploads.channel.receive(frame(RESET, 0, 1, &CANCEL.to_be_bytes()));
+    uploads.send();
+    assert_eq!(uploads.whole(), 2);
+}
+
+#[test]
+fn with_every_stream_at_the_end_of_its_window_the_connection_has_room() {
+    let uploads = Uploads::start(Limits::default(), "/hang", 200, 1 << 20);
+    assert!(uploads.windows.iter().all(|(&stream, &window)| stream == 0 || window == 0));
+    assert!(uploads.sent.values().sum::<usize>() <= (64 << 20) + 200 * (80 << 10));
+    assert_eq!(numbers(&uploads.heard, RESET), []);
+}
+
+#[test]
+fn only_a_streamed_body_of_no_declared_length_may_be_quiet_for_long() {
+    let late = &b"less than 1024 bytes of the body arrived in 60s\n"[..];
+    for (path, fields, quiet, answer) in [
+        ("/count", &[][..], 3600, &b"2"[..]),
+        ("/count", &[("content-length", "2")], 59, b"2"),
+        ("/count", &[("content-length", "2")], 61, late),
+        ("/echo", &[], 59, b"ab"),
+        ("/echo", &[], 61, late),
+    ] {
+        let channel = open();
+        channel.receive([head(1, "POST", path, fields), frame(DATA, 0, 1, b"a")].concat());
+        channel.advance(seconds(quiet));
+        channel.receive(frame(DATA, END_STREAM, 1, b"b"));
+        assert_eq!(data(&frames(&channel), 1), answer, "{path} {fields:?} after {quiet} s");
+    }
 }

@@ -43,7 +43,20 @@ pub(crate) fn site() -> Router {
             })
         })
         .post("/echo", |request| request.bytes())
+        .post_async("/slow", async |request| {
+            time::sleep(seconds(100)).await;
+            request.body().len().to_string()
+        })
+        .on_streaming(Method::POST, "/count", count)
         .on_streaming(Method::POST, "/relay", async |_, body| body)
+}
+
+async fn count(_: Request<'static>, mut body: Body) -> Result<String> {
+    let mut len = 0;
+    while let Some(chunk) = body.chunk().await? {
+        len += chunk.len();
+    }
+    Ok(len.to_string())
 }
 
 async fn hang(_: Request<'static>, _body: Body) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use eddyline::driver::Backend;
-use eddyline_http::{Http, Router};
+use eddyline_http::{Http, Limits, Router};
 use eddyline_tokio::Tower;
 use tonic::Code;
 use tonic::service::Routes;
@@ -39,6 +39,23 @@ fn about(service: &str) -> tonic::Request<HealthCheckRequest> {
     tonic::Request::new(HealthCheckRequest { service: service.into() })
 }
 
+async fn plain_http2(server: &Running) -> h2::client::SendRequest<bytes::Bytes> {
+    let stream = tokio::net::TcpStream::connect(server.address().as_ip().unwrap()).await.unwrap();
+    let (sender, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+fn call_to(method: &str) -> http::request::Builder {
+    http::Request::post(format!("http://a/grpc.health.v1.Health/{method}")).header("content-type", "application/grpc")
+}
+
+async fn grpc_status(response: h2::client::ResponseFuture) -> http::HeaderValue {
+    let (head, mut body) = response.await.unwrap().into_parts();
+    while body.data().await.transpose().unwrap().is_some() {}
+    body.trailers().await.unwrap().unwrap_or(head.headers)["grpc-status"].clone()
+}
+
 on_both_drivers! {
     fn unary_and_streaming_calls_work_unchanged(backend) {
         let (reporter, routes) = routes();
@@ -51,6 +68,22 @@ on_both_drivers! {
             assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
             reporter.set_service_status("", ServingStatus::NotServing).await;
             assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+        });
+    }
+
+    fn a_client_stream_may_be_quiet_for_longer_than_the_body_timeout(backend) {
+        let (_reporter, routes) = routes();
+        let limits = Limits { body_timeout: Duration::from_millis(5), ..Limits::default() };
+        let server = start(server(backend), Http::with_limits(Tower::new(routes), limits));
+        on_tokio(async {
+            // Tonic reads any request as a stream of messages, and answers only at its end.
+            let mut sender = plain_http2(&server).await;
+            let (response, mut body) = sender.send_request(call_to("Check").body(()).unwrap(), false).unwrap();
+            for is_last in [false, true] {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                body.send_data(vec![0; if is_last { 0 } else { 5 }].into(), is_last).unwrap();
+            }
+            assert_eq!(grpc_status(response).await, "0");
         });
     }
 
@@ -76,20 +109,14 @@ on_both_drivers! {
         let server = serve(backend, routes.into_axum_router().layer(stall_checks).into());
         on_tokio(async {
             // Plain HTTP/2, since tonic's channel would enforce the deadline itself.
-            let stream = tokio::net::TcpStream::connect(server.address().as_ip().unwrap()).await.unwrap();
-            let (mut sender, connection) = h2::client::handshake(stream).await.unwrap();
-            tokio::spawn(connection);
+            let mut sender = plain_http2(&server).await;
             for method in ["Check", "Watch"] {
                 let mut call = about("");
                 call.set_timeout(Duration::from_millis(20));
-                let request = http::Request::post(format!("http://a/grpc.health.v1.Health/{method}"))
-                    .header("content-type", "application/grpc")
-                    .header("grpc-timeout", call.metadata().get("grpc-timeout").unwrap().as_bytes());
+                let request = call_to(method).header("grpc-timeout", call.metadata().get("grpc-timeout").unwrap().as_bytes());
                 let (response, mut body) = sender.send_request(request.body(()).unwrap(), false).unwrap();
                 body.send_data(vec![0; 5].into(), true).unwrap();
-                let (head, mut body) = response.await.unwrap().into_parts();
-                while body.data().await.transpose().unwrap().is_some() {}
-                assert_eq!(body.trailers().await.unwrap().unwrap_or(head.headers)["grpc-status"], "4", "{method}");
+                assert_eq!(grpc_status(response).await, "4", "{method}");
             }
         });
     }

@@ -1,5 +1,6 @@
 //! One HTTP/2 connection: the h2 crate, polled over two buffers.
 
+mod budget;
 mod buffers;
 mod message;
 mod stream;
@@ -23,9 +24,13 @@ use crate::ConnectionInfo;
 /// How every HTTP/2 connection starts. h2 checks the rest of the preface.
 pub(super) const PREFACE_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
-const STREAM_WINDOW_BYTES: u32 = 1 << 20;
-/// Several streams' worth, so that one whose handler does not read leaves room for the rest.
-const CONNECTION_WINDOW_BYTES: u32 = 8 * STREAM_WINDOW_BYTES;
+/// What the streams' windows share. The connection's window is their sum, so that streams which wait, for their handler
+/// or for the budget, can never take the window from the one that they are waiting for.
+const ALL_WINDOWS_BYTES: u32 = 64 << 20;
+/// The protocol's own first window, which a client may use before it has seen the settings.
+const MIN_STREAM_WINDOW_BYTES: u32 = 65_535;
+const MAX_STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const MAX_CONNECTION_WINDOW_BYTES: u32 = u32::MAX >> 1;
 const MAX_SEND_BUFFER_BYTES: usize = 128 << 10;
 /// How long a peer with no request open has to acknowledge the warning that the connection is closing.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,12 +60,14 @@ impl Connection {
         first_deadline: Option<Instant>,
     ) -> Self {
         let (buffers, limits) = (Buffers::default(), http.0.limits);
+        let max_streams = limits.max_streams.max(1);
+        let window = (ALL_WINDOWS_BYTES / max_streams).clamp(MIN_STREAM_WINDOW_BYTES, MAX_STREAM_WINDOW_BYTES);
         let greeting = h2::server::Builder::new()
             .max_concurrent_streams(limits.max_streams)
             .max_pending_accept_reset_streams(limits.max_streams as usize)
             .max_header_list_size(limits.max_head_bytes.try_into().unwrap_or(u32::MAX))
-            .initial_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .initial_window_size(window)
+            .initial_connection_window_size(window.saturating_mul(max_streams).min(MAX_CONNECTION_WINDOW_BYTES))
             .max_send_buffer_size(MAX_SEND_BUFFER_BYTES)
             .handshake(buffers.clone());
         let streams = Rc::new(Streams::new(http, info, channel));

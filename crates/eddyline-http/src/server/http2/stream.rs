@@ -18,8 +18,9 @@ use h2::{Reason, RecvStream, SendStream};
 use http::{Method, StatusCode};
 use http_body::Body as _;
 
+use super::budget::{Budget, Share};
 use super::message;
-use crate::body::Ender;
+use crate::body::{Ender, deduct, too_short};
 use crate::server::Http;
 use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
 use crate::server::reply::contain;
@@ -40,6 +41,7 @@ pub(super) struct Streams {
     pub(super) http: Http,
     info: Arc<ConnectionInfo>,
     channel: Control,
+    budget: Budget,
     /// The event streams to end when the connection drains; `None` once it does.
     endless: RefCell<Option<Vec<Ender>>>,
     /// How many have a task that is at work.
@@ -63,6 +65,7 @@ impl From<h2::Error> for Cancelled {
 struct Incoming {
     stream: RecvStream,
     sender: Rc<BodySender>,
+    declares_len: bool,
 }
 
 /// A response body that has yet to be sent.
@@ -82,6 +85,7 @@ struct Responder {
 impl Streams {
     pub(super) fn new(http: Http, info: Arc<ConnectionInfo>, channel: &Control) -> Self {
         Self {
+            budget: Budget::new(http.0.limits.max_gathered_bytes),
             http,
             info,
             channel: channel.clone(),
@@ -117,12 +121,13 @@ impl Streams {
             first.into_iter().for_each(|whole| request.set_body(whole.into()));
             None
         } else {
-            let (sender, body) = Body::channel(request.header("content-length").and_then(|len| len.parse().ok()));
+            let len = request.headers.content_length();
+            let (sender, body) = Body::channel(len);
             let sender = Rc::new(sender);
             first.iter().for_each(|first| sender.push(first));
             request.set_body(body);
             responder.awaits_continue = request.headers.lists("expect", "100-continue").then(|| sender.clone());
-            Some(Incoming { stream, sender })
+            Some(Incoming { stream, sender, declares_len: len.is_some() })
         };
 
         let mut reply = contain(|| self.http.0.service.call(request)).unwrap_or_else(|failure| failure.into_reply());
@@ -152,20 +157,27 @@ impl Streams {
     }
 
     /// Passes the request's body to its reader, and opens the window only as that keeps up.
-    async fn receive(&self, Incoming { mut stream, sender }: Incoming, is_streaming: &Cell<bool>) -> Result<()> {
+    async fn receive(&self, incoming: Incoming, share: &Share<'_>, is_streaming: &Cell<bool>) -> Result<()> {
+        let Incoming { mut stream, sender, declares_len } = incoming;
         let mut deadline = BodyDeadline::new(self.http.0.limits.body_timeout);
         let reset = |_| Error::bad_request("the body was cut short");
         let mut discarded_bytes = 0;
         let received = async {
             loop {
                 let has_room = poll_fn(|context| {
-                    let readiness = sender.poll_ready(context);
+                    let mut readiness = sender.poll_ready(context);
+                    if sender.large_gathered_bytes().is_some_and(|bytes| share.poll_room(bytes, context).is_pending()) {
+                        readiness = Poll::Pending;
+                    }
                     if readiness.is_pending() {
                         deadline.renew();
                     }
                     readiness
                 });
                 let is_unwanted = has_room.await.is_err();
+                if is_unwanted {
+                    share.release();
+                }
                 if discarded_bytes > MAX_DISCARDED_BYTES {
                     task::spawn_background(time::timeout(UNWANTED_BODY_LINGER, discard(stream)));
                     return Ok(None);
@@ -184,6 +196,8 @@ impl Streams {
                     }
                     Some(None) => return stream.trailers().await.map_err(reset),
                     None if is_streaming.get() => deadline.renew(),
+                    // A stream of messages, such as gRPC's, may be quiet for as long as its handler cares to wait.
+                    None if !(declares_len || is_unwanted || sender.is_gathered()) => deadline.renew(),
                     None => return Err(deadline.error()),
                 }
             }
@@ -201,11 +215,10 @@ impl Streams {
                 Poll::Pending => body.poll_contained(context).map(Ok),
             });
             match next.await?.map(|frame| frame.map(http_body::Frame::into_data)) {
-                Some(Ok(Ok(data))) if owed.is_some_and(|owed| owed < data.len() as u64) => {
-                    break Error::internal("a body is longer than it declared");
-                }
                 Some(Ok(Ok(data))) => {
-                    owed = owed.map(|owed| owed - data.len() as u64);
+                    if let Some(Err(error)) = owed.as_mut().map(|owed| deduct(owed, data.len() as u64)) {
+                        break error;
+                    }
                     let is_last = body.is_end_stream() && owed.is_none_or(|owed| owed == 0);
                     self.send_data(data, is_last, &mut stream).await?;
                     if is_last {
@@ -213,7 +226,7 @@ impl Streams {
                     }
                 }
                 Some(Err(error)) => break error,
-                _ if owed.is_some_and(|owed| owed > 0) => break Error::internal("a body is shorter than it declared"),
+                _ if owed.is_some_and(|owed| owed > 0) => break too_short(),
                 Some(Ok(Err(frame))) => {
                     let mut trailers = frame.into_trailers().unwrap_or_default();
                     message::strip(&mut trailers);
@@ -289,10 +302,10 @@ impl Running {
         mut reply: Reply,
     ) -> Result<(), Cancelled> {
         let (streams, is_streaming) = (&self.0, Cell::new(false));
-        let is_receiving = Cell::new(incoming.is_some());
+        let (is_receiving, share) = (Cell::new(incoming.is_some()), streams.budget.share());
         let mut receive = pin!(async {
             let Some(incoming) = incoming else { return Ok(()) };
-            let received = streams.receive(incoming, &is_streaming).await;
+            let received = streams.receive(incoming, &share, &is_streaming).await;
             is_receiving.set(false);
             received
         });
@@ -306,6 +319,10 @@ impl Running {
             responder.poll_reply(&mut reply, context)
         })
         .await?;
+        // The handler has done with a body that it has all of. A slow download must not hold up uploads.
+        if !is_receiving.get() {
+            share.release();
+        }
         let mut response = match reply.0 {
             Outcome::Now(response) => response,
             _ => Error::bad_request("an upgrade needs HTTP/1.1").into(),
@@ -316,6 +333,7 @@ impl Running {
             let keep_receiving = async {
                 if is_receiving.get() {
                     drop(receive.as_mut().await);
+                    share.release();
                 }
                 pending().await
             };
