@@ -2,10 +2,13 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 use std::process::{Child, Command, Stdio};
 
 use eddyline::driver::Backend;
 use eddyline::{Pipeline, stdio};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::support::*;
@@ -25,9 +28,10 @@ fn run_if_child(program: impl FnOnce()) {
 fn shout_if_child(backend: Backend) {
     run_if_child(|| {
         let event_loop = event_loop(backend);
-        event_loop.enter(|| stdio::open(shout())).unwrap();
+        let stdio = event_loop.enter(|| stdio::open(shout())).unwrap();
         event_loop.enter(|| stdio::open(shout())).unwrap_err();
         event_loop.run().unwrap();
+        event_loop.block_on(stdio.finished()).unwrap().unwrap();
     });
 }
 
@@ -95,6 +99,51 @@ on_both_drivers! {
         skip_to(START, &mut output);
         assert!(read_all(&mut output) == pattern(2 << 20));
         assert!(child.wait().unwrap().success());
+    }
+
+    fn descriptors_that_came_non_blocking_are_waited_for(backend) {
+        shout_if_child(backend);
+        let ((from_test, mut input), (mut output, to_test)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+        rustix::io::ioctl_fionbio(&from_test, true).and(rustix::io::ioctl_fionbio(&to_test, true)).unwrap();
+        let probe = to_test.try_clone().unwrap();
+        let mut child = start_child(from_test, to_test);
+        skip_to(START, &mut output);
+        input.write_all(b"first\n").unwrap();
+        assert_eq!(read_line(&mut output), "FIRST");
+        let text = "a line of some length\n".repeat(50_000);
+        let expected = text.to_uppercase();
+        std::thread::spawn(move || input.write_all(text.as_bytes()));
+        wait_until(|| poll(&mut [PollFd::new(&probe, PollFlags::OUT)], Some(&Default::default())) == Ok(0));
+        drop(probe);
+        assert!(read_all(&mut output) == expected.as_bytes());
+        assert!(child.wait().unwrap().success());
+    }
+
+    fn a_write_that_fails_is_an_error_whether_or_not_the_input_has_ended(backend) {
+        run_if_child(|| {
+            let error = block_on(backend, async { stdio::open(shout()).unwrap().finished().await }).unwrap_err();
+            assert!(error.to_string().starts_with("cannot write standard output"), "{error}");
+        });
+        for stays_open in [true, false] {
+            // A datagram socket whose peer has gone refuses a write, and not as a hang-up.
+            let (output, peer) = UnixDatagram::pair().unwrap();
+            let mut child = start_child(Stdio::piped(), OwnedFd::from(output));
+            let (mut input, mut packet) = (child.stdin.take().unwrap(), [0; 1024]);
+            while !peer.recv(&mut packet).map(|len| packet[..len].ends_with(START.as_bytes())).unwrap() {}
+            drop(peer);
+            input.write_all(b"lost\n").unwrap();
+            let _input = stays_open.then_some(input);
+            assert!(child.wait().unwrap().success());
+        }
+    }
+
+    fn a_read_that_fails_does_not_pass_for_the_end_of_the_input(backend) {
+        run_if_child(|| {
+            let error = block_on(backend, async { stdio::open(shout()).unwrap().finished().await }).unwrap_err();
+            assert_eq!(error.kind(), std::io::ErrorKind::IsADirectory);
+        });
+        let directory = tempfile::tempdir().unwrap();
+        assert!(start_child(File::open(&directory).unwrap(), Stdio::null()).wait().unwrap().success());
     }
 
     fn the_loop_ends_when_nobody_reads_its_output_any_more(backend) {
