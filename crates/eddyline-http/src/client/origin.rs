@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
+use eddyline::event_loop;
 use eddyline::pool::Pool;
 use eddyline_tls::Connector;
 use http::Uri;
@@ -21,8 +22,8 @@ thread_local! {
     static POOLS: RefCell<HashMap<Key, Weak<OriginPool>>> = RefCell::default();
 }
 
-/// The address of a client's settings, which its pools keep alive, and a server.
-type Key = (*const Settings, Origin);
+/// A loop's id, the address of a client's settings, which its pools keep alive, and a server.
+type Key = (u64, *const Settings, Origin);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Origin {
@@ -34,6 +35,7 @@ pub(crate) struct Origin {
 pub(super) struct OriginPool {
     pub(super) origin: Origin,
     pub(super) settings: Arc<Settings>,
+    loop_id: u64,
     pool: Pool<Upstream>,
 }
 
@@ -71,10 +73,11 @@ impl Origin {
     }
 
     pub(super) fn pool(&self, settings: &Arc<Settings>) -> Rc<OriginPool> {
+        let loop_id = event_loop::handle().id();
         POOLS.with_borrow_mut(|pools| {
-            let known = pools.entry((Arc::as_ptr(settings), self.clone())).or_default();
+            let known = pools.entry((loop_id, Arc::as_ptr(settings), self.clone())).or_default();
             known.upgrade().unwrap_or_else(|| {
-                let pool = OriginPool::new(self.clone(), settings.clone());
+                let pool = OriginPool::new(self.clone(), settings.clone(), loop_id);
                 *known = Rc::downgrade(&pool);
                 pool
             })
@@ -89,11 +92,11 @@ impl fmt::Display for Origin {
 }
 
 impl OriginPool {
-    fn new(origin: Origin, settings: Arc<Settings>) -> Rc<Self> {
+    fn new(origin: Origin, settings: Arc<Settings>, loop_id: u64) -> Rc<Self> {
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let connect = async move || this.upgrade().expect("the caller holds the pool").connect().await;
-            Self { pool: Pool::new(settings.limits.pool, connect), origin, settings }
+            Self { pool: Pool::new(settings.limits.pool, connect), origin, settings, loop_id }
         })
     }
 
@@ -106,7 +109,7 @@ impl OriginPool {
                 Some(connector) => connector,
                 None => system_connector().await?,
             };
-            pipeline = pipeline.on(connector.handler(host.trim_matches(['[', ']']))?);
+            pipeline = pipeline.on(connector.handler(host)?);
         }
         let client = eddyline::Client::new().connect_timeout(self.settings.limits.connect_timeout);
         client.connect(format!("{host}:{}", self.origin.port), pipeline).await.map(finish)
@@ -133,7 +136,7 @@ impl Deref for OriginPool {
 
 impl Drop for OriginPool {
     fn drop(&mut self) {
-        let key = (Arc::as_ptr(&self.settings), self.origin.clone());
+        let key = (self.loop_id, Arc::as_ptr(&self.settings), self.origin.clone());
         // When the thread is ending, the map may have gone first.
         _ = POOLS.try_with(|pools| pools.borrow_mut().remove(&key));
     }

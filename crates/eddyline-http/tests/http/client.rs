@@ -1,7 +1,9 @@
 //! The client, against real servers and against one that misbehaves to a script.
 
 use eddyline::driver::Backend;
+use eddyline::driver::simulated::{Faults, Network};
 use eddyline::event_loop::LoopOptions;
+use eddyline::testing::simulated_loop;
 use eddyline::{EventLoop, Server, pool, spawn, time};
 use eddyline_http::client::{Client, Limits};
 use eddyline_http::{Body, Error, Http, Method};
@@ -218,4 +220,23 @@ fn bytes_behind_a_switch_of_protocols_reach_the_caller() {
         assert_eq!(response.status, 101);
         assert_eq!(connection.unwrap().read().await.unwrap().unwrap(), "early");
     });
+}
+
+#[test]
+fn each_loop_of_a_thread_has_its_own_connections_and_closes_them_when_idle() {
+    let (client, mut earlier_loops) = (Client::new(), Vec::new());
+    for stays in [false, true, true] {
+        let (event_loop, client) = (simulated_loop(&Network::new(1, Faults::none())), client.clone());
+        let visit = async move {
+            let server = Server::bind("127.0.0.1:80").unwrap().listen(Http::new(site())).await.unwrap();
+            assert_eq!(outcome(client.get(SITE)).await, "200 home");
+            for (wait, open) in [(29, 1), (2, 0)] {
+                time::sleep(seconds(wait)).await;
+                assert_eq!(server.connections(), open);
+            }
+            assert_eq!(outcome(client.get(SITE)).await, "200 home");
+        };
+        event_loop.block_on(visit).unwrap();
+        earlier_loops.extend(stays.then_some(event_loop));
+    }
 }

@@ -227,8 +227,8 @@ impl<C: Pooled> Shared<C> {
 
     fn sweep_at(self: &Rc<Self>, deadline: Instant) {
         if !self.is_sweep_due.replace(true) {
-            let pool = Rc::downgrade(self);
-            time::at(deadline, move || pool.upgrade().iter().for_each(Self::sweep)).keep_loop_alive(false);
+            let sweep = Sweep(Rc::downgrade(self));
+            time::at(deadline, || sweep.run()).keep_loop_alive(false);
         }
     }
 
@@ -240,6 +240,24 @@ impl<C: Pooled> Shared<C> {
             self.sweep_at(*expires);
         }
         self.idle.replace(idle);
+    }
+}
+
+/// The next look at the idle connections. If its loop ends first they have ended too, and the pool starts afresh.
+struct Sweep<C: Pooled>(Weak<Shared<C>>);
+
+impl<C: Pooled> Sweep<C> {
+    fn run(mut self) {
+        std::mem::take(&mut self.0).upgrade().iter().for_each(Shared::sweep);
+    }
+}
+
+impl<C: Pooled> Drop for Sweep<C> {
+    fn drop(&mut self) {
+        if let Some(pool) = self.0.upgrade() {
+            pool.is_sweep_due.set(false);
+            drop(pool.idle.take());
+        }
     }
 }
 

@@ -209,3 +209,19 @@ fn dropping_the_pool_closes_idle_connections_but_not_detached_ones() {
         assert_eq!(ask(&mut detached, "still here".into()).await.unwrap(), "STILL HERE");
     });
 }
+
+#[test]
+fn a_pool_that_outlives_its_loop_closes_idle_connections_on_the_next() {
+    let connect = async || Client::new().open("127.0.0.1:7000", Pipeline::new().then(Lines::new())).await;
+    let pool = Pool::new(Limits::default(), connect);
+    for _ in 0..2 {
+        let held = pool.clone();
+        simulate(async move |server| {
+            give_back(held.acquire().await.unwrap());
+            time::sleep(31 * SECOND).await;
+            assert_eq!(server.connections(), 0);
+            give_back(held.acquire().await.unwrap());
+        });
+        assert_eq!(pool.usage().idle, 0);
+    }
+}
