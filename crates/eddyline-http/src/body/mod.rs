@@ -6,12 +6,12 @@ pub(crate) mod pooled;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
+use eddyline::event_loop::contain_panic;
 use eddyline::pipeline::FileRegion;
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
@@ -122,8 +122,8 @@ impl Body {
 
     /// For the server, where a stream that panics must fail nothing but its own response.
     pub(crate) fn poll_contained(&mut self, context: &mut Context<'_>) -> NextFrame {
-        catch_unwind(AssertUnwindSafe(|| self.poll_next(context)))
-            .unwrap_or_else(|_| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
+        contain_panic(|| self.poll_next(context))
+            .unwrap_or_else(|| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
     }
 
     /// A body that is whole after any push and may never end, so that a server that is stopping should end it.

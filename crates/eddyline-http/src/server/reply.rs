@@ -1,8 +1,8 @@
 //! From a request to a response that is fit to send, whatever the version of HTTP.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll};
 
+use eddyline::event_loop::contain_panic;
 use http::StatusCode;
 
 use crate::http1::status_allows_body;
@@ -12,7 +12,7 @@ use crate::{Body, Error, IntoReply, Reply, Response, Result};
 /// Runs a user's code. A panic is a 500.
 #[inline(always)]
 pub(super) fn contain<T>(call: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call)).map_err(|_| Error::internal("the handler panicked"))
+    contain_panic(call).ok_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into())
 }
 
 impl Reply {

@@ -136,6 +136,7 @@ fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
         [(1, PROTOCOL_ERROR), (3, PROTOCOL_ERROR), (5, INTERNAL_ERROR), (7, INTERNAL_ERROR)]
     );
     assert_eq!(data(&frames, 9), b"Internal Server Error\n");
+    assert_eq!(channel.on_loop(|| eddyline::event_loop::handle().stats().panics), 1);
     assert_eq!(data(&frames, 11), b"an upgrade needs HTTP/1.1\n");
     assert_eq!((data(&frames, 13), data(&frames, 15)), (vec![], b"home".to_vec()));
 }

@@ -199,6 +199,7 @@ fn a_panic_is_a_500_and_the_connection_goes_on() {
     assert_eq!(answers(&channel), [failure, failure, "200 home", "404 Not Found"]);
     let counts = response_counts().into_iter().find(|counts| counts.thread.id() == thread::current().id());
     assert_eq!(counts.unwrap().by_class, [0, 1, 0, 1, 2]);
+    assert_eq!(channel.on_loop(|| eddyline::event_loop::handle().stats().panics), 2);
 }
 
 #[test]

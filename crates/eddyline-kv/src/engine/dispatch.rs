@@ -1,7 +1,6 @@
 //! The path of a command: look it up, fetch its key ahead, check that it may run, run it, and act on what it did.
 
 use std::fmt::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -60,7 +59,7 @@ impl Engine {
     /// A panic ends that client alone, though the batches of many may be on the same stack.
     pub(super) fn run_batch(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
         let seat = self.current;
-        catch_unwind(AssertUnwindSafe(|| self.run_commands(batch, send))).unwrap_or_else(|_| {
+        eddyline::event_loop::contain_panic(|| self.run_commands(batch, send)).unwrap_or_else(|| {
             self.current = seat;
             if self.scripting.is_calling {
                 self.scripting = Default::default();

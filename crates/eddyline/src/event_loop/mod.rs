@@ -13,7 +13,9 @@ mod state;
 mod stats;
 mod turn;
 
+use std::any::Any;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::atomic;
 
@@ -29,6 +31,7 @@ pub use self::state::KeepAlive;
 pub(crate) use self::state::{Core, current, try_current};
 pub use self::stats::LoopStats;
 use self::turn::Wait;
+use crate::error::panic_message;
 use crate::task;
 
 /// A loop, owned by the thread that runs it.
@@ -146,6 +149,19 @@ pub fn handle() -> LoopHandle {
 /// Keeps the current loop running until the guard is dropped.
 pub fn keep_alive() -> KeepAlive {
     KeepAlive::new(&current())
+}
+
+/// Runs `call` and gives `None` if it panics, for a protocol that answers a panic and goes on. The panic is logged and
+/// counted in [`LoopStats::panics`], like those that the loop contains itself.
+#[inline(always)]
+pub fn contain_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
+    #[cold]
+    fn note(panic: Box<dyn Any + Send>) {
+        if let Some(core) = try_current() {
+            core.note_panic(&panic_message(&*panic));
+        }
+    }
+    catch_unwind(AssertUnwindSafe(call)).map_err(note).ok()
 }
 
 /// Whether the calling thread is running a simulated loop, which no work may leave.
