@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use clap::{Args, FromArgMatches};
+use clap::{Args, FromArgMatches, Parser};
 use eddyline_admin::prometheus_client::collector::Collector;
 use eddyline_admin::prometheus_client::encoding::DescriptorEncoder;
 use eddyline_admin::prometheus_client::metrics::MetricType::{Counter, Gauge};
@@ -32,6 +32,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(mut options: Options) -> crate::Result {
+    if options.asks_for_help() {
+        crate::Command::parse_from(["eddyline", "kv", "--help"]);
+    }
     options.reclaim_operations()?;
     let (config, operations) = (Config::from_args(&options.settings)?, &options.operations);
     operations.start_log(config.log_level());
@@ -42,6 +45,12 @@ pub(crate) fn run(mut options: Options) -> crate::Result {
 }
 
 impl Options {
+    /// Straight after a setting's name, `-h` is its value.
+    fn asks_for_help(&self) -> bool {
+        let is_value = |at: usize| at > 0 && self.settings[at - 1].starts_with("--");
+        self.settings.iter().enumerate().any(|(at, word)| word == "--help" || (word == "-h" && !is_value(at)))
+    }
+
     /// Everything after the first of Redis's settings is parsed as a setting, this program's own flags included.
     fn reclaim_operations(&mut self) -> Result<(), clap::Error> {
         let command = Operations::augment_args(clap::Command::new("eddyline kv").no_binary_name(true));

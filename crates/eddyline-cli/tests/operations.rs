@@ -116,3 +116,13 @@ fn the_cache_takes_the_flags_among_redis_settings_adopts_its_port_and_has_metric
     let expected = ["eddyline_kv_keys 1", "eddyline_kv_misses_total 1", "eddyline_kv_commands_total 2"];
     wait_until(|| expected.iter().all(|line| get(admin, "/metrics").replace("{}", "").contains(line)));
 }
+
+#[test]
+fn the_cache_prints_its_help_wherever_that_is_asked_for() {
+    for arguments in ["--help", "--port 1 --help", "--port 1 -h", "missing.conf --help --port 1"] {
+        let output =
+            Command::new(env!("CARGO_BIN_EXE_eddyline")).arg("kv").args(arguments.split(' ')).output().unwrap();
+        let help = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success() && help.contains("Usage: eddyline kv [redis.conf]"), "{arguments}");
+    }
+}
