@@ -37,7 +37,7 @@ pub(crate) fn run(mut options: Options) -> crate::Result {
     }
     options.reclaim_operations()?;
     let (config, operations) = (Config::from_args(&options.settings)?, &options.operations);
-    operations.start_log(config.log_level());
+    operations.start_log(config.log_level())?;
     let (server, mut metrics) = (Server::new(config).drain_delay(operations.drain_delay), Registry::default());
     metrics.register_collector(Box::new(Metrics(server.monitor())));
     let _admin = operations.start_admin(metrics)?;

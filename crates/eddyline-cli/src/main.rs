@@ -1,6 +1,7 @@
 //! The `eddyline` program. Each subcommand has a module.
 
 mod kv;
+mod log;
 mod operations;
 mod serve;
 
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
         Command::Serve(options) => serve::run(&options),
         Command::Kv(options) => kv::run(options),
     };
+    log::flush();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -34,14 +34,15 @@ enum LogFormat {
 }
 
 impl Operations {
-    pub(crate) fn start_log(&self, default_level: LevelFilter) {
+    pub(crate) fn start_log(&self, default_level: LevelFilter) -> io::Result<()> {
         let log = tracing_subscriber::fmt().with_max_level(self.log_level.unwrap_or(default_level));
-        let log = log.with_target(false).with_writer(io::stderr);
+        let log = log.with_target(false).with_writer(|| crate::log::Writer);
         match self.log_format {
             LogFormat::Text if io::stderr().is_terminal() => log.init(),
             LogFormat::Text => log.with_ansi(false).init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
+        crate::log::start()
     }
 
     pub(crate) fn start_admin(&self, metrics: Registry) -> io::Result<Option<Running>> {

@@ -126,3 +126,18 @@ fn the_cache_prints_its_help_wherever_that_is_asked_for() {
         assert!(output.status.success() && help.contains("Usage: eddyline kv [redis.conf]"), "{arguments}");
     }
 }
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_request_and_is_complete_at_exit() {
+    const REQUESTS: usize = 1000;
+    let ((front, address), (back_end, back_address)) = (listener(), listener());
+    std::thread::spawn(move || back_end.incoming().for_each(drop));
+    let mut program = Program::start(&front, &format!("serve --listen systemd --proxy /=http://{back_address}"));
+    for _ in 0..REQUESTS {
+        assert!(get(address, "/").starts_with("HTTP/1.1 502"));
+    }
+    program.terminate();
+    let log = String::from_utf8(read_all(&mut program.log)).unwrap();
+    assert!(log.len() > 64 << 10, "the pipe was never full");
+    assert_eq!(log.matches("a request failed").count(), REQUESTS);
+}

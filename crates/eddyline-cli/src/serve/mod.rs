@@ -21,7 +21,7 @@ use self::headers::{ExtraHeaders, Precedence};
 pub(crate) use self::options::Options;
 
 pub(crate) fn run(options: &Options) -> crate::Result {
-    options.operations.start_log(LevelFilter::WARN);
+    options.operations.start_log(LevelFilter::WARN)?;
     let identity = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
     let identity = identity.map(|(chain, key)| Identity::from_files(chain, key)).transpose()?;
     let log = options.access_log.as_deref().map(AccessLog::open).transpose()?;
