@@ -14,6 +14,7 @@ pub struct Closure {
 crate::opaque_debug!(Closure);
 
 /// Runs `work` on the service stage `blocking`, which has up to 512 threads. It runs even if the call is dropped.
+/// It is refused, and that is logged, only while over a million others wait.
 ///
 /// ```
 /// let exists = eddyline::stage::spawn_blocking(|| std::path::Path::new("/").exists());

@@ -14,7 +14,7 @@ pub fn request<J>(name: impl Into<String>) -> Builder<J> {
     service(name).admission(Admission::PredictedWait(Duration::from_millis(100)))
 }
 
-/// Starts a stage that never sheds: when it is full, its callers wait.
+/// Starts a stage that does not shed: when it is full, its callers wait, up to [`max_waiters`](Builder::max_waiters).
 pub fn service<J>(name: impl Into<String>) -> Builder<J> {
     let settings = Settings {
         name: name.into(),
@@ -22,6 +22,7 @@ pub fn service<J>(name: impl Into<String>) -> Builder<J> {
         threads: 1..=host::cpus().max(64),
         max_jobs: 65_536,
         max_bytes: 64 << 20,
+        max_waiters: 1 << 20,
         max_batch: 64,
         inline: false,
     };
@@ -55,6 +56,7 @@ pub(super) struct Settings {
     pub(super) threads: RangeInclusive<usize>,
     pub(super) max_jobs: usize,
     pub(super) max_bytes: usize,
+    pub(super) max_waiters: usize,
     pub(super) max_batch: usize,
     pub(super) inline: bool,
 }
@@ -82,6 +84,13 @@ impl<J> Builder<J> {
     /// job of any size.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_bytes = bytes;
+        self
+    }
+
+    /// How many calls may wait at a full service stage; one more is refused. 1,048,576 by default, which leaves room for
+    /// one from each connection of a large server, and stops only a caller that never awaits its calls.
+    pub fn max_waiters(mut self, calls: usize) -> Self {
+        self.settings.max_waiters = calls;
         self
     }
 

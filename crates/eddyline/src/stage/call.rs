@@ -51,8 +51,11 @@ impl<R> Call<R> {
         self
     }
 
-    /// Leaves the job in the line even if this call is dropped.
+    /// Leaves the job in the line even if this call is dropped, in which case only the log can tell of a refusal.
     pub(super) fn never_withdrawn(mut self) -> Self {
+        if let Err(reason) = &self.slot {
+            tracing::error!(%reason, "a job that nobody may be waiting for was refused");
+        }
         self.line = None;
         self
     }

@@ -20,7 +20,7 @@ pub enum Error {
 /// Why a stage did not accept a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    /// The queue is at its limit of jobs or of bytes.
+    /// The queue is at its limit of jobs or of bytes, and on a service stage so is the line of callers.
     #[error("the stage's queue is full; try again later, or raise `max_jobs` or `max_bytes`")]
     Full,
     /// The job would wait longer than the stage's [`Admission`](super::Admission) allows.

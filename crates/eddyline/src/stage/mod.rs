@@ -52,7 +52,7 @@ impl<J: Send + 'static, R: Send + 'static> Stage<J, R> {
     /// Submits a job and returns its future reply.
     ///
     /// A request stage answers [`Error::Refused`] at once if it is overloaded. A full service stage takes its callers
-    /// in turn; dropping the call before its turn withdraws the job.
+    /// in turn, up to [`max_waiters`](Builder::max_waiters); dropping the call before its turn withdraws the job.
     pub fn call(&self, job: J) -> Call<R> {
         let (reply, call) = call::pair();
         self.enter(job, reply, call)
@@ -75,7 +75,7 @@ impl<J: Send + 'static, R: Send + 'static> Stage<J, R> {
 
     /// Offers a job on behalf of whoever holds `call`.
     fn enter<T>(&self, job: J, reply: Reply<R>, call: Call<T>) -> Call<T> {
-        let when_full = if self.shared.settings.admission.is_some() { WhenFull::Refuse } else { WhenFull::Wait(None) };
+        let when_full = if self.shared.settings.admission.is_some() { WhenFull::Refuse } else { WhenFull::Wait };
         match self.shared.offer(job, reply, when_full) {
             Ok(None) => call,
             Ok(Some(turn)) => call.waiting(self.shared.clone(), turn),

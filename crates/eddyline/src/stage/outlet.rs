@@ -26,7 +26,7 @@ impl<J: Send + 'static, R: Send + 'static> Outlet<J, R> {
             accepted = Some(call);
             notice
         };
-        let when_full = WhenFull::Wait(worker::is_current().then_some(&mut notify));
+        let when_full = WhenFull::Insist(worker::is_current().then_some(&mut notify));
         let waits = self.0.shared.offer(job, reply, when_full);
         debug_assert!(waits.is_ok(), "a job that may wait is never refused");
         if let Some(accepted) = accepted {

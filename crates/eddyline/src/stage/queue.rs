@@ -74,6 +74,10 @@ impl<T> Queue<T> {
         !self.line.is_empty()
     }
 
+    pub(super) fn is_line_full(&self) -> bool {
+        self.line.len() >= self.settings.max_waiters
+    }
+
     pub(super) fn busy_threads(&self) -> usize {
         self.batches_in_hand
     }

@@ -30,8 +30,10 @@ pub(super) struct State<J, R> {
 /// What to do with a job for which there is no room.
 pub(super) enum WhenFull<'a> {
     Refuse,
-    /// Put it in the line, with a notice to send when it gets in.
-    Wait(Option<&'a mut dyn FnMut() -> Reply<()>>),
+    /// Put it in the line, unless that is full too.
+    Wait,
+    /// Put it in the line however long that is, with a notice to send when it gets in. The stage before is held back.
+    Insist(Option<&'a mut dyn FnMut() -> Reply<()>>),
 }
 
 /// A stage of any type.
@@ -81,19 +83,16 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
         }
         let entry = Entry { bytes: (self.weigh)(&job), item: (job, reply), arrived: now };
         let mut state = self.state();
-        match when_full {
-            WhenFull::Refuse => {
-                if let Err(reason) = state.queue.admit(entry.bytes, now) {
-                    drop(state);
-                    return Err(Refused { job: entry.item.0, reason });
-                }
-            }
-            WhenFull::Wait(notify) => {
-                if state.queue.room_for(entry.bytes, now).is_err() {
-                    let notice = notify.map_or_else(Reply::nowhere, |notify| notify());
-                    return Ok(Some(state.queue.join_line(entry, notice)));
-                }
-            }
+        let admitted = match when_full {
+            WhenFull::Refuse => state.queue.admit(entry.bytes, now),
+            _ if state.queue.room_for(entry.bytes, now).is_ok() => Ok(()),
+            WhenFull::Wait if state.queue.is_line_full() => state.queue.admit(entry.bytes, now),
+            WhenFull::Insist(Some(notify)) => return Ok(Some(state.queue.join_line(entry, notify()))),
+            _ => return Ok(Some(state.queue.join_line(entry, Reply::nowhere()))),
+        };
+        if let Err(reason) = admitted {
+            drop(state);
+            return Err(Refused { job: entry.item.0, reason });
         }
         state.queue.push(entry);
         self.dispatch(state);

@@ -103,6 +103,18 @@ fn a_full_service_stage_takes_its_callers_in_turn_and_forgets_one_that_left() {
 }
 
 #[test]
+fn a_service_stage_refuses_only_past_its_limit_of_waiters_and_never_a_link() {
+    let (stage, gate, log) = stuck(stage::service("waiters").max_jobs(1).max_waiters(2), 0);
+    let mut calls: Vec<_> = (1..=3).map(|n| stage.call(n)).collect();
+    assert_eq!(stage.call(4).wait(), Err(Error::Refused(Refusal::Full)));
+    calls.push(stage::service("before").handle_then(&stage, |n| n).call(5));
+    wait_until(|| stage.stats().waiting_callers == 3);
+    gate.open();
+    assert!(replies(calls).iter().all(Result::is_ok));
+    assert_eq!((stage.stats().refused, &log.lock().unwrap()[..]), (1, &[0, 1, 2, 3, 5][..]));
+}
+
+#[test]
 fn an_accepted_job_outlives_its_caller_and_its_stage_unless_it_is_reply_only() {
     let (stage, gate, log) = stuck(stage::request("orphans").admission(Admission::UntilFull), 0);
     drop(stage.call(1));
