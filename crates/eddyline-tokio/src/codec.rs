@@ -1,13 +1,19 @@
 //! A tokio-util codec as a handler.
 
+use std::any::Any;
 use std::marker::PhantomData;
+use std::mem::needs_drop;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use eddyline::pipeline::{Context, Input, Link, OwnedLink, Sink, Size, Stream};
 use eddyline::{Error, Event, Handler};
 use tokio_util::codec::{Decoder, Encoder};
 
 use crate::BoxError;
+
+/// What an item that may own memory counts for until it is encoded, later in the same turn. By default a writer then
+/// waits after 128 of them, and a burst of tens of thousands still fits the hard limit.
+const OPAQUE_ITEM_BYTES: usize = 1 << 10;
 
 /// A tokio-util codec as a handler. The application reads what it decodes and writes `Out`.
 ///
@@ -34,9 +40,17 @@ impl<In: 'static, Out: 'static> Link for Items<In, Out> {
     type Read<'a> = In;
     type Write<'a> = Out;
 
-    /// Unknown until the item is encoded, which happens within the turn.
-    fn size(_: &Out) -> Size {
-        Size::default()
+    /// An encoder cannot be asked for a length, so only text and bytes are measured.
+    fn size(item: &Out) -> Size {
+        fn len_as<T: AsRef<[u8]> + 'static>(item: &dyn Any) -> Option<usize> {
+            item.downcast_ref::<T>().map(|item| item.as_ref().len())
+        }
+        let len = len_as::<Bytes>(item)
+            .or_else(|| len_as::<BytesMut>(item))
+            .or_else(|| len_as::<Vec<u8>>(item))
+            .or_else(|| len_as::<String>(item))
+            .or_else(|| len_as::<&str>(item));
+        Size::memory(len.unwrap_or(if needs_drop::<Out>() { OPAQUE_ITEM_BYTES } else { 0 }))
     }
 }
 

@@ -1,6 +1,8 @@
 //! tokio-util codecs as handlers.
 
+use std::cell::Cell;
 use std::io;
+use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 use eddyline::Pipeline;
@@ -77,6 +79,32 @@ fn items_that_a_decoder_holds_back_are_all_read_before_the_end() {
     channel.receive("de");
     channel.end_input();
     assert_eq!((channel.take_output(), channel.control().is_closed()), (b"de".to_vec(), true));
+}
+
+/// How many items a task gets to write to a peer that reads nothing.
+fn written_before_waiting<Out: AsRef<str> + Clone + 'static>(item: Out) -> usize {
+    let written = Rc::new(Cell::new(0));
+    let count = written.clone();
+    let channel = TestChannel::new(Pipeline::new().then(Codec::<_, Out>::new(LinesCodec::new())).spawn(
+        async move |mut connection| {
+            connection.read().await?;
+            loop {
+                connection.write(item.clone()).await?;
+                count.update(|count| count + 1);
+            }
+        },
+    ));
+    channel.set_window(Some(0));
+    channel.receive("go\n");
+    assert!(channel.control().is_open());
+    written.get()
+}
+
+#[test]
+fn items_that_wait_to_be_encoded_hold_their_writer_back() {
+    let line = "x".repeat(50_000);
+    assert!((1..=3).contains(&written_before_waiting(line.clone())));
+    assert!((1..=128).contains(&written_before_waiting(Box::<str>::from(line))));
 }
 
 proptest! {
