@@ -112,6 +112,7 @@ static FLUSH: Step<Connection> = LazyLock::new(|| stage::service("flush").handle
 fn main() -> io::Result<()> {
     let listener = TcpListener::bind(std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into()))?;
     listener.set_nonblocking(true)?;
+    eprintln!("listening on {}", listener.local_addr()?);
     EventLoop::new()?.block_on(main_reactor(listener))?
 }
 

@@ -23,5 +23,5 @@ fn main() -> std::io::Result<()> {
         .get_offloaded("/work", &app, routes::work);
 
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:8080".into());
-    Server::bind(address)?.run(Http::new(router))
+    Server::bind(address)?.on_listening(|server| eprintln!("listening on {}", server.address())).run(Http::new(router))
 }

@@ -3,6 +3,7 @@
 mod client;
 mod codec;
 mod deadlines;
+mod examples;
 mod files;
 mod http2;
 mod offload;

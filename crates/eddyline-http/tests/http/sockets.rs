@@ -16,14 +16,17 @@ use eddyline_http::{Body, Http, Router};
 
 use crate::support::*;
 
-/// Runs `client` against a server on each driver that this kernel allows.
+/// The drivers that this kernel allows.
+pub(crate) fn drivers() -> impl Iterator<Item = Backend> {
+    let uring = EventLoop::with_options(&LoopOptions { backend: Some(Backend::Uring), ..LoopOptions::default() });
+    let uring = uring.inspect_err(|error| eprintln!("not tested on io_uring: {error}"));
+    uring.is_ok().then_some(Backend::Uring).into_iter().chain([Backend::Epoll])
+}
+
+/// Runs `client` against a server on each of the [`drivers`].
 pub(crate) fn on_each_driver(router: impl Fn() -> Router, client: impl Fn(SocketAddr)) {
-    for backend in [Backend::Uring, Backend::Epoll] {
+    for backend in drivers() {
         let options = LoopOptions { backend: Some(backend), ..LoopOptions::default() };
-        if let (Backend::Uring, Err(error)) = (backend, EventLoop::with_options(&options)) {
-            eprintln!("not tested on io_uring: {error}");
-            continue;
-        }
         let server = Server::bind("127.0.0.1:0").unwrap().loops(2).loop_options(options);
         let server = server.start(Http::new(router())).unwrap();
         client(server.address().as_ip().unwrap());

@@ -114,6 +114,25 @@ on_both_drivers! {
         assert_eq!(read_all(&mut stream), b"ONE\nTWO\n");
     }
 
+    fn cluster_answers_with_the_id_of_one_of_two_workers_and_ends_on_sigterm(backend) {
+        let mut program = Program::start(example("cluster", ""), backend, 1);
+        let mut workers = std::collections::BTreeSet::new();
+        wait_until(|| {
+            workers.insert(ask(&mut program.connect(), "who"));
+            workers.len() == 2
+        });
+        for _ in 0..4 {
+            assert!(workers.contains(&ask(&mut program.connect(), "who")));
+        }
+        for worker in &workers {
+            let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap();
+            assert!(status.contains(&format!("PPid:\t{}\n", program.child.id())));
+        }
+        kill_process(program.pid(), Signal::TERM).unwrap();
+        assert!(program.child.wait().unwrap().success());
+        assert!(workers.iter().all(|worker| !fs::exists(format!("/proc/{worker}")).unwrap()));
+    }
+
     fn a_second_signal_ends_a_draining_server_at_once(backend) {
         let mut program = Program::start(example("frames", ""), backend, 1);
         let (mut idle, mut busy) = (program.connect(), program.connect());
