@@ -12,7 +12,7 @@ use eddyline_http::websocket;
 fn main() -> Result<(), Box<dyn Error>> {
     let url = std::env::args().nth(1).ok_or("usage: websocket-echo URL")?;
     EventLoop::new()?.block_on(async move {
-        let mut socket = websocket::connect(&url).await?;
+        let mut socket = websocket::open(&url).await?;
         while let Some(message) = socket.read().await? {
             socket.write(message).await?;
         }

@@ -3,8 +3,6 @@
 //! The decoder looks at each byte of framing once and accepts nothing but the grammar: a proxy in front that reads a
 //! sloppy size or line end differently would see other requests than this server does.
 
-use std::io::Write;
-
 use http::StatusCode;
 
 use super::framing::{Piece, take_data};
@@ -17,18 +15,6 @@ const MAX_EXTENSION_BYTES: u64 = 16 << 10;
 const MAX_TRAILER_BYTES: usize = 16 << 10;
 /// Enough for any `u64`, so the size cannot overflow.
 const MAX_SIZE_DIGITS: u8 = 16;
-
-/// Appends the line that starts a chunk of `len` bytes. The bytes and a CRLF follow; `len` must not be zero.
-pub fn encode_chunk_size(len: u64, output: &mut Vec<u8>) {
-    write!(output, "{len:x}\r\n").expect("a vector takes every write");
-}
-
-/// Appends the end of a chunked body.
-pub fn encode_last_chunk(trailers: &Headers<'_>, output: &mut Vec<u8>) {
-    for part in [b"0\r\n", trailers.as_bytes(), b"\r\n"] {
-        output.extend_from_slice(part);
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct ChunkedDecoder {

@@ -9,7 +9,6 @@ mod head;
 mod scanner;
 mod writer;
 
-pub use chunked::{encode_chunk_size, encode_last_chunk};
 pub use framing::{BodyDecoder, Framing, Piece};
 pub use head::{HeadParser, RequestHead, ResponseHead};
 pub(crate) use head::{check_host, parse_length, status_allows_body};

@@ -6,7 +6,7 @@ use eddyline::Channel;
 use eddyline::pipeline::{Payload, Stream};
 use http_body::Body as _;
 
-use super::{Framing, encode_chunk_size, encode_last_chunk};
+use super::Framing;
 use crate::body::{Source, deduct, too_short};
 use crate::headers::is_about_transport;
 use crate::{Body, Headers, Result};
@@ -72,9 +72,7 @@ impl BodyWriter {
                 channel.write(data);
             }
             Framing::Chunked => {
-                let mut size = Vec::new();
-                encode_chunk_size(len, &mut size);
-                channel.write(&size);
+                channel.write(format!("{len:x}\r\n").as_bytes());
                 channel.write(data);
                 channel.write("\r\n");
             }
@@ -88,9 +86,7 @@ impl BodyWriter {
             Framing::Length(1..) => return Err(too_short()),
             Framing::Chunked => {
                 trailers.retain(|name, _| !is_about_transport(name));
-                let mut end = Vec::new();
-                encode_last_chunk(&trailers, &mut end);
-                channel.write(&end);
+                channel.write(&[b"0\r\n", trailers.as_bytes(), b"\r\n"].concat());
             }
             Framing::Length(0) | Framing::UntilClose => {}
         }

@@ -13,10 +13,9 @@ mod stats;
 use std::fmt;
 use std::sync::Arc;
 
+use eddyline::Pipeline;
 use eddyline::channel::Control;
 use eddyline::net::{Pipelines, Protocol};
-use eddyline::pipeline::Stream;
-use eddyline::{Application, Pipeline};
 
 pub use self::limits::Limits;
 pub use self::recognise::is_http;
@@ -52,14 +51,9 @@ impl Http {
         Self(Arc::new(Settings { limits, service }))
     }
 
-    /// The pipeline for one connection. For HTTPS, put it [`on`](Pipeline::on) a TLS handler.
+    /// The pipeline for one connection. Put it [`on`](Pipeline::on) any handlers that go below it, such as TLS.
     pub fn pipeline(&self) -> Pipeline {
-        Pipeline::new().finish(self.connection())
-    }
-
-    /// The application for one connection, to finish a pipeline that has handlers of its own.
-    pub fn connection(&self) -> impl Application<Stream> + use<> {
-        http1::Connection::new(self.clone())
+        Pipeline::new().finish(http1::Connection::new(self.clone()))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::client::{Client, Fetch};
 use crate::{Error, Headers, Result};
 
 /// Opens a WebSocket to a `ws://` or `wss://` URL, with the default [`Options`] and the system's roots.
-pub async fn connect(url: &str) -> Result<Connection<Messages>> {
+pub async fn open(url: &str) -> Result<Connection<Messages>> {
     Options::default().open(Client::new().get(url)).await
 }
 

@@ -31,7 +31,7 @@ mod server;
 use std::time::Duration;
 
 pub use self::broadcast::Broadcast;
-pub use self::client::connect;
+pub use self::client::open;
 pub use self::handshake::subprotocol;
 pub use self::message::{Close, Message, Messages, Outgoing, OwnedMessage, Pong};
 pub use self::server::{Origins, Upgrade, accept};

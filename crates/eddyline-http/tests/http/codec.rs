@@ -1,6 +1,6 @@
 //! Heads and body framing, with no I/O.
 
-use eddyline_http::http1::{BodyDecoder, Framing, HeadParser, Piece, encode_chunk_size, encode_last_chunk};
+use eddyline_http::http1::{BodyDecoder, Framing, HeadParser, Piece};
 use eddyline_http::{Headers, Method};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -156,10 +156,10 @@ proptest! {
     fn chunks_decode_to_what_was_encoded(chunks in vec(vec(any::<u8>(), 0..40), 0..8), step in 1..40_usize) {
         let mut wire = Vec::new();
         for chunk in chunks.iter().filter(|chunk| !chunk.is_empty()) {
-            encode_chunk_size(chunk.len() as u64, &mut wire);
+            wire.extend(format!("{:x}\r\n", chunk.len()).bytes());
             wire.extend(chunk.iter().chain(b"\r\n"));
         }
-        encode_last_chunk(&Headers::new(), &mut wire);
+        wire.extend(b"0\r\n\r\n");
         prop_assert_eq!(dechunk(&wire, step), Ok(Some((chunks.concat(), "{}".to_owned(), 0))));
     }
 

@@ -71,7 +71,7 @@ fn a_refusal_keeps_the_servers_status() {
     on_each_driver(
         || site(Options::default()),
         |address| {
-            let error = block_on(async move { websocket::connect(&format!("ws://{address}/none")).await.unwrap_err() });
+            let error = block_on(async move { websocket::open(&format!("ws://{address}/none")).await.unwrap_err() });
             assert_eq!(error.status(), StatusCode::NOT_FOUND);
         },
     );
@@ -100,7 +100,7 @@ fn a_server_may_compress_with_reference_to_earlier_messages() {
     let fields = "Sec-WebSocket-Accept: PROOF\r\nSec-WebSocket-Extensions: permessage-deflate";
     let (url, _server) = scripted(fields, &[&first[..], &second, &[CLOSE, 2, 0x0f, 0xa0]].concat());
     block_on(async move {
-        let mut socket = websocket::connect(&url).await.unwrap();
+        let mut socket = websocket::open(&url).await.unwrap();
         for _ in 0..2 {
             assert_eq!(socket.read().await.unwrap().unwrap().as_text(), Some("Hello"));
         }
@@ -119,7 +119,7 @@ fn a_wrong_answer_and_a_masked_frame_are_refused() {
     ] {
         let (url, _server) = scripted(fields, frames);
         let message = block_on(async move {
-            match websocket::connect(&url).await {
+            match websocket::open(&url).await {
                 Ok(mut socket) => socket.read().await.unwrap_err().to_string(),
                 Err(error) => error.to_string(),
             }
