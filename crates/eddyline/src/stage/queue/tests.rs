@@ -29,6 +29,7 @@ impl Model {
             admission: Some(admission),
             threads: threads..=threads,
             max_jobs: 65_536,
+            max_waiters: usize::MAX,
             max_bytes: usize::MAX,
             max_batch: 1,
             inline: false,
