@@ -17,8 +17,11 @@ pub struct Limits {
     /// A channel whose output waits this long, with none of it taken by the peer, is reset. 60 s by default.
     pub stall_timeout: Duration,
     /// How long a closing channel that has sent everything discards input, waiting for the peer to close as well.
-    /// Closing over unread input would reset the connection, which can destroy the last reply. 2 s by default.
+    /// Closing over unread input would reset the connection, which can destroy the last reply. It waits longer
+    /// while the peer is still taking that reply from the kernel. 2 s by default.
     pub linger: Duration,
+    /// A lingering channel that has discarded more than this closes at once. 64 MiB by default.
+    pub max_linger_bytes: u64,
 }
 
 impl Default for Limits {
@@ -30,6 +33,7 @@ impl Default for Limits {
             max_unread_bytes: 64 << 20,
             stall_timeout: Duration::from_secs(60),
             linger: Duration::from_secs(2),
+            max_linger_bytes: 64 << 20,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpListener};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -32,6 +32,24 @@ fn round_trip(server: &Running, bytes: &[u8]) -> Vec<u8> {
     thread::scope(|scope| {
         scope.spawn(move || writer.write_all(bytes).and_then(|()| writer.shutdown(Shutdown::Write)).unwrap());
         read_all(&mut stream)
+    })
+}
+
+/// A client whose kernel takes only a couple of KiB ahead of its reads.
+fn connect_narrowly(server: &Running) -> TcpStream {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(2048).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).unwrap();
+    socket.connect(&server.address().as_ip().unwrap().into()).unwrap();
+    socket.into()
+}
+
+/// More than a narrow client's kernel takes, and less than the server's does.
+const LAST_REPLY_BYTES: usize = 12 << 10;
+
+fn last_reply() -> Pipeline {
+    Pipeline::new().then(Lines::new()).handle(|_, channel| {
+        channel.write("x".repeat(LAST_REPLY_BYTES - 1));
+        channel.close();
     })
 }
 
@@ -187,9 +205,7 @@ on_both_drivers! {
         let options = eddyline::net::SocketOptions { send_buffer_bytes: Some(4 << 20), ..Default::default() };
         let download = || Pipeline::new().then(Lines::new()).handle(|_, channel| channel.write("x".repeat(16 << 20)));
         let server = start(server(backend).limits(limits).socket_options(options), download);
-        let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-        socket.set_recv_buffer_size(2048).unwrap();
-        socket.connect(&server.address().as_ip().unwrap().into()).unwrap();
+        let socket = connect_narrowly(&server);
         (&socket).write_all(b"\n").unwrap();
         for _ in 0..80 {
             (&socket).read_exact(&mut [0; 1024]).unwrap();
@@ -207,6 +223,30 @@ on_both_drivers! {
         let mut stream = server.connect();
         stream.write_all(&b"go\n".repeat(4 << 20)).unwrap();
         assert_eq!(read_all(&mut stream).len(), (1 << 20) + 1);
+    }
+
+    fn lingering_lasts_until_a_slow_reader_has_the_last_reply(backend) {
+        let limits = Limits { linger: Duration::from_millis(1), ..Limits::default() };
+        let server = start(server(backend).limits(limits), last_reply);
+        let mut slow = connect_narrowly(&server);
+        slow.write_all(b"\n").and_then(|()| slow.read_exact(&mut [0])).unwrap();
+        // This channel begins to linger later, so its close shows that the first one's time is up as well.
+        let mut prompt = server.connect();
+        prompt.write_all(b"\n").unwrap();
+        assert_eq!(read_all(&mut prompt).len(), LAST_REPLY_BYTES);
+        wait_until(|| server.connections() < 2);
+        slow.write_all(b"a closed socket would answer this with a reset").unwrap();
+        assert_eq!(read_all(&mut slow).len(), LAST_REPLY_BYTES - 1);
+        wait_until(|| server.connections() == 0);
+    }
+
+    fn lingering_for_a_peer_that_takes_nothing_ends_at_the_stall_timeout(backend) {
+        let limits = Limits { linger: Duration::ZERO, stall_timeout: Duration::from_millis(50), ..Limits::default() };
+        let (protocol, causes) = reporting(last_reply);
+        let server = start(server(backend).limits(limits), protocol);
+        let mut stream = connect_narrowly(&server);
+        stream.write_all(b"\n").unwrap();
+        causes.recv_timeout(PATIENCE).expect("the channel is still open");
     }
 
     fn shutdown_stops_accepting_tells_handlers_and_finishes_work_in_hand(backend) {

@@ -1,5 +1,8 @@
 //! Joins a pipeline to its socket: the only code that calls handlers on behalf of the loop.
 
+mod inbound;
+mod outbound;
+
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,15 +16,8 @@ use super::{Backpressure, ChannelId, Control, Limits};
 use crate::Error;
 use crate::error::panic_message;
 use crate::event_loop::{Core, Source};
-use crate::pipeline::{Event, Pipeline, Reader, Stream, Unread, Visit};
-use crate::time::{self, OwnedTimer, TimerKey};
-
-/// A paused channel goes on receiving until this much is unread. Short pauses then cost no system call, and a peer
-/// that hangs up meanwhile is noticed.
-const READ_AHEAD_BYTES: usize = 64 << 10;
-/// How often in a stall timeout the kernel is asked whether the peer has taken anything. It reports room for more only
-/// once a third of its buffer has gone, which can take a slow reader minutes.
-const STALL_CHECKS: u32 = 8;
+use crate::pipeline::{Pipeline, Unread, Visit};
+use crate::time::{OwnedTimer, TimerKey};
 
 /// What a new channel starts with.
 pub(crate) struct Setup {
@@ -46,6 +42,8 @@ struct Inner {
     deadline: Option<OwnedTimer>,
     /// What the kernel held at the last check for a stall.
     undelivered: Option<u32>,
+    /// How much has been received while lingering.
+    discarded: u64,
     /// Dropped when the channel has closed.
     owner: Option<Box<dyn Any>>,
 }
@@ -106,6 +104,7 @@ impl Transport {
             socket: SocketState::Reading,
             deadline: None,
             undelivered: None,
+            discarded: 0,
             owner: None,
         };
         Rc::new(Self { control, inner: RefCell::new(inner) })
@@ -276,236 +275,6 @@ impl Source for Transport {
             extras.on_closed.take().into_iter().for_each(|callback| state.core.call(callback));
             // Any of these may hold a `Control`, and so keep the channel's state in memory.
             drop((extras.values.take(), extras.events.take(), extras.edits.take()));
-        }
-    }
-}
-
-/// The way up.
-impl Inner {
-    #[inline]
-    fn with_reader(&mut self, control: &Control, call: impl FnOnce(&mut Unread, Reader<'_, Stream>)) {
-        if let Some(pipeline) = &mut self.pipeline {
-            call(&mut self.unread, Reader { pipeline, below: &mut self.wire, control });
-        }
-    }
-
-    #[inline]
-    fn visit(&mut self, visit: Visit, control: &Control) {
-        self.with_reader(control, |_, reader| reader.pipeline.0.visit(visit, reader.below, control));
-    }
-
-    #[inline]
-    fn event(&mut self, event: Event, control: &Control) {
-        self.with_reader(control, |_, reader| reader.pipeline.0.event(event, reader.below, control));
-    }
-
-    #[inline]
-    fn receive(&mut self, bytes: &[u8], control: &Control) {
-        if control.0.due.any(due::EDIT | due::RESUME) {
-            self.settle(control);
-        }
-        self.with_reader(control, |unread, reader| unread.offer(bytes, reader));
-        if !control.0.stops.any(stop::CLOSING) {
-            self.event(Event::ReadComplete, control);
-        }
-    }
-
-    fn end_input(&mut self, control: &Control) {
-        control.0.facts.set(fact::PEER_ENDED);
-        control.0.due.set(due::WAKE);
-        self.settle(control);
-        self.with_reader(control, |unread, reader| unread.end(reader));
-    }
-
-    /// Tells handlers before the channel is aborted, so that one that has paused can still get what was received.
-    fn hear_of_failure(&mut self, error: &Error, control: &Control) {
-        control.0.facts.set(fact::PEER_ENDED);
-        if !control.0.stops.any(stop::CLOSING) {
-            self.settle(control);
-            self.event(Event::Error(error.clone()), control);
-            self.resume(control);
-            control.0.stops.set(stop::FAILED);
-        }
-    }
-
-    #[inline]
-    fn resume(&mut self, control: &Control) {
-        self.visit(Visit::Resume, control);
-        self.with_reader(control, |unread, reader| unread.offer(&[], reader));
-    }
-
-    /// Does each kind of waiting work once. What handlers ask for meanwhile waits for the next pending phase.
-    fn settle(&mut self, control: &Control) {
-        let state = &*control.0;
-        if state.due.clear(due::EDIT) {
-            self.edit(control);
-        }
-        if state.due.clear(due::UNWRITABLE) {
-            self.event(Event::Writability(false), control);
-        }
-        if state.due.clear(due::WRITABLE) && !state.facts.any(fact::UNWRITABLE) {
-            self.event(Event::Writability(true), control);
-        }
-        if state.due.clear(due::EVENTS) {
-            self.deliver_events(control);
-        }
-        // Handlers go on with what they had begun before they are offered more.
-        if state.due.clear(due::WAKE) {
-            self.visit(Visit::Wake, control);
-        }
-        if state.due.clear(due::RESUME) {
-            let had_input = self.holds_input();
-            self.resume(control);
-            if had_input && !state.stops.any(stop::CLOSING) {
-                self.event(Event::ReadComplete, control);
-            }
-        }
-    }
-
-    fn deliver_events(&mut self, control: &Control) {
-        for event in control.0.extras.get().map(|extras| extras.events.take()).unwrap_or_default() {
-            self.event(event, control);
-        }
-    }
-
-    fn edit(&mut self, control: &Control) {
-        let next_edit = || control.0.extras.get()?.edits.borrow_mut().pop_front();
-        self.visit(Visit::Open, control);
-        while let Some(edit) = next_edit() {
-            // What was written before an edit leaves by the old path.
-            self.visit(Visit::Flush, control);
-            let Some(pipeline) = self.pipeline.take() else { break };
-            let (pipeline, outcome) = edit.make(pipeline);
-            self.pipeline = Some(pipeline);
-            self.unread.forget_scan();
-            if let Err(error) = outcome {
-                tracing::error!(channel = %control.id(), %error);
-                control.fail(error);
-            }
-            self.visit(Visit::Open, control);
-        }
-        control.0.due.clear(due::EDIT);
-        control.0.stops.clear(stop::EDIT);
-        control.0.due.set(due::RESUME);
-    }
-
-    fn holds_input(&self) -> bool {
-        self.unread.len() > 0 || self.pipeline.as_ref().is_some_and(|pipeline| pipeline.0.holds_input())
-    }
-
-    /// Decides whether the socket is to be read, and ends the input if a shutdown was waiting for a quiet moment.
-    #[inline]
-    fn after_input(&mut self, control: &Control) {
-        let state = &*control.0;
-        if state.facts.any(fact::ENDS_BETWEEN_MESSAGES) && !control.is_paused() && !self.holds_input() {
-            state.facts.clear(fact::ENDS_BETWEEN_MESSAGES);
-            self.visit(Visit::EndInput, control);
-        }
-        let is_full =
-            self.unread.len() >= READ_AHEAD_BYTES && !control.may_decode(true) && !control.discards_input(true);
-        self.socket = match self.socket {
-            SocketState::Reading if is_full => SocketState::NotReading,
-            SocketState::NotReading if !is_full => SocketState::Reading,
-            _ => return,
-        };
-        state.core.driver().set_reading(state.token, !is_full);
-    }
-}
-
-/// The way down, and the end.
-impl Inner {
-    #[inline]
-    fn flush_handlers(&mut self, control: &Control) {
-        let state = &*control.0;
-        if state.output.get() == Output::Open {
-            return self.visit(Visit::Flush, control);
-        }
-        // Handlers may have a last word about an error, and an edit may change who says farewell.
-        self.settle(control);
-        self.after_input(control);
-        if state.output.get() == Output::Ending {
-            let close = |pipeline: &mut Pipeline| pipeline.0.close(&mut self.wire, control).is_ready();
-            let has_ended = self.pipeline.as_mut().is_none_or(close);
-            self.visit(Visit::Flush, control);
-            if has_ended && state.held.get() == 0 {
-                state.advance_output(Output::Draining);
-            }
-        }
-    }
-
-    #[inline]
-    fn flush_socket(&mut self, control: &Control) {
-        let state = &*control.0;
-        if state.output.get() < Output::Finished {
-            state.note_flushed();
-            self.wire.send();
-            self.wire.check_limit();
-        }
-        if state.output.get() != Output::Open {
-            self.wind_down(control);
-        }
-        if self.deadline.is_none() && self.waits_for_progress(state) {
-            self.deadline =
-                control.timer_at(time::later(state.last_sent.get(), state.limits().stall_timeout / STALL_CHECKS));
-        }
-    }
-
-    fn wind_down(&mut self, control: &Control) {
-        let state = &*control.0;
-        let is_closing = state.stops.any(stop::CLOSING);
-        let peer_is_done = state.facts.any(fact::PEER_ENDED);
-        if state.output.get() == Output::Draining && self.wire.is_empty() {
-            state.advance_output(Output::Finished);
-            if !(is_closing && peer_is_done) {
-                state.core.driver().shutdown(state.token);
-            }
-        }
-        match state.output.get() {
-            Output::Aborted => self.close_socket(Close::Reset, control),
-            Output::Finished if is_closing && (peer_is_done || state.facts.any(fact::ABORTED)) => {
-                self.close_socket(Close::Orderly, control);
-            }
-            // Both halves have ended, and the application has kept the event only to go on writing.
-            Output::Finished if state.facts.any(fact::APPLICATION_SAW_END) && !is_closing => control.close(),
-            Output::Finished if is_closing && self.socket == SocketState::Reading => {
-                self.socket = SocketState::Lingering;
-                self.deadline = control.timer_at(time::later(state.core.now(), state.limits().linger));
-            }
-            _ => {}
-        }
-    }
-
-    #[inline]
-    fn waits_for_progress(&self, state: &State) -> bool {
-        match state.output.get() {
-            Output::Open => !self.wire.is_empty(),
-            Output::Ending | Output::Draining => true,
-            Output::Finished | Output::Aborted => false,
-        }
-    }
-
-    fn pass_deadline(&mut self, control: &Control) {
-        let state = &*control.0;
-        if self.socket == SocketState::Lingering {
-            self.close_socket(Close::Orderly, control);
-        } else if self.waits_for_progress(state) {
-            let (timeout, now) = (state.limits().stall_timeout, state.core.phase_start.get());
-            let undelivered = state.core.driver().undelivered_bytes(state.token);
-            if std::mem::replace(&mut self.undelivered, undelivered).is_some_and(|before| Some(before) != undelivered) {
-                state.last_sent.set(now);
-            }
-            let deadline = time::later(state.last_sent.get(), timeout);
-            if deadline <= now {
-                control.abort(Error::Stalled(timeout));
-            } else {
-                self.deadline = control.timer_at(deadline.min(time::later(now, timeout / STALL_CHECKS)));
-            }
-        }
-    }
-
-    fn close_socket(&mut self, how: Close, control: &Control) {
-        if std::mem::replace(&mut self.socket, SocketState::Closing) != SocketState::Closing {
-            control.0.core.driver().close(control.0.token, how);
         }
     }
 }
