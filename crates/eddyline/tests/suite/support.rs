@@ -1,9 +1,11 @@
 //! What the tests share.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
@@ -100,8 +102,22 @@ pub(crate) fn connect(address: SocketAddr) -> TcpStream {
 }
 
 /// Where `cargo test` has put an example of the crate under test.
-pub(crate) fn example_path(name: &str) -> std::path::PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name)
+///
+/// `cargo test --test NAME` builds no examples, so this refuses one that is missing, or whose sources have changed since
+/// it was built. Cargo lists those beside it, and rebuilds by the same dates, so a plain `cargo test` always passes.
+pub(crate) fn example_path(name: &str) -> PathBuf {
+    const ADVICE: &str = "run `cargo build --workspace --all-features --examples`";
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    let built = modified(&path).unwrap_or_else(|| panic!("the example `{name}` is missing: {ADVICE}"));
+    // No build can catch up with a date in the future.
+    let is_newer = |source: &&str| modified(source.as_ref()).is_some_and(|at| built < at && at <= SystemTime::now());
+    if let Some(source) =
+        fs::read_to_string(path.with_extension("d")).unwrap_or_default().split_whitespace().find(is_newer)
+    {
+        panic!("the example `{name}` is older than {source}: {ADVICE}");
+    }
+    path
 }
 
 pub(crate) fn echo() -> Pipeline {
