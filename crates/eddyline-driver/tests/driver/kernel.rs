@@ -20,6 +20,8 @@ suite!(
     held_buffers_keep_their_bytes_and_cause_no_spin,
     a_closed_socket_with_an_open_duplicate_is_heard_no_more,
     dropping_the_driver_closes_its_sockets,
+    bytes_behind_an_urgent_one_are_not_left_waiting,
+    the_waker_outlives_a_flood_of_completions,
 );
 
 fn an_empty_poll_never_returns_early(mut rig: Rig) {
@@ -134,6 +136,31 @@ fn dropping_the_driver_closes_its_sockets(mut rig: Rig) {
     let mut received = Vec::new();
     client.read_to_end(&mut received).unwrap();
     assert!(!received.is_empty() && flood.starts_with(&received));
+}
+
+/// A read stops short at TCP's urgent mark, which telnet and FTP clients send on an interrupt.
+fn bytes_behind_an_urgent_one_are_not_left_waiting(mut rig: Rig) {
+    let (mut client, server) = rig.pair_with_std();
+    client.set_nodelay(true).and_then(|()| client.write_all(b"before ")).unwrap();
+    SockRef::from(&client).send_out_of_band(b"!").unwrap();
+    client.write_all(b"after").unwrap();
+    rig.until(|rig| rig[server].received == b"before after");
+}
+
+/// A full completion queue ends the multishot poll that the waker relies on.
+fn the_waker_outlives_a_flood_of_completions(mut rig: Rig) {
+    let mut pairs: Vec<_> = (0..40).map(|_| rig.pair_with_std()).collect();
+    let waker = rig.driver.waker();
+    for round in 1..=3 {
+        for (client, _) in &mut pairs {
+            client.write_all(b"x").unwrap();
+        }
+        waker.wake_by_ref();
+        rig.until(|rig| pairs.iter().all(|&(_, server)| rig[server].received.len() == round));
+        rig.settle();
+        waker.wake_by_ref();
+        assert!(rig.turn(Duration::from_secs(60)), "the wake-up was lost");
+    }
 }
 
 #[test]

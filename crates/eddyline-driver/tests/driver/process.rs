@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use eddyline_driver::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -128,13 +129,29 @@ fn an_old_kernel_falls_back() {
     });
 }
 
+fn limit_locked_memory(bytes: u64) {
+    let mut sets = capabilities(None).unwrap();
+    sets.effective -= CapabilitySet::IPC_LOCK;
+    set_capabilities(None, sets).unwrap();
+    set_soft_limit(Resource::Memlock, bytes.min(getrlimit(Resource::Memlock).maximum.unwrap_or(bytes)));
+}
+
+#[test]
+fn a_ring_too_large_for_the_locked_memory_is_shrunk() {
+    in_child_with_uring("", || {
+        // The queues of this ring alone take a little over 3 MiB.
+        limit_locked_memory(3 << 20);
+        let options = UringOptions { ring_entries: 32_768, ..Default::default() };
+        let mut rig = Rig::new(open(Some(Backend::Uring), &options).unwrap());
+        let (client, server) = rig.pair();
+        rig.transfer(client, server, b"works");
+    });
+}
+
 #[test]
 fn short_locked_memory_falls_back_and_names_the_limit() {
     in_child_with_uring("", || {
-        let mut sets = capabilities(None).unwrap();
-        sets.effective -= CapabilitySet::IPC_LOCK;
-        set_capabilities(None, sets).unwrap();
-        set_soft_limit(Resource::Memlock, 0);
+        limit_locked_memory(0);
         if open(Some(Backend::Uring), &UringOptions::default()).is_ok() {
             // Some kernels do not count rings against the limit.
             deny(libc::SYS_io_uring_setup, libc::ENOMEM);
@@ -205,6 +222,47 @@ fn descriptors_and_receive_memory_return_after_a_burst() {
         rig.transfer(client, server, &bytes);
         drop(rig);
         assert_eq!(descriptors(), descriptors_before);
+    });
+}
+
+#[test]
+fn slow_readers_of_files_occupy_no_kernel_threads() {
+    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    in_child_with_uring("", || {
+        let (file, threads_before, mut rig) = (file_with(&pattern(FLOOD_BYTES)), threads(), Rig::uring());
+        let pairs: Vec<_> = (0..4).map(|_| rig.pair_with_std()).collect();
+        for &(_, server) in &pairs {
+            let mut output = Output::default();
+            output.file(FileRegion { file: file.clone(), offset: 0, len: FLOOD_BYTES as u64 });
+            rig.send_output(server, output);
+        }
+        rig.settle();
+        assert!(pairs.iter().all(|&(_, server)| (1..FLOOD_BYTES as u64).contains(&rig[server].sent)));
+        assert_eq!(threads(), threads_before);
+    });
+}
+
+#[test]
+fn a_signal_ends_a_wait_and_is_neither_an_error_nor_an_empty_wake_up() {
+    in_child("", || {
+        let _caught = os::watch_signal(libc::SIGUSR1).unwrap();
+        // SAFETY: no memory is involved.
+        let waiter = unsafe { libc::pthread_self() };
+        for rig in Rig::real() {
+            let (mut rig, has_returned) = (rig(), AtomicBool::new(false));
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !has_returned.load(Ordering::SeqCst) {
+                        // SAFETY: the waiter outlives this scope.
+                        unsafe { libc::pthread_kill(waiter, libc::SIGUSR1) };
+                        std::thread::sleep(Duration::from_millis(1));
+                    }
+                });
+                let happened = rig.driver.poll(Some(Duration::from_secs(60)), &mut Vec::new());
+                has_returned.store(true, Ordering::SeqCst);
+                assert!(happened.unwrap());
+            });
+        }
     });
 }
 
