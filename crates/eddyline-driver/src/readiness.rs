@@ -25,6 +25,11 @@ const BATCH: usize = 256;
 /// The most connections that one listener accepts in its turn.
 const ACCEPT_BUDGET: usize = 32;
 
+#[cfg(target_os = "linux")]
+const STREAM_INPUT: mio::Interest = mio::Interest::READABLE.add(mio::Interest::PRIORITY);
+#[cfg(not(target_os = "linux"))]
+const STREAM_INPUT: mio::Interest = mio::Interest::READABLE;
+
 /// A [`Driver`] on epoll, or on kqueue outside Linux.
 #[derive(Debug)]
 pub struct ReadinessDriver {
@@ -46,8 +51,9 @@ struct Slot {
     interest: mio::Interest,
     readable: bool,
     writable: bool,
-    /// The peer has hung up, so the end of input or an error waits behind the data.
-    hung_up: bool,
+    /// A short read no longer proves that nothing waits: the end of input or an error is behind the data, or the peer
+    /// sends urgent bytes, at which a read stops.
+    reads_until_empty: bool,
     queued: bool,
 }
 
@@ -88,10 +94,13 @@ impl ReadinessDriver {
         let slot = endpoint.and_then(|endpoint| {
             // Most sockets never fill up, and are spared the events that say they are writable.
             let interest = match endpoint.role {
-                Role::Connecting | Role::Sink => mio::Interest::READABLE | mio::Interest::WRITABLE,
+                Role::Stream => STREAM_INPUT,
+                Role::Connecting => STREAM_INPUT | mio::Interest::WRITABLE,
+                Role::Sink => mio::Interest::READABLE | mio::Interest::WRITABLE,
                 _ => mio::Interest::READABLE,
             };
-            let slot = Slot { endpoint, interest, readable: false, writable: false, hung_up: false, queued: false };
+            let slot =
+                Slot { endpoint, interest, readable: false, writable: false, reads_until_empty: false, queued: false };
             slot.register(self.poll.registry(), token)?;
             Ok(slot)
         });
@@ -105,7 +114,7 @@ impl ReadinessDriver {
         for event in self.events.iter().filter(|event| event.token() != WAKER) {
             let token = Token(event.token().0 as u32);
             let Some(slot) = self.slots.get_mut(token) else { continue };
-            slot.hung_up |= event.is_read_closed() || event.is_error();
+            slot.reads_until_empty |= event.is_read_closed() || event.is_error() || event.is_priority();
             slot.readable |= event.is_readable() || event.is_read_closed() || event.is_error();
             slot.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
             slot.queue_if_runnable(token, &mut self.runnable);
@@ -131,7 +140,7 @@ impl ReadinessDriver {
                     break;
                 }
                 let left = slot.endpoint.on_readable(&mut self.arena, report);
-                slot.readable = left == Left::More || (left == Left::NoData && slot.hung_up);
+                slot.readable = left == Left::More || (left == Left::NoData && slot.reads_until_empty);
             }
             slot.queue_if_runnable(token, &mut self.runnable);
             if self.arena.is_full() {

@@ -1,6 +1,7 @@
 //! File reads and writes on the ring.
 #![expect(unsafe_code, reason = "entries point at memory that the kernel uses later")]
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -41,7 +42,9 @@ impl Transfers {
         while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some((token, transfer)) = self.waiting.pop_front()
         {
-            let transfer = self.in_flight.entry(token).insert_entry(transfer).into_mut();
+            // Replacing a transfer would free memory that the kernel is using.
+            let Entry::Vacant(place) = self.in_flight.entry(token) else { panic!("{token:?} is still in use") };
+            let transfer = place.insert(transfer);
             let (fd, offset) = (Fd(transfer.file.as_raw_fd()), transfer.offset);
             // The ring would copy cached pages on the loop's own thread, however many there are.
             let flags =

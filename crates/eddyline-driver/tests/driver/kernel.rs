@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use eddyline_driver::*;
@@ -164,6 +165,16 @@ fn the_waker_outlives_a_flood_of_completions(mut rig: Rig) {
 }
 
 #[test]
+fn epoll_takes_a_burst_of_connections_in_several_turns_on_one_event() {
+    let mut rig = Rig::epoll();
+    let (listener, address) = rig.listen();
+    let clients: Vec<_> = (0..100).map(|_| TcpStream::connect(address.as_ip().unwrap()).unwrap()).collect();
+    rig.until(|rig| !rig[listener].accepted.is_empty());
+    assert!(rig[listener].accepted.len() <= clients.len() / 2);
+    rig.until(|rig| rig[listener].accepted.len() == clients.len());
+}
+
+#[test]
 fn epoll_sends_a_small_reply_within_the_call() {
     let mut rig = Rig::epoll();
     let (_, server) = rig.pair();
@@ -175,4 +186,15 @@ fn epoll_sends_a_small_reply_within_the_call() {
 fn unusable_ring_options_are_named() {
     let error = open(Some(Backend::Uring), &UringOptions { buffer_count: 3, ..Default::default() }).err().unwrap();
     assert!(error.to_string().contains("`buffer_count` must be a power of two"), "{error}");
+}
+
+#[test]
+fn a_second_transfer_on_a_token_cannot_free_the_memory_of_the_first() {
+    if kernel_allows_uring() {
+        let (mut rig, file) = (Rig::uring(), file_with(&pattern(4096)));
+        let token = rig.token();
+        (0..2).for_each(|_| rig.driver.transfer(token, Transfer::read(file.clone(), 0, 4096)));
+        let panic = catch_unwind(AssertUnwindSafe(|| rig.turn(Duration::ZERO))).unwrap_err();
+        assert_eq!(panic.downcast_ref::<String>().unwrap(), "Token(0) is still in use");
+    }
 }

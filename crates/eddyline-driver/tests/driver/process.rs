@@ -226,6 +226,20 @@ fn descriptors_and_receive_memory_return_after_a_burst() {
 }
 
 #[test]
+fn no_descriptor_of_a_driver_is_left_to_a_child() {
+    let seen_by_a_child = || Command::new("ls").arg("/proc/self/fd").output().unwrap().stdout;
+    in_child("", || {
+        let before = seen_by_a_child();
+        for rig in Rig::real() {
+            let mut rig = rig();
+            let _open = (rig.listen(), rig.pair(), os::watch_signal(libc::SIGUSR1).unwrap(), passing::pair().unwrap());
+            rig.driver.rebuild().unwrap();
+            assert_eq!(seen_by_a_child(), before);
+        }
+    });
+}
+
+#[test]
 fn slow_readers_of_files_occupy_no_kernel_threads() {
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
     in_child_with_uring("", || {
@@ -250,6 +264,8 @@ fn a_signal_ends_a_wait_and_is_neither_an_error_nor_an_empty_wake_up() {
         let waiter = unsafe { libc::pthread_self() };
         for rig in Rig::real() {
             let (mut rig, has_returned) = (rig(), AtomicBool::new(false));
+            // A call that has submitted entries reports their number, and not the signal.
+            rig.settle();
             std::thread::scope(|scope| {
                 scope.spawn(|| {
                     while !has_returned.load(Ordering::SeqCst) {
