@@ -111,9 +111,11 @@ impl Application<Stream> for Detector {
     }
 
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
-        let can_wait = !input.is_last() && input.bytes().len() < MAX_UNDECIDED_BYTES;
+        // Tests see no more than the limit, however much happened to arrive at once.
+        let start = &input.bytes()[..input.bytes().len().min(MAX_UNDECIDED_BYTES)];
+        let can_wait = !input.is_last() && start.len() < MAX_UNDECIDED_BYTES;
         for ((test, _), pipelines) in self.0.detect.routes.iter().zip(&self.0.pipelines) {
-            match test(input.bytes()) {
+            match test(start) {
                 Some(true) => return channel.switch_application(pipelines.borrow_mut()()),
                 None if can_wait => return,
                 _ => {}

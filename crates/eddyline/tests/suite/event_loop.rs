@@ -119,6 +119,18 @@ on_both_drivers! {
         assert_eq!(log.take(), "timer Idle Prepare task tick immediate Check closed Close");
     }
 
+    fn output_from_any_phase_leaves_before_the_loop_sleeps(backend) {
+        for phase in [Phase::Idle, Phase::Prepare, Phase::Check, Phase::Close] {
+            let server = start(server(backend), move || {
+                eddyline::Pipeline::new().then(eddyline::codec::Lines::new()).handle(move |_, channel| {
+                    let handle = channel.handle();
+                    event_loop::hook(phase, move |hook| (handle.write("late").unwrap(), hook.cancel()).1);
+                })
+            });
+            assert_eq!(ask(&mut server.connect(), "now"), "late", "{phase:?}");
+        }
+    }
+
     fn run_once_waits_for_one_event_and_run_nowait_for_none(backend) {
         let (event_loop, log) = (event_loop(backend), Log::default());
         let distant = event_loop.enter(|| time::after(PATIENCE, log.later("distant")));

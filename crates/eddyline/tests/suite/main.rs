@@ -11,6 +11,7 @@ mod event_loop;
 mod fs;
 #[cfg(feature = "compression")]
 mod handlers;
+mod limits;
 mod lookup;
 mod node_order;
 mod offload;
