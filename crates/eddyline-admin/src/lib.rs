@@ -122,4 +122,4 @@ impl Drop for Running {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/operations.md")]
-struct Page;
+struct Manual;

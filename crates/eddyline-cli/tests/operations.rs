@@ -7,14 +7,14 @@ mod support;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{ChildStderr, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use self::support::*;
 
 struct Program {
-    child: Child,
+    child: Process,
     log: BufReader<ChildStderr>,
 }
 
@@ -25,7 +25,7 @@ impl Program {
         let mut command = Command::new("sh");
         command.args(["-c", &script, env!("CARGO_BIN_EXE_eddyline")]).current_dir(env!("CARGO_MANIFEST_DIR"));
         command.stdin(OwnedFd::from(listener.try_clone().unwrap())).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        let mut child = Process::spawn(&mut command);
         Self { log: BufReader::new(child.stderr.take().unwrap()), child }
     }
 
@@ -46,13 +46,6 @@ impl Program {
 
     fn terminate(&self) {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

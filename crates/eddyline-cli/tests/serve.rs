@@ -1,9 +1,13 @@
 //! `eddyline serve`, run as a user runs it.
 
+#[path = "../../eddyline/tests/suite/support.rs"]
+#[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
+mod support;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 
 use eddyline::{EventLoop, Server};
 use eddyline_http::client::{Client, Fetch};
@@ -11,6 +15,8 @@ use eddyline_http::{Headers, Http, Response, Router};
 use eddyline_tls::{Connector, Roots};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+
+use self::support::Process;
 
 fn site() -> TempDir {
     let site = TempDir::new().unwrap();
@@ -34,14 +40,14 @@ fn command(site: &TempDir, flags: &[&str]) -> Command {
 }
 
 struct Running {
-    child: Child,
+    child: Process,
     output: BufReader<ChildStdout>,
     url: String,
 }
 
 impl Running {
     fn start(mut command: Command) -> Self {
-        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = Process::spawn(command.stdout(Stdio::piped()));
         let mut running = Self { output: BufReader::new(child.stdout.take().unwrap()), child, url: String::new() };
         running.url = running.next_url();
         running
@@ -62,13 +68,6 @@ impl Running {
     fn stop(mut self) {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
         assert!(self.child.wait().unwrap().success());
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

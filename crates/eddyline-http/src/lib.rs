@@ -35,10 +35,15 @@ pub use server::{Http, Limits, ResponseCounts, is_http, response_counts};
 pub use service::{IntoReply, Reply, Service};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/http.md")]
-struct HttpPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/serve.md")]
-#[doc = include_str!("../../../docs/http-client.md")]
-struct ServeAndClientPages;
+mod manual {
+    #[doc = include_str!("../../../docs/http.md")]
+    struct Http;
+    #[doc = include_str!("../../../docs/http-client.md")]
+    struct Client;
+    #[doc = include_str!("../../../docs/websocket.md")]
+    struct WebSocket;
+    #[doc = include_str!("../../../docs/serve.md")]
+    struct Serve;
+    #[doc = include_str!("../../../docs/handlers.md")]
+    struct Handlers;
+}

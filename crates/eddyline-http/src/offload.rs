@@ -2,32 +2,32 @@
 
 use std::sync::Arc;
 
-use eddyline::stage::{self, Pool};
+use eddyline::stage::{self, Closures};
 use http::{Method, StatusCode};
 
 use crate::router::Endpoint;
 use crate::{Error, Reply, Request, Response, Router};
 
 impl Router {
-    /// Adds a handler that may block or compute for long. It runs on `pool` once the whole body has arrived.
+    /// Adds a handler that may block or compute for long. It runs on `stage` once the whole body has arrived.
     ///
-    /// A request that the pool refuses gets 503 with `Retry-After`. A handler for a safe method, such as `GET`, is
+    /// A request that the stage refuses gets 503 with `Retry-After`. A handler for a safe method, such as `GET`, is
     /// skipped if the connection has closed before its turn; any other always runs.
     pub fn on_offloaded<R: Into<Response>>(
         self,
         method: Method,
         path: &str,
-        pool: &Pool,
+        stage: &Closures,
         handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
     ) -> Self {
-        let (pool, handler, only_replies) = (pool.clone(), Arc::new(handler), method.is_safe());
+        let (stage, handler, only_replies) = (stage.clone(), Arc::new(handler), method.is_safe());
         self.add(
             method,
             path,
             Endpoint::buffered(move |request| {
                 let (handler, request) = (handler.clone(), request.into_owned());
                 let held_bytes = request.headers().as_bytes().len() + request.target().len() + request.body().len();
-                let call = pool.run_holding(held_bytes, move || handler(&request).into());
+                let call = stage.run_holding(held_bytes, move || handler(&request).into());
                 let call = if only_replies { call.reply_only() } else { call };
                 Reply::later(async { call.await.unwrap_or_else(Response::from) })
             }),
@@ -38,20 +38,20 @@ impl Router {
     pub fn get_offloaded<R: Into<Response>>(
         self,
         path: &str,
-        pool: &Pool,
+        stage: &Closures,
         handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.on_offloaded(Method::GET, path, pool, handler)
+        self.on_offloaded(Method::GET, path, stage, handler)
     }
 
     /// [`on_offloaded`](Self::on_offloaded) for `POST`.
     pub fn post_offloaded<R: Into<Response>>(
         self,
         path: &str,
-        pool: &Pool,
+        stage: &Closures,
         handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
     ) -> Self {
-        self.on_offloaded(Method::POST, path, pool, handler)
+        self.on_offloaded(Method::POST, path, stage, handler)
     }
 }
 

@@ -26,4 +26,4 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/tokio.md")]
-struct Page;
+struct Manual;

@@ -71,6 +71,10 @@ mod manual {
     struct Pipelines;
     #[doc = include_str!("../../../docs/servers.md")]
     struct Servers;
+    #[doc = include_str!("../../../docs/stages.md")]
+    struct Stages;
+    #[doc = include_str!("../../../docs/processes.md")]
+    struct Processes;
     #[doc = include_str!("../../../docs/io.md")]
     struct Io;
     #[doc = include_str!("../../../docs/toolbox.md")]

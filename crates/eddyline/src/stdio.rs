@@ -29,14 +29,14 @@ use crate::{Error, Pipeline, net, task};
 /// use eddyline::{EventLoop, Pipeline, stdio};
 ///
 /// let shout = Pipeline::new().then(Lines::new()).handle(|line, channel| channel.write(line.to_uppercase()));
-/// EventLoop::new()?.block_on(async { stdio::open(shout)?.finished().await })??;
+/// EventLoop::new()?.block_on(async { stdio::attach(shout)?.finished().await })??;
 /// # std::io::Result::Ok(())
 /// ```
 ///
 /// # Errors
 ///
 /// It can be opened once in a process, since input is read ahead and cannot be put back.
-pub fn open(pipeline: Pipeline) -> io::Result<Stdio> {
+pub fn attach(pipeline: Pipeline) -> io::Result<Stdio> {
     static OPENED: AtomicBool = AtomicBool::new(false);
     if OPENED.swap(true, Ordering::Relaxed) {
         return Err(io::Error::new(ErrorKind::ResourceBusy, "standard input has been opened before"));

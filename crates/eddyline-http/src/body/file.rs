@@ -11,10 +11,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use eddyline::driver::{Transfer, disk};
 use eddyline::pipeline::{FileRegion, Payload};
-use eddyline::stage::{self, Call, Pool};
+use eddyline::stage::{self, Call, Closures};
 
 /// Where this crate waits for the disk.
-pub(crate) static DISK: LazyLock<Pool> = LazyLock::new(|| stage::service("http-files").closures());
+pub(crate) static DISK: LazyLock<Closures> = LazyLock::new(|| stage::service("http-files").closures());
 
 const MAX_RANGE_BYTES: u64 = 1 << 20;
 /// The most that is read into memory at once, and the distance between two probes of the page cache.

@@ -96,7 +96,7 @@ impl OriginPool {
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let connect = async move || this.upgrade().expect("the caller holds the pool").connect().await;
-            Self { pool: Pool::new(settings.limits.pool, connect), origin, settings, loop_id }
+            Self { pool: Pool::new(connect).limits(settings.limits.pool), origin, settings, loop_id }
         })
     }
 

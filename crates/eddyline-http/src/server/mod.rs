@@ -33,22 +33,23 @@ use crate::{ConnectionInfo, Service};
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Clone)]
-pub struct Http(Arc<Settings<dyn Service>>);
+pub struct Http(Arc<Settings>);
 
-struct Settings<S: ?Sized> {
+struct Settings {
     limits: Limits,
-    service: S,
+    service: Arc<dyn Service>,
 }
 
 impl Http {
     /// A server with the default limits.
     pub fn new(service: impl Service) -> Self {
-        Self::with_limits(service, Limits::default())
+        Self(Arc::new(Settings { limits: Limits::default(), service: Arc::new(service) }))
     }
 
-    /// A server with other limits.
-    pub fn with_limits(service: impl Service, limits: Limits) -> Self {
-        Self(Arc::new(Settings { limits, service }))
+    /// Changes the limits.
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        Self(Arc::new(Settings { limits, service: self.0.service.clone() }))
     }
 
     /// The pipeline for one connection. Put it [`on`](Pipeline::on) any handlers that go below it, such as TLS.

@@ -19,7 +19,3 @@ pub fn is_http(bytes: &[u8]) -> Option<bool> {
         None => (bytes.len() >= MAX_LINE_BYTES).then_some(true),
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/handlers.md")]
-struct Manual;

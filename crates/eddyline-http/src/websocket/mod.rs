@@ -62,7 +62,3 @@ impl Default for Options {
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/websocket.md")]
-struct Manual;

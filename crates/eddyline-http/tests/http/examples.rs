@@ -1,19 +1,11 @@
 //! The examples `seda` and `seda-classic`, as whole processes.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
+use crate::common::{Process, example_path};
 use crate::sockets::{drivers, exchange};
 use crate::support::{get, responses};
-
-struct Program(Child);
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
 
 const CASES: [(&str, u16, &str); 14] = [
     ("/add?a=2&b=3", 200, "5"),
@@ -33,12 +25,11 @@ const CASES: [(&str, u16, &str); 14] = [
 ];
 
 fn answers_every_case_in_order(example: &str) {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(example);
     for backend in drivers() {
-        let mut command = Command::new(&path);
+        let mut command = Command::new(example_path(example));
         command.arg("127.0.0.1:0").env("EDDYLINE_DRIVER", backend.to_string()).stderr(Stdio::piped());
-        let mut program = Program(command.spawn().unwrap());
-        let line = BufReader::new(program.0.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let mut program = Process::spawn(&mut command);
+        let line = BufReader::new(program.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
         let address = line.strip_prefix("listening on ").unwrap().parse().unwrap();
         let answers = responses(&exchange(address, CASES.map(|(target, ..)| get(target)).concat().as_bytes()));
         assert_eq!(answers.len(), CASES.len());

@@ -2,6 +2,9 @@
 
 mod client;
 mod codec;
+#[path = "../../../eddyline/tests/suite/support.rs"]
+#[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
+mod common;
 mod deadlines;
 mod examples;
 mod files;

@@ -120,3 +120,16 @@ fn every_task_that_shares_a_sender_is_woken() {
         }
     });
 }
+
+#[test]
+fn a_sender_can_end_its_body_with_trailers() {
+    let channel = serve(Router::new().get("/", |_| {
+        let (sender, body) = Body::channel(None);
+        sender.push(b"abc");
+        sender.finish_with([("x-sum".parse().unwrap(), 6.into())].into_iter().collect());
+        body
+    }));
+    channel.receive(get("/"));
+    let output = String::from_utf8(channel.take_output()).unwrap();
+    assert!(output.ends_with("3\r\nabc\r\n0\r\nx-sum: 6\r\n\r\n"), "{output}");
+}

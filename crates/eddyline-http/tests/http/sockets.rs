@@ -8,27 +8,23 @@ use std::thread;
 use bytes::Bytes;
 use eddyline::driver::Backend;
 use eddyline::driver::simulated::{Faults, Network};
-use eddyline::event_loop::LoopOptions;
 use eddyline::pipeline::FileRegion;
 use eddyline::testing::simulated_loop;
-use eddyline::{Client, EventLoop, Pipeline, Server};
+use eddyline::{Client, Pipeline, Server};
 use eddyline_http::{Body, Http, Router};
 
+use crate::common;
 use crate::support::*;
 
 /// The drivers that this kernel allows.
 pub(crate) fn drivers() -> impl Iterator<Item = Backend> {
-    let uring = EventLoop::with_options(&LoopOptions { backend: Some(Backend::Uring), ..LoopOptions::default() });
-    let uring = uring.inspect_err(|error| eprintln!("not tested on io_uring: {error}"));
-    uring.is_ok().then_some(Backend::Uring).into_iter().chain([Backend::Epoll])
+    common::kernel_allows_uring().then_some(Backend::Uring).into_iter().chain([Backend::Epoll])
 }
 
 /// Runs `client` against a server on each of the [`drivers`].
 pub(crate) fn on_each_driver(router: impl Fn() -> Router, client: impl Fn(SocketAddr)) {
     for backend in drivers() {
-        let options = LoopOptions { backend: Some(backend), ..LoopOptions::default() };
-        let server = Server::bind("127.0.0.1:0").unwrap().loops(2).loop_options(options);
-        let server = server.start(Http::new(router())).unwrap();
+        let server = common::server(backend).loops(2).start(Http::new(router())).unwrap();
         client(server.address().as_ip().unwrap());
         server.shutdown();
         server.wait();

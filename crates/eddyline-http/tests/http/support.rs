@@ -102,7 +102,7 @@ pub(crate) fn connect() -> TestChannel {
 }
 
 pub(crate) fn connect_with(limits: Limits) -> TestChannel {
-    TestChannel::new(Http::with_limits(site(), limits).pipeline())
+    TestChannel::new(Http::new(site()).limits(limits).pipeline())
 }
 
 pub(crate) fn get(target: &str) -> String {

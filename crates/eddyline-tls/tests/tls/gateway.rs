@@ -2,20 +2,21 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use eddyline::driver::Backend;
 use tempfile::TempDir;
 
 use crate::peer::AUTHORITY;
+use crate::support::{Process, example_path};
 
 struct Program {
-    child: Child,
+    child: Process,
     output: Box<dyn BufRead>,
 }
 
 fn example(name: &str, folder: &TempDir, backend: Backend) -> Command {
-    let mut command = Command::new(crate::support::example_path(name));
+    let mut command = Command::new(example_path(name));
     command.current_dir(folder).env("EDDYLINE_DRIVER", backend.to_string()).env("EDDYLINE_LOOPS", "2");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -25,7 +26,7 @@ impl Program {
     /// Also gives the address that it listens on.
     fn gateway(folder: &TempDir, address: &str, backend: Backend) -> (Self, String) {
         let arguments = [address, "cert.pem", "key.pem", "devices.txt"];
-        let mut child = example("gateway", folder, backend).args(arguments).spawn().unwrap();
+        let mut child = Process::spawn(example("gateway", folder, backend).args(arguments));
         let mut gateway = Self { output: Box::new(BufReader::new(child.stderr.take().unwrap())), child };
         let address = gateway.await_line("listening on ").split_whitespace().next().unwrap().to_owned();
         (gateway, address)
@@ -33,7 +34,7 @@ impl Program {
 
     fn device(folder: &TempDir, address: &str, token: &str, backend: Backend) -> Self {
         let mut command = example("gateway-client", folder, backend);
-        let mut child = command.args([address, "authority.pem", "pump"]).env("TOKEN", token).spawn().unwrap();
+        let mut child = Process::spawn(command.args([address, "authority.pem", "pump"]).env("TOKEN", token));
         Self { output: Box::new(BufReader::new(child.stdout.take().unwrap())), child }
     }
 
@@ -45,13 +46,6 @@ impl Program {
 
     fn type_line(&mut self, line: &str) {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

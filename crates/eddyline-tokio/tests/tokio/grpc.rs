@@ -74,7 +74,7 @@ on_both_drivers! {
     fn a_client_stream_may_be_quiet_for_longer_than_the_body_timeout(backend) {
         let (_reporter, routes) = routes();
         let limits = Limits { body_timeout: Duration::from_millis(5), ..Limits::default() };
-        let server = start(server(backend), Http::with_limits(Tower::new(routes), limits));
+        let server = start(server(backend), Http::new(Tower::new(routes)).limits(limits));
         on_tokio(async {
             // Tonic reads any request as a stream of messages, and answers only at its end.
             let mut sender = plain_http2(&server).await;

@@ -20,6 +20,7 @@ use super::{Cluster, Sharing, WORKER_VARIABLE};
 use crate::net::Duty;
 use crate::signal::{Signal, Signals};
 use crate::task::{self, JoinHandle};
+use crate::time::BackOff;
 use crate::watch::Watch;
 use crate::{Server, time};
 
@@ -139,7 +140,7 @@ impl Primary {
         briefing: Rc<[Message]>,
         restarts: Receiver<Restart>,
     ) {
-        let (mut back_off, mut since) = (FIRST_BACK_OFF, time::now());
+        let (mut back_off, mut since) = (BackOff::new(FIRST_BACK_OFF, LONGEST_BACK_OFF), time::now());
         loop {
             let end = async { Err(member.end().await) };
             match end.or(async { restarts.recv().await.map_err(|error| error.to_string()) }).await {
@@ -151,13 +152,12 @@ impl Primary {
                 Err(end) => {
                     tracing::warn!(worker = member.child.id(), end, "a worker has died; replacing it");
                     if time::now() - since >= LONGEST_BACK_OFF {
-                        back_off = FIRST_BACK_OFF;
+                        back_off.start_over();
                     }
                     loop {
-                        time::sleep(back_off).await;
-                        back_off = LONGEST_BACK_OFF.min(back_off * 2);
+                        time::sleep(back_off.next_delay()).await;
                         let Err(error) = self.replace(index, &mut member, &briefing).await else { break };
-                        tracing::error!(%error, "cannot replace a worker; trying again in {back_off:?}");
+                        tracing::error!(%error, "cannot replace a worker; trying again");
                     }
                     since = time::now();
                 }

@@ -31,9 +31,9 @@ pub use self::file::File;
 pub(crate) use self::region::{SLICE_BYTES, first_slice, without_first};
 pub use self::request::Request;
 pub use self::watcher::{Change, ChangeKind, Watcher, watch};
-use crate::stage::{self, Pool};
+use crate::stage::{self, Closures};
 
-static FILES: LazyLock<Pool> = LazyLock::new(|| stage::service("files").closures());
+static FILES: LazyLock<Closures> = LazyLock::new(|| stage::service("files").closures());
 
 /// One name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq)]

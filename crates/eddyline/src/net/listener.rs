@@ -11,7 +11,7 @@ use futures_lite::FutureExt;
 use super::{Address, Inlet, SocketOptions};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
-use crate::time;
+use crate::time::{self, BackOff};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(super) async fn bind(
     options: &SocketOptions,
     mut policy: WhenTaken,
 ) -> io::Result<Listener> {
-    let (began, mut address, mut delay) = (time::now(), wanted.clone(), FIRST_RETRY);
+    let (began, mut address, mut back_off) = (time::now(), wanted.clone(), BackOff::new(FIRST_RETRY, LONGEST_RETRY));
     loop {
         let error = match current().driver().listen(&address, options) {
             Ok((socket, address)) => return Ok(Listener { index, address, socket }),
@@ -54,7 +54,7 @@ pub(super) async fn bind(
         let may_come = is_taken || error.kind() == io::ErrorKind::AddrNotAvailable;
         match (&mut policy, &mut address) {
             (WhenTaken::RetryFor(patience), _) if may_come && time::now() - began < *patience => {
-                back_off(&mut delay).await;
+                time::sleep(back_off.next_delay()).await;
             }
             (WhenTaken::TryNextPorts(left @ 1..), Address::Ip(next)) if is_taken && next.port() < u16::MAX => {
                 *left -= 1;
@@ -66,16 +66,12 @@ pub(super) async fn bind(
     }
 }
 
-async fn back_off(delay: &mut Duration) {
-    time::sleep(std::mem::replace(delay, LONGEST_RETRY.min(*delay * 2))).await;
-}
-
 impl Listener {
     /// Accepts until the server shuts down. If the socket fails, the address is bound again.
     pub(super) async fn run(self, inlet: Inlet) {
         let duty = &inlet.duty;
         let Self { index, address, mut socket } = self;
-        let mut delay = FIRST_RETRY;
+        let mut back_off = BackOff::new(FIRST_RETRY, LONGEST_RETRY);
         loop {
             let (report, failures) = async_channel::unbounded();
             let core = current();
@@ -96,7 +92,7 @@ impl Listener {
 
             tracing::error!(%address, %error, "a listener failed; binding its address again");
             socket = loop {
-                back_off(&mut delay).or(duty.server.stopping()).await;
+                time::sleep(back_off.next_delay()).or(duty.server.stopping()).await;
                 if duty.server.is_stopping() {
                     return;
                 }

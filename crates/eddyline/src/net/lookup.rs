@@ -5,14 +5,14 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
 
 use crate::error::while_doing;
-use crate::stage::{self, Pool};
+use crate::stage::{self, Closures};
 
 /// How many lookups may be in progress. Further ones wait their turn.
 const MAX_LOOKUPS: usize = 32;
 
 /// The addresses of `host:port`, in the system resolver's order of preference. Nothing is cached.
 pub async fn lookup(name: impl Into<String>) -> io::Result<Vec<SocketAddr>> {
-    static LOOKUPS: LazyLock<Pool> = LazyLock::new(|| stage::service("lookup").threads(1..=MAX_LOOKUPS).closures());
+    static LOOKUPS: LazyLock<Closures> = LazyLock::new(|| stage::service("lookup").threads(1..=MAX_LOOKUPS).closures());
     let name = name.into();
     match name.parse() {
         Ok(address) => Ok(vec![address]),

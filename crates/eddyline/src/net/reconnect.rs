@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{Client, Connection, Endpoint};
 use crate::channel::Control;
 use crate::pipeline::{Builder, OwnedLink};
+use crate::time::BackOff;
 use crate::{Pipeline, event_loop, time};
 
 /// Makes one connection after another to the same endpoint, with exponential back-off.
@@ -34,12 +35,10 @@ use crate::{Pipeline, event_loop, time};
 pub struct Reconnect {
     endpoint: Endpoint,
     client: Client,
-    first_delay: Duration,
-    max_delay: Duration,
+    back_off: BackOff,
     stable_after: Duration,
     max_attempts: Option<u32>,
-    /// The most that the next attempt waits; `None` before the first.
-    delay: Option<Duration>,
+    has_tried: bool,
     /// Whether the last connection lasted.
     last: Option<Rc<Cell<bool>>>,
 }
@@ -50,11 +49,10 @@ impl Reconnect {
         Self {
             endpoint: endpoint.into(),
             client: Client::new(),
-            first_delay: Duration::from_millis(100),
-            max_delay: Duration::from_secs(30),
+            back_off: BackOff::new(Duration::from_millis(100), Duration::from_secs(30)),
             stable_after: Duration::from_secs(10),
             max_attempts: None,
-            delay: None,
+            has_tried: false,
             last: None,
         }
     }
@@ -67,7 +65,7 @@ impl Reconnect {
 
     /// The first delay and the longest. 100 ms and 30 s by default.
     pub fn delays(mut self, first: Duration, max: Duration) -> Self {
-        (self.first_delay, self.max_delay) = (first.min(max), max);
+        self.back_off = BackOff::new(first, max);
         self
     }
 
@@ -145,12 +143,13 @@ impl Reconnect {
     }
 
     async fn wait(&mut self) {
-        let has_lasted = self.last.take().is_some_and(|has_lasted| has_lasted.get());
-        let Some(delay) = self.delay.map(|delay| if has_lasted { self.first_delay } else { delay }) else {
-            self.delay = Some(self.first_delay);
+        if !std::mem::replace(&mut self.has_tried, true) {
             return;
-        };
-        self.delay = Some(delay.saturating_mul(2).min(self.max_delay));
+        }
+        if self.last.take().is_some_and(|has_lasted| has_lasted.get()) {
+            self.back_off.start_over();
+        }
+        let delay = self.back_off.next_delay();
         let share = event_loop::seed() as f64 / u64::MAX as f64;
         time::sleep(delay - (delay / 2).mul_f64(share)).await;
     }

@@ -2,12 +2,12 @@
 //!
 //! ```no_run
 //! use eddyline::codec::Lines;
-//! use eddyline::pool::{Limits, Pool};
+//! use eddyline::pool::Pool;
 //! use eddyline::{Client, Pipeline};
 //!
 //! # async fn example() -> std::io::Result<()> {
 //! let connect = async || Client::new().open("127.0.0.1:7000", Pipeline::new().then(Lines::new())).await;
-//! let pool = Pool::new(Limits::default(), connect);
+//! let pool = Pool::new(connect);
 //!
 //! let mut connection = pool.acquire().await?;
 //! connection.write("hello").await?;
@@ -123,18 +123,29 @@ struct Shared<C: Pooled> {
 
 impl<C: Pooled> Pool<C> {
     /// A pool that calls `connect` whenever a caller finds no idle connection and there is room for another.
-    ///
-    /// # Panics
-    /// If the limits allow no connection.
-    pub fn new(limits: Limits, connect: impl AsyncFn() -> io::Result<C> + 'static) -> Self {
-        assert!(limits.max_connections > 0, "a pool needs room for at least one connection");
+    pub fn new(connect: impl AsyncFn() -> io::Result<C> + 'static) -> Self {
         let connect = Rc::new(connect);
         let connect = Box::new(move || {
             let connect = connect.clone();
             Box::pin(async move { connect().await }) as BoxedLocal<_>
         });
-        let (places, idle, is_sweep_due) = Default::default();
+        let (limits, places, idle, is_sweep_due) = Default::default();
         Self(Rc::new(Shared { limits, connect, health_check: None, places, idle, is_sweep_due }))
+    }
+
+    /// Changes the limits.
+    ///
+    /// # Panics
+    /// If they allow no connection, or if the pool has been cloned or used.
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        assert!(limits.max_connections > 0, "a pool needs room for at least one connection");
+        self.settings().limits = limits;
+        self
+    }
+
+    fn settings(&mut self) -> &mut Shared<C> {
+        Rc::get_mut(&mut self.0).expect("a pool is set up before it is cloned or used")
     }
 
     /// Has `is_healthy` try an idle connection before each lease, and closes those that fail. One that the peer has
@@ -145,8 +156,7 @@ impl<C: Pooled> Pool<C> {
     #[must_use]
     pub fn health_check(mut self, is_healthy: impl AsyncFn(&mut C) -> bool + 'static) -> Self {
         let is_healthy = Rc::new(is_healthy);
-        let shared = Rc::get_mut(&mut self.0).expect("a health check is set before the pool is cloned or used");
-        shared.health_check = Some(Box::new(move |mut entry| {
+        self.settings().health_check = Some(Box::new(move |mut entry| {
             let is_healthy = is_healthy.clone();
             Box::pin(async move { is_healthy(&mut entry.connection).await.then_some(entry) })
         }));

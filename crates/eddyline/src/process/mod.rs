@@ -145,7 +145,3 @@ impl From<Pipe> for OwnedFd {
         pipe.0
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/processes.md")]
-struct Page;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{Builder, Call, Reply, Stage, Stats, call, service};
 
-/// A job of a [`Pool`].
+/// A job of [`Closures`].
 pub struct Closure {
     /// Returns `false` if it skipped its work, since nobody wanted the reply.
     run: Box<dyn FnOnce() -> bool + Send>,
@@ -21,15 +21,15 @@ crate::opaque_debug!(Closure);
 /// assert_eq!(exists.wait(), Ok(true)); // On a loop: `exists.await`.
 /// ```
 pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
-    static BLOCKING: LazyLock<Pool> = LazyLock::new(|| service("blocking").threads(1..=512).closures());
+    static BLOCKING: LazyLock<Closures> = LazyLock::new(|| service("blocking").threads(1..=512).closures());
     BLOCKING.run(work).never_withdrawn()
 }
 
 /// A stage that runs closures. Give each kind of slow work its own, so that none can hold up another.
 #[derive(Clone, Debug)]
-pub struct Pool(Stage<Closure>);
+pub struct Closures(Stage<Closure>);
 
-impl Pool {
+impl Closures {
     /// Submits `work` as [`Stage::call`] submits a job.
     pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
         self.run_holding(0, work)
@@ -52,7 +52,7 @@ impl Pool {
         self.0.enter(Closure { bytes: size_of_val(&*run) + heap_bytes, run }, Reply::nowhere(), call)
     }
 
-    /// What the pool is doing now, and has done so far.
+    /// What the stage is doing now, and has done so far.
     pub fn stats(&self) -> Stats {
         self.0.stats()
     }
@@ -60,8 +60,8 @@ impl Pool {
 
 impl Builder<Closure> {
     /// Finishes a stage whose jobs are closures.
-    pub fn closures(self) -> Pool {
-        Pool(self.weigh(|closure| closure.bytes).max_batch(1).handle_batches(
+    pub fn closures(self) -> Closures {
+        Closures(self.weigh(|closure| closure.bytes).max_batch(1).handle_batches(
             || (),
             |(), batch| {
                 while let Some((closure, _)) = batch.next() {

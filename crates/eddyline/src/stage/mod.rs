@@ -30,7 +30,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use batch::Batch;
-pub use blocking::{Closure, Pool, spawn_blocking};
+pub use blocking::{Closure, Closures, spawn_blocking};
 pub use builder::{Admission, Builder, request, service};
 pub use call::{Call, Reply};
 pub use error::{Error, Refusal, Refused};
@@ -109,7 +109,3 @@ impl Drop for Open {
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/stages.md")]
-struct Page;

@@ -5,6 +5,7 @@
 //!
 //! On a simulated loop the clock is virtual, so take the time from here and not from [`Instant`].
 
+mod back_off;
 mod sleep;
 mod timers;
 mod wheel;
@@ -12,6 +13,7 @@ mod wheel;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
+pub(crate) use self::back_off::BackOff;
 pub use self::sleep::{Elapsed, Sleep, Timeout, sleep, sleep_until, timeout};
 pub(crate) use self::timers::{Action, Timers};
 pub(crate) use self::wheel::Key as TimerKey;

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, Child, ChildStdout, Command, Stdio};
+use std::process::{self, ChildStdout, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::process::this_test;
-use crate::support::{ask, connect, options, read_all, read_line, server, wait_until};
+use crate::support::{Process, ask, connect, options, read_all, read_line, server, wait_until};
 
 /// Workers fail to start while a file of this name is in the test's folder.
 const BROKEN: &str = "broken";
@@ -60,7 +60,7 @@ fn report_readiness() {
 }
 
 struct Primary {
-    child: Child,
+    child: Process,
     printed: Printed<BufReader<ChildStdout>>,
     folder: TempDir,
 }
@@ -74,7 +74,7 @@ impl Primary {
         let folder = tempfile::tempdir().unwrap();
         let mut command = this_test();
         prepare(folder.path(), &mut command);
-        let mut child = command.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = Process::spawn(command.current_dir(&folder).stdout(Stdio::piped()));
         Self { printed: BufReader::new(child.stdout.take().unwrap()).lines(), child, folder }
     }
 
@@ -93,13 +93,6 @@ impl Primary {
         let line = self.next("serving");
         let (id, address) = line.split_once(' ').unwrap();
         (id.parse().unwrap(), address.parse().unwrap())
-    }
-}
-
-impl Drop for Primary {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

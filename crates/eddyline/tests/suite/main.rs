@@ -13,6 +13,7 @@ mod fs;
 mod handlers;
 mod limits;
 mod lookup;
+mod manual;
 mod node_order;
 mod offload;
 mod pipeline;

@@ -21,7 +21,7 @@ type Line = Connection<Text>;
 
 fn pool_to(server: &ServerHandle, limits: Limits) -> Pool<Line> {
     let address = server.address().clone();
-    Pool::new(limits, async move || Client::new().open(&address, Pipeline::new().then(Lines::new())).await)
+    Pool::new(async move || Client::new().open(&address, Pipeline::new().then(Lines::new())).await).limits(limits)
 }
 
 fn one_connection() -> Limits {
@@ -213,7 +213,7 @@ fn dropping_the_pool_closes_idle_connections_but_not_detached_ones() {
 #[test]
 fn a_pool_that_outlives_its_loop_closes_idle_connections_on_the_next() {
     let connect = async || Client::new().open("127.0.0.1:7000", Pipeline::new().then(Lines::new())).await;
-    let pool = Pool::new(Limits::default(), connect);
+    let pool = Pool::new(connect);
     for _ in 0..2 {
         let held = pool.clone();
         simulate(async move |server| {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{ChildStderr, Command, Stdio};
 use std::time::Duration;
 
 use eddyline::driver::Backend;
@@ -13,7 +13,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use crate::support::*;
 
 struct Program {
-    child: Child,
+    child: Process,
     log: BufReader<ChildStderr>,
     address: SocketAddr,
 }
@@ -29,7 +29,7 @@ fn example(name: &str, prelude: &str) -> Command {
 impl Program {
     fn start(mut command: Command, backend: Backend, loops: usize) -> Self {
         command.env("EDDYLINE_DRIVER", backend.to_string()).env("EDDYLINE_LOOPS", loops.to_string());
-        let mut child = command.spawn().unwrap();
+        let mut child = Process::spawn(&mut command);
         let log = BufReader::new(child.stderr.take().unwrap());
         let mut program = Self { child, log, address: ([0; 4], 0).into() };
         program.address = program.await_log("listening on ").split_whitespace().next().unwrap().parse().unwrap();
@@ -63,13 +63,6 @@ impl Program {
 
     fn is_asleep(&self) -> bool {
         self.proc("status").contains("S (sleeping)")
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

@@ -28,8 +28,8 @@ fn run_if_child(program: impl FnOnce()) {
 fn shout_if_child(backend: Backend) {
     run_if_child(|| {
         let event_loop = event_loop(backend);
-        let stdio = event_loop.enter(|| stdio::open(shout())).unwrap();
-        event_loop.enter(|| stdio::open(shout())).unwrap_err();
+        let stdio = event_loop.enter(|| stdio::attach(shout())).unwrap();
+        event_loop.enter(|| stdio::attach(shout())).unwrap_err();
         event_loop.run().unwrap();
         event_loop.block_on(stdio.finished()).unwrap().unwrap();
     });
@@ -90,7 +90,7 @@ on_both_drivers! {
         run_if_child(|| {
             block_on(backend, async {
                 let (pipeline, connection) = Pipeline::new().into_connection();
-                stdio::open(pipeline).unwrap();
+                stdio::attach(pipeline).unwrap();
                 connection.await.unwrap().write(pattern(2 << 20)).await.unwrap();
             });
         });
@@ -121,7 +121,7 @@ on_both_drivers! {
 
     fn a_write_that_fails_is_an_error_whether_or_not_the_input_has_ended(backend) {
         run_if_child(|| {
-            let error = block_on(backend, async { stdio::open(shout()).unwrap().finished().await }).unwrap_err();
+            let error = block_on(backend, async { stdio::attach(shout()).unwrap().finished().await }).unwrap_err();
             assert!(error.to_string().starts_with("cannot write standard output"), "{error}");
         });
         for stays_open in [true, false] {
@@ -139,7 +139,7 @@ on_both_drivers! {
 
     fn a_read_that_fails_does_not_pass_for_the_end_of_the_input(backend) {
         run_if_child(|| {
-            let error = block_on(backend, async { stdio::open(shout()).unwrap().finished().await }).unwrap_err();
+            let error = block_on(backend, async { stdio::attach(shout()).unwrap().finished().await }).unwrap_err();
             assert_eq!(error.kind(), std::io::ErrorKind::IsADirectory);
         });
         let directory = tempfile::tempdir().unwrap();
