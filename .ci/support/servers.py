@@ -9,19 +9,25 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass
 class Server:
     port: int
-    pid: int
+    process: subprocess.Popen[bytes]
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
 
     def cpu_ns(self) -> int:
         """User and kernel time, over the threads that are alive."""
         return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{self.pid}/task").glob("*/schedstat"))
 
-    def resident_bytes(self) -> int:
-        return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
+    def resident_bytes(self, field: Literal["VmRSS", "RssAnon", "VmHWM"] = "VmRSS") -> int:
+        """All of them, those that belong to no file, or the peak."""
+        return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024
 
 
 def free_port() -> int:
@@ -40,6 +46,6 @@ def serving(words: Sequence[str], port: int, stderr: int | None = None) -> Itera
                 time.sleep(0.02)
             else:
                 raise SystemExit(f"did not start: {shlex.join(words)[:300]}")
-            yield Server(port, process.pid)
+            yield Server(port, process)
         finally:
             process.kill()

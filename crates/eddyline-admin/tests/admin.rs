@@ -158,3 +158,14 @@ fn the_watchdog_names_what_blocks_a_loop_while_it_is_blocked_and_health_fails_me
         wait_until(|| get(admin.address(), "/health").0 == 200);
     });
 }
+
+#[test]
+fn the_listener_holds_256_connections() {
+    in_turn_on_each_driver(|_| {
+        let admin = Admin::new().start("127.0.0.1:0").unwrap();
+        let mut held: Vec<_> = (0..256).map(|_| connect(admin.address().as_ip().unwrap())).collect();
+        assert!(read_all(&mut connect(admin.address().as_ip().unwrap())).is_empty());
+        held[255].write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+        assert!(read_all(&mut held[255]).starts_with(b"HTTP/1.1 200"));
+    });
+}

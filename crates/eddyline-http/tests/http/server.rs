@@ -135,7 +135,9 @@ fn continue_is_sent_only_when_the_body_is_wanted() {
 #[test]
 fn a_long_unwanted_body_ends_the_connection() {
     let channel = connect();
-    channel.receive(post("/nowhere", "Content-Length: 1000000"));
+    channel.receive([post("/nowhere", "Content-Length: 262144").as_bytes(), &pattern(262_144)].concat());
+    assert!(wire(&channel).starts_with("HTTP/1.1 404") && !channel.output_has_ended());
+    channel.receive(post("/nowhere", "Content-Length: 262145"));
     assert!(wire(&channel).contains("connection: close") && channel.output_has_ended());
 
     let channel = connect();

@@ -122,7 +122,9 @@ fn malformed_commands_get_the_errors_of_redis() {
 #[test]
 fn a_reply_may_carry_attributes_but_not_nest_without_end() {
     assert_eq!(first_value(b"|1\r\n+a\r\n:1\r\n:7\r\n", 1), Ok(Some((Value::Integer(7), 16))));
-    assert_eq!(first_value("*1\r\n".repeat(200).as_bytes(), 64), Err(ProtocolError::TooDeep));
+    let nested = |depth| "*1\r\n".repeat(depth) + ":7\r\n";
+    assert!(matches!(first_value(nested(128).as_bytes(), 1), Ok(Some(_))));
+    assert_eq!(first_value(nested(129).as_bytes(), 1), Err(ProtocolError::TooDeep));
     assert_eq!(first_value(b"*2000000000\r\n", 64), Ok(None));
 }
 

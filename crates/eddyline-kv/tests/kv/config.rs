@@ -91,3 +91,13 @@ fn config_set_changes_every_setting_or_none() {
     let replies = client.call("config set MAXMEMORY 1k lua-time-limit 7\nconfig get maxmemory busy-*");
     assert_eq!(replies, "OK; [maxmemory 1000 busy-reply-threshold 7]");
 }
+
+#[test]
+fn includes_may_nest_16_deep() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |depth: usize| folder.path().join(depth.to_string()).display().to_string();
+    std::fs::write(path(0), "port 7000").unwrap();
+    (1..=17).for_each(|depth| std::fs::write(path(depth), format!("include {}", path(depth - 1))).unwrap());
+    assert_eq!(Config::from_args([path(16)]).unwrap().get("port").unwrap(), "7000");
+    assert!(Config::from_args([path(17)]).unwrap_err().to_string().contains("include"));
+}

@@ -80,3 +80,79 @@ fn a_large_value_is_freed_in_the_background() {
     client.call("eval \"for i = 1, 5000 do redis.call('sadd', 's', 'm' .. i) end\" 0\ndel s");
     client.await_info("lazyfreed_objects", "1");
 }
+
+#[test]
+fn a_command_before_auth_may_have_ten_words_of_16_kib() {
+    everywhere(&["--requirepass", "secret"], |server| {
+        let answer = |words: &[&str]| server.client().call_words(&[&["del"], words].concat());
+        assert!(answer(&[&*"k".repeat(16 << 10); 9]).starts_with("-NOAUTH"));
+        assert!(answer(&["k"; 10]).starts_with("-ERR Protocol error"));
+        assert!(answer(&[&"k".repeat((16 << 10) + 1)]).starts_with("-ERR Protocol error"));
+    });
+}
+
+#[test]
+fn a_scripts_reply_may_nest_100_deep_and_its_json_1000() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    let mut run = |depth: usize, ending: &str| {
+        let script = format!("local t = 'core' for i = 1, {depth} do t = {{t}} end return {ending}");
+        client.call_words(&["eval", &script, "0"])
+    };
+    assert!(run(100, "t").contains("core"));
+    assert!(run(101, "t").contains("reached lua stack limit"));
+    assert_eq!(run(1000, "#cjson.decode(cjson.encode(t))"), ":1");
+    assert!(run(1001, "cjson.encode(t)").contains("excessive nesting"));
+    assert!(run(1000, "cjson.decode('[' .. cjson.encode(t) .. ']')").contains("too many nested"));
+}
+
+#[test]
+fn a_collection_is_packed_up_to_its_limits() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    let (longest, too_long) = (format!("'{}'", "m".repeat(64)), format!("'{}'", "m".repeat(65)));
+    let mut encoding = |add: &str, count: usize, member: &str| {
+        let fill = format!("for i = 1, {count} do local m = {member} redis.call({add}) end");
+        client.call("del k");
+        client.call_words(&["eval", &format!("{fill} return redis.call('object', 'encoding', 'k')"), "0"])
+    };
+    let kinds =
+        [("'hset', 'k', m, m", "hashtable"), ("'sadd', 'k', m", "hashtable"), ("'zadd', 'k', 0, m", "skiplist")];
+    for (add, large) in kinds {
+        assert_eq!([encoding(add, 128, "'m' .. i"), encoding(add, 129, "'m' .. i")], ["listpack", large]);
+        assert_eq!([encoding(add, 1, &longest), encoding(add, 1, &too_long)], ["listpack", large]);
+    }
+    assert_eq!([512, 513].map(|count| encoding("'sadd', 'k', m", count, "i")), ["intset", "hashtable"]);
+}
+
+#[test]
+fn a_string_may_grow_to_proto_max_bulk_len_and_no_further() {
+    let server = Running::new(&["--proto-max-bulk-len", "1mb"]);
+    let mut client = server.client();
+    assert_eq!(client.call("setrange k 1048574 x\nappend k x\nsetbit k 8388607 1"), ":1048575; :1048576; :0");
+    for command in ["append k x", "setrange k 1048576 x", "setbit k 8388608 1", "bitfield k set u8 8388608 1"] {
+        assert!(client.call(command).starts_with("-ERR"), "{command}");
+    }
+    assert_eq!(client.call("strlen k"), ":1048576");
+}
+
+#[test]
+fn the_slow_log_keeps_32_words_of_128_bytes() {
+    let server = Running::new(&["--slowlog-log-slower-than", "0"]);
+    let mut client = server.client();
+    let mut logged = |count: usize, len: usize| {
+        client.call_words(&[vec!["del"], vec![&"k".repeat(len); count - 1]].concat());
+        client.call("slowlog get 1")
+    };
+    assert!(!logged(32, 128).contains("more"));
+    assert!(logged(33, 128).contains("2 more arguments"));
+    assert!(logged(32, 129).contains("1 more bytes"));
+}
+
+#[test]
+fn a_lua_pattern_may_have_64_kib() {
+    let server = Running::new(&[]);
+    let find = |len| server.client().call(&format!("eval \"local s = ('a'):rep({len}) return #s:match(s)\" 0"));
+    assert_eq!(find(65_536), ":65536");
+    assert!(find(65_537).contains("pattern too complex"));
+}

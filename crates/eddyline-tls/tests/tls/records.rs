@@ -223,6 +223,8 @@ fn keys_change_when_the_peer_asks_but_not_without_end() {
     assert_eq!(pair.channel.take_output().len(), (5 + 22) + (4 + 22), "a key update goes before the data");
 
     let mut pair = Pair::new(echo());
+    (0..32).for_each(|_| pair.client.refresh_traffic_keys().unwrap());
+    assert_eq!(pair.ask("data"), b"data");
     (0..33).for_each(|_| pair.client.refresh_traffic_keys().unwrap());
     assert_eq!(pair.exchange(), Err(rustls::Error::AlertReceived(AlertDescription::UnexpectedMessage)));
 }
