@@ -36,6 +36,18 @@ pub(crate) struct Wait {
     pub(crate) timeout_ms: u64,
 }
 
+/// Where a reply must end. A command that can name one value many times checks this as it goes, since a few bytes
+/// could ask it for more memory than there is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance(usize);
+
+impl Allowance {
+    #[inline]
+    pub(crate) fn check(self, reply: &Writer) -> Result {
+        if reply.len() > self.0 { Err("ERR the reply would exceed client-output-buffer-limit".into()) } else { Ok(()) }
+    }
+}
+
 impl Call<'_> {
     /// The key at a position among the arguments.
     #[inline]
@@ -51,6 +63,11 @@ impl Call<'_> {
     pub(crate) fn slot<'a>(&'a mut self, args: Args<'a>, position: usize) -> Slot<'a> {
         let key = self.key(args, position);
         self.keyspace.slot(key)
+    }
+
+    /// The room for a reply that starts now.
+    pub(crate) fn allowance(&self) -> Allowance {
+        Allowance(self.reply.len().saturating_add(self.keyspace.settings.max_reply_bytes))
     }
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.

@@ -21,7 +21,6 @@ impl Error {
     pub(crate) const NOT_FLOAT: Self = Self::fixed("ERR value is not a valid float");
     pub(crate) const NOT_POSITIVE: Self = Self::fixed("ERR value is out of range, must be positive");
     pub(crate) const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
-    pub(crate) const NO_SUCH_DATABASE: Self = Self::fixed("ERR DB index is out of range");
 
     pub(crate) const fn fixed(text: &'static str) -> Self {
         Self::Text(Cow::Borrowed(text))

@@ -45,30 +45,35 @@ fn hsetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
-/// Replies about the value of each field named after the key.
+/// Replies about the value of the field named after the key.
 #[inline]
-fn reply_fields(call: &mut Call<'_>, args: Args<'_>, write: impl Fn(&mut Writer, Option<&[u8]>)) -> Result {
+fn reply_field(call: &mut Call<'_>, args: Args<'_>, write: impl Fn(&mut Writer, Option<&[u8]>)) -> Result {
     let key = call.key(args, 1);
     let hash = call.keyspace.get::<Hash>(key)?;
-    args[2..].iter().for_each(|field| write(call.reply, hash.and_then(|hash| hash.get(field))));
+    write(call.reply, hash.and_then(|hash| hash.get(args[2])));
     Ok(())
 }
 
 fn hget(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    reply_fields(call, args, |reply, value| reply.optional_bulk(value))
+    reply_field(call, args, |reply, value| reply.optional_bulk(value))
 }
 
 fn hmget(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let (key, allowance) = (call.key(args, 1), call.allowance());
+    let hash = call.keyspace.get::<Hash>(key)?;
     call.reply.array(args.len() - 2);
-    hget(call, args)
+    args[2..].iter().try_for_each(|field| {
+        call.reply.optional_bulk(hash.and_then(|hash| hash.get(field)));
+        allowance.check(call.reply)
+    })
 }
 
 fn hexists(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    reply_fields(call, args, |reply, value| reply.count(value.is_some().into()))
+    reply_field(call, args, |reply, value| reply.count(value.is_some().into()))
 }
 
 fn hstrlen(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    reply_fields(call, args, |reply, value| reply.count(value.map_or(0, <[u8]>::len)))
+    reply_field(call, args, |reply, value| reply.count(value.map_or(0, <[u8]>::len)))
 }
 
 fn reply_all(

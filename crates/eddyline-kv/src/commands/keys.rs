@@ -4,7 +4,7 @@ use super::{for_each_key, scan};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::glob;
-use crate::keyspace::{Class, DATABASES, Entry, Key, Keyspace};
+use crate::keyspace::{Class, Entry, Key, Keyspace, database};
 use crate::number::parse_integer;
 use crate::table::{Command, GROW, Keys, READ, WRITE};
 
@@ -56,6 +56,8 @@ fn exists(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 fn touch(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    // Even under `CLIENT NO-TOUCH`.
+    call.keyspace.records_uses = true;
     count_keys(call, args, |keyspace, key| keyspace.read(key).is_some())
 }
 
@@ -107,7 +109,7 @@ fn rename_if(call: &mut Call<'_>, args: Args<'_>, allowed: impl FnOnce(&mut Call
 
 fn move_to_database(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let from = call.key(args, 1);
-    let to = Key { db: database(args[2])?, ..from };
+    let to = Key { db: database(args[2].integer()?)?, ..from };
     if from.db == to.db {
         return Err(SAME_KEY);
     }
@@ -131,7 +133,7 @@ fn copy(call: &mut Call<'_>, args: Args<'_>) -> Result {
     while let Some(word) = words.next() {
         match word {
             _ if word.is("replace") => replace = true,
-            _ if word.is("db") => to.db = database(words.next().ok_or(Error::SYNTAX)?)?,
+            _ if word.is("db") => to.db = database(words.next().ok_or(Error::SYNTAX)?.integer()?)?,
             _ => return Err(Error::SYNTAX),
         }
     }
@@ -147,10 +149,6 @@ fn copy(call: &mut Call<'_>, args: Args<'_>) -> Result {
         slot.changed(Class::Generic, "copy_to");
     }
     Ok(())
-}
-
-fn database(word: &[u8]) -> Result<usize> {
-    usize::try_from(word.integer()?).ok().filter(|&db| db < DATABASES).ok_or(Error::NO_SUCH_DATABASE)
 }
 
 fn object_encoding(call: &mut Call<'_>, args: Args<'_>) -> Result {

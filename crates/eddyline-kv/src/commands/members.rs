@@ -166,10 +166,10 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
             pick_distinct(collection, picks, &mut rng, call.keyspace.format(), write);
         }
         Some(collection) => {
-            let start = reply.as_bytes().len();
+            let start = reply.len();
             listing.start(reply, picks);
             for _ in 0..picks {
-                if picks > MAX_REPEATED_PICKS || reply.as_bytes().len() - start > MAX_REPEATED_BYTES {
+                if picks > MAX_REPEATED_PICKS || reply.len() - start > MAX_REPEATED_BYTES {
                     return Err(
                         "ERR value is out of range, a negative count may ask for 10 million members or 512 MiB".into(),
                     );

@@ -160,11 +160,14 @@ fn getex(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 fn mget(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let allowance = call.allowance();
     call.reply.array(args.len() - 1);
     for_each_key(call, &args[1..], 1, |call, key, _| {
-        call.reply.optional_bulk(call.keyspace.read(key).and_then(Entry::string));
+        if allowance.check(call.reply).is_ok() {
+            call.reply.optional_bulk(call.keyspace.read(key).and_then(Entry::string));
+        }
     });
-    Ok(())
+    allowance.check(call.reply)
 }
 
 fn mset(call: &mut Call<'_>, args: Args<'_>) -> Result {

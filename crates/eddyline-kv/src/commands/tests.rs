@@ -286,6 +286,25 @@ fn keys_expire_unasked_and_idle_time_is_kept() {
 }
 
 #[test]
+fn under_no_touch_only_touch_counts_as_a_use() {
+    let mut harness = Harness::new();
+    converse(&mut harness, "mset a 1 b 2 c 3 => +OK\nclient no-touch on => +OK");
+    harness.advance(5000);
+    converse(
+        &mut harness,
+        "get a => $1 1
+         incr a => :2
+         touch b => :1
+         client no-touch maybe => -ERR syntax error
+         reset => +RESET
+         get c => $1 3
+         object idletime a => :5
+         object idletime b => :0
+         object idletime c => :0",
+    );
+}
+
+#[test]
 fn frequency_rises_with_use_and_decays_with_time() {
     let mut harness = Harness::new();
     converse(&mut harness, "config set maxmemory-policy allkeys-lfu => +OK\nset k v => +OK");

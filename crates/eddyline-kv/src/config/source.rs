@@ -1,10 +1,12 @@
 //! Reads settings from a command line and from redis.conf files.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use super::foreign::fixed_value;
 use super::settings::takes_several_words;
 use super::{Config, ConfigError, Refusal};
+use crate::glob;
 use crate::resp::split_words;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -90,7 +92,7 @@ fn flags(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Directive>, Co
     Ok(flags)
 }
 
-/// Appends the directive, or those of the file that it includes.
+/// Appends the directive, or those of the files that it includes.
 fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -> Result<(), ConfigError> {
     if directive.name != "include" {
         directives.push(directive);
@@ -101,15 +103,38 @@ fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -
     if depth == MAX_INCLUDE_DEPTH {
         return Err(error(format!("{path} includes itself")));
     }
-    let text = std::fs::read(Path::new(path)).map_err(|cause| error(format!("cannot read {path}: {cause}")))?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let lines = text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));
-    for (index, line) in lines.enumerate() {
-        if !line.trim_ascii_start().starts_with(b"#")
-            && let Some(included) = Directive::parse(format!("{path}, line {}", index + 1), line)?
-        {
-            expand(included, depth + 1, directives)?;
+    let unreadable = |path: &Path, cause| error(format!("cannot read {}: {cause}", path.display()));
+    for file in files(Path::new(path)).map_err(|cause| unreadable(Path::new(path), cause))? {
+        let text = std::fs::read(&file).map_err(|cause| unreadable(&file, cause))?;
+        for (index, line) in lines(&text).enumerate() {
+            if !line.trim_ascii_start().starts_with(b"#")
+                && let Some(included) = Directive::parse(format!("{}, line {}", file.display(), index + 1), line)?
+            {
+                expand(included, depth + 1, directives)?;
+            }
         }
     }
     Ok(())
+}
+
+/// The file, or if its name has wildcards, those that fit and are not hidden, in order.
+fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let pattern = path.file_name().unwrap_or_default().as_encoded_bytes();
+    if path.exists() || !pattern.iter().any(|byte| b"*?[".contains(byte)) {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(path.with_file_name("."))? {
+        let name = entry?.file_name();
+        if glob::matches(pattern, name.as_encoded_bytes()) && !name.as_encoded_bytes().starts_with(b".") {
+            files.push(path.with_file_name(name));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'))
 }

@@ -77,6 +77,8 @@ pub(super) struct Client {
     pub(super) protocol: Protocol,
     pub(super) replies: Replies,
     pub(super) authenticated: bool,
+    /// `CLIENT NO-TOUCH` is on.
+    pub(super) is_no_touch: bool,
     pub(super) transaction: Option<Box<Transaction>>,
     /// Bytes for the client that do not answer the batch it is running.
     pub(super) outbox: Outbox,

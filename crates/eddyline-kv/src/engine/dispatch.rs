@@ -16,6 +16,8 @@ use crate::table::{Flags, Run};
 
 /// Replies are sent on in the middle of a batch once they are this large, so that their buffer need not be regrown.
 const SEND_BYTES: usize = 16 << 10;
+/// A word or a reply of this size can make any command slow.
+const LARGE_BYTES: usize = 64 << 10;
 /// A command that takes this long makes the time of its batch stale.
 const CLOCK_RESOLUTION: Duration = Duration::from_millis(1);
 
@@ -56,18 +58,8 @@ impl Engine {
     }
 
     /// Returns how many commands were taken before the current client ceased to be ready.
-    /// A panic ends that client alone, though the batches of many may be on the same stack.
     pub(super) fn run_batch(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
-        let seat = self.current;
-        eddyline::event_loop::contain_panic(|| self.run_commands(batch, send)).unwrap_or_else(|| {
-            self.current = seat;
-            if self.scripting.is_calling {
-                self.scripting = Default::default();
-            }
-            self.reply.clear();
-            self.end(seat, Fate::Abort);
-            batch.len()
-        })
+        self.contain(|engine| engine.run_commands(batch, send)).unwrap_or(batch.len())
     }
 
     #[inline]
@@ -103,7 +95,7 @@ impl Engine {
         self.client().last_command = entry.map(|entry| entry.id);
         match entry.ok_or_else(|| self.unknown_command(args)).and_then(|entry| self.admit(entry, args)) {
             Err(error) => self.reject(entry, &error),
-            Ok(entry) if self.pause.is_some() && self.must_pause(entry) => {
+            Ok(entry) if self.pause.is_some() && self.must_pause(entry, args) => {
                 self.client().state = State::Paused;
                 return false;
             }
@@ -189,8 +181,10 @@ impl Engine {
         let started = self.should_time(entry, args).then(Instant::now);
         let (result, wait) = match entry.command.run {
             Run::Data(run) => {
+                let client = &self.clients[self.current];
+                self.keyspace.records_uses = !client.is_no_touch;
                 let mut call = Call {
-                    db: self.clients[self.current].db,
+                    db: client.db,
                     keyspace: &mut self.keyspace,
                     reply: &mut self.reply,
                     first_key_hash: if let Origin::Client(hash) = origin { hash } else { None },
@@ -204,6 +198,8 @@ impl Engine {
         self.stats.commands[entry.id].calls += u64::from(origin != Origin::Retry);
         if let Some(started) = started {
             self.record_time(entry, args, started.elapsed(), origin);
+        } else if self.reply.len() >= start + LARGE_BYTES && origin != Origin::Nested {
+            self.time_in_hindsight(entry, args);
         }
         if let Err(error) = result {
             self.fail(entry, start, error);
@@ -216,7 +212,7 @@ impl Engine {
     #[inline]
     fn should_time(&self, entry: &Entry, args: Args<'_>) -> bool {
         const SAMPLE: u64 = 256;
-        let is_small = args.len() <= 8 && args[args.len() - 1].len() < 64 << 10;
+        let is_small = args.len() <= 8 && args.iter().all(|word| word.len() < LARGE_BYTES);
         !(entry.is_quick && is_small)
             || (0..1000).contains(&self.config.slowlog_micros)
             || self.stats.commands[entry.id].calls.is_multiple_of(SAMPLE)
@@ -229,6 +225,15 @@ impl Engine {
         if elapsed >= CLOCK_RESOLUTION && origin != Origin::Nested {
             self.read_clock();
         }
+    }
+
+    /// A quick command can be slow after all if its reply is large, as that of `SPOP` with a count may be. Its time is
+    /// taken from the clock's last reading, so it includes a little of the commands before it in the batch.
+    #[cold]
+    fn time_in_hindsight(&mut self, entry: &Entry, args: Args<'_>) {
+        let started = self.now;
+        self.read_clock();
+        self.log_if_slow(entry, args, self.now.saturating_sub(started));
     }
 
     /// Replaces the reply that begins at `start` with an error.

@@ -1,4 +1,4 @@
-//! An engine with one client and a clock that moves only when told to, for tests.
+//! An engine with a clock that moves only when told to, for tests.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,8 +9,9 @@ use crate::config::Config;
 use crate::resp::{Batch, Queue, split_words};
 
 pub(crate) struct Harness {
-    engine: Engine,
-    seat: Seat,
+    pub(super) engine: Engine,
+    /// The client that commands come from.
+    pub(super) seat: Seat,
     now: Rc<Cell<Duration>>,
 }
 

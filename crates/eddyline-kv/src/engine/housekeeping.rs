@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::client::State;
 use super::{Engine, Fate, Seat};
-use crate::keyspace::{Garbage, Room};
+use crate::keyspace::{DATABASES, Garbage, Room};
 use crate::resp::Batch;
 
 /// How often the periodic job runs.
@@ -65,6 +65,11 @@ impl Engine {
     /// Large values that have been removed, to be freed on another thread.
     pub(crate) fn take_garbage(&mut self) -> Option<Garbage> {
         self.keyspace.take_garbage().inspect(|garbage| self.stats.lazily_freed += garbage.objects() as u64)
+    }
+
+    /// Turns every key into garbage.
+    pub(crate) fn discard_keys(&mut self) {
+        (0..DATABASES).for_each(|db| self.keyspace.flush(db));
     }
 
     #[inline]

@@ -50,7 +50,9 @@ impl Index {
             assert!(self.slots[slot].is_none(), "{} is declared twice", command.name);
             self.slots[slot] = Some(self.entries.len() as u16);
         }
-        let is_quick = command.flags.contains(Flags::FAST) || matches!(command.name, "set" | "setex" | "psetex");
+        // `PUBLISH` is called fast, but takes as long as there are subscribers and patterns.
+        let is_fast = command.flags.contains(Flags::FAST) && !command.flags.contains(Flags::PUBSUB);
+        let is_quick = is_fast || matches!(command.name, "set" | "setex" | "psetex");
         self.entries.push(Entry { command, id: self.entries.len(), category, subcommands: Vec::new(), is_quick });
     }
 

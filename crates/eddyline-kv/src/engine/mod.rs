@@ -20,6 +20,8 @@ mod pubsub;
 mod registry;
 mod scripting;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 use std::collections::VecDeque;
@@ -34,7 +36,7 @@ pub(crate) use self::outbox::Outbox;
 pub(crate) use self::prefetch::LookAhead;
 use self::registry::Registry;
 use crate::config::Config;
-use crate::keyspace::{DATABASES, Keyspace};
+use crate::keyspace::{DATABASES, Keyspace, Settings};
 use crate::resp::{Batch, Limits, ProtocolError, Writer};
 use crate::table::Command;
 
@@ -50,6 +52,8 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("pubsub", pubsub::COMMANDS),
     ("scripting", scripting::COMMANDS),
     ("transaction", transaction::COMMANDS),
+    #[cfg(test)]
+    ("admin", tests::COMMANDS),
 ];
 
 /// What a client may send before it has given the password.
@@ -238,7 +242,11 @@ impl Engine {
     }
 
     fn apply_config(&mut self) {
-        self.keyspace.settings = self.config.keyspace;
+        let max_reply_bytes = match self.config.output_limits.normal.hard_bytes {
+            0 => usize::MAX,
+            limit => limit,
+        };
+        self.keyspace.settings = Settings { max_reply_bytes, ..self.config.keyspace };
         self.update_journal();
     }
 
@@ -247,11 +255,26 @@ impl Engine {
         let mut reply = self.clients[seat].outbox.take_joined();
         reply.set_protocol(self.clients[seat].protocol);
         let outer = (mem::replace(&mut self.current, seat), mem::replace(&mut self.reply, reply));
-        act(self);
+        self.contain(act);
         self.append_outbox();
         self.current = outer.0;
         self.clients[seat].outbox.own = mem::replace(&mut self.reply, outer.1);
         self.clients.list_for_delivery(seat);
+    }
+
+    /// Acts for the current client. A panic ends that client alone, though the work of many may be on the same stack.
+    #[inline]
+    fn contain<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let seat = self.current;
+        let outcome = eddyline::event_loop::contain_panic(|| act(self));
+        if outcome.is_none() {
+            self.current = seat;
+            self.scripting.recover();
+            self.reply.clear();
+            self.end(seat, Fate::Abort);
+            self.update_journal();
+        }
+        outcome
     }
 
     /// Puts what was pushed to the current client during a command after that command's reply.

@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::admin::databases::is_flush_mode;
 use super::client::State;
 use super::dispatch::{OUT_OF_MEMORY, Origin};
-use super::index::INDEX;
+use super::index::{Entry, INDEX};
 use super::{Engine, Seat};
 use crate::call::{Arg, Args};
 use crate::error::{Error, Result};
 use crate::keyspace::Room;
 use crate::resp::{Queue, Writer};
-use crate::script::{Cache, Interpreter, Script, Step};
+use crate::script::{Cache, Interpreter, Script, Step, read_shebang};
 use crate::table::{Command, Flags, Keys};
 
 const SLICE: Duration = Duration::from_millis(5);
@@ -88,6 +89,25 @@ impl Scripting {
         overdue.map(|overdue| overdue.has_disconnected = true).is_some()
     }
 
+    /// A command's flags. A script that declares `no-writes` has those of `EVAL_RO`.
+    pub(super) fn flags_of(&self, entry: &Entry, args: Args<'_>) -> Flags {
+        let declared = match entry.command.name {
+            "eval" => read_shebang(args[1]).ok().and_then(|(declared, _)| declared),
+            "evalsha" => self.cache.find(args[1]).and_then(|script| script.declared),
+            _ => None,
+        };
+        if declared.is_some_and(|declared| declared.no_writes) { EVAL_RO } else { entry.command.flags }
+    }
+
+    /// Ends a script that a panic has left in the middle of its run. Other clients' scripts stay loaded, unless the
+    /// panic was the interpreter's own.
+    pub(super) fn recover(&mut self) {
+        self.is_calling = false;
+        if !self.is_busy() && self.interpreter.as_mut().is_some_and(|interpreter| !interpreter.abandon_script()) {
+            *self = Self::default();
+        }
+    }
+
     fn interpreter(&mut self) -> &mut Interpreter {
         self.interpreter.as_mut().expect("a script has been compiled")
     }
@@ -132,7 +152,7 @@ fn exists(engine: &mut Engine, args: Args<'_>) -> Result {
 }
 
 fn flush(engine: &mut Engine, args: Args<'_>) -> Result {
-    if args.len() > 3 || args.get(2).is_some_and(|mode| !mode.is("sync") && !mode.is("async")) {
+    if !is_flush_mode(&args[2..]) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
     }
     engine.scripting = Scripting::default();
@@ -190,10 +210,15 @@ impl Engine {
                 Step::Done(outcome) => {
                     return self.scripting.interpreter().finish(&run.script, outcome, &mut self.reply);
                 }
-                Step::Call => self.answer_script(&mut run),
+                Step::Call => {
+                    self.answer_script(&mut run);
+                    if steps <= 4 {
+                        continue;
+                    }
+                }
                 Step::Tick => {}
             }
-            if steps > 4 && started.get_or_insert_with(Instant::now).elapsed() >= patience {
+            if started.get_or_insert_with(Instant::now).elapsed() >= patience {
                 break;
             }
         }

@@ -103,9 +103,9 @@ fn unwatch(engine: &mut Engine, _: Args<'_>) -> Result {
 
 impl Engine {
     pub(super) fn queue(&mut self, entry: &Entry, args: Args<'_>) {
-        if let Some(transaction) = &mut self.client().transaction {
+        if let Some(transaction) = &mut self.clients[self.current].transaction {
             transaction.commands.push(args);
-            transaction.flags |= entry.command.flags;
+            transaction.flags |= self.scripting.flags_of(entry, args);
         }
         self.reply.encoded(b"+QUEUED\r\n");
         self.limit_queued_input();

@@ -64,6 +64,9 @@ impl Keyspace {
     /// Records a use.
     #[inline]
     pub(super) fn touch(&mut self, db: usize, place: Place) {
+        if !self.records_uses {
+            return;
+        }
         let access = if self.settings.policy.counts_uses() { self.counted(db, place) } else { self.clock_seconds };
         self.tables[db].at_mut(place).set_access(access);
     }

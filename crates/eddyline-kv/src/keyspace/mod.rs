@@ -35,12 +35,19 @@ use crate::value::{Format, Object, Seeds};
 
 pub(crate) const DATABASES: usize = 16;
 
+/// The database with this number.
+pub(crate) fn database(number: i64) -> Result<usize> {
+    Ok(usize::try_from(number).ok().filter(|db| *db < DATABASES).ok_or("ERR DB index is out of range")?)
+}
+
 /// Every database.
 #[derive(Debug)]
 pub(crate) struct Keyspace {
     pub(crate) settings: Settings,
     pub(crate) stats: Stats,
     pub(crate) journal: Journal,
+    /// Whether lookups count towards LRU and LFU.
+    pub(crate) records_uses: bool,
     tables: [Table; DATABASES],
     seed: Seed,
     seeds: Seeds,
@@ -89,6 +96,7 @@ impl Keyspace {
             settings: Settings::default(),
             stats: Stats::default(),
             journal: Journal::default(),
+            records_uses: true,
             tables: std::array::from_fn(|_| Table::new(seed)),
             rng: Rng::with_seed(seeds.fresh().hash(&[])),
             seed,

@@ -14,6 +14,8 @@ pub(crate) struct Settings {
     /// The idle minutes that cost a key one point of frequency. Zero means never.
     pub(crate) lfu_decay_minutes: u32,
     pub(crate) max_string_bytes: usize,
+    /// The most that one reply may take: the hard limit on a client's output.
+    pub(crate) max_reply_bytes: usize,
     pub(crate) packing: Packing,
 }
 
@@ -26,6 +28,7 @@ impl Default for Settings {
             lfu_log_factor: 10,
             lfu_decay_minutes: 1,
             max_string_bytes: 512 << 20,
+            max_reply_bytes: usize::MAX,
             packing: Packing::default(),
         }
     }

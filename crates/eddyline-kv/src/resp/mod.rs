@@ -18,4 +18,4 @@ pub use command::CommandParser;
 pub use error::{Limits, ProtocolError};
 pub(crate) use line::split_words;
 pub use value::{Value, ValueParser};
-pub use writer::{Deferred, Protocol, Writer};
+pub use writer::{Protocol, Writer};

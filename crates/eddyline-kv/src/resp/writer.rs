@@ -14,12 +14,12 @@ pub enum Protocol {
 
 impl Protocol {
     /// The version with this number, if there is one.
-    pub fn numbered(number: i64) -> Option<Self> {
+    pub(crate) fn numbered(number: i64) -> Option<Self> {
         [Self::Resp2, Self::Resp3].into_iter().find(|protocol| protocol.number() == number)
     }
 
     /// 2 or 3.
-    pub fn number(self) -> i64 {
+    pub(crate) fn number(self) -> i64 {
         match self {
             Self::Resp2 => 2,
             Self::Resp3 => 3,
@@ -45,7 +45,7 @@ pub struct Writer {
 /// The place of an array whose length is not known yet. See [`Writer::defer`].
 #[derive(Debug)]
 #[must_use = "the array has no header until it is finished"]
-pub struct Deferred(usize);
+pub(crate) struct Deferred(usize);
 
 impl Writer {
     /// An empty buffer.
@@ -67,7 +67,7 @@ impl Writer {
 
     /// Whether RESP3 is being written.
     #[inline]
-    pub fn is_resp3(&self) -> bool {
+    pub(crate) fn is_resp3(&self) -> bool {
         self.protocol == Protocol::Resp3
     }
 
@@ -103,19 +103,19 @@ impl Writer {
 
     /// Keeps only the first `len` bytes.
     #[inline]
-    pub fn truncate(&mut self, len: usize) {
+    pub(crate) fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
     }
 
     /// Appends bytes that are RESP already.
     #[inline]
-    pub fn encoded(&mut self, bytes: &[u8]) {
+    pub(crate) fn encoded(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
     /// Writes `+OK`.
     #[inline]
-    pub fn ok(&mut self) {
+    pub(crate) fn ok(&mut self) {
         self.encoded(b"+OK\r\n");
     }
 
@@ -140,7 +140,7 @@ impl Writer {
 
     /// Writes a length or a count as an integer.
     #[inline]
-    pub fn count(&mut self, count: usize) {
+    pub(crate) fn count(&mut self, count: usize) {
         self.header(b':', count);
     }
 
@@ -157,7 +157,7 @@ impl Writer {
 
     /// Writes a string, or null for `None`.
     #[inline]
-    pub fn optional_bulk(&mut self, bytes: Option<impl AsRef<[u8]>>) {
+    pub(crate) fn optional_bulk(&mut self, bytes: Option<impl AsRef<[u8]>>) {
         match bytes {
             Some(bytes) => self.bulk(bytes),
             None => self.null(),
@@ -165,7 +165,7 @@ impl Writer {
     }
 
     /// Writes an integer's digits as a string.
-    pub fn bulk_integer(&mut self, value: impl itoa::Integer) {
+    pub(crate) fn bulk_integer(&mut self, value: impl itoa::Integer) {
         self.bulk(itoa::Buffer::new().format(value));
     }
 
@@ -242,17 +242,17 @@ impl Writer {
     }
 
     /// Starts an array or set whose length is known only once its values are written.
-    pub fn defer(&mut self) -> Deferred {
+    pub(crate) fn defer(&mut self) -> Deferred {
         Deferred(self.bytes.len())
     }
 
     /// Ends a deferred array of `len` values.
-    pub fn finish_array(&mut self, deferred: Deferred, len: usize) {
+    pub(crate) fn finish_array(&mut self, deferred: Deferred, len: usize) {
         self.insert_header(deferred, |writer| writer.array(len));
     }
 
     /// Ends a deferred set of `len` values.
-    pub fn finish_set(&mut self, deferred: Deferred, len: usize) {
+    pub(crate) fn finish_set(&mut self, deferred: Deferred, len: usize) {
         self.insert_header(deferred, |writer| writer.set(len));
     }
 

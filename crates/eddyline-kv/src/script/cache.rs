@@ -54,7 +54,7 @@ impl Cache {
     }
 
     /// Compiles `source`, unless it is known already.
-    pub(crate) fn load(&mut self, interpreter: &Interpreter, source: &[u8], pinned: bool) -> Result<Rc<Script>> {
+    pub(crate) fn load(&mut self, interpreter: &mut Interpreter, source: &[u8], pinned: bool) -> Result<Rc<Script>> {
         let sha = sha1_hex(source);
         if let Some(cached) = self.scripts.get_mut(&sha) {
             cached.pinned |= pinned;
@@ -84,8 +84,8 @@ pub(super) fn sha1_hex(bytes: &[u8]) -> String {
     sha1_smol::Sha1::from(bytes).digest().to_string()
 }
 
-/// The body keeps the first line's ending, so that line numbers stay right.
-fn read_shebang(source: &[u8]) -> Result<(Option<Declared>, &[u8])> {
+/// What a script declares, and its body. That keeps the first line's ending, so that line numbers stay right.
+pub(crate) fn read_shebang(source: &[u8]) -> Result<(Option<Declared>, &[u8])> {
     if !source.starts_with(b"#!") {
         return Ok((None, source));
     }

@@ -2,8 +2,8 @@
 
 use mlua::{Lua, MultiValue, Table, Value as LuaValue};
 
-use super::Exchange;
 use super::library::reply_error;
+use super::{Exchange, OBJECT_BYTES, with_room};
 use crate::error::Result;
 use crate::number::FloatBuffer;
 use crate::resp::{Limits, Protocol, Value, ValueParser, Writer};
@@ -12,7 +12,7 @@ use crate::resp::{Limits, Protocol, Value, ValueParser, Writer};
 const MAX_DEPTH: usize = 100;
 
 /// Makes a command of the arguments of `redis.call`. If they do not make one, writes the answer and returns false.
-pub(super) fn command(words: &MultiValue, Exchange { command, reply, .. }: &mut Exchange) -> bool {
+pub(super) fn command(words: &MultiValue, max_bytes: usize, Exchange { command, reply, .. }: &mut Exchange) -> bool {
     command.clear();
     reply.clear();
     for word in words {
@@ -24,6 +24,11 @@ pub(super) fn command(words: &MultiValue, Exchange { command, reply, .. }: &mut 
                 reply.error("ERR Lua redis lib command arguments must be strings or integers");
                 return false;
             }
+        }
+        // Lua holds a string once, however many arguments it is.
+        if command.memory_bytes() > max_bytes {
+            reply.error("ERR the command is larger than lua-memory-limit");
+            return false;
         }
     }
     command.end_command();
@@ -39,7 +44,8 @@ pub(super) fn answer(lua: &Lua, reply: &mut Writer, raise: bool) -> mlua::Result
     parser.limits = Limits { bulk_bytes: isize::MAX as usize, message_bytes: usize::MAX, ..Limits::default() };
     match parser.parse(reply.as_bytes()).map_err(mlua::Error::external)? {
         Some((Value::Error(text), _)) if raise => Err(reply_error(String::from_utf8_lossy(&text))),
-        Some((value, _)) => to_lua(lua, &value, reply.protocol()),
+        // No value takes fewer than three bytes of RESP.
+        Some((value, len)) => with_room(lua, len / 3 * OBJECT_BYTES, || to_lua(lua, &value, reply.protocol())),
         None => Err(mlua::Error::runtime("the command gave no reply")),
     }
 }

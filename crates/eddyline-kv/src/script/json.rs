@@ -9,6 +9,7 @@ use std::rc::Rc;
 use mlua::{Error, FromLua, IntoLua, Lua, LuaString, Result, Table, Value};
 
 use super::convert::as_number;
+use super::library::limit_result;
 
 const MAX_DEPTH: usize = 1000;
 
@@ -92,11 +93,7 @@ impl Encoder<'_> {
             },
             other => return Err(cannot_encode(other.type_name(), "type not supported")),
         }
-        if self.text.len() > self.max_len {
-            Err(cannot_encode("value", "larger than lua-memory-limit"))
-        } else {
-            Ok(())
-        }
+        limit_result(self.text.len(), self.max_len)
     }
 
     /// Lua's own conversion is `%.14g`, as cjson's is.

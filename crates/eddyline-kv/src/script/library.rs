@@ -10,6 +10,9 @@ use super::{Exchange, KILLED, bit, json, msgpack, structs};
 use crate::resp::Protocol;
 use crate::{REDIS_VERSION, REDIS_VERSION_NUMBER};
 
+/// As in Redis, `redis.log` cuts a longer message short.
+const MAX_LOGGED_BYTES: usize = 1024;
+
 /// An error whose text starts with its own code, so it goes to the client as it is.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -17,6 +20,11 @@ struct ReplyError(String);
 
 pub(super) fn reply_error(text: impl Into<String>) -> Error {
     Error::external(ReplyError(text.into()))
+}
+
+/// Bounds a text that is being made outside Lua's heap, from values that may hold the same string many times.
+pub(super) fn limit_result(len: usize, max_len: usize) -> Result<()> {
+    if len > max_len { Err(Error::runtime("the result is larger than lua-memory-limit")) } else { Ok(()) }
 }
 
 /// An error's own words, without mlua's prefixes and traceback.
@@ -43,7 +51,7 @@ pub(super) fn host(lua: &Lua, exchange: &Rc<RefCell<Exchange>>, memory_limit: us
     host.set("bit", bit::library(lua)?)?;
     host.set("cjson", json::library(lua, memory_limit)?)?;
     host.set("cmsgpack", msgpack::library(lua, memory_limit)?)?;
-    host.set("struct", structs::library(lua)?)?;
+    host.set("struct", structs::library(lua, memory_limit)?)?;
     host.set("log", lua.create_function(log)?)?;
     host.set("current_line", lua.create_function(current_line)?)?;
 
@@ -83,7 +91,11 @@ fn current_line(lua: &Lua, (): ()) -> Result<Option<usize>> {
 }
 
 fn log(_: &Lua, (level, words): (i64, Variadic<LuaString>)) -> Result<()> {
-    let text = words.iter().map(LuaString::to_string_lossy).collect::<Vec<_>>().join(" ");
+    let mut line = Vec::new();
+    for word in words.iter() {
+        line.extend(word.as_bytes().iter().chain(b" ").take(MAX_LOGGED_BYTES - line.len()));
+    }
+    let text = String::from_utf8_lossy(line.trim_ascii_end());
     match level {
         0 => tracing::trace!(?text, "script"),
         1 => tracing::debug!(?text, "script"),

@@ -10,6 +10,8 @@ mod convert;
 mod json;
 mod library;
 mod msgpack;
+mod pattern;
+mod strings;
 mod structs;
 
 use std::cell::{RefCell, RefMut};
@@ -19,14 +21,16 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, RegistryKey, StdLib, Table, Value, VmState};
 
-pub(crate) use self::cache::{Cache, Script};
+pub(crate) use self::cache::{Cache, Script, read_shebang};
 use crate::call::Args;
 use crate::error::{Error, Result};
 use crate::resp::{Protocol, Queue, Writer};
 
 /// Address space only: pages are used as a script goes deeper.
 const STACK_BYTES: usize = 32 << 20;
-const INSTRUCTIONS_PER_STEP: u32 = 100_000;
+const INSTRUCTIONS_PER_STEP: u32 = 10_000;
+/// More than Lua needs for a table or a string, beside its contents.
+const OBJECT_BYTES: usize = 128;
 const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 
 /// Why a script has stopped.
@@ -67,11 +71,15 @@ pub(crate) struct Interpreter {
     exchange: Rc<RefCell<Exchange>>,
     fiber: Coroutine<Order, Step, mlua::Result<()>>,
     next: Order,
+    /// A script has started and not ended.
+    is_running: bool,
     memory_limit: usize,
+    /// What the last full collection left.
+    live_bytes: usize,
 }
 
 impl Interpreter {
-    /// `memory_limit` bounds the Lua heap, and also any one reply or JSON text that is made from it.
+    /// `memory_limit` bounds the Lua heap, and also any one command, reply or encoded text that is made from it.
     pub(crate) fn new(memory_limit: usize) -> Result<Self> {
         let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
         let exchange = Rc::<RefCell<Exchange>>::default();
@@ -85,30 +93,50 @@ impl Interpreter {
             failure?;
         }
         lua.set_memory_limit(memory_limit)?;
-        Ok(Self { lua, environment, exchange, fiber, next: Order::Resume, memory_limit })
+        Ok(Self {
+            lua,
+            environment,
+            exchange,
+            fiber,
+            next: Order::Resume,
+            is_running: false,
+            memory_limit,
+            live_bytes: 0,
+        })
     }
 
     pub(crate) fn used_memory(&self) -> usize {
         self.lua.used_memory()
     }
 
-    fn compile(&self, source: &[u8]) -> Result<RegistryKey> {
+    /// Kills the script that has stopped, if there is one. Returns whether others can still be run.
+    pub(crate) fn abandon_script(&mut self) -> bool {
+        while self.is_running && !self.fiber.done() {
+            self.exchange().killed = true;
+            self.step();
+        }
+        !self.fiber.done()
+    }
+
+    fn compile(&mut self, source: &[u8]) -> Result<RegistryKey> {
         self.lua.expire_registry_values();
+        self.make_room(source.len())?;
         let chunk = self.lua.load(source).set_name("@user_script").set_mode(mlua::chunk::ChunkMode::Text);
         let function = chunk.set_environment(self.environment.clone()).into_function();
-        function.and_then(|function| self.lua.create_registry_value(function)).map_err(|error| {
-            self.recover(&error);
-            format!("ERR Error compiling script (new function): {}", library::describe(&error)).into()
-        })
+        function
+            .and_then(|function| self.lua.create_registry_value(function))
+            .map_err(|error| format!("ERR Error compiling script (new function): {}", library::describe(&error)).into())
     }
 
     /// Makes `script` the one that [`Self::step`] runs.
     pub(crate) fn start(&mut self, script: &Script, keys: Args<'_>, arguments: Args<'_>) -> Result {
-        let table = |words: Args<'_>| {
-            let words = words.iter().map(mlua::LuaString::wrap);
-            self.lua.create_sequence_from(words).inspect_err(|error| self.recover(error))
-        };
-        self.next = Order::Start(self.lua.registry_value(&script.function)?, table(keys)?, table(arguments)?);
+        let bytes = keys.iter().chain(arguments).map(|word| word.len() + OBJECT_BYTES).sum();
+        self.make_room(bytes)?;
+        let table = |words: Args<'_>| self.lua.create_sequence_from(words.iter().map(mlua::LuaString::wrap));
+        self.next = with_room(&self.lua, bytes, || {
+            Ok(Order::Start(self.lua.registry_value(&script.function)?, table(keys)?, table(arguments)?))
+        })?;
+        self.is_running = true;
         let mut exchange = self.exchange();
         exchange.killed = false;
         exchange.reply.set_protocol(Protocol::Resp2);
@@ -118,7 +146,9 @@ impl Interpreter {
     /// Runs the script until it next stops.
     pub(crate) fn step(&mut self) -> Step {
         let order = std::mem::replace(&mut self.next, Order::Resume);
-        self.fiber.resume(order).as_yield().expect("the fiber returns only when told to")
+        let step = self.fiber.resume(order).as_yield().expect("the fiber returns only when told to");
+        self.is_running = !matches!(step, Step::Done(_));
+        step
     }
 
     pub(crate) fn exchange(&self) -> RefMut<'_, Exchange> {
@@ -151,12 +181,16 @@ impl Interpreter {
         format!("ERR not enough memory: scripts may use {} bytes; see lua-memory-limit", self.memory_limit).into()
     }
 
-    /// Lua 5.1 does not collect garbage when an allocation fails, so the next one would fail too.
-    fn recover(&self, error: &mlua::Error) {
-        if matches!(error, mlua::Error::MemoryError(_)) {
-            // If this fails as well, the caller's error says the same.
-            let _ = self.lua.gc_collect();
+    /// Lua 5.1 does not collect garbage when an allocation fails, so what one script leaves could make the next fail.
+    /// This collects once garbage and `wanted_bytes` could take a quarter of the room.
+    fn make_room(&mut self, wanted_bytes: usize) -> Result {
+        if self.lua.used_memory() + wanted_bytes
+            > self.live_bytes + self.memory_limit.saturating_sub(self.live_bytes) / 4
+        {
+            self.lua.gc_collect()?;
+            self.live_bytes = self.lua.used_memory();
         }
+        Ok(())
     }
 }
 
@@ -176,6 +210,25 @@ impl From<mlua::Error> for Error {
     }
 }
 
+/// Runs `make`, which allocates about `bytes` and runs no Lua code. Under a memory limit mlua wraps each allocation in
+/// a protected call, which costs several times as much, so the limit is lifted meanwhile if there is room.
+#[inline]
+fn with_room<T>(lua: &Lua, bytes: usize, make: impl FnOnce() -> mlua::Result<T>) -> mlua::Result<T> {
+    let limit = lua.set_memory_limit(0)?;
+    if lua.used_memory() + bytes + OBJECT_BYTES > limit {
+        lua.set_memory_limit(limit)?;
+    }
+    let made = make();
+    lua.set_memory_limit(limit)?;
+    made
+}
+
+/// Stops the script with [`Step::Tick`]. Hooks and libraries may borrow nothing, so they reach the fiber through a
+/// function that may.
+fn tick(lua: &Lua) -> mlua::Result<()> {
+    lua.named_registry_value::<Function>("tick")?.call(())
+}
+
 /// The life of the fiber: builds the sandbox, then runs scripts as they are ordered.
 fn serve(
     lua: &Lua,
@@ -189,7 +242,7 @@ fn serve(
         if exchange.borrow().killed { Err(library::reply_error(KILLED)) } else { Ok(()) }
     };
     let call = |lua: &Lua, words: MultiValue, raise: bool| {
-        let sent = convert::command(&words, &mut exchange.borrow_mut());
+        let sent = convert::command(&words, memory_limit, &mut exchange.borrow_mut());
         if sent {
             stop(Step::Call)?;
         }
@@ -199,11 +252,11 @@ fn serve(
         let host = library::host(lua, exchange, memory_limit)?;
         host.set("call", scope.create_function(|lua, words| call(lua, words, true))?)?;
         host.set("pcall", scope.create_function(|lua, words| call(lua, words, false))?)?;
-        // A hook may borrow nothing, so it reaches the yielder through a function that may.
         lua.set_named_registry_value("tick", scope.create_function(|_, ()| stop(Step::Tick))?)?;
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_STEP), |lua, _| {
-            lua.named_registry_value::<Function>("tick")?.call::<()>(()).map(|()| VmState::Continue)
+            tick(lua).map(|()| VmState::Continue)
         })?;
+        strings::install(lua)?;
         let run: Function = lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call((environment, host))?;
         let mut order = yielder.suspend(Step::Tick);
         while let Order::Start(function, keys, arguments) = order {

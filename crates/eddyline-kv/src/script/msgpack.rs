@@ -4,6 +4,8 @@ use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
 use rmp::encode;
 use rmpv::ValueRef;
 
+use super::library::limit_result;
+
 /// As in Redis, tables deeper than this are packed as nil.
 const MAX_PACKED_DEPTH: usize = 16;
 
@@ -46,11 +48,7 @@ impl Packer {
             Value::Table(table) if depth < MAX_PACKED_DEPTH => self.table(table, depth + 1)?,
             _ => _ = encode::write_nil(bytes),
         }
-        if self.bytes.len() > self.max_len {
-            Err(Error::runtime("the result is larger than lua-memory-limit"))
-        } else {
-            Ok(())
-        }
+        limit_result(self.bytes.len(), self.max_len)
     }
 
     fn table(&mut self, table: &Table, depth: usize) -> Result<()> {

@@ -24,17 +24,6 @@ local function sparing_proxies(change)
   end
 end
 
--- The matcher recurses in C once for each item of a pattern, with no limit of its own.
-for _, name in ipairs { "find", "match", "gmatch", "gsub" } do
-  local search = string[name]
-  string[name] = function(text, pattern, ...)
-    if type(pattern) == "string" and #pattern > 65536 and not (name == "find" and select(2, ...)) then
-      error("pattern too complex", 2)
-    end
-    return search(text, pattern, ...)
-  end
-end
-string.gfind = nil
 table.insert = sparing_proxies(table.insert)
 
 -- A script that is being killed may not catch that. Other errors are caught as text, as in Redis.

@@ -2,6 +2,8 @@
 
 use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
 
+use super::library::limit_result;
+
 #[derive(Clone, Copy)]
 enum Field {
     Integer {
@@ -16,9 +18,9 @@ enum Field {
     ZeroTerminated,
 }
 
-pub(super) fn library(lua: &Lua) -> Result<Table> {
+pub(super) fn library(lua: &Lua, max_len: usize) -> Result<Table> {
     let library = lua.create_table()?;
-    library.set("pack", lua.create_function(pack)?)?;
+    library.set("pack", lua.create_function(move |lua, arguments| pack(lua, arguments, max_len))?)?;
     library.set("unpack", lua.create_function(unpack)?)?;
     let size = |_: &Lua, format: LuaString| {
         let sizes = fields(&format)?.into_iter().map(|(field, _)| field.size());
@@ -67,7 +69,7 @@ fn fields(format: &LuaString) -> Result<Vec<(Field, bool)>> {
     Ok(fields)
 }
 
-fn pack(lua: &Lua, (format, mut values): (LuaString, MultiValue)) -> Result<LuaString> {
+fn pack(lua: &Lua, (format, mut values): (LuaString, MultiValue), max_len: usize) -> Result<LuaString> {
     let mut packed = Vec::new();
     for (field, is_big_endian) in fields(&format)? {
         let mut next = || values.pop_front().unwrap_or(Value::Nil);
@@ -82,6 +84,7 @@ fn pack(lua: &Lua, (format, mut values): (LuaString, MultiValue)) -> Result<LuaS
                 let text =
                     if matches!(field, Field::ZeroTerminated) { text.as_bytes_with_nul() } else { text.as_bytes() };
                 packed.extend(text.get(..field.size().unwrap_or(text.len())).ok_or_else(|| too_short("string"))?);
+                limit_result(packed.len(), max_len)?;
                 continue;
             }
         }

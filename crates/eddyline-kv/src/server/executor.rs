@@ -65,6 +65,11 @@ impl Executor {
             }
             _ => {}
         }
+        self.free_garbage(engine);
+    }
+
+    #[inline]
+    fn free_garbage(&self, engine: &mut Engine) {
         // If the stage is full, the refusal holds the garbage, and freeing it here slows whoever makes it.
         drop(engine.take_garbage().map(|garbage| self.lazy_free.submit(garbage)));
     }
@@ -73,6 +78,10 @@ impl Executor {
 impl Drop for Executor {
     fn drop(&mut self) {
         self.tick.cancel();
+        // Freeing millions of keys takes seconds, which a process that is about to exit need not wait for.
+        let engine = &mut self.engine.borrow_mut();
+        engine.discard_keys();
+        self.free_garbage(engine);
     }
 }
 

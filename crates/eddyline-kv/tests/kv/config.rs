@@ -101,3 +101,13 @@ fn includes_may_nest_16_deep() {
     assert_eq!(Config::from_args([path(16)]).unwrap().get("port").unwrap(), "7000");
     assert!(Config::from_args([path(17)]).unwrap_err().to_string().contains("include"));
 }
+
+#[test]
+fn an_include_with_wildcards_reads_the_files_that_fit_in_order() {
+    let directory = tempfile::tempdir().unwrap();
+    let files = [("2.conf", "port 2"), ("1.conf", "port 1\ntimeout 9"), ("3.conf~", "port 3"), (".4.conf", "junk")];
+    files.iter().for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
+    let text = format!("include {0}/*.conf\ninclude {0}/*.none", directory.path().display());
+    let config = with_file(text.as_bytes(), &[]).unwrap();
+    assert_eq!(["port", "timeout"].map(|name| config.get(name).unwrap()), ["2", "9"]);
+}

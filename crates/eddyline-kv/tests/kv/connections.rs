@@ -146,6 +146,18 @@ fn a_write_pause_holds_writers_in_order_and_lets_readers_through() {
 }
 
 #[test]
+fn a_write_pause_holds_only_the_scripts_that_may_write() {
+    let server = Running::new(&[]);
+    let (mut client, reader) = (server.client(), r##""#!lua flags=no-writes\nreturn 1""##);
+    let sha = client.call(&format!("script load {reader}"));
+    let replies = client.call(&format!("client pause 600000 write\neval {reader} 0\nmulti\nevalsha {sha} 0\nexec"));
+    assert_eq!(replies, "OK; :1; OK; QUEUED; [:1]");
+    let mut writer = server.blocked("eval 'return 2' 0");
+    client.call("client unpause");
+    assert_eq!(writer.read(), ":2");
+}
+
+#[test]
 fn the_slow_log_keeps_the_latest_commands_without_their_passwords() {
     let server = Running::new(&["--slowlog-log-slower-than", "0", "--slowlog-max-len", "3"]);
     let mut client = server.client();

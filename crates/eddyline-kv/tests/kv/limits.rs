@@ -40,6 +40,46 @@ fn a_client_that_asks_for_more_than_its_output_limit_is_dropped() {
 }
 
 #[test]
+fn one_command_cannot_ask_for_more_than_the_output_limit() {
+    everywhere(&["--client-output-buffer-limit", "normal 1mb 0 0"], |server| {
+        let (mut client, value) = (server.client(), "v".repeat(500_000));
+        assert_eq!(
+            [client.call_words(&["set", "k", &value]), client.call_words(&["hset", "h", "k", &value])],
+            ["OK", ":1"]
+        );
+        for command in ["mget", "hmget h"] {
+            assert_eq!(client.call(&format!("{command} k k")), format!("[{value} {value}]"));
+            for times in [3, 30_000] {
+                let reply = client.call(&format!("{command}{}", " k".repeat(times)));
+                assert_eq!(reply, "-ERR the reply would exceed client-output-buffer-limit");
+            }
+        }
+    });
+}
+
+#[test]
+fn an_inline_command_may_take_64_kib_and_no_more() {
+    let server = Running::new(&[]);
+    let (mut client, text) = (server.client(), "v".repeat((64 << 10) - "echo \r\n".len()));
+    assert_eq!(client.call(&format!("echo {text}")), text);
+    assert_eq!(client.call(&format!("echo {text}v")), "-ERR Protocol error: too big inline request");
+}
+
+#[test]
+fn before_the_password_a_command_may_have_ten_words_of_16_kib() {
+    let server = Running::new(&["--requirepass", "secret"]);
+    let (longest, too_long) = ("v".repeat(16 << 10), "v".repeat((16 << 10) + 1));
+    let cases = [
+        ([&["del"][..], &[longest.as_str(); 9]].concat(), "-NOAUTH Authentication required."),
+        (vec!["del"; 11], "-ERR Protocol error: invalid multibulk length"),
+        (vec!["del", &too_long], "-ERR Protocol error: invalid bulk length"),
+    ];
+    for (words, expected) in cases {
+        assert_eq!(server.client().call_words(&words), expected);
+    }
+}
+
+#[test]
 fn a_string_may_be_as_long_as_proto_max_bulk_len_and_no_longer() {
     everywhere(&["--proto-max-bulk-len", "1mb"], |server| {
         let mut client = server.client();

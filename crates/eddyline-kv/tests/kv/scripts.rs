@@ -43,6 +43,14 @@ fn values_cross_between_lua_and_resp_as_in_redis() {
 }
 
 #[test]
+fn a_command_may_have_nearly_as_many_words_as_lua_can_unpack() {
+    assert_replies(&[(
+        "local t = {} for i = 1, 7950 do t[i] = 'm' .. i end return redis.call('rpush', 'l', unpack(t))",
+        ":7950",
+    )]);
+}
+
+#[test]
 fn an_error_names_its_script_and_line() {
     let server = Running::new(&[]);
     let mut client = server.client();
@@ -65,10 +73,28 @@ fn cjson_round_trips_any_bytes() {
     let cases = [
         ("cjson.decode('[1,]')", "Expected value"),
         ("cjson.decode('\"\\\\')", "Expected a valid escape"),
-        ("cjson.decode(string.rep('[', 2000))", "too many nested"),
         ("local t = {} t[1] = t cjson.encode(t)", "excessive nesting"),
         ("cjson.encode({[1e9] = 1})", "excessively sparse"),
         ("cjson.encode(0/0)", "must not be NaN"),
+    ];
+    assert_errors(&[], &cases);
+}
+
+#[test]
+fn nesting_is_allowed_up_to_its_limits() {
+    let nested = |depth| format!("local t = 7 for i = 1, {depth} do t = {{t}} end");
+    let wrapped = |inside| format!("{}{inside}{}", "[".repeat(100), "]".repeat(100));
+    let optional = |items| format!("return #string.match(string.rep('a', {items}), string.rep('a?', {items}))");
+    assert_replies(&[
+        (&format!("{} return t", nested(100)), &wrapped(":7")),
+        (&format!("{} return t", nested(101)), &wrapped("-ERR reached lua stack limit")),
+        (&format!("{} return #cjson.decode(cjson.encode(t))", nested(1000)), ":1"),
+        (&optional(5000), ":5000"),
+    ]);
+    let cases = [
+        (&*format!("{} cjson.encode(t)", nested(1001)), "excessive nesting"),
+        ("cjson.decode(string.rep('[', 1001) .. string.rep(']', 1001))", "too many nested"),
+        (&optional(5001), "pattern too complex"),
     ];
     assert_errors(&[], &cases);
 }
@@ -116,15 +142,28 @@ fn a_script_reaches_nothing_outside_and_leaves_nothing_behind() {
 #[test]
 fn a_script_that_outgrows_its_memory_or_stack_fails_alone() {
     let doubled = "local t = {string.rep('x', 10000)} for i = 1, 50 do t = {t, t} end";
+    let repeated = "local t = {string.rep('x', 1e6)} for i = 2, 7000 do t[i] = t[1] end";
     let cases = [
         ("local t = {} for i = 1, 1e9 do t[i] = {} end", "lua-memory-limit"),
         ("return string.rep('x', 1e8)", "lua-memory-limit"),
         (&format!("{doubled} return t"), "lua-memory-limit"),
         (&format!("{doubled} return cjson.encode(t)"), "lua-memory-limit"),
+        (&format!("{repeated} redis.call('rpush', 'k', unpack(t))"), "lua-memory-limit"),
+        (&format!("{repeated} struct.pack(string.rep('s', #t), unpack(t))"), "lua-memory-limit"),
+        (
+            "redis.call('setrange', 'k', 1e6, 'x') local t = {} for i = 1, 99 do redis.call('append', 'k', 'x') t[i] = redis.call('get', 'k') end",
+            "memory",
+        ),
         ("local function f() return 1 + f() end f()", "stack overflow"),
-        ("string.find(string.rep('a', 1e6), string.rep('a?', 1e6))", "pattern too complex"),
     ];
     assert_errors(&["--lua-memory-limit", "16mb"], &cases);
+}
+
+#[test]
+fn what_one_script_leaves_behind_does_not_starve_the_next() {
+    let server = Running::new(&["--lua-memory-limit", "16mb"]);
+    let (mut client, script) = (server.client(), "local t = {} for i = 1, 150000 do t[i] = {} end return #t");
+    assert_eq!([(); 4].map(|()| eval(&mut client, script)), [":150000"; 4]);
 }
 
 fn await_busy(client: &mut Client) {
@@ -139,6 +178,8 @@ fn script_kill_ends_an_endless_script_however_it_resists() {
         format!("while true do pcall({spin}) end"),
         format!("while true do xpcall({spin}, {spin}) end"),
         format!("while true do coroutine.resume(coroutine.create({spin})) end"),
+        format!("string.gsub('a', '.', {spin})"),
+        "while true do pcall(string.find, string.rep('a', 99), string.rep('a*', 99) .. 'b') end".to_owned(),
     ];
     everywhere(&["--busy-reply-threshold", "1"], |server| {
         let (mut caller, mut operator) = (server.client(), server.client());

@@ -1,5 +1,6 @@
 //! `CLIENT`: naming, listing, pausing and ending connections.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::ADMIN;
@@ -23,6 +24,7 @@ pub(in crate::engine) const COMMANDS: &[Command] = &[
     Command::server("client|pause", -3, ADMIN, pause),
     Command::server("client|unpause", 2, ADMIN, unpause),
     Command::server("client|no-evict", 3, ADMIN, no_evict),
+    Command::server("client|no-touch", 3, Flags::NOSCRIPT, no_touch),
 ];
 
 /// What `CLIENT PAUSE` has asked for.
@@ -82,11 +84,19 @@ fn set_replies(engine: &mut Engine, args: Args<'_>) -> Result {
 
 /// No client is ever evicted, so either setting holds already.
 fn no_evict(engine: &mut Engine, args: Args<'_>) -> Result {
-    if !args[2].is("on") && !args[2].is("off") {
-        return Err(Error::SYNTAX);
-    }
+    is_on(args[2])?;
     engine.reply.ok();
     Ok(())
+}
+
+fn no_touch(engine: &mut Engine, args: Args<'_>) -> Result {
+    engine.client().is_no_touch = is_on(args[2])?;
+    engine.reply.ok();
+    Ok(())
+}
+
+fn is_on(word: &[u8]) -> Result<bool> {
+    if word.is("on") || word.is("off") { Ok(word.is("on")) } else { Err(Error::SYNTAX) }
 }
 
 fn info(engine: &mut Engine, _: Args<'_>) -> Result {
@@ -103,7 +113,7 @@ fn list(engine: &mut Engine, args: Args<'_>) -> Result {
             clients.retain(|client| wanted(client));
         }
         [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
-            let ids: Result<Vec<_>> = ids.iter().map(|id| id.integer()).collect();
+            let ids: Result<BTreeSet<_>> = ids.iter().map(|id| id.integer()).collect();
             let ids = ids.map_err(|_| "ERR Invalid client ID")?;
             clients.retain(|client| ids.contains(&(client.identity.id as i64)));
         }
@@ -131,6 +141,7 @@ fn describe(client: &Client, now: Duration) -> String {
         (client.transaction.is_some(), 'x'),
         (matches!(client.state, State::Blocked(_) | State::Paused), 'b'),
         (client.watched_key_changed, 'd'),
+        (client.is_no_touch, 'T'),
     ];
     let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
     let [channels, patterns, shards] = client.subscriptions.each_ref().map(|names| names.len());
@@ -231,10 +242,10 @@ fn unpause(engine: &mut Engine, _: Args<'_>) -> Result {
 }
 
 impl Engine {
-    pub(in crate::engine) fn must_pause(&self, entry: &Entry) -> bool {
+    pub(in crate::engine) fn must_pause(&self, entry: &Entry, args: Args<'_>) -> bool {
         let flags = match &self.clients[self.current].transaction {
             Some(transaction) if entry.command.name == "exec" => transaction.flags,
-            _ => entry.command.flags,
+            _ => self.scripting.flags_of(entry, args),
         };
         self.pause.is_some_and(|pause| !pause.writes_only || flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE))
     }

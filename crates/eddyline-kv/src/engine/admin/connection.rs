@@ -133,6 +133,7 @@ fn reset(engine: &mut Engine, _: Args<'_>) -> Result {
     let authenticated = engine.config.password.is_empty();
     let client = engine.client();
     (client.db, client.replies, client.authenticated) = (0, Replies::On, authenticated);
+    client.is_no_touch = false;
     client.identity.name.clear();
     engine.reply.simple("RESET");
     Ok(())

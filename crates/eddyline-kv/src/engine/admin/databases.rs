@@ -3,7 +3,7 @@
 use crate::call::{Arg, Args};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::keyspace::DATABASES;
+use crate::keyspace::{DATABASES, database};
 use crate::table::{Command, Flags, WRITE};
 
 pub(in crate::engine) const COMMANDS: &[Command] = &[
@@ -12,10 +12,6 @@ pub(in crate::engine) const COMMANDS: &[Command] = &[
     Command::server("flushdb", -1, WRITE, flush_selected),
     Command::server("flushall", -1, WRITE, flush_all),
 ];
-
-fn database(number: i64) -> Result<usize> {
-    usize::try_from(number).ok().filter(|db| *db < DATABASES).ok_or(Error::NO_SUCH_DATABASE)
-}
 
 fn select(engine: &mut Engine, args: Args<'_>) -> Result {
     engine.client().db = database(args[1].integer()?)?;
@@ -47,9 +43,13 @@ fn flush_all(engine: &mut Engine, args: Args<'_>) -> Result {
     flush(engine, args, 0..DATABASES)
 }
 
+pub(in crate::engine) fn is_flush_mode(options: Args<'_>) -> bool {
+    options.len() <= 1 && options.iter().all(|mode| mode.is("sync") || mode.is("async"))
+}
+
 /// Large tables are freed in the background in either mode.
 fn flush(engine: &mut Engine, args: Args<'_>, databases: std::ops::Range<usize>) -> Result {
-    if args.len() > 2 || args.get(1).is_some_and(|mode| !mode.is("sync") && !mode.is("async")) {
+    if !is_flush_mode(&args[1..]) {
         return Err(Error::SYNTAX);
     }
     for db in databases {
