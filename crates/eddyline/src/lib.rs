@@ -79,4 +79,6 @@ mod manual {
     struct Io;
     #[doc = include_str!("../../../docs/toolbox.md")]
     struct Toolbox;
+    #[doc = include_str!("../../../docs/testing.md")]
+    struct Testing;
 }

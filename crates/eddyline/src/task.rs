@@ -135,6 +135,10 @@ impl Tasks {
         self.ready.borrow_mut().pop_front()
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.waiting.borrow().len()
+    }
+
     pub(crate) fn keep_alive(&self) -> bool {
         self.keeping_alive.get() > 0
     }

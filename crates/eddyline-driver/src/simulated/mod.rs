@@ -93,6 +93,11 @@ impl Network {
         world.sockets.len()
     }
 
+    /// How many connections [`Faults::resets`] has hit, and so how many failures are not the program's own.
+    pub fn resets(&self) -> u64 {
+        self.0.borrow().resets
+    }
+
     /// Changes what goes wrong from now on.
     pub fn set_faults(&self, faults: Faults) {
         self.0.borrow_mut().faults = faults;

@@ -206,6 +206,7 @@ impl World {
             return;
         }
         if self.random.chance(self.faults.resets) {
+            self.resets += 1;
             return self.fail(id, io::Error::from_raw_os_error(libc::ECONNRESET));
         }
         let len = self.random.part_of(waiting, self.faults.splits);

@@ -25,6 +25,8 @@ pub(super) struct World {
     pub(super) listeners: Vec<Id>,
     /// How many addresses have been handed out.
     pub(super) assigned: u32,
+    /// How many connections [`Faults::resets`] has hit.
+    pub(super) resets: u64,
     pub(super) completions: Vec<Completion>,
     pub(super) spinning: bool,
     pub(super) has_driver: bool,
@@ -73,6 +75,7 @@ impl World {
             sockets: Slab::new(),
             listeners: Vec::new(),
             assigned: 0,
+            resets: 0,
             completions: Vec::new(),
             spinning: false,
             has_driver: false,

@@ -194,7 +194,7 @@ impl Facts {
         };
         match name.len() {
             4 if is(b"host") => {
-                self.hosts += 1;
+                self.hosts = self.hosts.saturating_add(1);
                 check_host(value.trim_ascii())?;
             }
             6 if is(b"expect") => self.has_expect = true,

@@ -79,6 +79,14 @@ fn ambiguous_or_sloppy_heads_are_refused_at_any_split() {
 }
 
 #[test]
+fn no_number_of_host_fields_passes_for_one() {
+    for count in [256, 257] {
+        let head = format!("GET / HTTP/1.1\r\n{}\r\n", "Host: x\r\n".repeat(count));
+        assert_eq!(HeadParser::new(1 << 16).request(head.as_bytes()).unwrap_err().status(), 400);
+    }
+}
+
+#[test]
 fn an_absolute_target_becomes_a_path_and_a_host() {
     let head = parse(b"\r\nGET http://a.test:81?q HTTP/1.1\r\nHost: other\r\n\r\n", 1);
     assert_eq!(head.unwrap().unwrap(), r#"GET /?q {"host": "a.test:81"} Length(0)"#);

@@ -103,6 +103,18 @@ fn a_malformed_request_is_answered_after_those_before_it_and_ends_the_connection
 }
 
 #[test]
+fn what_follows_a_blank_line_is_judged_alike_at_any_split() {
+    for input in ["\r\nPRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "\r\n\n"] {
+        for at in 0..input.len() {
+            let channel = connect();
+            channel.receive(&input[..at]);
+            channel.receive(&input[at..]);
+            assert!(channel.take_output().starts_with(b"HTTP/1.1 400"), "{input:?} split at {at}");
+        }
+    }
+}
+
+#[test]
 fn the_body_limit_holds_however_the_body_comes() {
     for (fields, body, status) in [
         ("Content-Length: 4", "abcd", "200"),

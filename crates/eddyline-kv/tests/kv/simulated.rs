@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use eddyline::driver::simulated::{Faults, Network};
 use eddyline::net::SocketOptions;
-use eddyline::testing::simulated_loop;
+use eddyline::testing::{self, Faults};
 use eddyline::time::{self, sleep};
 use eddyline::{Client, Connection, Pipeline};
 use eddyline_kv::resp::{ClientCodec, Replies, Value};
@@ -14,21 +13,16 @@ use crate::support::show;
 
 const ADDRESS: &str = "127.0.0.1:6379";
 
-/// Runs `test` beside a server, which must then stop and leave no socket open.
+/// Runs `test` beside a server, which must then stop and leave nothing behind.
 fn simulate<T: 'static>(seed: u64, settings: &[&str], test: impl Future<Output = T> + 'static) -> T {
-    let network = Network::new(seed, Faults::default());
     let config = Config::from_args(settings).unwrap();
-    let event_loop = simulated_loop(&network);
-    let outcome = event_loop.block_on(async {
+    testing::simulate(seed, Faults::default(), async |_| {
         let server = Server::new(config).bind(ADDRESS).listen().await.unwrap();
         let outcome = test.await;
         server.shutdown();
         server.stopped().await;
         outcome
-    });
-    event_loop.run().unwrap();
-    assert_eq!(network.open_sockets(), 0);
-    outcome.unwrap()
+    })
 }
 
 struct Peer(Connection<Replies>);

@@ -90,7 +90,7 @@ impl Sources {
         self.table.borrow_mut().try_remove(token.0 as usize).map(|entry| entry.source)
     }
 
-    pub(super) fn tokens(&self) -> Vec<Token> {
+    pub(crate) fn tokens(&self) -> Vec<Token> {
         self.table.borrow().iter().map(|(key, _)| Token(key as u32)).collect()
     }
 

@@ -223,7 +223,7 @@ impl From<FileRegion> for Payload<'_> {
 #[inline]
 pub fn to_shared(bytes: &[u8]) -> Bytes {
     thread_local! {
-        static BLOCKS: RefCell<Blocks> = RefCell::default();
+        static BLOCKS: RefCell<Blocks> = RefCell::new(Blocks::new());
     }
     if bytes.len() > Blocks::BYTES {
         return Bytes::copy_from_slice(bytes);
@@ -237,7 +237,6 @@ pub fn to_shared(bytes: &[u8]) -> Bytes {
     })
 }
 
-#[derive(Default)]
 struct Blocks {
     current: BytesMut,
     /// Full blocks, oldest first.
@@ -247,6 +246,11 @@ struct Blocks {
 impl Blocks {
     const BYTES: usize = 8 << 10;
     const MAX_RETIRED: usize = 256;
+
+    /// Starts with a whole block: an empty one could never be reclaimed, and would cost another at each round.
+    fn new() -> Self {
+        Self { current: BytesMut::with_capacity(Self::BYTES), retired: VecDeque::new() }
+    }
 
     #[cold]
     fn renew(&mut self) {

@@ -1,6 +1,7 @@
 //! Testing handlers and servers without a socket or a real clock.
 
 mod memory;
+mod simulation;
 
 use std::cell::RefCell;
 use std::io;
@@ -12,16 +13,11 @@ use eddyline_driver::Socket;
 pub use eddyline_driver::simulated::{Faults, Network};
 
 use self::memory::{MemoryDriver, Peer};
+pub use self::simulation::{for_each_seed, simulate, simulated_loop};
 use crate::channel::{Backpressure, Control, Setup, Transport};
 use crate::event_loop::{LoopOptions, current};
 use crate::net::{Address, Protocol};
 use crate::{EventLoop, Pipeline};
-
-/// A loop on a simulated network with a virtual clock. Unchanged servers and clients run on it, and a run replays
-/// exactly from the network's seed.
-pub fn simulated_loop(network: &Network) -> EventLoop {
-    loop_on(Box::new(network.driver()))
-}
 
 fn loop_on(driver: Box<dyn eddyline_driver::Driver>) -> EventLoop {
     EventLoop::with_driver(driver, &LoopOptions::default()).expect("the default options are valid")

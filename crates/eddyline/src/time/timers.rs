@@ -92,6 +92,10 @@ impl Timers {
         self.keeping_alive.get() > 0
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.wheel.borrow().keys().count()
+    }
+
     /// Drops every timer. Returns whether there were any.
     pub(crate) fn clear(&self, core: &Core) -> bool {
         let keys: Vec<_> = self.wheel.borrow().keys().collect();

@@ -4,17 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use eddyline::codec::{LengthField, Lines};
-use eddyline::driver::simulated::{Faults, Network};
 use eddyline::net::{Address, WhenTaken};
-use eddyline::testing::simulated_loop;
+use eddyline::testing::{Faults, simulate};
 use eddyline::{Client, Error, Pipeline, Server, spawn, time};
 
 use crate::support::{pattern, shout};
-
-fn simulate<T: 'static>(seed: u64, faults: Faults, test: impl AsyncFnOnce(Network) -> T + 'static) -> T {
-    let network = Network::new(seed, faults);
-    simulated_loop(&network).block_on(test(network.clone())).unwrap()
-}
 
 async fn ask(address: &Address) -> Result<Option<String>, Error> {
     let mut connection = Client::new().open(address, Pipeline::new().then(Lines::new())).await?;
@@ -44,8 +38,6 @@ fn exchange_frames(seed: u64, faults: Faults) -> (usize, Duration) {
         }
         server.shutdown();
         server.stopped().await;
-        time::sleep(Duration::from_secs(5)).await;
-        assert_eq!(network.open_sockets(), 0);
         (finished, network.elapsed())
     })
 }
@@ -76,6 +68,7 @@ fn a_listener_that_fails_is_bound_again_and_one_short_of_descriptors_only_rests(
             assert_eq!(ask(server.address()).await.is_ok(), errno == libc::EMFILE);
             time::sleep(Duration::from_secs(1)).await;
             assert_eq!(ask(server.address()).await.unwrap().unwrap(), "HI");
+            server.shutdown();
         });
     }
 }
@@ -91,6 +84,8 @@ fn a_taken_address_is_retried_with_back_off_until_it_is_free_or_patience_ends() 
         assert_eq!(patient(1).await.unwrap_err().kind(), io::ErrorKind::AddrInUse);
         assert_eq!(network.elapsed(), Duration::from_millis(10 + 20 + 40 + 80 + 160 + 320 + 640));
         time::after(Duration::from_secs(5), move || first.shutdown());
-        assert_eq!(ask(patient(60).await.unwrap().address()).await.unwrap().unwrap(), "HI");
+        let second = patient(60).await.unwrap();
+        assert_eq!(ask(second.address()).await.unwrap().unwrap(), "HI");
+        second.shutdown();
     });
 }

@@ -37,6 +37,8 @@ pub(super) struct Connection {
     info: Option<Arc<ConnectionInfo>>,
     parser: HeadParser,
     exchange: Option<Box<Exchange>>,
+    /// Until the first bytes have shown otherwise.
+    may_be_http2: bool,
     has_partial_head: bool,
     is_draining: bool,
     /// When the wait for a head, or for the next request, is over.
@@ -52,6 +54,7 @@ impl Connection {
             http,
             info: None,
             exchange: None,
+            may_be_http2: true,
             has_partial_head: false,
             is_draining: false,
             deadline: None,
@@ -70,7 +73,8 @@ impl Connection {
             }
             // Old clients send a blank line after a body, and it is not the start of another request.
             if let Some(rest) = input.strip_prefix(b"\r\n") {
-                *input = rest;
+                // The parser may have seen half of it.
+                (*input, self.parser) = (rest, HeadParser::new(self.http.0.limits.max_head_bytes));
                 continue;
             }
             match self.parser.request(input) {
@@ -224,8 +228,9 @@ impl Connection {
             }
             return true;
         }
-        self.has_partial_head |= http2::PREFACE_LINE.starts_with(input);
-        http2::PREFACE_LINE.starts_with(input)
+        self.may_be_http2 = http2::PREFACE_LINE.starts_with(input);
+        self.has_partial_head |= self.may_be_http2;
+        self.may_be_http2
     }
 }
 
@@ -266,7 +271,7 @@ impl Application<Stream> for Connection {
 
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
         let (mut rest, control) = (input.bytes(), channel.control());
-        if self.info.is_none() && self.recognise_http2(rest, control) {
+        if self.may_be_http2 && self.recognise_http2(rest, control) {
             return;
         }
         self.serve(&mut rest, &mut Output::new(channel), control);

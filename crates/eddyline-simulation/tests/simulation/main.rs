@@ -1,0 +1,7 @@
+//! The unchanged servers on the simulated network. docs/testing.md says how to run more seeds, and how to replay one.
+
+mod crowd;
+mod memory;
+mod planted;
+mod run;
+mod servers;
