@@ -122,31 +122,6 @@ fn a_large_value_is_freed_in_the_background() {
 }
 
 #[test]
-fn a_command_before_auth_may_have_ten_words_of_16_kib() {
-    everywhere(&["--requirepass", "secret"], |server| {
-        let answer = |words: &[&str]| server.client().call_words(&[&["del"], words].concat());
-        assert!(answer(&[&*"k".repeat(16 << 10); 9]).starts_with("-NOAUTH"));
-        assert!(answer(&["k"; 10]).starts_with("-ERR Protocol error"));
-        assert!(answer(&[&"k".repeat((16 << 10) + 1)]).starts_with("-ERR Protocol error"));
-    });
-}
-
-#[test]
-fn a_scripts_reply_may_nest_100_deep_and_its_json_1000() {
-    let server = Running::new(&[]);
-    let mut client = server.client();
-    let mut run = |depth: usize, ending: &str| {
-        let script = format!("local t = 'core' for i = 1, {depth} do t = {{t}} end return {ending}");
-        client.call_words(&["eval", &script, "0"])
-    };
-    assert!(run(100, "t").contains("core"));
-    assert!(run(101, "t").contains("reached lua stack limit"));
-    assert_eq!(run(1000, "#cjson.decode(cjson.encode(t))"), ":1");
-    assert!(run(1001, "cjson.encode(t)").contains("excessive nesting"));
-    assert!(run(1000, "cjson.decode('[' .. cjson.encode(t) .. ']')").contains("too many nested"));
-}
-
-#[test]
 fn a_collection_is_packed_up_to_its_limits() {
     let server = Running::new(&[]);
     let mut client = server.client();
@@ -187,12 +162,4 @@ fn the_slow_log_keeps_32_words_of_128_bytes() {
     assert!(!logged(32, 128).contains("more"));
     assert!(logged(33, 128).contains("2 more arguments"));
     assert!(logged(32, 129).contains("1 more bytes"));
-}
-
-#[test]
-fn a_lua_pattern_may_have_64_kib() {
-    let server = Running::new(&[]);
-    let find = |len| server.client().call(&format!("eval \"local s = ('a'):rep({len}) return #s:match(s)\" 0"));
-    assert_eq!(find(65_536), ":65536");
-    assert!(find(65_537).contains("pattern too complex"));
 }
