@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, OnceLock};
@@ -19,11 +20,18 @@ use crate::body::DISK;
 
 thread_local! {
     /// A pool is owned by its connections and its callers, so it goes when the last of them does.
-    static POOLS: RefCell<HashMap<Key, Weak<OriginPool>>> = RefCell::default();
+    static POOLS: RefCell<HashMap<*const Settings, ClientPools>> = RefCell::default();
 }
 
-/// A loop's id, the address of a client's settings, which its pools keep alive, and a server.
-type Key = (u64, *const Settings, Origin);
+/// The pools that keep one client's settings alive, by loop id and server.
+type ClientPools = HashMap<(u64, Origin), Weak<OriginPool>>;
+
+/// Has this thread's pools for a client keep no more connections.
+pub(super) fn retire_pools(settings: &Arc<Settings>) {
+    // When the thread is ending, the map may have gone first.
+    let pools = POOLS.try_with(|pools| pools.borrow_mut().remove(&Arc::as_ptr(settings)));
+    pools.iter().flatten().flat_map(HashMap::values).filter_map(Weak::upgrade).for_each(|pool| pool.retire());
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Origin {
@@ -75,7 +83,7 @@ impl Origin {
     pub(super) fn pool(&self, settings: &Arc<Settings>) -> Rc<OriginPool> {
         let loop_id = event_loop::handle().id();
         POOLS.with_borrow_mut(|pools| {
-            let known = pools.entry((loop_id, Arc::as_ptr(settings), self.clone())).or_default();
+            let known = pools.entry(Arc::as_ptr(settings)).or_default().entry((loop_id, self.clone())).or_default();
             known.upgrade().unwrap_or_else(|| {
                 let pool = OriginPool::new(self.clone(), settings.clone(), loop_id);
                 *known = Rc::downgrade(&pool);
@@ -136,8 +144,13 @@ impl Deref for OriginPool {
 
 impl Drop for OriginPool {
     fn drop(&mut self) {
-        let key = (self.loop_id, Arc::as_ptr(&self.settings), self.origin.clone());
-        // When the thread is ending, the map may have gone first.
-        _ = POOLS.try_with(|pools| pools.borrow_mut().remove(&key));
+        _ = POOLS.try_with(|pools| {
+            if let Entry::Occupied(mut known) = pools.borrow_mut().entry(Arc::as_ptr(&self.settings)) {
+                known.get_mut().remove(&(self.loop_id, self.origin.clone()));
+                if known.get().is_empty() {
+                    known.remove();
+                }
+            }
+        });
     }
 }

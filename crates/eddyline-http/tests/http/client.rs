@@ -58,6 +58,21 @@ fn bodies_stream_both_ways_at_once_and_idle_connections_let_the_loop_end() {
 }
 
 #[test]
+fn a_client_made_for_one_request_leaves_no_connection_behind() {
+    simulate(async {
+        let server = Server::bind("127.0.0.1:80").unwrap().listen(Http::new(site())).await.unwrap();
+        let kept = Client::new();
+        assert_eq!(outcome(kept.get(SITE)).await, "200 home");
+        for body in [Body::empty(), streamed(pattern(1 << 20))] {
+            let request = Client::new().post(format!("{SITE}/relay")).body(body);
+            assert!(outcome(request).await.starts_with("200"));
+        }
+        time::sleep(seconds(1)).await;
+        assert_eq!(server.connections(), 1);
+    });
+}
+
+#[test]
 fn the_request_is_framed_by_its_body_whatever_its_fields_say() {
     with_script(&[OK; 3], async |transcript| {
         let client = Client::new();

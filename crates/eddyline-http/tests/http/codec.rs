@@ -82,7 +82,7 @@ fn ambiguous_or_sloppy_heads_are_refused_at_any_split() {
 fn no_number_of_host_fields_passes_for_one() {
     for count in [256, 257] {
         let head = format!("GET / HTTP/1.1\r\n{}\r\n", "Host: x\r\n".repeat(count));
-        assert_eq!(HeadParser::new(1 << 16).request(head.as_bytes()).unwrap_err().status(), 400);
+        assert_eq!(HeadParser::new(1 << 16).request(head.as_bytes()).unwrap_err().status(), 431);
     }
 }
 

@@ -31,7 +31,7 @@ use futures_lite::future::BoxedLocal;
 
 use self::places::{Place, Places};
 use crate::channel::Control;
-use crate::time;
+use crate::time::{self, OwnedTimer};
 
 /// What a pool can hold: a [`Connection`](crate::Connection), a [`Handle`](crate::Handle), or a type of your own that
 /// derefs to its channel's [`Control`].
@@ -118,7 +118,8 @@ struct Shared<C: Pooled> {
     places: Rc<Places>,
     /// Each with the time at which it is closed, earliest first. Callers take the last, so that a surplus runs out.
     idle: RefCell<VecDeque<(Instant, Entry<C>)>>,
-    is_sweep_due: Cell<bool>,
+    next_sweep: RefCell<Option<OwnedTimer>>,
+    is_retired: Cell<bool>,
 }
 
 impl<C: Pooled> Pool<C> {
@@ -129,8 +130,8 @@ impl<C: Pooled> Pool<C> {
             let connect = connect.clone();
             Box::pin(async move { connect().await }) as BoxedLocal<_>
         });
-        let (limits, places, idle, is_sweep_due) = Default::default();
-        Self(Rc::new(Shared { limits, connect, health_check: None, places, idle, is_sweep_due }))
+        let (limits, places, idle, next_sweep, is_retired) = Default::default();
+        Self(Rc::new(Shared { limits, connect, health_check: None, places, idle, next_sweep, is_retired }))
     }
 
     /// Changes the limits.
@@ -186,6 +187,12 @@ impl<C: Pooled> Pool<C> {
         self.connect(place).await
     }
 
+    /// Closes the idle connections, and from now on each one that is released.
+    pub fn retire(&self) {
+        self.0.is_retired.set(true);
+        drop(self.0.idle.take());
+    }
+
     /// What the pool holds now.
     pub fn usage(&self) -> Usage {
         Usage { leased: self.0.places.taken(), idle: self.0.idle.borrow().len(), waiting: self.0.places.waiting() }
@@ -236,14 +243,16 @@ impl<C: Pooled> Shared<C> {
     }
 
     fn sweep_at(self: &Rc<Self>, deadline: Instant) {
-        if !self.is_sweep_due.replace(true) {
+        self.next_sweep.borrow_mut().get_or_insert_with(|| {
             let sweep = Sweep(Rc::downgrade(self));
-            time::at(deadline, || sweep.run()).keep_loop_alive(false);
-        }
+            let timer = time::at(deadline, || sweep.run());
+            timer.keep_loop_alive(false);
+            timer.into()
+        });
     }
 
     fn sweep(self: &Rc<Self>) {
-        self.is_sweep_due.set(false);
+        self.next_sweep.take();
         let (now, mut idle) = (time::now(), self.idle.take());
         idle.retain(|(expires, entry)| now < *expires && entry.is_usable());
         if let Some((expires, _)) = idle.front() {
@@ -265,8 +274,7 @@ impl<C: Pooled> Sweep<C> {
 impl<C: Pooled> Drop for Sweep<C> {
     fn drop(&mut self) {
         if let Some(pool) = self.0.upgrade() {
-            pool.is_sweep_due.set(false);
-            drop(pool.idle.take());
+            drop((pool.next_sweep.take(), pool.idle.take()));
         }
     }
 }
@@ -306,7 +314,7 @@ pub struct Lease<C: Pooled> {
 impl<C: Pooled> Lease<C> {
     /// Gives the connection back for another caller.
     pub fn release(self) {
-        if let Some(pool) = self.pool.upgrade().filter(|_| self.entry.is_usable()) {
+        if let Some(pool) = self.pool.upgrade().filter(|pool| !pool.is_retired.get() && self.entry.is_usable()) {
             pool.put_idle(self.entry);
         }
     }

@@ -139,6 +139,12 @@ impl OwnedTimer {
     }
 }
 
+impl From<Timer> for OwnedTimer {
+    fn from(timer: Timer) -> Self {
+        Self(timer)
+    }
+}
+
 impl Drop for OwnedTimer {
     #[inline]
     fn drop(&mut self) {
