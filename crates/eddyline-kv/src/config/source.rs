@@ -100,8 +100,8 @@ fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -
     }
     let error = |reason| ConfigError { place: directive.place.clone(), reason };
     let [path] = directive.values.as_slice() else { return Err(error("expected the name of one file".into())) };
-    if depth == MAX_INCLUDE_DEPTH {
-        return Err(error(format!("{path} includes itself")));
+    if depth > MAX_INCLUDE_DEPTH {
+        return Err(error(format!("includes are nested over {MAX_INCLUDE_DEPTH} deep; does {path} include itself?")));
     }
     let unreadable = |path: &Path, cause| error(format!("cannot read {}: {cause}", path.display()));
     for file in files(Path::new(path)).map_err(|cause| unreadable(Path::new(path), cause))? {
