@@ -14,7 +14,7 @@ use eddyline_http::{Http, Router, websocket};
 use eddyline_kv::Config;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::memory::bytes_in_use;
+use crate::memory::{bytes_in_use, take_turn};
 use crate::run::{ADDRESS, UPSTREAM, stop};
 
 const KINDS: [Kind; 4] = [Kind::Http, Kind::WebSocket, Kind::Relay, Kind::Cache];
@@ -70,6 +70,7 @@ struct Cost {
 }
 
 fn cost(kind: Kind, count: usize) -> Cost {
+    let _turn = take_turn();
     simulate(0, Faults { splits: 0.0, short_writes: 0.0, ..Faults::default() }, async move |_| {
         let servers = kind.start().await;
         let empty = bytes_in_use();

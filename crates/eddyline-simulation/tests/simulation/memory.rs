@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use eddyline::driver::pool;
 
@@ -11,6 +12,12 @@ thread_local!(static ALLOCATED_BYTES: Cell<isize> = const { Cell::new(0) });
 /// What the thread has allocated and not freed, less the pool's spare buffers.
 pub(crate) fn bytes_in_use() -> isize {
     ALLOCATED_BYTES.get() - pool::spare_bytes().cast_signed()
+}
+
+/// Keeps other tests from running. A new stage frees what is left of those that have ended, even on other threads.
+pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Counting;

@@ -13,7 +13,7 @@ use eddyline::pipeline::{Builder, OwnedLink};
 use eddyline::testing::{Faults, Network, simulate};
 use eddyline::{Client, Connection, Error, Server, spawn, time};
 
-use crate::memory::bytes_in_use;
+use crate::memory::{bytes_in_use, take_turn};
 
 pub(crate) const ADDRESS: &str = "127.0.0.1:7000";
 /// Where a relay or a proxy finds the server behind it.
@@ -31,7 +31,7 @@ impl<F: AsyncFnOnce(Rc<Run>) + Copy + 'static> Scenario for F {}
 /// Runs one seed. Returns a fingerprint of what happened.
 pub(crate) fn check(seed: u64, scenario: impl Scenario) -> (Duration, LoopStats) {
     // A thread's caches grow the first time that they meet a need. Only a leak grows at every replay.
-    let mut growth = 0;
+    let (mut growth, _turn) = (0, take_turn());
     for _ in 0..4 {
         let before = bytes_in_use();
         let fingerprint = simulate(seed, Faults::none(), async move |network| {
@@ -107,6 +107,10 @@ impl Run {
         }
     }
 
+    pub(crate) fn has_had_resets(&self) -> bool {
+        self.network.resets() > 0
+    }
+
     /// Chooses a message: a range of [`text`].
     pub(crate) fn message(&self) -> Range<usize> {
         let (start, longest) = (below(OFFSETS), one_of([3, 140, self.longest_message_bytes]));
@@ -131,6 +135,8 @@ impl Run {
         shutdown.inspect(|timer| _ = timer.cancel());
         let causes = self.network.resets() + self.hang_ups.get();
         assert!(server.is_stopping() || failures.len() as u64 <= causes, "clients failed without cause: {failures:?}");
+        // A connection that was reset at once may not have been accepted yet.
+        time::sleep(Duration::from_millis(10)).await;
         until_idle(server).await;
         self.network.set_faults(Faults::none());
         !server.is_stopping()

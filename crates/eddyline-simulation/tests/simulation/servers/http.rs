@@ -104,7 +104,7 @@ pub(super) async fn client(run: Rc<Run>) -> Result<(), Error> {
     let receive = async {
         for exchange in &exchanges {
             dawdle().await;
-            let body = read_response(&mut connection, &mut unread, &exchange.method).await?;
+            let body = read_response(&run, &mut connection, &mut unread, &exchange.method).await?;
             assert_same(&body, exchange.answer.as_bytes());
         }
         Ok::<_, Error>(())
@@ -115,8 +115,14 @@ pub(super) async fn client(run: Rc<Run>) -> Result<(), Error> {
     Ok(())
 }
 
-/// The body of the next response. A connection may fail at any point, but end only between responses.
-async fn read_response(from: &mut Connection<Stream>, unread: &mut Vec<u8>, method: &Method) -> Result<Vec<u8>, Error> {
+/// The body of the next response. A connection may fail at any point, but end only between responses, unless
+/// a proxy has lost its back end.
+async fn read_response(
+    run: &Run,
+    from: &mut Connection<Stream>,
+    unread: &mut Vec<u8>,
+    method: &Method,
+) -> Result<Vec<u8>, Error> {
     let mut parser = HeadParser::new(1024);
     let (head_len, framing) = loop {
         if let Some(head) = parser.response(unread, method).expect("wrong bytes in a head") {
@@ -143,7 +149,9 @@ async fn read_response(from: &mut Connection<Stream>, unread: &mut Vec<u8>, meth
         if has_ended {
             return Ok(body);
         } else if needs_more {
-            unread.extend_from_slice(&from.read().await?.expect("the connection ended in a body"));
+            let bytes = from.read().await?;
+            assert!(bytes.is_some() || run.has_had_resets(), "the connection ended in a body");
+            unread.extend_from_slice(&bytes.ok_or(Error::Closed)?);
         }
     }
 }

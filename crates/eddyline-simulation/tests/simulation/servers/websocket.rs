@@ -53,7 +53,8 @@ pub(super) async fn client(run: Rc<Run>) -> Result<(), Error> {
         for &(is_text, message) in &messages {
             dawdle().await;
             let Some(echo) = socket.read().await? else {
-                assert_eq!(Close::of(&socket).unwrap().code, Close::GOING_AWAY, "only a shutdown ends it early");
+                // A shutdown, or a proxy that has lost its back end.
+                assert!(matches!(Close::of(&socket).unwrap().code, Close::GOING_AWAY | Close::ABNORMAL));
                 return Err(Error::Closed);
             };
             assert_same(echo.as_bytes(), message.as_bytes());
