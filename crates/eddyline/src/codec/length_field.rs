@@ -97,7 +97,7 @@ impl LengthField {
     }
 
     /// The range of `bytes` that the application sees, once the field has arrived. Its end is the frame's.
-    #[inline]
+    #[inline(never)]
     fn locate(&self, bytes: &[u8]) -> Result<Option<(usize, usize)>, Error> {
         let Some((value, width)) = self.field.read(bytes.get(self.offset..).unwrap_or_default())? else {
             return Ok(None);
@@ -146,15 +146,6 @@ impl LengthField {
     }
 
     #[inline(never)]
-    fn read_any(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
-        match self.locate(input.bytes()) {
-            Ok(Some((start, end))) if end <= input.bytes().len() => context.fire(self, &input.take(end)[start..]),
-            Ok(_) => {}
-            Err(error) => context.fail(error),
-        }
-    }
-
-    #[inline(never)]
     fn write_any(&self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
         if self.offset == 0 && self.strip != Some(0) {
             if self.write_header(&[], frame.size().total(), below) {
@@ -181,7 +172,11 @@ impl Handler<Stream> for LengthField {
         {
             return context.fire(self, &input.take(width + len as usize)[width..]);
         }
-        self.read_any(input, context);
+        match self.locate(bytes) {
+            Ok(Some((start, end))) if end <= bytes.len() => context.fire(self, &input.take(end)[start..]),
+            Ok(_) => {}
+            Err(error) => context.fail(error),
+        }
     }
 
     #[inline]
