@@ -4,7 +4,10 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
+
+use bytes::Bytes;
 
 use crate::Segment;
 
@@ -54,6 +57,17 @@ pub fn give_back(mut vector: Vec<u8>) {
         vector.clear();
         let shelf = CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()).unwrap_or(GROWABLE);
         with_spare(|spare| spare.vectors[shelf].put(vector, &mut spare.bytes));
+    }
+}
+
+/// Shares `vector`, which returns to the pool after its last use: fresh memory for each large message costs more than
+/// receiving it. Few bytes are copied, so as not to hold a large vector.
+pub fn share(vector: Vec<u8>) -> Bytes {
+    let lent = Lent { vector, home: thread::current().id() };
+    if lent.vector.len() < lent.vector.capacity() / 4 {
+        Bytes::copy_from_slice(&lent.vector)
+    } else {
+        Bytes::from_owner(lent)
     }
 }
 
@@ -107,6 +121,26 @@ impl Trimmer {
 #[inline]
 fn with_spare<T>(action: impl FnOnce(&mut Spare) -> T) -> Option<T> {
     SPARE.try_with(|spare| action(&mut spare.borrow_mut())).ok()
+}
+
+struct Lent {
+    vector: Vec<u8>,
+    home: ThreadId,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.vector
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        // Another thread's pool would only grow: it may never take a vector, and only loops trim theirs.
+        if thread::current().id() == self.home {
+            give_back(std::mem::take(&mut self.vector));
+        }
+    }
 }
 
 struct Spare {

@@ -12,7 +12,7 @@ use eddyline::driver::pool;
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::{NextFrame, check_len, pooled};
+use super::{NextFrame, check_len};
 use crate::{Error, Result};
 
 /// The sender waits while this many bytes are unread.
@@ -238,7 +238,7 @@ impl State {
 
     fn take_unread(&mut self) -> Bytes {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(self.unread.len() as u64));
-        pooled::share(mem::take(&mut self.unread))
+        pool::share(mem::take(&mut self.unread))
     }
 }
 

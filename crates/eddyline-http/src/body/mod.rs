@@ -2,7 +2,6 @@
 
 mod channel;
 mod file;
-pub(crate) mod pooled;
 
 use std::borrow::Cow;
 use std::future::poll_fn;

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 pub use eddyline_driver::FileRegion;
-use eddyline_driver::Output;
+use eddyline_driver::{Output, pool};
 
 use super::{Link, OwnedLink, Size};
 
@@ -226,7 +226,9 @@ pub fn to_shared(bytes: &[u8]) -> Bytes {
         static BLOCKS: RefCell<Blocks> = RefCell::new(Blocks::new());
     }
     if bytes.len() > Blocks::BYTES {
-        return Bytes::copy_from_slice(bytes);
+        let mut copy = pool::take();
+        copy.extend_from_slice(bytes);
+        return pool::share(copy);
     }
     BLOCKS.with_borrow_mut(|blocks| {
         if blocks.current.capacity() < bytes.len() {

@@ -14,8 +14,6 @@ use eddyline::driver::pool;
 use eddyline::pipeline::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::body::pooled;
-
 /// h2 waits once it has written this much, until the channel has taken it.
 const MAX_OUTPUT_BYTES: usize = 128 << 10;
 
@@ -43,7 +41,7 @@ impl Buffers {
         let output = mem::take(&mut self.0.borrow_mut().output);
         let was_full = output.len() >= MAX_OUTPUT_BYTES;
         if was_full {
-            channel.write(pooled::share(output));
+            channel.write(pool::share(output));
         } else if !output.is_empty() {
             channel.write(&output);
             pool::give_back(output);
