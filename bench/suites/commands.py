@@ -4,7 +4,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from harness.field import EPOLL, LOAD_CPU, load, started, without
+from harness.field import EPOLL, LOAD_CPU, load, on_load_cpu, started, without
 from harness.page import brief
 from harness.race import Rows, race
 from resp import Connection
@@ -85,10 +85,13 @@ def collections(servers: dict[str, Server], members: int, label: str) -> Rows:
 
 
 def pauses() -> Rows:
-    cases = {"Deleting a set of 5 million": deleting, "Expiring a million keys at once": expiring, "Growing to 10 million keys": growing}
     # A thread that frees memory needs a core of its own, as it would have in production.
-    with started(without(FIELD, "Redis"), cpus="0,1") as servers:
-        for case, measure in cases.items():
+    for case, measure, cpus in [
+        ("Deleting a set of 5 million", deleting, "0,1"),
+        ("Expiring a million keys at once", expiring, "0,1"),
+        ("Growing to 10 million keys", growing, "0"),
+    ]:
+        with started(without(FIELD, "Redis"), cpus) as servers, on_load_cpu():
             yield from race(case, servers, measure, rounds=1)
 
 

@@ -23,6 +23,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // In a virtual machine, the first touch of a huge page can stop a loop for 20 ms. A refusal costs only that.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(&options),
         Command::Kv(options) => kv::run(options),
