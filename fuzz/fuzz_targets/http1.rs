@@ -86,7 +86,7 @@ fn serve(max_head_bytes: usize, pieces: &[&[u8]]) -> Vec<String> {
         return Vec::new();
     }
     let witness = Witness::default();
-    let http = Http::with_limits(witness.clone(), Limits { max_head_bytes, ..Limits::default() });
+    let http = Http::new(witness.clone()).limits(Limits { max_head_bytes, ..Limits::default() });
     let channel = feed(TestChannel::serving(http), pieces);
     let output = String::from_utf8_lossy(&channel.take_output()).into_owned();
     assert!(channel.output_has_ended(), "the connection outlives its input");
