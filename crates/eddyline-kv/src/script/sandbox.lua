@@ -36,8 +36,20 @@ local function caught(succeeded, ...)
   return false, failure
 end
 
+local function packed(...)
+  return { count = select("#", ...), ... }
+end
+
+local function call_packed(body, ...)
+  return packed(body(...))
+end
+
+-- Lua's own `pcall` and `xpcall` overrun their stack frame if given over 19 results, which aborts a debug build.
 local function protected(...)
-  return caught(pcall(...))
+  local succeeded, outcome = pcall(call_packed, ...)
+  if succeeded then return true, unpack(outcome, 1, outcome.count) end
+  if type(outcome) == "string" then outcome = outcome:match("^sandbox:%d+: (.*)") or outcome end
+  return caught(false, outcome)
 end
 
 local resume = coroutine.resume
@@ -120,7 +132,13 @@ local function locate(failure)
   return { message = has_code and message or "ERR " .. message, line = host.current_line() }
 end
 
+local running
+
+local function first_result()
+  return (running())
+end
+
 return function(script, keys, arguments)
-  globals.KEYS, globals.ARGV = keys, arguments
-  return xpcall(script, locate)
+  running, globals.KEYS, globals.ARGV = script, keys, arguments
+  return xpcall(first_result, locate)
 end

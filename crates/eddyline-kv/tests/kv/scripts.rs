@@ -51,6 +51,18 @@ fn a_command_may_have_nearly_as_many_words_as_lua_can_unpack() {
 }
 
 #[test]
+fn a_script_or_a_protected_call_may_return_many_values() {
+    let many = "local function many() return string.rep('a', 500):byte(1, -1) end";
+    assert_replies(&[
+        (&format!("{many} return many()"), ":97"),
+        (&format!("{many} return select('#', pcall(many))"), ":501"),
+        (&format!("{many} return select('#', xpcall(many, error))"), ":501"),
+        ("return select('#', pcall(function() return nil, nil end))", ":3"),
+        ("return select(2, pcall(error, 'plain'))", "plain"),
+    ]);
+}
+
+#[test]
 fn an_error_names_its_script_and_line() {
     let server = Running::new(&[]);
     let mut client = server.client();
