@@ -3,6 +3,10 @@
 local environment, host = ...
 local describe, rethrow_if_killed = host.describe, host.rethrow_if_killed
 
+-- Garbage counts against the memory limit, so it is collected sooner than Lua would.
+collectgarbage("setpause", 140)
+collectgarbage("setstepmul", 400)
+
 local function refuse()
   error("Attempt to modify a readonly table", 2)
 end
