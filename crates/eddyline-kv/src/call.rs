@@ -17,7 +17,7 @@ pub(crate) struct Call<'a> {
     pub(crate) reply: &'a mut Writer,
     /// The selected database.
     pub(crate) db: usize,
-    /// The hash of `args[1]`, if that is a key whose hash was computed for prefetching.
+    /// The hash of the first key, if it was computed for prefetching. It is used only where that is `args[1]`.
     pub(crate) first_key_hash: Option<u64>,
     /// False inside a transaction or a script, where a blocking command answers at once.
     pub(crate) may_block: bool,

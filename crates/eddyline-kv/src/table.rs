@@ -89,9 +89,15 @@ impl Keys {
         Self::Range { first, last, step }
     }
 
+    /// Where the first key stands, if there is one.
     #[inline]
-    pub(crate) fn includes_first_argument(self) -> bool {
-        matches!(self, Self::Range { first: 1, .. } | Self::DestinationAndCounted)
+    pub(crate) fn first_position(self) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::Range { first, .. } => Some(first.into()),
+            Self::Counted(at) => Some(usize::from(at) + 1),
+            Self::DestinationAndCounted => Some(1),
+        }
     }
 
     /// The keys among `args`, whose arity is right. `None` if their count is malformed.

@@ -20,7 +20,7 @@ impl Engine {
         let (index, db) = (&*INDEX, self.clients[self.current].db);
         planned.extend(batch.iter().map(|args| {
             let entry = index.find(args);
-            let key = entry.filter(|entry| entry.command.keys.includes_first_argument()).and(args.get(1));
+            let key = entry.and_then(|entry| args.get(entry.command.keys.first_position()?));
             (entry, key.map(|key| self.prefetch_place(db, key)))
         }));
         if planned.len() > 1 {
