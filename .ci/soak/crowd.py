@@ -12,8 +12,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dialects import LARGE, MEDIUM, SIZES, SMALL, Exchange
 from targets import MIB, PATIENCE_SECONDS, Server
 
-# Within the 75 s for which an HTTP connection may be idle.
-LONGEST_REST_SECONDS = 55
+# How long an HTTP connection may be idle.
+IDLE_TIMEOUT_SECONDS = 75
+LONGEST_REST_SECONDS = 50
 # Beyond the 60 s after which a peer that takes no output is dropped.
 LONGEST_STAY_SECONDS = 150
 
@@ -22,6 +23,7 @@ class Client:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.loop = asyncio.get_running_loop()
+        self.asked_at = time.monotonic()
 
     async def send(self, data: bytes) -> None:
         await self.loop.sock_sendall(self.socket, data)
@@ -68,6 +70,8 @@ class Crowd:
 
     async def be_served(self, client: Client, half_close: bool = False) -> None:
         exchange, began = self.any_exchange(), time.monotonic()
+        idle_seconds, client.asked_at = began - client.asked_at, began
+        assert idle_seconds < IDLE_TIMEOUT_SECONDS - 5, f"the client is starved of CPU, and was idle for {idle_seconds:.0f} s"
         async with asyncio.timeout(PATIENCE_SECONDS):
             await client.send(exchange.request)
             if half_close:
@@ -76,14 +80,15 @@ class Crowd:
         self.exchanges += 1
         self.longest_wait_seconds = max(self.longest_wait_seconds, time.monotonic() - began)
 
-    async def rest(self) -> None:
-        await asyncio.sleep(self.random.uniform(0.5, 1) * LONGEST_REST_SECONDS)
+    async def rest(self, client: Client) -> None:
+        """Counts from the last request, as the server does, however late this process saw the answer."""
+        await asyncio.sleep(client.asked_at + self.random.uniform(0.5, 1) * LONGEST_REST_SECONDS - time.monotonic())
 
     async def behave(self) -> None:
         async with self.connect() as client:
             for _ in range(self.random.randint(1, 3)):
                 await self.be_served(client)
-                await self.rest()
+                await self.rest(client)
             await self.be_served(client, half_close=self.random.random() < 0.3)
 
     async def reset(self) -> None:
@@ -91,7 +96,7 @@ class Crowd:
         async with self.connect() as client:
             client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             await self.be_served(client)
-            await self.rest()
+            await self.rest(client)
             request = self.any_exchange().request
             await client.send(request[: self.random.choice([len(request), len(request) // 2])])
 
