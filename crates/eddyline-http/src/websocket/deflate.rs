@@ -127,11 +127,12 @@ fn inflate(inflater: &mut Decompress, message: &[u8], output: &mut Vec<u8>, max:
             }
             let before = inflater.total_in();
             let status = inflater.decompress_vec(input, output, FlushDecompress::Sync);
-            let status = status.map_err(|_| Violation::invalid_data("a compressed WebSocket message is corrupt"))?;
-            input = &input[(inflater.total_in() - before) as usize..];
+            // This comes first, since how far the inflater gets past `max` depends on the vector's spare room.
             if output.len() > max {
                 return Err(Violation::too_large(max));
             }
+            let status = status.map_err(|_| Violation::invalid_data("a compressed WebSocket message is corrupt"))?;
+            input = &input[(inflater.total_in() - before) as usize..];
             // A sender may end a block with the final bit, after which a new stream starts.
             if status == Status::StreamEnd {
                 inflater.reset(false);
