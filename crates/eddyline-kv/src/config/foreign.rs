@@ -1,5 +1,7 @@
 //! The settings of Redis that the server does not act on: which are harmless, and which ask for what it lacks.
 
+use std::collections::BTreeSet;
+
 pub(super) enum Foreign {
     /// It asks for what the server does anyway.
     AlreadySo,
@@ -39,14 +41,16 @@ const FIXED: &[(&str, &[&str], &str)] = &[
 /// Settings that tune what the server lacks or does in its own way. A final dash stands for a whole family.
 const HARMLESS: &str = "\
     acl-pubsub-default acllog-max-len active- activedefrag activerehashing always-show-logo aof- aof_rewrite_cpulist \
-    appenddirname appendfilename appendfsync auto-aof- bgsave_cpulist bind-source-addr bio_cpulist cluster- crash- \
-    dbfilename dir disable-thp dynamic-hz enable- hide-user-data-from-log hll- hz ignore-warnings \
-    io-threads-do-reads jemalloc- latency- lazyfree- list-compress-depth locale-collate logfile masterauth \
-    masteruser maxmemory-clients maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag \
-    no-appendfsync-on-rewrite oom-score- pidfile proc-title-template propagation-error-behavior rdb- rdbchecksum \
-    rdbcompression repl- replica- sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- \
-    socket-mark-id stop-writes-on-bgsave-error stream-node- syslog- tcp-backlog tls-client- tls-cluster \
-    tls-dh-params-file tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys";
+    appenddirname appendfilename appendfsync array- auto-aof- bgsave_cpulist bind-source-addr bio_cpulist cluster- \
+    commandlog- crash- dbfilename dir disable-thp dynamic-hz enable- extended-redis-compatibility gopher-enabled \
+    hide-user-data-from-log hll- hz ignore-warnings io-threads-do-reads jemalloc- latency- lazyfree- \
+    list-compress-depth list-max-ziplist-entries list-max-ziplist-value locale-collate logfile \
+    lua-replicate-commands masterauth masteruser max-new- maxmemory-clients maxmemory-eviction-tenacity \
+    min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score- pidfile prefetch-batch-max-size \
+    proc-title-template propagation-error-behavior rdb- rdbchecksum rdbcompression repl- replica- \
+    sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id \
+    stop-writes-on-bgsave-error stream-node- syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file \
+    tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys";
 
 /// `None` if Redis has no such setting either.
 pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
@@ -54,9 +58,23 @@ pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
         let covers = |known: &str| name == known || (known.ends_with('-') && name.starts_with(known));
         return HARMLESS.split(' ').any(covers).then_some(Foreign::Harmless);
     };
-    let enough_databases = name == "databases" && matches!(value.parse(), Ok(1..=16));
-    let is_so = enough_databases || allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value));
+    let is_allowed = |value: &str| allowed.iter().any(|allowed| words(allowed) == words(value));
+    let is_so = match name {
+        "databases" if matches!(value.parse(), Ok(1..16)) => return Some(Foreign::Harmless),
+        "shutdown-on-sigint" | "shutdown-on-sigterm" => value.split(' ').all(is_allowed),
+        "user" => value.strip_prefix("default ").is_some_and(allows_everything),
+        _ => is_allowed(value),
+    };
     Some(if is_so { Foreign::AlreadySo } else { Foreign::Lacking(reason) })
+}
+
+/// Whether these are the rules that Redis's `CONFIG REWRITE` saves for a server with no password.
+fn allows_everything(rules: &str) -> bool {
+    &words(rules) - &words("sanitize-payload &*") == words("on nopass ~* +@all")
+}
+
+fn words(text: &str) -> BTreeSet<String> {
+    text.split_whitespace().map(str::to_ascii_lowercase).collect()
 }
 
 pub(super) fn fixed_value(name: &str) -> Option<&'static str> {

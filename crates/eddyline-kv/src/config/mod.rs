@@ -112,7 +112,7 @@ impl Config {
     /// A setting's value, as `CONFIG GET` gives it.
     pub fn get(&self, name: &str) -> Option<String> {
         let name = Self::canonical_name(name);
-        let foreign = || self.ignored.get(&name).cloned().or_else(|| foreign::fixed_value(&name).map(str::to_owned));
+        let foreign = || foreign::fixed_value(&name).map(str::to_owned).or_else(|| self.ignored.get(&name).cloned());
         Setting::named(&name).map(|setting| (setting.get)(self)).or_else(foreign)
     }
 
@@ -129,7 +129,8 @@ impl Config {
     /// The name of every setting that has a value.
     pub(crate) fn names(&self) -> Vec<&str> {
         let own = SETTINGS.iter().map(|setting| setting.name).chain(settings::ALIASES.iter().map(|(alias, _)| *alias));
-        own.chain(foreign::fixed_names()).chain(self.ignored()).collect()
+        let tuning = self.ignored().filter(|name| foreign::fixed_value(name).is_none());
+        own.chain(foreign::fixed_names()).chain(tuning).collect()
     }
 
     pub(crate) fn canonical_name(name: &str) -> String {
@@ -140,7 +141,8 @@ impl Config {
     /// Changes a setting of a running server.
     pub(crate) fn change(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
         let name = Self::canonical_name(name);
-        let is_fixed = Setting::named(&name).is_some_and(|setting| setting.only_at_start) || name == "daemonize";
+        let is_fixed = Setting::named(&name).is_some_and(|setting| setting.only_at_start)
+            || matches!(&*name, "daemonize" | "databases" | "user");
         if is_fixed && self.get(&name).as_deref() != Some(value) {
             return Err(Refusal::Because("can't set immutable config".to_owned()));
         }

@@ -63,6 +63,8 @@ impl Directive {
 
     /// Names the setting and never its value, which may be a password.
     fn error(&self, reason: &str) -> ConfigError {
+        let has_comment = self.values.iter().skip(1).any(|value| value.starts_with('#'));
+        let reason = if has_comment { "a comment needs a line of its own" } else { reason };
         ConfigError { place: self.place.clone(), reason: format!("`{}`: {reason}", self.name.escape_debug()) }
     }
 }
@@ -86,6 +88,10 @@ fn flags(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Directive>, Co
                 None => flags.extend(Directive::parse(place(), flag.as_bytes())?),
             },
             (_, Some(last)) => last.values.push(arg.to_owned()),
+            (_, None) if arg.starts_with('-') => {
+                let reason = "a setting is given by its whole name and two dashes, as in `--port 6380`".into();
+                return Err(ConfigError { place: place(), reason });
+            }
             (_, None) => flags.push(Directive { place: place(), name: "include".into(), values: vec![arg.into()] }),
         }
     }

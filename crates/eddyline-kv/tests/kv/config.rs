@@ -48,6 +48,9 @@ fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
         ("slaveof 10.0.0.1 6379", "no replication"),
         ("cluster-enabled yes", "no replication"),
         ("user default off", "access rules"),
+        ("user default on nopass ~cache:* &* +@all", "access rules"),
+        ("user default on >secret ~* &* +@all", "access rules"),
+        ("shutdown-on-sigterm now save", "nothing on disk"),
         ("rename-command FLUSHALL ''", "access rules"),
         ("databases 32", "16 databases"),
     ];
@@ -55,6 +58,13 @@ fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
         let error = with_file(format!("port 1\n{line}").as_bytes(), &[]).unwrap_err();
         assert!(error.starts_with("FILE, line 2: ") && error.contains(reason), "{error}");
     }
+}
+
+#[test]
+fn lines_that_ask_for_nothing_new_are_accepted() {
+    let text = b"user default on nopass sanitize-payload ~* &* +@all\ntls-protocols 'TLSv1.3 TLSv1.2'
+        shutdown-on-sigterm nosave now\narray-slice-size 4096\nlua-replicate-commands yes\ndatabases 1";
+    assert_eq!(with_file(text, &[]).unwrap().get("databases").unwrap(), "16");
 }
 
 #[test]
@@ -72,6 +82,8 @@ fn a_mistake_is_named_with_its_place() {
         ("appendonyl yes", "`appendonyl`: no such setting"),
         ("maxmemory 1.5gb", "`maxmemory`: argument must be a memory value"),
         ("maxmemory 1 gb", "`maxmemory`: takes one value, but has 2"),
+        ("appendonly no # off", "`appendonly`: a comment needs a line of its own"),
+        ("maxmemory 1gb #limit", "`maxmemory`: a comment needs a line of its own"),
         ("port 70000", "`port`: argument must be between 0 and 65535 inclusive"),
         ("requirepass \"open", "unbalanced quotes"),
     ];
@@ -79,6 +91,7 @@ fn a_mistake_is_named_with_its_place() {
         assert_eq!(with_file(line.as_bytes(), &[]).unwrap_err(), format!("FILE, line 1: {reason}"));
     }
     assert!(Config::from_args(["missing.conf"]).unwrap_err().to_string().contains("cannot read missing.conf"));
+    assert!(Config::from_args(["-p", "7000"]).unwrap_err().to_string().contains("`--port 6380`"));
 }
 
 #[test]
@@ -87,6 +100,7 @@ fn config_set_changes_every_setting_or_none() {
     let mut client = server.client();
     assert!(client.call("config set maxmemory 1mb appendonly yes").contains("nothing on disk"));
     assert!(client.call("config set maxmemory 1mb port 1").ends_with("can't set immutable config"));
+    assert!(client.call("config set databases 4").ends_with("can't set immutable config"));
     assert_eq!(client.call("config get maxmemory appendo*"), "[maxmemory 0 appendonly no]");
     let replies = client.call("config set MAXMEMORY 1k lua-time-limit 7\nconfig get maxmemory busy-*");
     assert_eq!(replies, "OK; [maxmemory 1000 busy-reply-threshold 7]");
