@@ -59,23 +59,30 @@ def churn(target: Target, seconds: float) -> str:
 
 
 def descriptor_limit(target: Target) -> str:
-    """Twice as many clients as there are descriptors. Those inside are served, and the rest when room is made."""
+    """Twice as many clients as there are descriptors. Those inside are served, and the rest when room is made.
+
+    The web server refuses the rest instead, because it keeps half of its descriptors for files.
+    """
     limit, seconds = 256, 5
     with serving(target, caps=[f"--nofile={limit}"]) as server, contextlib.ExitStack() as stack:
         descriptors = warm_up(server)
         clients = [stack.enter_context(server.connect()) for _ in range(2 * limit)]
         time.sleep(1)
         inside = server.descriptors() - descriptors
-        assert limit / 2 < inside < limit, f"{inside} connections were accepted"
+        assert limit / 2 <= inside < limit, f"{inside} connections were accepted"
         cpu_before = server.cpu_ns()
         time.sleep(seconds)
         share = (server.cpu_ns() - cpu_before) / 1e9 / seconds
         assert share < 0.05, f"the server spins, on {share:.0%} of a core"
+        served = inside if target.program == "serve" else len(clients)
         for index, client in enumerate(clients):
-            server.exchange(client, SIZES[index % len(SIZES)])
+            if index < served:
+                server.exchange(client, SIZES[index % len(SIZES)])
+            else:
+                assert not client.recv(1), "a client past the limit was not refused"
             client.close()
         expect_descriptors(server, descriptors)
-        return f"{inside} inside and {len(clients) - inside} waiting, on {share:.1%} of a core; all were served"
+        return f"{inside} of {len(clients)} inside, on {share:.1%} of a core; {served} were served"
 
 
 def sigterm(target: Target) -> str:

@@ -35,7 +35,10 @@ pub(crate) fn run(mut options: Options) -> crate::Result {
     if options.asks_for_help() {
         crate::Command::parse_from(["eddyline", "kv", "--help"]);
     }
-    options.reclaim_operations()?;
+    if matches!(options.settings.first().map(String::as_str), Some("-v" | "--version")) {
+        crate::Command::parse_from(["eddyline", "--version"]);
+    }
+    options.reclaim_operations().unwrap_or_else(|error| error.exit());
     let (config, operations) = (Config::from_args(&options.settings)?, &options.operations);
     operations.start_log(config.log_level())?;
     let (server, mut metrics) = (Server::new(config).drain_delay(operations.drain_delay), Registry::default());

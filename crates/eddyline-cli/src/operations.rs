@@ -53,9 +53,12 @@ impl Operations {
 
 /// An address, or a bare port on loopback.
 pub(crate) fn address(text: &str) -> Result<String, String> {
+    if text.contains("://") || text.starts_with(':') {
+        return Err("write it as 127.0.0.1:PORT, or as 0.0.0.0:PORT to let other machines in".into());
+    }
     Ok(text.parse::<u16>().map_or_else(|_| text.to_owned(), |port| format!("127.0.0.1:{port}")))
 }
 
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
     Ok(Duration::try_from_secs_f64(text.strip_suffix('s').unwrap_or(text).parse()?)?)
 }

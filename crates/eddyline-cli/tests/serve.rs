@@ -16,7 +16,7 @@ use eddyline_tls::{Connector, Roots};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use self::support::Process;
+use self::support::{Process, connect, read_all};
 
 fn site() -> TempDir {
     let site = TempDir::new().unwrap();
@@ -157,6 +157,20 @@ fn an_https_back_end_is_verified_against_the_systems_roots() {
 }
 
 #[test]
+fn connections_leave_half_of_the_descriptors_for_files() {
+    let site = site();
+    let mut limited = Command::new("sh");
+    limited.current_dir(&site).env("EDDYLINE_LOOPS", "1");
+    limited.args(["-c", "ulimit -n 64 && exec \"$0\" serve --listen 0", env!("CARGO_BIN_EXE_eddyline")]);
+    let server = Running::start(limited);
+    let address = server.url.trim_start_matches("http://").trim_end_matches('/').parse().unwrap();
+    let mut held = Vec::from_iter((0..32).map(|_| connect(address)));
+    assert!((0..64).all(|_| read_all(&mut connect(address)).is_empty()));
+    held[31].write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    assert!(read_all(&mut held[31]).ends_with(b"home"));
+}
+
+#[test]
 fn a_mistake_stops_the_start_and_names_its_cause() {
     let site = site();
     for (flags, cause) in [
@@ -169,6 +183,8 @@ fn a_mistake_stops_the_start_and_names_its_cause() {
         ("--proxy /a/../b=http://127.0.0.1:1", "a plain path"),
         ("--proxy /api=127.0.0.1:1", "must start with http://"),
         ("--proxy /a=http://127.0.0.1:1 --proxy /a/=http://127.0.0.1:2", "given twice for /a"),
+        ("--proxy-timeout 0s", "more than 0"),
+        ("--admin :0", "127.0.0.1:PORT"),
         ("--access-log docs", "cannot log to \"docs\""),
         ("--tls-cert cert.pem", "--tls-key"),
         ("--tls-cert cert.pem --tls-key index.html", "index.html"),

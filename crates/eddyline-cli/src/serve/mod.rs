@@ -7,7 +7,6 @@ mod options;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::Duration;
 
 use eddyline::Server;
 use eddyline::net::{Address, ServerHandle};
@@ -30,7 +29,10 @@ pub(crate) fn run(options: &Options) -> crate::Result {
         None => router,
     };
     let site = Http::new(logged(site(options)?));
-    let mut server = Server::bind(&options.listen)?.drain_delay(options.operations.drain_delay);
+    // Each connection may need a second descriptor, for a file or a back end.
+    let max_connections = usize::try_from(eddyline::driver::os::raise_descriptor_limit()? / 2)?;
+    let server = Server::bind(&options.listen)?.max_connections(max_connections);
+    let mut server = server.drain_delay(options.operations.drain_delay);
     let _admin = options.operations.start_admin(Default::default())?;
     let Some(identity) = identity else {
         return Ok(server.on_listening(|server| announce("http", server)).run(site)?);
@@ -51,7 +53,7 @@ pub(crate) fn run(options: &Options) -> crate::Result {
 
 fn site(options: &Options) -> Result<Router, Box<dyn std::error::Error>> {
     let extra = ExtraHeaders::new(&options.headers);
-    let response_timeout = Duration::from_secs(options.proxy_timeout.get());
+    let response_timeout = options.proxy_timeout;
     let client = Client::new().limits(client::Limits { response_timeout, ..client::Limits::default() });
     let (mut router, mut prefixes) = (Router::new(), Vec::new());
     for relay in &options.relays {

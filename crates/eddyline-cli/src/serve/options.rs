@@ -1,11 +1,11 @@
 //! The flags of `eddyline serve`.
 
-use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use eddyline_http::{Headers, Proxy};
 
-use crate::operations::{Operations, address};
+use crate::operations::{Operations, address, seconds};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,8 +62,8 @@ pub(crate) struct Options {
     pub(super) relays: Vec<Relay>,
 
     /// How long a back end may be silent
-    #[arg(long, value_name = "SECONDS", default_value = "60", help_heading = "Proxy")]
-    pub(super) proxy_timeout: NonZeroU64,
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = timeout, help_heading = "Proxy")]
+    pub(super) proxy_timeout: Duration,
 
     /// Keep the X-Forwarded fields of requests; only for behind a proxy of your own
     #[arg(long, help_heading = "Proxy")]
@@ -85,6 +85,10 @@ pub(super) struct Relay {
     /// With no slash at its end, unless it is the root.
     pub(super) prefix: String,
     pub(super) proxy: Proxy,
+}
+
+fn timeout(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Some(seconds(text)?).filter(|timeout| !timeout.is_zero()).ok_or("it must be more than 0")?)
 }
 
 fn field(text: &str) -> Result<Field, String> {
