@@ -1,5 +1,5 @@
 //! Calls on the process and its threads.
-#![expect(unsafe_code, reason = "signal dispositions have no safe interface")]
+#![expect(unsafe_code, reason = "signal dispositions and the C allocator have no safe interface")]
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
@@ -20,6 +20,15 @@ pub fn raise_descriptor_limit() -> io::Result<u64> {
         setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })?;
     }
     Ok(current.max(wanted))
+}
+
+/// Has glibc give free pages back to the kernel. By itself it keeps all that lie below a block in use.
+pub(crate) fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and locks each arena that it walks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// Pins the calling thread to the `index`-th CPU that the process may use, wrapping round.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::Segment;
+use crate::{Segment, os};
 
 /// The capacities of output chunks. They are odd so that a vector that grew by doubling is not taken for one.
 const CHUNK_BYTES: [usize; 3] = [511, (8 << 10) - 1, MAX_CHUNK_BYTES];
@@ -21,6 +21,8 @@ const GROWABLE: usize = CHUNK_BYTES.len();
 const MAX_SPARE_BYTES: usize = 128 << 20;
 /// The most that an idle one keeps.
 const IDLE_SPARE_BYTES: usize = 256 << 10;
+/// A trim that frees this much follows a burst.
+const WORTH_RETURNING_BYTES: usize = 1 << 20;
 const TRIM_PERIOD: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -151,12 +153,16 @@ struct Spare {
 
 impl Spare {
     fn trim(&mut self) {
+        let before = self.bytes;
         self.vectors.iter_mut().for_each(|shelf| shelf.trim(&mut self.bytes));
         self.queues.trim(&mut self.bytes);
         // A trickle of small messages would keep one huge vector in use for ever.
         let oversized = self.vectors[GROWABLE].items.extract_if(.., |vector| vector.capacity() > MAX_CHUNK_BYTES);
         self.bytes -= oversized.map(|vector| vector.capacity()).sum::<usize>();
         self.vectors[GROWABLE].unused = self.vectors[GROWABLE].items.len();
+        if before - self.bytes >= WORTH_RETURNING_BYTES {
+            os::return_free_memory();
+        }
     }
 }
 
