@@ -4,6 +4,7 @@
 mod rig;
 
 mod contract;
+mod counting;
 mod descriptors;
 mod kernel;
 mod memory;

@@ -1,5 +1,7 @@
 //! The unchanged servers on the simulated network. docs/testing.md says how to run more seeds, and how to replay one.
 
+#[path = "../../../eddyline-driver/tests/driver/counting.rs"]
+mod counting;
 mod crowd;
 mod memory;
 mod planted;

@@ -8,37 +8,8 @@ use eddyline::codec::LengthField;
 use eddyline::handler::IdleTimeout;
 use eddyline::{Pipeline, event_loop};
 
+use crate::counting;
 use crate::support::*;
-
-mod counting {
-    #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
-
-    use std::alloc::{GlobalAlloc, Layout, System};
-    use std::cell::Cell;
-
-    thread_local! {
-        pub(super) static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-    }
-
-    struct Counting;
-
-    #[global_allocator]
-    static ALLOCATOR: Counting = Counting;
-
-    // SAFETY: every call goes unchanged to the system allocator, and the counter needs no allocation or destructor.
-    unsafe impl GlobalAlloc for Counting {
-        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-            // SAFETY: the caller upholds the same contract.
-            unsafe { System.alloc(layout) }
-        }
-
-        unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-            // SAFETY: the pointer came from `System.alloc` with this layout.
-            unsafe { System.dealloc(pointer, layout) }
-        }
-    }
-}
 
 fn frames() -> Pipeline {
     let timed = Pipeline::new().then(IdleTimeout::new(Duration::MAX));

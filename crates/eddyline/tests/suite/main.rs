@@ -6,6 +6,8 @@ mod support;
 mod allocation;
 mod cluster;
 mod codec;
+#[path = "../../../eddyline-driver/tests/driver/counting.rs"]
+mod counting;
 mod descriptors;
 mod event_loop;
 mod fs;
