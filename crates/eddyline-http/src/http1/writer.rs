@@ -86,7 +86,7 @@ impl BodyWriter {
             Framing::Length(1..) => return Err(too_short()),
             Framing::Chunked => {
                 trailers.retain(|name, _| !is_about_transport(name));
-                channel.write(&[b"0\r\n", trailers.as_bytes(), b"\r\n"].concat());
+                channel.write([b"0\r\n", trailers.as_bytes(), b"\r\n"].concat());
             }
             Framing::Length(0) | Framing::UntilClose => {}
         }
