@@ -62,7 +62,9 @@ impl UringDriver {
         os::ignore_broken_pipes();
         let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let mut ring = Ring::open(&options)?;
-        let multishot_receive = ring.can_cap_receives()? && options.multishot_receive;
+        // To the SQPOLL thread, pending work looks like a signal, and TCP answers a signal at an urgent mark with
+        // EAGAIN. A multishot receive would then wait for more bytes, with some still unread.
+        let multishot_receive = ring.can_cap_receives()? && options.multishot_receive && options.sqpoll.is_none();
         let mut driver = Self {
             options,
             shared: Shared { ring, multishot_receive, arena: Arena::default(), spare_messages: Vec::new() },

@@ -33,7 +33,7 @@ pub struct UringOptions {
     /// Has a kernel thread poll for submissions, and sleep after this long without one. It spends a core to save
     /// system calls, and receive buffers stay resident after a burst. Off by default.
     pub sqpoll: Option<Duration>,
-    /// Whether to use multishot receives where the kernel can cap them (Linux 6.17). On by default.
+    /// Whether to use multishot receives where the kernel can cap them (Linux 6.17) and SQPOLL is off. On by default.
     pub multishot_receive: bool,
 }
 
