@@ -288,6 +288,16 @@ fn the_size_limit_holds_against_fragments_and_inflation() {
 }
 
 #[test]
+fn a_message_that_is_corrupt_only_past_the_limit_is_too_large() {
+    let input = frame(BINARY | COMPRESSED, [&deflate(&[0; 101])[..], &[0, 0, 0xff, 0xff], &[0xff; 9]].concat());
+    for (max, code) in [(100, 1009), (101, 1007)] {
+        let channel = open_with(Options { max_message_bytes: max, ..Options::default() }, "/echo", DEFLATE);
+        channel.receive(input.clone());
+        assert_eq!(frames(&channel), [closing(code)]);
+    }
+}
+
+#[test]
 fn compression_is_agreed_only_on_a_valid_offer() {
     let agreed = "permessage-deflate; server_no_context_takeover; client_no_context_takeover";
     for (offer, compression, answer) in [
