@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use eddyline::Bytes;
+
 use crate::error::{Error, Result};
 use crate::keyspace::{Key, Keyspace, Kind, Slot};
 use crate::number::{parse_float, parse_integer};
 use crate::resp::Writer;
+use crate::value::Value;
 
 /// A command's words, borrowed from the receive buffer. The first is its name.
 pub(crate) type Args<'a> = &'a [&'a [u8]];
@@ -19,10 +22,20 @@ pub(crate) struct Call<'a> {
     pub(crate) db: usize,
     /// The hash of the first key, if it was computed for prefetching. It is used only where that is `args[1]`.
     pub(crate) first_key_hash: Option<u64>,
-    /// False inside a transaction or a script, where a blocking command answers at once.
-    pub(crate) may_block: bool,
+    /// Whether this is inside a transaction or a script, where nothing blocks and nothing is lent.
+    pub(crate) is_nested: bool,
+    /// The part of the reply that is not in its buffer.
+    pub(crate) loan: &'a mut Option<Loan>,
     /// Set by a command that has written no reply and wants to be run again.
     pub(crate) wait: Option<Wait>,
+}
+
+/// A stored string that belongs in a reply, and goes to the socket without a copy.
+#[derive(Debug)]
+pub(crate) struct Loan {
+    /// Its place in the reply's buffer.
+    pub(crate) at: usize,
+    pub(crate) string: Bytes,
 }
 
 /// What a blocked command waits for.
@@ -65,6 +78,19 @@ impl Call<'_> {
         self.keyspace.slot(key)
     }
 
+    /// Answers with the string that a key holds, or null. A command may do this once.
+    #[inline]
+    pub(crate) fn reply_with_string(&mut self, key: Key<'_>) -> Result {
+        match self.keyspace.read(key).map(|entry| (entry, entry.object())) {
+            None => self.reply.null(),
+            Some((_, Some(Value::Shared(string)))) if !self.is_nested => {
+                *self.loan = Some(Loan { at: self.reply.hollow_bulk(string.len()), string: string.clone() });
+            }
+            Some((entry, _)) => self.reply.bulk(entry.string().ok_or(Error::WRONG_TYPE)?),
+        }
+        Ok(())
+    }
+
     /// The room for a reply that starts now.
     pub(crate) fn allowance(&self) -> Allowance {
         Allowance(self.reply.len().saturating_add(self.keyspace.settings.max_reply_bytes))
@@ -72,10 +98,10 @@ impl Call<'_> {
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.
     pub(crate) fn block(&mut self, keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Result {
-        if self.may_block {
-            self.wait = Some(Wait { keys, kind, timeout_ms });
-        } else {
+        if self.is_nested {
             self.reply.null_array();
+        } else {
+            self.wait = Some(Wait { keys, kind, timeout_ms });
         }
         Ok(())
     }

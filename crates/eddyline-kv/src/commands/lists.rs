@@ -106,7 +106,7 @@ fn move_element(call: &mut Call<'_>, args: Args<'_>, from: End, to: End, timeout
     let timeout_ms = timeout.map(Arg::timeout_ms).transpose()?;
     let Some(element) = call.slot(args, 1).edit::<List>()?.and_then(|list| list.peek(from).map(<[u8]>::to_vec)) else {
         match timeout_ms {
-            Some(timeout_ms) if call.may_block => return call.block(1..2, Kind::List, timeout_ms),
+            Some(timeout_ms) if !call.is_nested => return call.block(1..2, Kind::List, timeout_ms),
             _ => call.reply.null(),
         }
         return Ok(());

@@ -80,9 +80,7 @@ fn assign(slot: &mut Slot<'_>, string: &[u8], deadline: Option<i64>) {
 }
 
 fn get(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let key = call.key(args, 1);
-    call.reply.optional_bulk(call.keyspace.string(key)?);
-    Ok(())
+    call.reply_with_string(call.key(args, 1))
 }
 
 fn set(call: &mut Call<'_>, args: Args<'_>) -> Result {

@@ -3,12 +3,13 @@
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
+use eddyline::Bytes;
 use smallvec::SmallVec;
 
 use super::client::{Replies, State};
 use super::index::{Entry, INDEX};
 use super::{Engine, Fate};
-use crate::call::{Arg, Args, Call, Wait};
+use crate::call::{Arg, Args, Call, Loan, Wait};
 use crate::error::{Error, Result};
 use crate::keyspace::Room;
 use crate::resp::{Batch, Protocol, Writer};
@@ -25,6 +26,14 @@ pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed wh
 const BUSY: Error =
     Error::fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
 
+/// Is offered the replies so far, and perhaps a string that follows them.
+type Sink<'a> = &'a mut dyn FnMut(&mut Writer, Option<Bytes>);
+
+/// The sink for replies that wait for a delivery.
+pub(super) fn keep_replies(replies: &mut Writer, string: Option<Bytes>) {
+    replies.encoded(&string.unwrap_or_default());
+}
+
 /// How a command came to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -39,7 +48,7 @@ pub(super) enum Origin {
 impl Engine {
     /// Runs as much of a batch as the current client is ready for, and adds the rest to its backlog.
     #[inline]
-    pub(super) fn run_or_keep(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) {
+    pub(super) fn run_or_keep(&mut self, batch: &Batch<'_>, send: Sink<'_>) {
         let done = if self.client().backlog.is_empty() { self.run_batch(batch, send) } else { 0 };
         if done < batch.len() && self.client().fate() == Fate::Open {
             batch.iter().skip(done).for_each(|args| self.client().backlog.push(args));
@@ -58,12 +67,12 @@ impl Engine {
     }
 
     /// Returns how many commands were taken before the current client ceased to be ready.
-    pub(super) fn run_batch(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
+    pub(super) fn run_batch(&mut self, batch: &Batch<'_>, send: Sink<'_>) -> usize {
         self.contain(|engine| engine.run_commands(batch, send)).unwrap_or(batch.len())
     }
 
     #[inline]
-    fn run_commands(&mut self, batch: &Batch<'_>, send: &mut dyn FnMut(&mut Writer)) -> usize {
+    fn run_commands(&mut self, batch: &Batch<'_>, send: Sink<'_>) -> usize {
         self.read_clock();
         self.client().last_active = self.now;
         let mut planned = SmallVec::new();
@@ -72,18 +81,34 @@ impl Engine {
             if !self.client().is_ready() || !self.dispatch(entry, args, hash) {
                 return done;
             }
-            if self.reply.len() >= SEND_BYTES {
-                self.limit_reply();
-                send(&mut self.reply);
+            if self.reply.len() >= SEND_BYTES || self.loan.is_some() {
+                self.send_early(send);
             }
         }
         batch.len()
     }
 
+    #[inline(never)]
+    fn send_early(&mut self, send: Sink<'_>) {
+        self.limit_reply();
+        let Some(Loan { at, string }) = self.loan.take() else { return send(&mut self.reply, None) };
+        let rest = SmallVec::<[u8; 16]>::from_slice(&self.reply.as_bytes()[at..]);
+        self.reply.truncate(at);
+        send(&mut self.reply, Some(string));
+        self.reply.encoded(&rest);
+    }
+
+    /// Takes back the reply that begins at `start`.
+    pub(super) fn retract_reply(&mut self, start: usize) {
+        self.reply.truncate(start);
+        self.loan = None;
+    }
+
     /// Ends the current client if its replies alone are more than it may have waiting.
     pub(super) fn limit_reply(&mut self) {
-        if self.clients[self.current].output_limit(&self.config.output_limits).is_exceeded_by(self.reply.len()) {
-            self.reply.clear();
+        let len = self.reply.len() + self.loan.as_ref().map_or(0, |loan| loan.string.len());
+        if self.clients[self.current].output_limit(&self.config.output_limits).is_exceeded_by(len) {
+            self.retract_reply(0);
             self.overflow(self.current);
         }
     }
@@ -127,7 +152,7 @@ impl Engine {
             Replies::SkipNext => Replies::Skip,
             Replies::Skip => Replies::On,
         };
-        self.reply.truncate(start);
+        self.retract_reply(start);
     }
 
     #[inline(always)]
@@ -188,7 +213,8 @@ impl Engine {
                     keyspace: &mut self.keyspace,
                     reply: &mut self.reply,
                     first_key_hash: if let Origin::Client(hash) = origin { hash } else { None },
-                    may_block: origin != Origin::Nested,
+                    is_nested: origin == Origin::Nested,
+                    loan: &mut self.loan,
                     wait: None,
                 };
                 (run(&mut call, args), call.wait)
@@ -240,7 +266,7 @@ impl Engine {
     #[cold]
     pub(super) fn fail(&mut self, entry: &Entry, start: usize, error: Error) {
         self.stats.commands[entry.id].failed += 1;
-        self.reply.truncate(start);
+        self.retract_reply(start);
         self.write_error(&if error == Error::Arity { arity_error(entry) } else { error });
     }
 

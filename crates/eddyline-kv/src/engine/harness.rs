@@ -35,7 +35,9 @@ impl Harness {
         queue.push(args);
         let mut batch = Batch::default();
         queue.peek(&mut batch);
-        self.engine.execute(self.seat, &batch, |writer| reply.extend(writer.take()));
+        self.engine.execute(self.seat, &batch, |writer, string| {
+            reply.extend(writer.take().into_iter().chain(string.unwrap_or_default()));
+        });
         reply
     }
 

@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::client::State;
+use super::dispatch::keep_replies;
 use super::{Engine, Fate, Seat};
 use crate::keyspace::{DATABASES, Garbage, Room};
 use crate::resp::Batch;
@@ -106,7 +107,7 @@ impl Engine {
         let mut backlog = mem::take(&mut self.client().backlog);
         let mut batch = Batch::default();
         backlog.peek(&mut batch);
-        let done = self.run_batch(&batch, &mut |_| ());
+        let done = self.run_batch(&batch, &mut keep_replies);
         drop(batch);
         backlog.remove(done);
         if self.client().fate() == Fate::Open && !backlog.is_empty() {

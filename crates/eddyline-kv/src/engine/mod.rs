@@ -28,6 +28,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Duration;
 
+use eddyline::Bytes;
+
 use self::client::{Client, Clients, Identity, State};
 pub(crate) use self::client::{Fate, Peer, Seat, Terms};
 pub(crate) use self::housekeeping::TICK;
@@ -35,6 +37,7 @@ pub use self::monitor::{Figures, Monitor};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::prefetch::LookAhead;
 use self::registry::Registry;
+use crate::call::Loan;
 use crate::config::Config;
 use crate::keyspace::{DATABASES, Keyspace, Settings};
 use crate::resp::{Batch, Limits, ProtocolError, Writer};
@@ -76,6 +79,8 @@ pub(crate) struct Engine {
     /// The client whose command is running, and its replies so far.
     current: Seat,
     reply: Writer,
+    /// It is sent as soon as the command that made it has ended.
+    loan: Option<Loan>,
     /// Clients that have become ready and have a backlog.
     resumed: VecDeque<Seat>,
     blocking: blocking::Blocking,
@@ -104,6 +109,7 @@ impl Engine {
             clients: Clients::default(),
             current: 0,
             reply: Writer::default(),
+            loan: None,
             resumed: VecDeque::new(),
             blocking: Default::default(),
             watchers: Default::default(),
@@ -160,9 +166,10 @@ impl Engine {
         }
     }
 
-    /// Runs a client's commands, or keeps them until it is ready. `send` must empty the writer that it is given.
+    /// Runs a client's commands, or keeps them until it is ready. `send` must empty the writer that it is given, and
+    /// then send the string.
     #[inline]
-    pub(crate) fn execute(&mut self, seat: Seat, batch: &Batch<'_>, mut send: impl FnMut(&mut Writer)) {
+    pub(crate) fn execute(&mut self, seat: Seat, batch: &Batch<'_>, mut send: impl FnMut(&mut Writer, Option<Bytes>)) {
         self.current = seat;
         let client = &mut self.clients[seat];
         if !client.outbox.is_empty() {
@@ -170,12 +177,12 @@ impl Engine {
         }
         self.reply.set_protocol(client.protocol);
         self.run_or_keep(batch, &mut send);
-        send(&mut self.reply);
+        send(&mut self.reply, None);
     }
 
     /// Like [`Self::execute`], but leaves the replies for the next delivery.
     pub(crate) fn execute_for_delivery(&mut self, seat: Seat, batch: &Batch<'_>) {
-        self.as_client(seat, |engine| engine.run_or_keep(batch, &mut |_| ()));
+        self.as_client(seat, |engine| engine.run_or_keep(batch, &mut dispatch::keep_replies));
     }
 
     /// Ends a client whose input has ended, or cannot be read further.
@@ -254,10 +261,10 @@ impl Engine {
     fn as_client(&mut self, seat: Seat, act: impl FnOnce(&mut Self)) {
         let mut reply = self.clients[seat].outbox.take_joined();
         reply.set_protocol(self.clients[seat].protocol);
-        let outer = (mem::replace(&mut self.current, seat), mem::replace(&mut self.reply, reply));
+        let outer = (mem::replace(&mut self.current, seat), mem::replace(&mut self.reply, reply), self.loan.take());
         self.contain(act);
         self.append_outbox();
-        self.current = outer.0;
+        (self.current, self.loan) = (outer.0, outer.2);
         self.clients[seat].outbox.own = mem::replace(&mut self.reply, outer.1);
         self.clients.list_for_delivery(seat);
     }
@@ -270,7 +277,7 @@ impl Engine {
         if outcome.is_none() {
             self.current = seat;
             self.scripting.recover();
-            self.reply.clear();
+            self.retract_reply(0);
             self.end(seat, Fate::Abort);
             self.update_journal();
         }

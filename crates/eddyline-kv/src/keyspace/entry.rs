@@ -152,12 +152,13 @@ impl Entry {
         (self.shape() & HAS_OBJECT != 0).then(|| unsafe { self.0.add(OBJECT_AT).cast().as_mut() })
     }
 
-    /// The value, if it is a string in either form.
+    /// The value, if it is a string in any form.
     #[inline]
     pub(crate) fn string(&self) -> Option<&[u8]> {
         match self.object() {
             None => Some(self.inline()),
             Some(Value::Buffer(buffer)) => Some(buffer),
+            Some(Value::Shared(string)) => Some(string),
             Some(_) => None,
         }
     }

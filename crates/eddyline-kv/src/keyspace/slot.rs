@@ -4,10 +4,15 @@ use std::marker::PhantomData;
 use std::mem;
 use std::ops::{Deref, DerefMut};
 
+use eddyline::Bytes;
+
 use super::table::Place;
 use super::{Class, Entry, Key, Keyspace};
 use crate::error::{Error, Result};
 use crate::value::{Format, Object, Value};
+
+/// From this size, a reference to a string costs a reply less than a copy does.
+const MIN_SHARED_BYTES: usize = 8 << 10;
 
 /// A key that may or may not exist.
 #[derive(Debug)]
@@ -38,9 +43,12 @@ impl<'a> Slot<'a> {
         self.entry().map(|entry| entry.string().ok_or(Error::WRONG_TYPE)).transpose()
     }
 
-    /// Replaces whatever is there. A string as long as the old one takes its place without an allocation.
+    /// Replaces whatever is there. A small string as long as the old one takes its place without an allocation.
     #[inline]
     pub(crate) fn set_string(&mut self, string: &[u8], deadline: Option<i64>) {
+        if string.len() >= MIN_SHARED_BYTES {
+            return self.set_object(Value::Shared(Bytes::copy_from_slice(string)), deadline);
+        }
         if let Some(place) = self.place {
             let entry = self.keyspace.tables[self.key.db].at_mut(place);
             if entry.object().is_none() && entry.inline().len() == string.len() {
@@ -74,7 +82,7 @@ impl<'a> Slot<'a> {
         if old.is_none_or(|old| old.len() < len) && len > self.keyspace.max_string_bytes() {
             return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
         }
-        if self.entry().and_then(Entry::object).is_none() {
+        if !matches!(self.entry().and_then(Entry::object), Some(Value::Buffer(_))) {
             let buffer = old.map_or_else(|| vec![0; len], <[u8]>::to_vec);
             self.set_object(Value::Buffer(buffer), self.deadline());
         }

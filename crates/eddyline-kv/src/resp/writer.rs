@@ -155,6 +155,14 @@ impl Writer {
         self.encoded(b"\r\n");
     }
 
+    /// Writes all of a string but its `len` bytes, and returns where they belong.
+    pub(crate) fn hollow_bulk(&mut self, len: usize) -> usize {
+        self.header(b'$', len);
+        let at = self.len();
+        self.encoded(b"\r\n");
+        at
+    }
+
     /// Writes a string, or null for `None`.
     #[inline]
     pub(crate) fn optional_bulk(&mut self, bytes: Option<impl AsRef<[u8]>>) {

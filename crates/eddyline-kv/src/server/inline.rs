@@ -7,9 +7,9 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use eddyline::Channel;
 use eddyline::event_loop::{self, Phase};
 use eddyline::pipeline::{Payload, Stream};
+use eddyline::{Bytes, Channel};
 
 use super::Shared;
 use super::executor::{BySeat, Executor};
@@ -76,7 +76,9 @@ impl Inline {
             let mut batch = Batch::default();
             look_ahead.take(engine, seat, commands, index..index + 1, &mut batch);
             // If the channel has closed, the engine is about to hear of it.
-            engine.execute(seat, &batch, |replies| send(replies, |bytes| _ = outlet.handle.write(bytes.into_owned())));
+            engine.execute(seat, &batch, |replies, string| {
+                send(replies, string, |bytes| _ = outlet.handle.write(bytes.into_owned()));
+            });
             outlet.enforce(engine.terms(seat));
             outlet.acknowledged(len);
         }
@@ -85,7 +87,7 @@ impl Inline {
 }
 
 #[inline]
-fn send(replies: &mut Writer, write: impl FnOnce(Payload<'_>)) {
+fn send(replies: &mut Writer, string: Option<Bytes>, mut write: impl FnMut(Payload<'_>)) {
     match replies.len() {
         0 => {}
         HAND_OVER_BYTES.. => write(replies.take().into()),
@@ -93,6 +95,9 @@ fn send(replies: &mut Writer, write: impl FnOnce(Payload<'_>)) {
             write(replies.as_bytes().into());
             replies.clear();
         }
+    }
+    if let Some(string) = string {
+        write(string.into());
     }
 }
 
@@ -116,8 +121,8 @@ impl Backend for Inline {
             return outlet.sent(len);
         }
         let mut engine = self.engine();
-        engine.execute(seat, batch, |replies| {
-            send(replies, |bytes| channel.write(bytes));
+        engine.execute(seat, batch, |replies, string| {
+            send(replies, string, |bytes| channel.write(bytes));
             outlet.limit_output();
         });
         outlet.enforce(engine.terms(seat));

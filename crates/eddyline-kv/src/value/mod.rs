@@ -1,4 +1,4 @@
-//! The values that keys hold, other than strings that are only ever replaced whole.
+//! The values that keys hold, other than small strings that are only ever replaced whole.
 //!
 //! A small collection is packed into one allocation. A large one is made of pieces of bounded size, so that growing
 //! never moves much. Each knows its memory use without a walk.
@@ -13,6 +13,8 @@ mod tests;
 
 use std::cell::Cell;
 
+use eddyline::Bytes;
+
 pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
 pub(crate) use self::set::Set;
@@ -25,6 +27,8 @@ use crate::keyspace::{Class, Entry, Seed, Table, prefetch};
 pub(crate) enum Value {
     /// A string that has been changed in place, with room to grow.
     Buffer(Vec<u8>),
+    /// A large string, which replies share.
+    Shared(Bytes),
     List(List),
     Set(Set),
     SortedSet(SortedSet),
@@ -34,7 +38,7 @@ pub(crate) enum Value {
 impl Value {
     pub(crate) fn kind(&self) -> Kind {
         match self {
-            Self::Buffer(_) => Kind::String,
+            Self::Buffer(_) | Self::Shared(_) => Kind::String,
             Self::List(_) => Kind::List,
             Self::Set(_) => Kind::Set,
             Self::SortedSet(_) => Kind::SortedSet,
@@ -45,6 +49,7 @@ impl Value {
     pub(crate) fn heap_bytes(&self) -> usize {
         match self {
             Self::Buffer(buffer) => buffer.heap_bytes(),
+            Self::Shared(string) => allocated(string.len()),
             Self::List(list) => list.heap_bytes(),
             Self::Set(set) => set.heap_bytes(),
             Self::SortedSet(set) => set.heap_bytes(),
@@ -59,14 +64,14 @@ impl Value {
             Self::SortedSet(set) => set.prefetch(),
             Self::Set(Set::Integers(integers)) => prefetch_ends(integers),
             Self::Set(Set::Packed(packed)) | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
-            Self::Buffer(_) | Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => {}
+            Self::Buffer(_) | Self::Shared(_) | Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => {}
         }
     }
 
     /// The name that Redis has for the nearest of its own encodings.
     pub(crate) fn encoding(&self) -> &'static str {
         match self {
-            Self::Buffer(_) => "raw",
+            Self::Buffer(_) | Self::Shared(_) => "raw",
             Self::List(list) if !list.is_packed() => "quicklist",
             Self::SortedSet(set) if !set.is_packed() => "skiplist",
             Self::Set(Set::Integers(_)) => "intset",

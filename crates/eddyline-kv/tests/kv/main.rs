@@ -4,6 +4,7 @@ mod blocking;
 mod codec;
 mod config;
 mod connections;
+mod large_strings;
 mod limits;
 mod pubsub;
 mod scripts;
