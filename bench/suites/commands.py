@@ -68,6 +68,8 @@ def strings(servers: dict[str, Server]) -> Rows:
     yield from both_depths(servers, "EVALSHA of an INCR", f"-r 100000 evalsha {digest} 1 counter:{RANDOM}")
     for test in ["set", "get", "mset", "hset", "lpush", "lpop"]:
         yield from both_depths(servers, f"{test.upper()}, 16 KiB", f"-r 1000 -d 16384 -t {test}", 1600 if test == "mset" else 4000)
+    for test in ["set", "get"]:
+        yield from both_depths(servers, f"{test.upper()}, 1 MiB", f"-c 8 -r 20 -d {1 << 20} -t {test}", 256)
 
 
 def collections(servers: dict[str, Server], members: int, label: str) -> Rows:
