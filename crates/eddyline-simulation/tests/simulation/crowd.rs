@@ -146,17 +146,25 @@ fn memory_per_connection_stays_flat_as_a_crowd_grows_and_reconnects() {
     KINDS.into_iter().for_each(|kind| assert_memory_is_flat(cost(kind, 300), cost(kind, 3000)));
 }
 
-#[test]
-#[ignore = "takes minutes and gigabytes, and compares CPU times"]
-fn a_million_connections_cost_each_what_ten_thousand_do() {
-    for kind in KINDS {
-        let [few, _, many] = [10_000, 100_000, 1_000_000].map(|count| {
-            let cost = cost(kind, count);
-            println!("{kind:?}, {count} connections: {cost:?}");
-            cost
-        });
-        assert_memory_is_flat(few, many);
-        // A crowd that outgrows the processor's caches costs more, but anything quadratic would cost 100 times more.
-        assert!(many.reconnecting < few.reconnecting * 4, "{few:?} grew to {many:?}");
-    }
+fn a_million_cost_each_what_ten_thousand_do(kind: Kind) {
+    let [few, _, many] = [10_000, 100_000, 1_000_000].map(|count| {
+        let cost = cost(kind, count);
+        println!("{kind:?}, {count} connections: {cost:?}");
+        cost
+    });
+    assert_memory_is_flat(few, many);
+    // A crowd that outgrows the processor's caches costs more, but anything quadratic would cost 100 times more.
+    assert!(many.reconnecting < few.reconnecting * 4, "{few:?} grew to {many:?}");
 }
+
+macro_rules! a_million {
+    ($($test:ident: $kind:ident),*) => {$(
+        #[test]
+        #[ignore = "takes minutes and gigabytes, and compares CPU times"]
+        fn $test() {
+            a_million_cost_each_what_ten_thousand_do(Kind::$kind);
+        }
+    )*};
+}
+
+a_million!(a_million_http: Http, a_million_websocket: WebSocket, a_million_relay: Relay, a_million_cache: Cache);
