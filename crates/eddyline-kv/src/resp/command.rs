@@ -105,8 +105,9 @@ impl CommandParser {
     fn words<'a>(&mut self, input: &'a [u8], mut at: Partial, mut found: impl FnMut(&'a [u8])) -> Parsed {
         while at.words_left > 0 {
             let Some((word, len)) = self.word(&input[at.offset..])? else {
-                self.limits.check_message(input.len())?;
+                // Even before an error, after which a call may come again: the line finder's place is within this word.
                 self.partial = Some(at);
+                self.limits.check_message(input.len())?;
                 return Ok(None);
             };
             found(word);

@@ -119,6 +119,17 @@ fn malformed_commands_get_the_errors_of_redis() {
     }
 }
 
+/// The server does this when an `AUTH` comes before a long command.
+#[test]
+fn a_command_that_was_too_long_is_read_once_the_limit_is_raised() {
+    let input = [&b"*2\n$9\nlong word\r\n$1000\r\n"[..], &[b'v'; 1000], b"\r\n"].concat();
+    let mut parser = CommandParser::default();
+    parser.limits.message_bytes = 10;
+    assert!(parser.parse(&input[..23], &mut Batch::default()).is_err());
+    parser.limits.message_bytes = 2000;
+    assert_eq!(parser.parse(&input, &mut Batch::default()), Ok(input.len()));
+}
+
 #[test]
 fn a_reply_may_carry_attributes_but_not_nest_without_end() {
     assert_eq!(first_value(b"|1\r\n+a\r\n:1\r\n:7\r\n", 1), Ok(Some((Value::Integer(7), 16))));
