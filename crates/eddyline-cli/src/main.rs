@@ -2,15 +2,13 @@
 
 mod kv;
 mod log;
+mod memory;
 mod operations;
 mod serve;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 
@@ -22,14 +20,16 @@ enum Command {
     Kv(kv::Options),
 }
 
-fn main() -> ExitCode {
-    // In a virtual machine, the first touch of a huge page can stop a loop for 20 ms. A refusal costs only that.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
-    let outcome = match Command::parse() {
+fn run(command: Command) -> Result {
+    memory::set_up()?;
+    match command {
         Command::Serve(options) => serve::run(&options),
         Command::Kv(options) => kv::run(options),
-    };
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = run(Command::parse());
     log::flush();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

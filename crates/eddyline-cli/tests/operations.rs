@@ -111,6 +111,25 @@ fn the_cache_takes_the_flags_among_redis_settings_adopts_its_port_and_has_metric
 }
 
 #[test]
+fn a_quiet_cache_gives_back_the_memory_of_deleted_keys() {
+    const MIB: usize = 1 << 20;
+    for flush in ["FLUSHALL SYNC", "FLUSHALL ASYNC"] {
+        let (listener, address) = listener();
+        let program = Program::start(&listener, &format!("kv --bind 127.0.0.1 --port {}", address.port()));
+        let resident = || {
+            let pages = std::fs::read_to_string(format!("/proc/{}/statm", program.child.id())).unwrap();
+            pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+        };
+        let mut stream = connect(address);
+        let fill = "EVAL \"for key = 1, 2000 do redis.call('SET', key, string.rep('x', 50000)) end\" 0";
+        assert_eq!(ask(&mut stream, fill), "$-1\r");
+        let full = resident();
+        assert_eq!(ask(&mut stream, flush), "+OK\r");
+        wait_until(|| resident() + 64 * MIB < full);
+    }
+}
+
+#[test]
 fn the_cache_prints_its_help_wherever_that_is_asked_for() {
     for arguments in ["--help", "--port 1 --help", "--port 1 -h", "missing.conf --help --port 1"] {
         let output =

@@ -23,6 +23,8 @@ const MAX_SPARE_BYTES: usize = 128 << 20;
 const IDLE_SPARE_BYTES: usize = 256 << 10;
 /// A trim that frees this much follows a burst.
 const WORTH_RETURNING_BYTES: usize = 1 << 20;
+/// So does the closing of this many sockets, if they were half of all. What they held is freed without the pool.
+const WORTH_RETURNING_SOCKETS: usize = 32;
 const TRIM_PERIOD: Duration = Duration::from_secs(1);
 
 thread_local! {
@@ -98,20 +100,33 @@ pub(crate) fn give_back_queue(empty: VecDeque<Segment>) {
 #[derive(Debug, Default)]
 pub(crate) struct Trimmer {
     due: Option<Instant>,
+    /// The most sockets that were open since the last burst ended.
+    most_sockets: usize,
+    /// A burst ended in the last period. Its memory goes back after this one, when its owners have let go of it too.
+    owes_memory: bool,
 }
 
 impl Trimmer {
     /// Shortens `timeout` to the next trim, if the pool or the driver has memory to free. Returns whether a period
     /// has just ended.
-    pub(crate) fn tick(&mut self, driver_has_excess: bool, timeout: &mut Option<Duration>) -> bool {
-        if !driver_has_excess && spare_bytes() <= IDLE_SPARE_BYTES {
+    pub(crate) fn tick(&mut self, sockets: usize, driver_has_excess: bool, timeout: &mut Option<Duration>) -> bool {
+        self.most_sockets = self.most_sockets.max(sockets);
+        let has_emptied = self.most_sockets - sockets >= sockets.max(WORTH_RETURNING_SOCKETS);
+        if !(driver_has_excess || has_emptied || self.owes_memory) && spare_bytes() <= IDLE_SPARE_BYTES {
             self.due = None;
             return false;
         }
         let now = Instant::now();
         let ended = self.due.take_if(|due| *due <= now).is_some();
         if ended {
-            with_spare(Spare::trim);
+            let freed_bytes = with_spare(Spare::trim).unwrap_or(0);
+            if self.owes_memory {
+                os::return_free_memory();
+            }
+            self.owes_memory = has_emptied || freed_bytes >= WORTH_RETURNING_BYTES;
+            if has_emptied {
+                self.most_sockets = sockets;
+            }
         }
         let wait = *self.due.get_or_insert(now + TRIM_PERIOD) - now;
         *timeout = Some(timeout.map_or(wait, |timeout| timeout.min(wait)));
@@ -152,7 +167,8 @@ struct Spare {
 }
 
 impl Spare {
-    fn trim(&mut self) {
+    /// Returns how many bytes it freed.
+    fn trim(&mut self) -> usize {
         let before = self.bytes;
         self.vectors.iter_mut().for_each(|shelf| shelf.trim(&mut self.bytes));
         self.queues.trim(&mut self.bytes);
@@ -160,9 +176,7 @@ impl Spare {
         let oversized = self.vectors[GROWABLE].items.extract_if(.., |vector| vector.capacity() > MAX_CHUNK_BYTES);
         self.bytes -= oversized.map(|vector| vector.capacity()).sum::<usize>();
         self.vectors[GROWABLE].unused = self.vectors[GROWABLE].items.len();
-        if before - self.bytes >= WORTH_RETURNING_BYTES {
-            os::return_free_memory();
-        }
+        before - self.bytes
     }
 }
 

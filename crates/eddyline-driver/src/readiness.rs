@@ -280,7 +280,7 @@ impl Driver for ReadinessDriver {
         let has_work = !self.pending.is_empty() || !self.runnable.is_empty();
         completions.append(&mut self.pending);
         let mut wait = if has_work { Some(Duration::ZERO) } else { timeout };
-        self.trimmer.tick(false, &mut wait);
+        self.trimmer.tick(self.slots.len(), false, &mut wait);
         match self.poll.poll(&mut self.events, wait) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
             result => result?,

@@ -8,40 +8,51 @@ const PAGE_LEN: usize = 128;
 
 /// It grows a page at a time. One doubling vector would hold up to twice the memory, and copy it all in one turn.
 #[derive(Debug)]
-pub(crate) struct Table<T>(Vec<Box<[Option<T>]>>);
+pub(crate) struct Table<T> {
+    pages: Vec<Box<[Option<T>]>>,
+    len: usize,
+}
 
 impl<T> Table<T> {
     pub(crate) fn new() -> Self {
-        Self(Vec::new())
+        Self { pages: Vec::new(), len: 0 }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 
     pub(crate) fn insert(&mut self, token: Token, value: T) {
         let (page, index) = locate(token);
-        while self.0.len() <= page {
-            self.0.push(iter::repeat_with(|| None).take(PAGE_LEN).collect());
+        while self.pages.len() <= page {
+            self.pages.push(iter::repeat_with(|| None).take(PAGE_LEN).collect());
         }
-        assert!(self.0[page][index].is_none(), "{token:?} is still in use");
-        self.0[page][index] = Some(value);
+        assert!(self.pages[page][index].is_none(), "{token:?} is still in use");
+        self.pages[page][index] = Some(value);
+        self.len += 1;
     }
 
     pub(crate) fn get(&self, token: Token) -> io::Result<&T> {
         let (page, index) = locate(token);
-        self.0.get(page).and_then(|page| page[index].as_ref()).ok_or_else(|| io::ErrorKind::NotConnected.into())
+        self.pages.get(page).and_then(|page| page[index].as_ref()).ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, token: Token) -> Option<&mut T> {
         let (page, index) = locate(token);
-        self.0.get_mut(page)?[index].as_mut()
+        self.pages.get_mut(page)?[index].as_mut()
     }
 
     pub(crate) fn remove(&mut self, token: Token) -> Option<T> {
         let (page, index) = locate(token);
-        self.0.get_mut(page)?[index].take()
+        self.pages.get_mut(page)?[index].take().inspect(|_| self.len -= 1)
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Token, &mut T)> {
-        (0..).map(Token).zip(self.0.iter_mut().flatten()).filter_map(|(token, value)| Some((token, value.as_mut()?)))
+        (0..)
+            .map(Token)
+            .zip(self.pages.iter_mut().flatten())
+            .filter_map(|(token, value)| Some((token, value.as_mut()?)))
     }
 }
 

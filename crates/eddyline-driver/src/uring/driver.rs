@@ -184,7 +184,8 @@ impl UringDriver {
     #[expect(unsafe_code, reason = "discards the receive buffers' pages")]
     fn trim(&mut self, wait: &mut Option<Duration>) {
         let ring = &mut self.shared.ring;
-        if self.trimmer.tick(ring.buffers.has_excess() && self.options.sqpoll.is_none(), wait) && ring.is_at_rest() {
+        let has_excess = ring.buffers.has_excess() && self.options.sqpoll.is_none();
+        if self.trimmer.tick(self.slots.len(), has_excess, wait) && ring.is_at_rest() {
             // SAFETY: the ring is at rest.
             unsafe { ring.buffers.end_period() };
         }

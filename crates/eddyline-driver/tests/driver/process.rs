@@ -204,12 +204,31 @@ fn a_listener_out_of_descriptors_stops_without_spinning_and_resumes() {
     });
 }
 
+fn resident() -> usize {
+    std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_crowds_pages_of_heap_memory_return_after_a_burst() {
+    in_child("", || {
+        for rig in Rig::real() {
+            let mut rig = rig();
+            let pairs: Vec<_> = (0..100).map(|_| rig.pair_with_std()).collect();
+            rig.settle();
+            // The small blocks stay, so that glibc cannot shrink its heap by itself.
+            let (held, _kept): (Vec<_>, Vec<_>) = (0..500).map(|_| (vec![1u8; 64 << 10], vec![1u8; 2000])).unzip();
+            let peak = resident();
+            pairs.iter().for_each(|&(_, server)| rig.driver.close(server, Close::Reset));
+            drop(held);
+            rig.until(|_| resident() + (16 << 20) < peak);
+        }
+    });
+}
+
 #[test]
 fn descriptors_and_receive_memory_return_after_a_burst() {
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    let resident = || {
-        std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
-    };
     in_child_with_uring("", || {
         let descriptors_before = descriptors();
         let mut rig = Rig::uring();
