@@ -10,8 +10,8 @@ from dialects import SIZES
 from targets import MIB, PATIENCE_SECONDS, Server, Target, comes_true, serving
 
 CROWD_SIZE = 9000
-# Tables keep the size that the crowd gave them, and an allocator keeps some pages.
-KEPT_BYTES = 16 * MIB
+# Tables keep the size that the crowd gave them, and one live block can hold a 4 MiB page of mimalloc's.
+KEPT_BYTES = 24 * MIB
 SHUTDOWN_DEADLINE_SECONDS = 25
 
 
