@@ -261,11 +261,12 @@ impl Engine {
     fn as_client(&mut self, seat: Seat, act: impl FnOnce(&mut Self)) {
         let mut reply = self.clients[seat].outbox.take_joined();
         reply.set_protocol(self.clients[seat].protocol);
-        let outer = (mem::replace(&mut self.current, seat), mem::replace(&mut self.reply, reply), self.loan.take());
+        let outer_seat = mem::replace(&mut self.current, seat);
+        let (outer_reply, outer_loan) = (mem::replace(&mut self.reply, reply), self.loan.take());
         self.contain(act);
         self.append_outbox();
-        (self.current, self.loan) = (outer.0, outer.2);
-        self.clients[seat].outbox.own = mem::replace(&mut self.reply, outer.1);
+        (self.current, self.loan) = (outer_seat, outer_loan);
+        self.clients[seat].outbox.own = mem::replace(&mut self.reply, outer_reply);
         self.clients.list_for_delivery(seat);
     }
 
