@@ -52,7 +52,7 @@ on_both_drivers! {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL at $POSTGRES; run by .ci/peers"]
+#[ignore = "needs PostgreSQL at $POSTGRES; run by checks/run"]
 fn tokio_postgres_works_inside_an_http_handler() {
     let database = Arc::new(tokio::sync::OnceCell::new());
     let router = Router::new().get_async("/double/{number}", move |request| {

@@ -123,7 +123,7 @@ on_both_drivers! {
 }
 
 #[test]
-#[ignore = "needs grpcurl; run by .ci/peers"]
+#[ignore = "needs grpcurl; run by checks/run"]
 fn grpcurl_lists_calls_and_streams() {
     let (_reporter, routes) = routes();
     let server = serve(Backend::Epoll, routes);

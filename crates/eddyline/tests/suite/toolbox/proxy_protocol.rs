@@ -121,7 +121,7 @@ on_both_drivers! {
 }
 
 #[test]
-#[ignore = "needs HAProxy; run .ci/peers.d/proxy-protocol"]
+#[ignore = "needs HAProxy; run checks/proxy-protocol"]
 fn haproxy_reads_our_headers_and_we_read_its() {
     let (folder, backend) = (tempfile::tempdir().unwrap(), Backend::Epoll);
     let upstream = start(server(backend), ProxyProtocol::before(who));

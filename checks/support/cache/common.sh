@@ -1,7 +1,7 @@
 # What the cache's checks against outside programs share. Source it from the repository's root.
 # EDDYLINE names the program to test; without it, a debug build is made.
 SUITES=$PWD/.suites
-export PYTHONPATH=$PWD/.ci/support
+export PYTHONPATH=$PWD/checks/support
 mkdir -p "$SUITES"
 if [ -z "${EDDYLINE:-}" ]; then
   cargo build --quiet -p eddyline-cli
