@@ -6,6 +6,7 @@ mod compression;
 mod detect;
 mod idle;
 mod logging;
+mod offload;
 #[cfg(feature = "proxy-protocol")]
 mod proxy_protocol;
 mod relay;
