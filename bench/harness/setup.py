@@ -19,7 +19,7 @@ def class_path() -> str:
 
 
 def install_peers() -> None:
-    if subprocess.run(["dpkg", "--status", *DEBIAN_PACKAGES], capture_output=True).returncode:
+    if subprocess.run(["dpkg", "--status", *DEBIAN_PACKAGES], capture_output=True, check=False).returncode:
         subprocess.check_call(["apt-get", "update", "-qq"])
         subprocess.check_call(["apt-get", "install", "-y", "-qq", *DEBIAN_PACKAGES])
     for folder, packages in CONDA_PACKAGES.items():

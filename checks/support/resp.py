@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 # The type marker, and the text or the nested replies.
 Reply = tuple[str, "bytes | list[Reply] | None"]
@@ -19,7 +20,7 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.replies = self.socket.makefile("rb")
 
-    def __enter__(self) -> "Connection":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -36,7 +36,7 @@ def passes(name: str, scenario: Scenario, target: Target) -> bool:
     label = f"{name}, {target.program} on {target.driver}"
     try:
         print(f"ok      {label}: {scenario(target)}", flush=True)
-    except Exception:
+    except Exception:  # noqa: BLE001  (whatever a scenario raises is its failure, and the others still run)
         print(f"FAILED  {label}: {traceback.format_exc(limit=-3)}", flush=True)
         return False
     return True

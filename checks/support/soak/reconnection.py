@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import shlex
 import ssl
 import subprocess
 import tempfile
@@ -66,7 +67,7 @@ def tls(target: Target) -> str:
     many = min(MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) - SPARE_DESCRIPTORS
     with tempfile.TemporaryDirectory() as folder:
         certificate, key = f"{folder}/cert.pem", f"{folder}/key.pem"
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=soak".split()
+        request = shlex.split("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=soak")
         subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
         context = ssl.create_default_context(cafile=certificate)
         context.check_hostname = False

@@ -35,7 +35,8 @@ def test_client(wstest: str, examples: str, folder: Path) -> None:
     url = f"ws://127.0.0.1:{port}"
 
     def visit(path: str) -> bytes:
-        return subprocess.run([f"{examples}/websocket-echo", f"{url}/{path}agent=eddyline"], capture_output=True).stderr
+        client = [f"{examples}/websocket-echo", f"{url}/{path}agent=eddyline"]
+        return subprocess.run(client, capture_output=True, check=False).stderr
 
     with serving([wstest, "-m", "fuzzingserver", "--webport", "0", "-s", write_spec(folder, url=url)], port):
         # Many cases end in an error on purpose; the report says whether it was the right one.

@@ -26,7 +26,7 @@ django.conf.settings.configure(
         }
     }
 )
-from django.core.cache import cache  # noqa: E402  (it reads the settings as it is imported)
+from django.core.cache import cache  # It reads the settings as it is imported.
 
 cache.set_many(values)
 assert cache.get_many(values) == values

@@ -11,3 +11,4 @@ mod memory;
 mod output;
 mod process;
 mod simulation;
+mod uring_refusal;

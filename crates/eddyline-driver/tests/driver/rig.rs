@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eddyline_driver::simulated::{Faults, Network};
@@ -32,17 +32,11 @@ macro_rules! suite {
     };
 }
 
-/// Where the kernel refuses io_uring, as containers do, the tests that need it are skipped, and say so.
 pub(crate) fn kernel_allows_uring() -> bool {
-    static ALLOWED: LazyLock<bool> = LazyLock::new(|| {
-        // Asked of the kernel directly, so that a fault in the driver cannot pass for a refusal.
-        let ring = io_uring::IoUring::<io_uring::squeue::Entry>::builder()
-            .setup_single_issuer()
-            .setup_defer_taskrun()
-            .build(1);
-        ring.inspect_err(|error| _ = writeln!(io::stderr(), "SKIPPING the io_uring tests: {error}")).is_ok()
-    });
-    *ALLOWED
+    // Asked of the kernel directly, so that a fault in the driver cannot pass for a refusal.
+    crate::uring_refusal::can_test_uring(|| {
+        io_uring::IoUring::<io_uring::squeue::Entry>::builder().setup_single_issuer().setup_defer_taskrun().build(1)
+    })
 }
 
 #[derive(Default)]

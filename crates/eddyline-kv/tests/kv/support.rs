@@ -1,5 +1,8 @@
 //! Real servers on loopback, and a blocking client.
 
+#[path = "../../../eddyline-driver/tests/driver/uring_refusal.rs"]
+mod uring_refusal;
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
@@ -18,8 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) fn everywhere(settings: &[&str], test: impl Fn(&Running)) {
     for backend in [Backend::Uring, Backend::Epoll] {
         let options = LoopOptions { backend: Some(backend), ..LoopOptions::default() };
-        if let Err(error) = EventLoop::with_options(&options) {
-            eprintln!("skipping {backend:?}: {error}");
+        if backend == Backend::Uring && !uring_refusal::can_test_uring(|| EventLoop::with_options(&options)) {
             continue;
         }
         for threads in ["1", "3"] {

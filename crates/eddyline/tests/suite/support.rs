@@ -1,5 +1,8 @@
 //! What the tests share.
 
+#[path = "../../../eddyline-driver/tests/driver/uring_refusal.rs"]
+mod uring_refusal;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -40,14 +43,8 @@ macro_rules! on_both_drivers {
     )*};
 }
 
-/// Where the kernel refuses io_uring, as containers do, its half of the suite is skipped, and says so.
 pub(crate) fn kernel_allows_uring() -> bool {
-    static ALLOWED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-        // Written directly, because the test harness hides what a passing test prints.
-        let tell = |error: &_| _ = writeln!(std::io::stderr(), "SKIPPING the io_uring tests: {error}");
-        EventLoop::with_options(&options(Backend::Uring)).inspect_err(tell).is_ok()
-    });
-    *ALLOWED
+    uring_refusal::can_test_uring(|| EventLoop::with_options(&options(Backend::Uring)))
 }
 
 pub(crate) fn options(backend: Backend) -> LoopOptions {
