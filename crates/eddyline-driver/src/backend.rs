@@ -2,10 +2,11 @@
 
 use std::str::FromStr;
 use std::sync::Once;
+use std::time::Duration;
 use std::{env, fmt, io};
 
 use crate::readiness::ReadinessDriver;
-use crate::{Driver, UringOptions};
+use crate::{Driver, uring};
 
 const VARIABLE: &str = "EDDYLINE_DRIVER";
 
@@ -16,6 +17,28 @@ pub enum Backend {
     Uring,
     /// epoll, or kqueue outside Linux.
     Epoll,
+}
+
+/// Settings for one io_uring driver. None of them limits how many sockets it can serve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UringOptions {
+    /// The size of the submission queue; 512 by default. It is halved for as long as locked memory is short.
+    pub ring_entries: u32,
+    /// The most receive buffers that the sockets share: a power of two up to 32,768; 256 by default.
+    pub buffer_count: u16,
+    /// The size of each; 64 KiB by default. Pages become resident only as they are used.
+    pub buffer_bytes: u32,
+    /// Has a kernel thread poll for submissions, and sleep after this long without one. It spends a core to save
+    /// system calls, and receive buffers stay resident after a burst. Off by default.
+    pub sqpoll: Option<Duration>,
+    /// Whether to use multishot receives where the kernel can cap them (Linux 6.17) and SQPOLL is off. On by default.
+    pub multishot_receive: bool,
+}
+
+impl Default for UringOptions {
+    fn default() -> Self {
+        Self { ring_entries: 512, buffer_count: 256, buffer_bytes: 64 << 10, sqpoll: None, multishot_receive: true }
+    }
 }
 
 /// Opens a driver for the calling thread: `choice`, else the one that `EDDYLINE_DRIVER` names, else io_uring if it
@@ -30,24 +53,14 @@ pub fn open(choice: Option<Backend>, options: &UringOptions) -> io::Result<Box<d
         chosen => chosen,
     };
     match choice {
-        Some(Backend::Uring) => open_uring(options),
+        Some(Backend::Uring) => uring::open(options),
         Some(Backend::Epoll) => Ok(Box::new(ReadinessDriver::new()?)),
-        None => open_uring(options).or_else(|reason| {
+        None => uring::open(options).or_else(|reason| {
             static LOGGED: Once = Once::new();
             LOGGED.call_once(|| tracing::info!(%reason, "using epoll in place of io_uring"));
             open(Some(Backend::Epoll), options)
         }),
     }
-}
-
-#[cfg(target_os = "linux")]
-fn open_uring(options: &UringOptions) -> io::Result<Box<dyn Driver>> {
-    Ok(Box::new(crate::uring::UringDriver::new(options.clone())?))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn open_uring(_: &UringOptions) -> io::Result<Box<dyn Driver>> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "io_uring exists only on Linux"))
 }
 
 fn from_environment() -> io::Result<Option<Backend>> {

@@ -1,23 +1,53 @@
 //! Received bytes, on loan from a driver.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use bytes::Bytes;
 
+use crate::uring::Loan;
+
 /// Bytes that a driver received. Dropping the buffer gives its memory back, so copy out what must be kept.
+///
+/// It stays on its driver's thread:
+///
+/// ```compile_fail
+/// let buffer = eddyline_driver::Buffer::from(vec![1]);
+/// std::thread::spawn(move || drop(buffer));
+/// ```
 #[derive(Debug)]
-pub struct Buffer(pub(crate) Storage);
+pub struct Buffer {
+    storage: Storage,
+    /// Gives the type the auto traits of a [`Loan`] on systems that have no io_uring too.
+    _local: PhantomData<Rc<Cell<()>>>,
+}
 
 #[derive(Debug)]
-pub(crate) enum Storage {
+enum Storage {
     Heap(Bytes),
-    #[cfg(target_os = "linux")]
-    Ring(crate::uring::Loan),
+    Ring(Loan),
 }
 
 impl From<Vec<u8>> for Buffer {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Storage::Heap(bytes.into()))
+        Bytes::from(bytes).into()
+    }
+}
+
+/// A driver lends memory of its own with [`Bytes::from_owner`], or with slices of one `BytesMut`.
+impl From<Bytes> for Buffer {
+    #[inline]
+    fn from(bytes: Bytes) -> Self {
+        Self { storage: Storage::Heap(bytes), _local: PhantomData }
+    }
+}
+
+impl From<Loan> for Buffer {
+    #[inline]
+    fn from(loan: Loan) -> Self {
+        Self { storage: Storage::Ring(loan), _local: PhantomData }
     }
 }
 
@@ -26,9 +56,8 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match &self.0 {
+        match &self.storage {
             Storage::Heap(bytes) => bytes,
-            #[cfg(target_os = "linux")]
             Storage::Ring(loan) => loan.bytes(),
         }
     }

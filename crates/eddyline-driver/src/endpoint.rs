@@ -4,19 +4,14 @@
 //! badly: files, pipes and terminals.
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::num::NonZeroUsize;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::OwnedFd;
 
 use bytes::BytesMut;
-use rustix::fs::OFlags;
-use rustix::io::Errno;
-use socket2::SockRef;
 
-use crate::buffer::Storage;
 use crate::outgoing::{MAX_SLICES, Outgoing, file_ended_early};
 use crate::output::Piece;
-use crate::{Address, Buffer, Close, Completion, Outcome, Socket, SocketOptions, Token, net};
+use crate::sys::{errors, net, stream};
+use crate::{Address, Buffer, Close, Completion, Outcome, Socket, SocketOptions, Token};
 
 /// How much one socket may write before the others get a turn.
 const WRITE_BUDGET_BYTES: u64 = 2 << 20;
@@ -24,12 +19,6 @@ const WRITE_BUDGET_BYTES: u64 = 2 << 20;
 const MAX_READ_BYTES: usize = 256 << 10;
 const MIN_READ_BYTES: usize = 64 << 10;
 const ARENA_BYTES: usize = 320 << 10;
-
-#[cfg(target_os = "linux")]
-const MORE_FOLLOWS: i32 = libc::MSG_MORE;
-#[cfg(not(target_os = "linux"))]
-const MORE_FOLLOWS: i32 = 0;
-const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -54,7 +43,7 @@ pub(crate) struct Endpoint {
     input_ended: bool,
     pub(crate) failed: bool,
     /// Why a write failed, while what the peer sent before its reset is still being read.
-    write_error: Option<Errno>,
+    write_error: Option<i32>,
     pub(crate) outgoing: Outgoing,
 }
 
@@ -74,10 +63,12 @@ impl Endpoint {
 
     pub(crate) fn attached(socket: Socket) -> io::Result<Self> {
         let fd = non_blocking(socket)?;
-        let role = match rustix::net::sockopt::socket_type(&fd) {
-            Ok(_) => Role::Stream,
-            Err(_) if rustix::fs::fcntl_getfl(&fd)? & OFlags::RWMODE == OFlags::WRONLY => Role::Sink,
-            Err(_) => Role::Device,
+        let role = if stream::is_socket(&fd) {
+            Role::Stream
+        } else if stream::is_write_only(&fd)? {
+            Role::Sink
+        } else {
+            Role::Device
         };
         Ok(Self::new(fd, role))
     }
@@ -127,27 +118,21 @@ impl Endpoint {
     /// Takes on the error of a write if the connection was reset, and otherwise gives it back. A peer that refuses an
     /// upload often says why just before its reset, so the error is reported after the input, which must now end.
     pub(crate) fn postpone(&mut self, error: io::Error) -> io::Result<()> {
-        match Errno::from_io_error(&error) {
-            Some(errno @ (Errno::PIPE | Errno::CONNRESET))
-                if self.wants_input() && rustix::net::getpeername(&self.fd).err() == Some(Errno::NOTCONN) =>
-            {
-                self.write_error = Some(errno);
-                Ok(())
-            }
-            _ => Err(error),
-        }
+        let code = if self.wants_input() { stream::reset_code(&self.fd, &error) } else { None };
+        self.write_error = Some(code.ok_or(error)?);
+        Ok(())
     }
 
     pub(crate) fn set_reading(&mut self, reading: bool, report: &mut Report<'_>) {
         self.reading = reading;
-        if let Some(errno) = self.write_error.filter(|_| !reading) {
-            self.fail(errno.into(), report);
+        if let Some(code) = self.write_error.filter(|_| !reading) {
+            self.fail(io::Error::from_raw_os_error(code), report);
         }
     }
 
     pub(crate) fn end_input(&mut self, report: &mut Report<'_>) {
-        if let Some(errno) = self.write_error {
-            return self.fail(errno.into(), report);
+        if let Some(code) = self.write_error {
+            return self.fail(io::Error::from_raw_os_error(code), report);
         }
         self.input_ended = true;
         report.push(Outcome::EndOfInput);
@@ -202,14 +187,14 @@ impl Endpoint {
         match self.role {
             Role::Sink => self.end_input(report),
             // This fails only if the connection is gone, which the next receive reports with its true cause.
-            _ => drop(SockRef::from(&self.fd).shutdown(std::net::Shutdown::Write)),
+            _ => drop(stream::end_output(&self.fd)),
         }
     }
 
     pub(crate) fn prepare_close(&self, how: Close) {
         if how == Close::Reset && self.role == Role::Stream {
             // If this fails the connection is gone already.
-            let _ = SockRef::from(&self.fd).set_linger(Some(Duration::ZERO));
+            let _ = stream::reset_on_close(&self.fd);
         }
     }
 
@@ -220,12 +205,8 @@ impl Endpoint {
         }
     }
 
-    #[expect(unsafe_code, reason = "an ioctl")]
     pub(crate) fn undelivered_bytes(&self) -> Option<u32> {
-        let mut bytes: libc::c_int = 0;
-        // SAFETY: this request writes one `int`.
-        let result = unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
-        u32::try_from(bytes).ok().filter(|_| result == 0)
+        stream::undelivered_bytes(&self.fd)
     }
 
     #[inline]
@@ -242,18 +223,16 @@ impl Endpoint {
     }
 
     fn accept(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
-        match SockRef::from(&self.fd).accept() {
-            Ok((socket, peer)) => report.push(Outcome::Accepted(Socket::Os(socket.into()), net::from_os(&peer))),
-            Err(error) if net::concerns_one_connection(&error) => {}
+        match net::accept(&self.fd) {
+            Ok((socket, peer)) => report.push(Outcome::Accepted(Socket::Os(socket), peer)),
+            Err(error) if errors::concerns_one_connection(&error) => {}
             Err(error) => return Err(error),
         }
         Ok(Left::More)
     }
 
     fn finish_connecting(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
-        if let Some(error) = SockRef::from(&self.fd).take_error()? {
-            return Err(error);
-        }
+        net::finish_connecting(&self.fd)?;
         self.role = Role::Stream;
         report.push(Outcome::Connected);
         Ok(Left::More)
@@ -285,28 +264,25 @@ impl Endpoint {
     }
 
     fn write_once(&self) -> io::Result<usize> {
-        let socket = SockRef::from(&self.fd);
         let mut pieces = self.outgoing.pieces();
         match (pieces.next(), pieces.next()) {
             (Some(Piece::File { file, offset, len }), _) => {
-                match socket.sendfile(file, offset as usize, NonZeroUsize::new(len.min(WRITE_BUDGET_BYTES) as usize))? {
+                match stream::send_file(&self.fd, file, offset, len.min(WRITE_BUDGET_BYTES) as usize)? {
                     0 => Err(file_ended_early()),
                     count => Ok(count),
                 }
             }
-            (Some(Piece::Memory(bytes)), None) if self.role == Role::Stream => {
-                socket.send_with_flags(bytes, SEND_FLAGS)
-            }
+            (Some(Piece::Memory(bytes)), None) if self.role == Role::Stream => stream::send(&self.fd, bytes),
             _ => {
                 let mut slices = [IoSlice::new(&[]); MAX_SLICES];
                 let count =
                     slices.iter_mut().zip(self.outgoing.slices()).map(|(to, from)| *to = IoSlice::new(from)).count();
                 if self.role != Role::Stream {
-                    return Ok(rustix::io::writev(&self.fd, &slices[..count])?);
+                    return stream::write_vectored(&self.fd, &slices[..count]);
                 }
                 // A response's head then shares a packet with the start of its file.
-                let more = if self.outgoing.pieces().nth(count).is_some() { MORE_FOLLOWS } else { 0 };
-                socket.send_vectored_with_flags(&slices[..count], SEND_FLAGS | more)
+                let more_follows = self.outgoing.pieces().nth(count).is_some();
+                stream::send_vectored(&self.fd, &slices[..count], more_follows)
             }
         }
     }
@@ -316,7 +292,7 @@ fn non_blocking(socket: Socket) -> io::Result<OwnedFd> {
     let Socket::Os(fd) = socket else {
         return Err(io::Error::new(ErrorKind::InvalidInput, "this socket belongs to a simulated network"));
     };
-    rustix::io::ioctl_fionbio(&fd, true)?;
+    stream::set_non_blocking(&fd)?;
     Ok(fd)
 }
 
@@ -359,11 +335,11 @@ impl Arena {
         let room = self.0.capacity().min(MAX_READ_BYTES);
         let spare = &mut self.0.spare_capacity_mut()[..room];
         let len = match role {
-            Role::Stream => SockRef::from(fd).recv(spare)?,
-            _ => rustix::io::read(fd, spare)?.0.len(),
+            Role::Stream => stream::receive(fd, spare)?,
+            _ => stream::read(fd, spare)?,
         };
         // SAFETY: the block was empty, and the kernel has just written its first `len` bytes.
         unsafe { self.0.set_len(len) };
-        Ok((Buffer(Storage::Heap(self.0.split().freeze())), len == room))
+        Ok((self.0.split().freeze().into(), len == room))
     }
 }

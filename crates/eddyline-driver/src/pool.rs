@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::{Segment, os};
+use crate::{Segment, sys};
 
 /// The capacities of output chunks. They are odd so that a vector that grew by doubling is not taken for one.
 const CHUNK_BYTES: [usize; 3] = [511, (8 << 10) - 1, MAX_CHUNK_BYTES];
@@ -121,7 +121,7 @@ impl Trimmer {
         if ended {
             let freed_bytes = with_spare(Spare::trim).unwrap_or(0);
             if self.owes_memory {
-                os::return_free_memory();
+                sys::release_free_memory();
             }
             self.owes_memory = has_emptied || freed_bytes >= WORTH_RETURNING_BYTES;
             if has_emptied {

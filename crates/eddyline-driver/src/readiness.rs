@@ -5,19 +5,20 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use mio::unix::SourceFd;
 use mio::{Events, Poll, Registry};
 
 use crate::endpoint::{Arena, Endpoint, Left, Report, Role};
 use crate::outgoing::Outgoing;
 use crate::pool::Trimmer;
+use crate::sys::stream::{SOCKET_INPUT, with_source};
+use crate::sys::{net, platform, signal};
 use crate::table::Table;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, net, os};
+use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token};
 
 const WAKER: mio::Token = mio::Token(usize::MAX);
 /// The most events fetched, and sockets served, by one poll.
@@ -25,14 +26,9 @@ const BATCH: usize = 256;
 /// The most connections that one listener accepts in its turn.
 const ACCEPT_BUDGET: usize = 32;
 
-#[cfg(target_os = "linux")]
-const STREAM_INPUT: mio::Interest = mio::Interest::READABLE.add(mio::Interest::PRIORITY);
-#[cfg(not(target_os = "linux"))]
-const STREAM_INPUT: mio::Interest = mio::Interest::READABLE;
-
 /// A [`Driver`] on epoll, or on kqueue outside Linux.
 #[derive(Debug)]
-pub struct ReadinessDriver {
+pub(crate) struct ReadinessDriver {
     poll: Poll,
     events: Events,
     alarm: Arc<Alarm>,
@@ -74,8 +70,8 @@ impl Wake for Alarm {
 
 impl ReadinessDriver {
     /// Opens a poller.
-    pub fn new() -> io::Result<Self> {
-        os::ignore_broken_pipes();
+    pub(crate) fn new() -> io::Result<Self> {
+        signal::ignore_broken_pipes();
         let poll = Poll::new()?;
         let alarm = Arc::new(Alarm(RwLock::new(mio::Waker::new(poll.registry(), WAKER)?)));
         Ok(Self {
@@ -94,8 +90,8 @@ impl ReadinessDriver {
         let slot = endpoint.and_then(|endpoint| {
             // Most sockets never fill up, and are spared the events that say they are writable.
             let interest = match endpoint.role {
-                Role::Stream => STREAM_INPUT,
-                Role::Connecting => STREAM_INPUT | mio::Interest::WRITABLE,
+                Role::Stream => SOCKET_INPUT,
+                Role::Connecting => SOCKET_INPUT | mio::Interest::WRITABLE,
                 Role::Sink => mio::Interest::READABLE | mio::Interest::WRITABLE,
                 _ => mio::Interest::READABLE,
             };
@@ -167,14 +163,14 @@ impl Slot {
     }
 
     fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(&mut SourceFd(&self.endpoint.fd.as_raw_fd()), mio::Token(token.0 as usize), self.interest)
+        with_source(&self.endpoint.fd, |source| registry.register(source, mio::Token(token.0 as usize), self.interest))
     }
 
     /// Also makes the kernel announce whatever is ready now.
     fn add_interest(&mut self, interest: mio::Interest, registry: &Registry, token: Token, report: &mut Report<'_>) {
         self.interest |= interest;
-        let source = &mut SourceFd(&self.endpoint.fd.as_raw_fd());
-        if let Err(error) = registry.reregister(source, mio::Token(token.0 as usize), self.interest) {
+        let key = mio::Token(token.0 as usize);
+        if let Err(error) = with_source(&self.endpoint.fd, |source| registry.reregister(source, key, self.interest)) {
             self.endpoint.fail(error, report);
         }
     }
@@ -189,7 +185,7 @@ impl Slot {
 
 impl Driver for ReadinessDriver {
     fn name(&self) -> &'static str {
-        if cfg!(target_os = "linux") { "epoll" } else { "kqueue" }
+        platform::POLLER
     }
 
     fn waker(&self) -> Waker {
@@ -271,7 +267,7 @@ impl Driver for ReadinessDriver {
         if let Some(slot) = self.slots.remove(token) {
             slot.endpoint.prepare_close(how);
             // Closing alone would leave it registered for as long as a duplicate is open anywhere.
-            let _ = self.poll.registry().deregister(&mut SourceFd(&slot.endpoint.fd.as_raw_fd()));
+            let _ = with_source(&slot.endpoint.fd, |source| self.poll.registry().deregister(source));
         }
         self.pending.push(Completion { token, outcome: Outcome::Closed });
     }

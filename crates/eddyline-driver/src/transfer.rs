@@ -3,10 +3,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+
+use crate::sys::disk;
 
 /// A read or a write that goes on until it is whole. It owns its memory, so whoever started it may go away.
 #[derive(Debug)]
@@ -26,7 +27,6 @@ pub(crate) enum Data {
 /// A read asks for this much first, then for as much again as it has, so that memory follows what the file holds.
 const FIRST_READ_BYTES: usize = 4 << 20;
 /// The most that is copied on the loop's own thread.
-#[cfg(target_os = "linux")]
 pub(crate) const MAX_INLINE_BYTES: usize = 256 << 10;
 
 impl Transfer {
@@ -45,7 +45,42 @@ impl Transfer {
         self.remaining() == 0
     }
 
-    pub(crate) fn remaining(&self) -> usize {
+    /// The file.
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
+    /// Where the next step starts. `None` is the end of the file.
+    pub fn offset(&self) -> Option<u64> {
+        self.offset
+    }
+
+    /// The bytes that are still to be written, or `None` for a read.
+    pub fn unwritten(&self) -> Option<&[u8]> {
+        match &self.data {
+            Data::Read { .. } => None,
+            Data::Write(bytes) => Some(bytes),
+        }
+    }
+
+    /// For a driver that makes the calls itself: notes that a step has read `bytes`, or written them from the front of
+    /// [`unwritten`](Self::unwritten). A read of none is the end of the file, and a write of none is an error.
+    ///
+    /// # Panics
+    ///
+    /// If they are more than [`remaining`](Self::remaining).
+    pub fn record(&mut self, bytes: &[u8]) -> io::Result<()> {
+        assert!(bytes.len() <= self.remaining(), "a step moved more bytes than were left");
+        if let Data::Read { filled, .. } = &mut self.data {
+            filled.reserve(bytes.len());
+            filled.spare_capacity_mut()[..bytes.len()].write_copy_of_slice(bytes);
+        }
+        // SAFETY: for a read, that many bytes have just been written after those that were filled.
+        unsafe { self.advance(bytes.len()) }
+    }
+
+    /// How many bytes are still to be read or written.
+    pub fn remaining(&self) -> usize {
         match &self.data {
             Data::Read { wanted, .. } => *wanted,
             Data::Write(bytes) => bytes.len(),
@@ -65,21 +100,12 @@ impl Transfer {
 
     /// Takes what the page cache holds of a small read. It never waits, and leaves errors for the next attempt to find.
     pub fn read_cached(&mut self) {
-        #[cfg(target_os = "linux")]
         while let (Data::Read { filled, wanted: wanted @ 1..=MAX_INLINE_BYTES }, Some(offset)) =
             (&mut self.data, self.offset)
         {
-            use std::os::fd::AsRawFd;
-
-            let room = make_room(filled, *wanted);
-            let slice = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() };
-            let Ok(position) = offset.try_into() else { return };
-            // SAFETY: the slice is the vector's spare capacity.
-            let count = unsafe { libc::preadv2(self.file.as_raw_fd(), &slice, 1, position, libc::RWF_NOWAIT) };
-            // Linux 5.9 and 5.10 also answer zero for what is merely not cached.
-            let ends_early = || !self.file.metadata().is_ok_and(|file| file.len() <= offset);
-            // SAFETY: the kernel wrote as many bytes as it returned.
-            if count < 0 || (count == 0 && ends_early()) || unsafe { self.advance(count as usize) }.is_err() {
+            let Some(count) = disk::read_cached(&self.file, make_room(filled, *wanted), offset) else { return };
+            // SAFETY: the call has just written `count` bytes.
+            if unsafe { self.advance(count) }.is_err() {
                 return;
             }
         }
@@ -90,12 +116,10 @@ impl Transfer {
         while !self.is_finished() {
             let result = match (&mut self.data, self.offset) {
                 (Data::Read { filled, wanted }, offset) => {
-                    rustix::io::pread(&self.file, make_room(filled, *wanted), offset.unwrap_or(0))
-                        .map(|(read, _)| read.len())
-                        .map_err(io::Error::from)
+                    disk::read_at(&self.file, make_room(filled, *wanted), offset.unwrap_or(0))
                 }
-                (Data::Write(bytes), Some(offset)) => self.file.write_at(bytes, offset),
-                (Data::Write(bytes), None) => append(&self.file, bytes),
+                (Data::Write(bytes), Some(offset)) => disk::write_at(&self.file, bytes, offset),
+                (Data::Write(bytes), None) => disk::append(&self.file, bytes),
             };
             match result {
                 // SAFETY: the call has just moved `count` bytes.
@@ -131,14 +155,4 @@ pub(crate) fn make_room(filled: &mut Vec<u8>, wanted: usize) -> &mut [std::mem::
     }
     let room = wanted.min(filled.capacity() - filled.len());
     &mut filled.spare_capacity_mut()[..room]
-}
-
-#[cfg(target_os = "linux")]
-fn append(file: &File, bytes: &[u8]) -> io::Result<usize> {
-    Ok(rustix::io::pwritev2(file, &[io::IoSlice::new(bytes)], 0, rustix::io::ReadWriteFlags::APPEND)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn append(file: &File, bytes: &[u8]) -> io::Result<usize> {
-    file.write_at(bytes, file.metadata()?.len())
 }

@@ -28,7 +28,7 @@ const ROUNDS: usize = 5;
 const IDLE_CONNECTIONS: usize = 2000;
 
 fn main() -> Result<()> {
-    eddyline::driver::os::raise_descriptor_limit()?;
+    eddyline::process::raise_descriptor_limit()?;
     if let Ok(pem) = env::var("BENCH_PEM") {
         pin_to(0)?;
         return if env::var("EDDYLINE_DRIVER")? == "tokio-rustls" { serve_tokio(&pem) } else { serve_eddyline(&pem) };

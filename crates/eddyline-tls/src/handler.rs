@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use eddyline::channel::KeepReading;
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 use eddyline::pipeline::{Context, Input, Outbox, Payload, Sink, Stream};
 use eddyline::{Error, Event, Handler, time};
 use rustls::AlertDescription;

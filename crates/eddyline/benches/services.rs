@@ -10,9 +10,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
-use eddyline::driver::os::pin_thread;
 use eddyline::net::UdpSocket;
 use eddyline::{EventLoop, Pipeline, Server};
+use eddyline_driver::sys::thread::pin_thread;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
 #[global_allocator]

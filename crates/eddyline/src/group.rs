@@ -129,7 +129,7 @@ fn start(index: usize, options: &GroupOptions) -> io::Result<(LoopHandle, thread
     let (pin, loop_options) = (options.pin_to_cpus, options.loops.clone());
     let thread = thread::Builder::new().name(format!("{}-{index}", options.name)).spawn(move || {
         // The driver is made here because an io_uring belongs to the thread that made it.
-        let pinned = if pin { eddyline_driver::os::pin_thread(index) } else { Ok(()) };
+        let pinned = if pin { eddyline_driver::sys::thread::pin_thread(index) } else { Ok(()) };
         match pinned.and_then(|()| EventLoop::with_options(&loop_options)) {
             Err(error) => _ = report.send(Err(error)),
             Ok(event_loop) => {

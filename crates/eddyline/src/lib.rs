@@ -15,14 +15,18 @@
 //! [`pipeline`], through [`codec`]s and other [`handler`]s, to the application, and replies come down the same way.
 //! Slow work goes to a [`stage`]. [`testing`] runs a pipeline without a socket.
 
+#![forbid(unsafe_code)]
+
 pub mod channel;
 pub mod cluster;
 pub mod codec;
+pub mod driver;
 mod error;
 pub mod event_loop;
 pub mod fs;
 pub mod group;
 pub mod handler;
+pub mod memory;
 pub mod net;
 pub mod pipeline;
 pub mod pool;
@@ -38,7 +42,6 @@ pub mod watch;
 pub mod watchdog;
 
 pub use bytes::Bytes;
-pub use eddyline_driver as driver;
 
 pub use channel::{Channel, Handle};
 pub use error::Error;

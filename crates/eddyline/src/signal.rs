@@ -7,8 +7,8 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 
-use eddyline_driver::os::{SignalGuard, watch_signal};
-use eddyline_driver::{Close, Outcome, Token};
+use eddyline_driver::sys::signal::{self as sys, SignalGuard, watch_signal};
+use eddyline_driver::{Close, Outcome, Socket, Token};
 
 use crate::event_loop::{Core, Source, current};
 
@@ -18,17 +18,17 @@ pub struct Signal(pub i32);
 
 impl Signal {
     /// `SIGHUP`.
-    pub const HANG_UP: Self = Self(libc::SIGHUP);
+    pub const HANG_UP: Self = Self(sys::SIGHUP);
     /// `SIGINT`, which Ctrl-C sends.
-    pub const INTERRUPT: Self = Self(libc::SIGINT);
+    pub const INTERRUPT: Self = Self(sys::SIGINT);
     /// `SIGKILL`, which can be sent but not watched.
-    pub const KILL: Self = Self(libc::SIGKILL);
+    pub const KILL: Self = Self(sys::SIGKILL);
     /// `SIGTERM`.
-    pub const TERMINATE: Self = Self(libc::SIGTERM);
+    pub const TERMINATE: Self = Self(sys::SIGTERM);
     /// `SIGUSR1`.
-    pub const USER_1: Self = Self(libc::SIGUSR1);
+    pub const USER_1: Self = Self(sys::SIGUSR1);
     /// `SIGUSR2`.
-    pub const USER_2: Self = Self(libc::SIGUSR2);
+    pub const USER_2: Self = Self(sys::SIGUSR2);
 }
 
 /// Calls `callback` whenever the process gets `signal`, until the returned watcher is dropped.
@@ -38,7 +38,7 @@ pub fn watch(signal: Signal, callback: impl FnMut() + 'static) -> io::Result<Wat
     let callback = RefCell::new(Box::new(callback) as Box<dyn FnMut()>);
     let source = core.sources.insert(|token| Rc::new(Deliveries { token, callback, active: Cell::new(true) }));
     core.sources.keep_loop_alive(source.token, false);
-    core.driver().attach(source.token, socket);
+    core.driver().attach(source.token, Socket::Os(socket.into()));
     Ok(Watcher { core, source, _guard: guard })
 }
 

@@ -13,7 +13,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use eddyline_driver::Interest;
+use eddyline_driver::sys::stream::wait_until_ready;
 
 use crate::channel::{Backpressure, Control, Limits};
 use crate::error::while_doing;
@@ -144,15 +145,15 @@ fn copy(from: impl Read + AsFd, to: impl Write + AsFd, action: &str) -> Result<(
 /// Unlike `io::copy`, it flushes what has no line ending, such as a prompt.
 fn copy_promptly(mut from: impl Read + AsFd, mut to: impl Write + AsFd) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
-    while let len @ 1.. = when_ready(&mut from, PollFlags::IN, |from| from.read(&mut buffer))? {
+    while let len @ 1.. = when_ready(&mut from, Interest::Read, |from| from.read(&mut buffer))? {
         let mut rest = &buffer[..len];
         while !rest.is_empty() {
-            match when_ready(&mut to, PollFlags::OUT, |to| to.write(rest))? {
+            match when_ready(&mut to, Interest::Write, |to| to.write(rest))? {
                 0 => return Err(ErrorKind::WriteZero.into()),
                 written => rest = &rest[written..],
             }
         }
-        when_ready(&mut to, PollFlags::OUT, Write::flush)?;
+        when_ready(&mut to, Interest::Write, Write::flush)?;
     }
     Ok(())
 }
@@ -160,14 +161,12 @@ fn copy_promptly(mut from: impl Read + AsFd, mut to: impl Write + AsFd) -> io::R
 /// Blocks even on a descriptor that another process has made non-blocking.
 fn when_ready<S: AsFd, T>(
     stream: &mut S,
-    readiness: PollFlags,
+    interest: Interest,
     mut attempt: impl FnMut(&mut S) -> io::Result<T>,
 ) -> io::Result<T> {
     loop {
         match attempt(stream) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(stream, readiness)], None))?;
-            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => wait_until_ready(stream, interest)?,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             outcome => return outcome,
         }

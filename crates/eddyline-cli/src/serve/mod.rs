@@ -30,7 +30,7 @@ pub(crate) fn run(options: &Options) -> crate::Result {
     };
     let site = Http::new(logged(site(options)?));
     // Each connection may need a second descriptor, for a file or a back end.
-    let max_connections = usize::try_from(eddyline::driver::os::raise_descriptor_limit()? / 2)?;
+    let max_connections = usize::try_from(eddyline::process::raise_descriptor_limit()? / 2)?;
     let server = Server::bind(&options.listen)?.max_connections(max_connections);
     let mut server = server.drain_delay(options.operations.drain_delay);
     let _admin = options.operations.start_admin(Default::default())?;

@@ -6,7 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::stream::Stream;
 use super::world::{Id, Kind, World};
-use crate::{Address, Close, Outcome, SocketOptions, net};
+use crate::sys::{errors, net};
+use crate::{Address, Close, Outcome, SocketOptions};
 
 const FIRST_ASSIGNED_PORT: u16 = 32_768;
 
@@ -29,7 +30,7 @@ impl World {
                 .find(|candidate| !self.is_taken(candidate, options.only_v6, false)),
             _ => Some(address.clone()).filter(|address| !self.is_taken(address, options.only_v6, options.reuse_port)),
         };
-        let address = address.ok_or(io::Error::from_raw_os_error(libc::EADDRINUSE))?;
+        let address = address.ok_or(io::Error::from_raw_os_error(errors::EADDRINUSE))?;
         let SocketOptions { receive_buffer_bytes, only_v6, reuse_port, .. } = *options;
         let listener = Listener { waiting: VecDeque::new(), receive_buffer_bytes, only_v6, reuse_port, failure: None };
         let id = self.open(address.clone(), Kind::Listener(listener));

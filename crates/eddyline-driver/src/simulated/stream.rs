@@ -7,6 +7,7 @@ use std::{io, mem};
 use super::world::{Id, Kind, World};
 use crate::outgoing::{Outgoing, file_ended_early};
 use crate::output::Piece;
+use crate::sys::errors;
 use crate::{Address, Close, Outcome, Output};
 
 const INBOX_BYTES: usize = 64 << 10;
@@ -91,11 +92,11 @@ impl World {
     pub(super) fn step_stream(&mut self, id: Id) {
         match &self.stream(id).link {
             Link::Dead => {}
-            Link::Reset => self.fail(id, io::Error::from_raw_os_error(libc::ECONNRESET)),
+            Link::Reset => self.fail(id, io::Error::from_raw_os_error(errors::ECONNRESET)),
             Link::Dialling(target) => {
                 let target = Address::clone(target);
                 let Some(peer) = self.dial(id, target) else {
-                    return self.fail(id, io::Error::from_raw_os_error(libc::ECONNREFUSED));
+                    return self.fail(id, io::Error::from_raw_os_error(errors::ECONNREFUSED));
                 };
                 self.stream(id).link = Link::Peer(peer);
                 self.report(id, Outcome::Connected);
@@ -150,7 +151,7 @@ impl World {
                 Ok(vanished)
             }
             Link::Dialling(_) | Link::Reset | Link::Dead => Ok(0),
-            _ => Err(io::Error::from_raw_os_error(libc::EPIPE)),
+            _ => Err(io::Error::from_raw_os_error(errors::EPIPE)),
         };
         self.stream(id).outgoing = (!outgoing.is_empty()).then_some(outgoing);
         result.unwrap_or_else(|error| {
@@ -207,7 +208,7 @@ impl World {
         }
         if self.random.chance(self.faults.resets) {
             self.resets += 1;
-            return self.fail(id, io::Error::from_raw_os_error(libc::ECONNRESET));
+            return self.fail(id, io::Error::from_raw_os_error(errors::ECONNRESET));
         }
         let len = self.random.part_of(waiting, self.faults.splits);
         let stream = self.stream(id);

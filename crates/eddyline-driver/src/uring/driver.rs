@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
-use std::{fmt, io, mem};
+use std::{io, mem};
 
 use io_uring::types::Fd;
 use io_uring::{cqueue, opcode};
@@ -17,13 +17,12 @@ use super::slot::{Operation, Shared, Slot, Turn};
 use super::transfers::Transfers;
 use crate::endpoint::{Arena, Endpoint, Report};
 use crate::pool::Trimmer;
+use crate::sys::{net, signal};
 use crate::table::Table;
-use crate::{
-    Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, Transfer, net, os,
-};
+use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, Transfer};
 
 /// A [`Driver`] on io_uring. Only the thread that made it can use it.
-pub struct UringDriver {
+pub(super) struct UringDriver {
     options: UringOptions,
     shared: Shared,
     alarm: Arc<Alarm>,
@@ -58,8 +57,8 @@ impl UringDriver {
     /// # Errors
     ///
     /// Says why, if io_uring is blocked, too old or short of locked memory.
-    pub fn new(options: UringOptions) -> io::Result<Self> {
-        os::ignore_broken_pipes();
+    pub(super) fn new(options: UringOptions) -> io::Result<Self> {
+        signal::ignore_broken_pipes();
         let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let mut ring = Ring::open(&options)?;
         // To the SQPOLL thread, pending work looks like a signal, and TCP answers a signal at an urgent mark with
@@ -296,11 +295,5 @@ impl Drop for UringDriver {
             mem::forget((mem::replace(&mut self.slots, Table::new()), self.shared.ring.buffers.clone()));
             mem::forget(mem::take(&mut self.transfers));
         }
-    }
-}
-
-impl fmt::Debug for UringDriver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UringDriver").field("options", &self.options).finish_non_exhaustive()
     }
 }

@@ -10,15 +10,14 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use io_uring::types::Fd;
 use io_uring::{cqueue, opcode, squeue};
-use socket2::SockRef;
 
 use super::buffers::GROUP;
 use super::ring::Ring;
-use crate::buffer::Storage;
 use crate::endpoint::{Arena, Endpoint, Report, Role};
 use crate::outgoing::{MAX_SLICES, Outgoing};
 use crate::output::Piece;
-use crate::{Buffer, Outcome, Output, Socket, Token, net};
+use crate::sys::{errors, net};
+use crate::{Outcome, Output, Socket, Token};
 
 /// How much one multishot receive may deliver before it must be armed again. This bounds what arrives after a pause.
 const RECEIVE_CAP_BYTES: u32 = 256 << 10;
@@ -224,7 +223,7 @@ impl Slot {
             Operation::Accept => accepted(unsafe { OwnedFd::from_raw_fd(result) }, report),
             _ if self.closing || self.endpoint.failed => {}
             Operation::Receive => match loan {
-                Some(loan) if result > 0 => report.push(Outcome::Received(Buffer(Storage::Ring(loan)))),
+                Some(loan) if result > 0 => report.push(Outcome::Received(loan.into())),
                 _ => self.endpoint.end_input(report),
             },
             Operation::Send => {
@@ -246,7 +245,7 @@ impl Slot {
         match (operation, code) {
             _ if self.closing => {}
             (_, libc::ECANCELED | libc::EINTR | libc::EAGAIN) | (Operation::Receive, libc::ENOBUFS) => {}
-            (Operation::Accept, _) if net::concerns_one_connection(&error) => {}
+            (Operation::Accept, _) if errors::concerns_one_connection(&error) => {}
             (Operation::Send, _) => {
                 self.endpoint.postpone(error).unwrap_or_else(|error| self.endpoint.fail(error, report))
             }
@@ -257,7 +256,7 @@ impl Slot {
 
 /// A multishot accept has no address buffer for each connection, so the peer is asked for. If it has none, it is gone.
 fn accepted(socket: OwnedFd, report: &mut Report<'_>) {
-    if let Ok(peer) = SockRef::from(&socket).peer_addr() {
-        report.push(Outcome::Accepted(Socket::Os(socket), net::from_os(&peer)));
+    if let Ok(peer) = net::peer_address(&socket) {
+        report.push(Outcome::Accepted(Socket::Os(socket), peer));
     }
 }

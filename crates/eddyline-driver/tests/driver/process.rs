@@ -11,6 +11,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use eddyline_driver::sys::signal::watch_signal;
+use eddyline_driver::sys::{limits, passing, thread};
 use eddyline_driver::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, sched_getaffinity, set_capabilities};
@@ -199,7 +201,7 @@ fn a_listener_out_of_descriptors_stops_without_spinning_and_resumes() {
             rig.driver.set_reading(listener, true);
             rig.accept(listener);
         }
-        assert_eq!(Some(os::raise_descriptor_limit().unwrap()), getrlimit(Resource::Nofile).current);
+        assert_eq!(Some(limits::raise_descriptor_limit().unwrap()), getrlimit(Resource::Nofile).current);
         assert!(getrlimit(Resource::Nofile).current > Some(64));
     });
 }
@@ -251,7 +253,7 @@ fn no_descriptor_of_a_driver_is_left_to_a_child() {
         let before = seen_by_a_child();
         for rig in Rig::real() {
             let mut rig = rig();
-            let _open = (rig.listen(), rig.pair(), os::watch_signal(libc::SIGUSR1).unwrap(), passing::pair().unwrap());
+            let _open = (rig.listen(), rig.pair(), watch_signal(libc::SIGUSR1).unwrap(), passing::pair().unwrap());
             rig.driver.rebuild().unwrap();
             assert_eq!(seen_by_a_child(), before);
         }
@@ -278,7 +280,7 @@ fn slow_readers_of_files_occupy_no_kernel_threads() {
 #[test]
 fn a_signal_ends_a_wait_and_is_neither_an_error_nor_an_empty_wake_up() {
     in_child("", || {
-        let _caught = os::watch_signal(libc::SIGUSR1).unwrap();
+        let _caught = watch_signal(libc::SIGUSR1).unwrap();
         // SAFETY: no memory is involved.
         let waiter = unsafe { libc::pthread_self() };
         for rig in Rig::real() {
@@ -313,16 +315,15 @@ fn a_broken_pipe_does_not_kill_a_host_that_left_the_signal_alone() {
     });
 }
 
-fn expect_delivery(socket: Socket) {
-    let Socket::Os(fd) = socket else { panic!("not a real socket") };
-    UnixStream::from(fd).read_exact(&mut [0]).unwrap();
+fn expect_delivery(mut socket: UnixStream) {
+    socket.read_exact(&mut [0]).unwrap();
 }
 
 #[test]
 fn every_watcher_hears_a_signal_and_the_default_returns_after_the_last() {
     let status = status_in_child("", || {
         for _ in 0..2 {
-            let (first, second) = (os::watch_signal(libc::SIGTERM).unwrap(), os::watch_signal(libc::SIGTERM).unwrap());
+            let (first, second) = (watch_signal(libc::SIGTERM).unwrap(), watch_signal(libc::SIGTERM).unwrap());
             raise(libc::SIGTERM);
             expect_delivery(first.1);
             expect_delivery(second.1);
@@ -330,7 +331,7 @@ fn every_watcher_hears_a_signal_and_the_default_returns_after_the_last() {
             raise(libc::SIGTERM);
         }
         // A different signal, so that dying too early cannot pass.
-        drop(os::watch_signal(libc::SIGUSR1).unwrap());
+        drop(watch_signal(libc::SIGUSR1).unwrap());
         raise(libc::SIGUSR1);
     });
     assert_eq!(status.signal(), Some(libc::SIGUSR1));
@@ -345,16 +346,40 @@ fn a_programs_own_signal_handler_survives_a_watcher() {
     in_child("", || {
         // SAFETY: the handler only touches an atomic.
         unsafe { libc::signal(libc::SIGUSR2, count as *const () as libc::sighandler_t) };
-        drop(os::watch_signal(libc::SIGUSR2).unwrap());
+        drop(watch_signal(libc::SIGUSR2).unwrap());
         raise(libc::SIGUSR2);
         assert_eq!(CALLS.load(Ordering::SeqCst), 1);
+    });
+}
+
+/// tokio catches signals through `signal-hook-registry`.
+#[test]
+fn another_librarys_handler_works_whether_it_comes_before_during_or_after_a_watcher() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: the action only touches an atomic.
+    let register =
+        |signal| unsafe { signal_hook_registry::register(signal, || _ = CALLS.fetch_add(1, Ordering::SeqCst)) };
+    in_child("", || {
+        let (before, during, after) = (libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2);
+        register(before).unwrap();
+        let watchers = [before, during, after].map(|signal| watch_signal(signal).unwrap());
+        register(during).unwrap();
+        drop(watchers);
+        register(after).unwrap();
+        for signal in [before, during, after] {
+            raise(signal);
+            let (_guard, deliveries) = watch_signal(signal).unwrap();
+            raise(signal);
+            expect_delivery(deliveries);
+            assert_eq!(CALLS.swap(0, Ordering::SeqCst), 2);
+        }
     });
 }
 
 #[test]
 fn signals_that_cannot_be_caught_are_refused() {
     for signal in [libc::SIGKILL, libc::SIGSEGV, 0, -1, 1000] {
-        assert_eq!(os::watch_signal(signal).unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert_eq!(watch_signal(signal).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
 
@@ -363,7 +388,7 @@ fn pinning_wraps_round_the_allowed_cpus() {
     let allowed = sched_getaffinity(None).unwrap();
     let cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     for index in 0..=cpus.len() {
-        os::pin_thread(index).unwrap();
+        thread::pin_thread(index).unwrap();
         let pinned = sched_getaffinity(None).unwrap();
         assert!(pinned.count() == 1 && pinned.is_set(cpus[index % cpus.len()]));
     }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use bytes::Bytes;
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 use http::HeaderMap;
 use http_body::Frame;
 

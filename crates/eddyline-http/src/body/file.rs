@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use eddyline::driver::{Transfer, disk};
+use eddyline::driver::Transfer;
 use eddyline::pipeline::{FileRegion, Payload};
 use eddyline::stage::{self, Call, Closures};
 
@@ -83,5 +83,5 @@ impl FileBody {
 fn is_cached(range: &FileRegion) -> bool {
     let start = (range.len > RUN_BYTES).then_some(0);
     let mut probes = (0..range.len).rev().step_by(SLICE_BYTES as usize).chain(start);
-    probes.all(|at| disk::is_cached(&range.file, range.offset + at))
+    probes.all(|at| eddyline::fs::is_cached(&range.file, range.offset + at))
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use eddyline::driver::{Transfer, disk};
+use eddyline::driver::Transfer;
 use rustix::io::Errno;
 
 use super::Site;
@@ -108,8 +108,8 @@ impl Site {
         // The last two are what a socket and a device without a driver give.
         const ABSENT: [Errno; 5] = [Errno::NOTDIR, Errno::NAMETOOLONG, Errno::LOOP, Errno::NXIO, Errno::NODEV];
         let opened = match pace {
-            Pace::CachesOnly => disk::open_beneath_cached(&self.root, &path),
-            Pace::Blocking => disk::open_beneath(&self.root, &path),
+            Pace::CachesOnly => eddyline::fs::open_beneath_cached(&self.root, &path),
+            Pace::Blocking => eddyline::fs::open_beneath(&self.root, &path),
         };
         match opened {
             Ok(file) => {

@@ -15,7 +15,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eddyline::driver::disk;
 use eddyline::time;
 use http::{Method, StatusCode};
 
@@ -59,7 +58,7 @@ impl Files {
     /// If that is not a directory that can be read.
     pub fn new(directory: impl AsRef<Path>) -> io::Result<Self> {
         let directory = directory.as_ref();
-        let root = disk::open_beneath(directory, Path::new(".")).and_then(|_| std::path::absolute(directory));
+        let root = eddyline::fs::open_beneath(directory, Path::new(".")).and_then(|_| std::path::absolute(directory));
         let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot serve {directory:?}: {error}"));
         Ok(Self(Arc::new(Site { id: new_id(), root: root.map_err(explain)?, ..Site::default() })))
     }

@@ -1,6 +1,6 @@
 //! Putting a message together from fragments, and from frames that arrive in pieces.
 
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 use simdutf8::compat;
 
 use super::frame::{Header, Mask, Opcode, Violation};

@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
 use eddyline::{Error, Event, Handler, time};
 use simdutf8::basic::from_utf8;

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use eddyline::driver::disk;
 use eddyline::pipeline::FileRegion;
 use eddyline::{EventLoop, stage};
 use eddyline_http::{Body, Files, Headers, Http, Router, gzip};
@@ -416,7 +415,7 @@ fn cold_files_are_read_on_a_stage() {
     // A fast disk can answer between the two steps of one attempt, and a file system in memory has nothing cold.
     let needs_the_stage = |_| {
         evict(&file);
-        let (is_cold, before) = (!disk::is_cached(&file, 4 << 20), disk_jobs());
+        let (is_cold, before) = (!eddyline::fs::is_cached(&file, 4 << 20), disk_jobs());
         let body = Body::from(FileRegion { file: file.clone(), offset: 0, len: 1 << 20 });
         assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
         !is_cold || disk_jobs() > before

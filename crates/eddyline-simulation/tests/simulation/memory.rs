@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 
 use crate::counting::ALLOCATED_BYTES;
 

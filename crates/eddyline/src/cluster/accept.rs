@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use socket2::SockRef;
+use eddyline_driver::sys;
 
 use crate::time;
 use crate::watch::Watch;
@@ -16,8 +16,8 @@ pub(super) const REST: Duration = Duration::from_millis(50);
 pub(super) async fn accept(listener: &Watch<Rc<OwnedFd>>) -> OwnedFd {
     let mut warned = false;
     loop {
-        match listener.read_with(|listener| SockRef::from(listener).accept()).await {
-            Ok((socket, _)) => return socket.into(),
+        match listener.read_with(|listener| sys::net::accept(listener)).await {
+            Ok((socket, _)) => return socket,
             Err(error) if !std::mem::replace(&mut warned, true) => tracing::warn!(%error, "cannot accept for now"),
             Err(_) => time::sleep(REST).await,
         }

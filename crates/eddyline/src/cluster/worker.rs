@@ -5,9 +5,8 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use eddyline_driver::Socket;
+use eddyline_driver::{Socket, sys};
 use futures_lite::FutureExt;
-use socket2::SockRef;
 
 use super::accept::accept;
 use super::message::Message;
@@ -89,6 +88,6 @@ async fn obey(primary: &DescriptorSocket, inlet: &Inlet) -> bool {
 }
 
 fn admit(inlet: &Inlet, listener: usize, socket: OwnedFd) {
-    let peer = SockRef::from(&socket).peer_addr().ok().and_then(|peer| peer.as_socket());
-    inlet.admit(listener, Socket::Os(socket), peer.map_or(Address::Unnamed, Address::Ip));
+    let peer = sys::net::peer_address(&socket).unwrap_or(Address::Unnamed);
+    inlet.admit(listener, Socket::Os(socket), peer);
 }

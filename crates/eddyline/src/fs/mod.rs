@@ -26,6 +26,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+pub use eddyline_driver::sys::disk::{is_cached, open_beneath, open_beneath_cached};
 
 pub use self::file::File;
 pub(crate) use self::region::{SLICE_BYTES, first_slice, without_first};

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use eddyline_driver::notify::ChangeKind;
-use eddyline_driver::notify::{Notice, Notifier};
+pub use eddyline_driver::sys::notify::ChangeKind;
+use eddyline_driver::sys::notify::{Notice, Notifier};
 
 use super::{Request, at_path};
 use crate::task::{self, JoinHandle};

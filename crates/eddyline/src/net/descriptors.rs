@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
-use eddyline_driver::passing;
+use eddyline_driver::sys::passing;
 
 use crate::task::{self, JoinHandle};
 use crate::watch::Watch;

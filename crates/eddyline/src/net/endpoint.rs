@@ -26,7 +26,7 @@ impl Endpoint {
                 if crate::cluster::worker_index().is_some() {
                     return Ok(Address::Unnamed);
                 }
-                eddyline_driver::inherited_address(name.strip_prefix("systemd:"))
+                eddyline_driver::sys::inherited::inherited_address(name.strip_prefix("systemd:"))
                     .map_err(|error| crate::error::while_doing(format_args!("listen on {name}"), &error))
             }
             Self::Name(name) => lookup_blocking(name)?

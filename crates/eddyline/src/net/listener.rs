@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
+use eddyline_driver::sys::errors::is_shortage;
 use eddyline_driver::{Close, Outcome, Socket, Token};
 use futures_lite::FutureExt;
 
@@ -111,7 +112,7 @@ async fn outlast_exhaustion(token: Token, address: &Address, failures: &Receiver
     let mut warned = None;
     loop {
         let error = failures.recv().await.ok()?;
-        if !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)) {
+        if !is_shortage(&error) {
             return Some(error);
         }
         if warned.is_none_or(|warned| time::recent() - warned >= WARNING_INTERVAL) {

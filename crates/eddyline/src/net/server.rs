@@ -221,7 +221,7 @@ impl Server {
 impl Server {
     /// The loop for a process that exists to run this server.
     pub(crate) fn main_loop(&self) -> io::Result<EventLoop> {
-        if let Err(error) = eddyline_driver::os::raise_descriptor_limit() {
+        if let Err(error) = eddyline_driver::sys::limits::raise_descriptor_limit() {
             tracing::warn!(%error, "cannot raise the limit on open descriptors");
         }
         EventLoop::with_options(&self.loop_options)

@@ -6,8 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-pub use eddyline_driver::datagram::Batch as Datagrams;
-use eddyline_driver::datagram::{self, Queue};
+pub use eddyline_driver::sys::datagram::Batch as Datagrams;
+use eddyline_driver::sys::datagram::{self, Queue};
+use eddyline_driver::sys::errors::is_about_a_peer;
 
 use crate::error::panic_message;
 use crate::event_loop::current;
@@ -184,14 +185,6 @@ impl Drop for Shared {
     fn drop(&mut self) {
         let _ = self.send_queued();
     }
-}
-
-fn is_about_a_peer(error: &io::Error) -> bool {
-    use libc::{EACCES, ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, EMSGSIZE, ENETUNREACH, ENOPROTOOPT, EPROTO};
-    matches!(
-        error.raw_os_error(),
-        Some(EACCES | ECONNREFUSED | EHOSTDOWN | EHOSTUNREACH | EMSGSIZE | ENETUNREACH | ENOPROTOOPT | EPROTO)
-    )
 }
 
 fn cannot(verb: &str, address: SocketAddr, error: &io::Error) -> io::Error {

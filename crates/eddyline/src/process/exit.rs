@@ -10,16 +10,17 @@ use std::time::Duration;
 use std::{io, thread};
 
 use async_lock::OnceCell;
-use rustix::process::{Pid, getpgid, kill_process, kill_process_group};
+use eddyline_driver::sys::child::{ExitNotice, kill};
 
 use crate::event_loop::{self, KeepAlive};
 use crate::signal::Signal;
 use crate::time::{self, Timer};
+use crate::watch::Watch;
 use crate::{Error, task};
 
 #[derive(Debug)]
 pub(super) struct Life {
-    id: Pid,
+    id: u32,
     /// Until it has been reaped, or handed to a thread for that.
     running: RefCell<Option<Child>>,
     outcome: OnceCell<Result<ExitStatus, Error>>,
@@ -32,8 +33,9 @@ pub(super) struct Life {
 impl Life {
     /// Takes charge of `child`. If it cannot be watched, it is killed.
     pub(super) fn watch(child: Child) -> io::Result<Rc<Self>> {
+        let notice = ExitNotice::new(&child).and_then(Watch::new);
         let life = Rc::new(Self {
-            id: Pid::from_child(&child),
+            id: child.id(),
             running: RefCell::new(Some(child)),
             outcome: OnceCell::new(),
             timer: RefCell::default(),
@@ -41,26 +43,20 @@ impl Life {
             keep_alive: RefCell::new(Some(event_loop::keep_alive())),
         });
         let reaper = Reaper(life.clone());
-        let notices = Notices::about(life.id).inspect_err(|_| _ = life.kill(Signal::KILL))?;
+        let notice = notice.inspect_err(|_| _ = life.kill(Signal::KILL))?;
         task::spawn_background(async move {
-            let outcome = reaper.reap(notices).await;
+            let outcome = reaper.reap(notice).await;
             reaper.0.settle(outcome);
         });
         Ok(life)
     }
 
     pub(super) fn id(&self) -> u32 {
-        self.id.as_raw_nonzero().get().cast_unsigned()
+        self.id
     }
 
     pub(super) fn kill(&self, signal: Signal) -> io::Result<()> {
-        let unknown = || io::Error::new(io::ErrorKind::InvalidInput, format!("signal {} cannot be sent", signal.0));
-        let signal = rustix::process::Signal::from_named_raw(signal.0).ok_or_else(unknown)?;
-        if self.running.borrow().is_some() {
-            let leads_group = getpgid(Some(self.id)) == Ok(self.id);
-            if leads_group { kill_process_group(self.id, signal)? } else { kill_process(self.id, signal)? }
-        }
-        Ok(())
+        self.running.borrow().as_ref().map_or(Ok(()), |child| kill(child, signal.0))
     }
 
     pub(super) fn set_timeout(self: &Rc<Self>, limit: Duration) {
@@ -108,14 +104,15 @@ pub(super) fn timed_out(limit: Duration) -> io::Error {
 struct Reaper(Rc<Life>);
 
 impl Reaper {
-    async fn reap(&self, mut notices: Notices) -> io::Result<ExitStatus> {
+    async fn reap(&self, notice: Watch<ExitNotice>) -> io::Result<ExitStatus> {
         loop {
             let status = self.0.running.borrow_mut().as_mut().map(Child::try_wait).and_then(Result::transpose);
             if let Some(status) = status {
                 self.0.running.take();
                 return status;
             }
-            notices.next().await?;
+            notice.readable().await?;
+            notice.get_ref().reset();
         }
     }
 }
@@ -129,35 +126,5 @@ impl Drop for Reaper {
                 tracing::warn!(%error, "cannot start a thread to wait for a child");
             }
         }
-    }
-}
-
-/// Says when a child may have exited.
-#[cfg(target_os = "linux")]
-struct Notices(crate::watch::Watch<std::os::fd::OwnedFd>);
-
-#[cfg(target_os = "linux")]
-impl Notices {
-    fn about(child: Pid) -> io::Result<Self> {
-        crate::watch::Watch::new(rustix::process::pidfd_open(child, rustix::process::PidfdFlags::empty())?).map(Self)
-    }
-
-    async fn next(&mut self) -> io::Result<()> {
-        self.0.readable().await
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-struct Notices(crate::signal::Signals);
-
-#[cfg(not(target_os = "linux"))]
-impl Notices {
-    fn about(_child: Pid) -> io::Result<Self> {
-        crate::signal::Signals::new(&[Signal(libc::SIGCHLD)]).map(Self)
-    }
-
-    async fn next(&mut self) -> io::Result<()> {
-        self.0.next().await;
-        Ok(())
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! Every child is reaped, whatever becomes of its [`Child`] or its loop. It starts with no signal blocked or ignored.
 
-mod exec;
 mod exit;
 mod output;
 
@@ -12,7 +11,10 @@ use std::process::{Command, ExitStatus};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub(crate) use self::exec::has_parent;
+use eddyline_driver::sys;
+pub(crate) use eddyline_driver::sys::child::has_parent;
+pub use eddyline_driver::sys::limits::raise_descriptor_limit;
+
 use self::exit::Life;
 pub use self::output::output;
 use crate::channel::{Control, Limits};
@@ -43,14 +45,14 @@ pub fn spawn_with_channel(command: &mut Command) -> io::Result<(Child, Descripto
 ///
 /// Only the first call gets it; later ones, like calls in a process that has none, give `None`.
 pub fn parent() -> io::Result<Option<DescriptorSocket>> {
-    exec::take_parent().map(DescriptorSocket::new).transpose()
+    sys::child::take_parent().map(DescriptorSocket::new).transpose()
 }
 
 fn start(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
     let started = if is_simulated() {
         Err(io::Error::new(io::ErrorKind::Unsupported, "a simulated loop has no processes"))
     } else {
-        exec::spawn(command, channel)
+        sys::child::spawn(command, channel)
     };
     let child = started.and_then(|mut child| {
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());

@@ -5,9 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eddyline_driver::sys;
+
 use super::batch::{Batch, Handler};
 use super::shared::{AnyStage, Shared};
-use super::{Open, Outlet, Stage, host, stats};
+use super::{Open, Outlet, Stage, stats};
 
 /// Starts a stage that sheds load: it refuses a job that would wait too long.
 pub fn request<J>(name: impl Into<String>) -> Builder<J> {
@@ -19,7 +21,7 @@ pub fn service<J>(name: impl Into<String>) -> Builder<J> {
     let settings = Settings {
         name: name.into(),
         admission: None,
-        threads: 1..=host::cpus().max(64),
+        threads: 1..=sys::thread::cpus().max(64),
         max_jobs: 65_536,
         max_bytes: 64 << 20,
         max_waiters: 1 << 20,

@@ -16,7 +16,6 @@ mod builder;
 mod call;
 mod control;
 mod error;
-mod host;
 mod inline;
 mod monitor;
 mod offload;

@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::host;
+use eddyline_driver::sys;
+
 use super::shared::AnyStage;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -39,7 +40,7 @@ pub(super) fn watch(stage: Arc<dyn AnyStage>) {
 }
 
 fn run(inbox: &Receiver<Visit>) {
-    host::use_all_cpus();
+    sys::thread::use_all_cpus();
     let mut visits: Vec<Visit> = Vec::new();
     loop {
         visits.extend(match visits.iter().map(|visit| visit.due).min() {

@@ -4,12 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use eddyline_driver::sys;
+
 use super::batch::NewHandler;
 use super::builder::Settings;
 use super::monitor::Watch;
 use super::queue::{Entry, Queue, Turn};
 use super::worker::Crew;
-use super::{Refused, Reply, Stats, host, inline, lock};
+use super::{Refused, Reply, Stats, inline, lock};
 use crate::event_loop;
 
 pub(super) struct Shared<J, R> {
@@ -59,7 +61,7 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
         new_handler: NewHandler<J, R>,
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let queue = Queue::new(&settings, host::cpus(), Instant::now());
+        let queue = Queue::new(&settings, sys::thread::cpus(), Instant::now());
         let state = Mutex::new(State { queue, crew: Crew::default() });
         Self { id: NEXT_ID.fetch_add(1, Relaxed), settings, new_handler, weigh, links, closed: false.into(), state }
     }

@@ -6,9 +6,10 @@ use std::sync::{Arc, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use eddyline_driver::sys::{self, thread::ThreadProbe};
+
 use super::batch::Runner;
 use super::control::Sample;
-use super::host::{self, ThreadProbe};
 use super::monitor::{self, Watch};
 use super::shared::{AnyStage, Shared, State};
 
@@ -132,7 +133,7 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
 
     /// The life of one thread.
     fn work(self: Arc<Self>) {
-        host::use_all_cpus();
+        sys::thread::use_all_cpus();
         let worker =
             Arc::new(Worker { thread: thread::current(), probe: ThreadProbe::current(), working: false.into() });
         CURRENT.with(|current| _ = current.set(worker.clone()));

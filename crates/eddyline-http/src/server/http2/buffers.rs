@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use eddyline::Channel;
-use eddyline::driver::pool;
+use eddyline::memory::pool;
 use eddyline::pipeline::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 

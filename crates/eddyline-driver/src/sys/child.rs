@@ -1,4 +1,4 @@
-//! Both sides of `exec`: what a child is given just before it, and how it finds its channel afterwards.
+//! Child processes: what one is given just before `exec`, how it finds its channel afterwards, and signalling it.
 #![expect(unsafe_code, reason = "a hook between fork and exec, and an inherited descriptor, have no safe interface")]
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -8,16 +8,19 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, io, mem, ptr};
 
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
+
+pub use super::platform::child::ExitNotice;
+use super::signal::LAST_SIGNAL;
 
 /// `DESCRIPTOR:INODE`. Grandchildren inherit the variable but not the socket, and the inode tells them so.
 const PARENT_VARIABLE: &str = "EDDYLINE_PARENT";
-/// Numbers that the system does not have are refused, harmlessly.
-const LAST_SIGNAL: i32 = 64;
 
 /// `Some` if this process was given a channel, which is inside until it is taken.
 static PARENT: LazyLock<Option<Mutex<Option<OwnedFd>>>> = LazyLock::new(|| Some(Mutex::new(Some(adopt_parent()?))));
 
-pub(super) fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
+/// Starts `command` with no signal blocked or ignored. The child gets `channel` from [`take_parent`].
+pub fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
     // Claiming this process's own channel keeps the child from inheriting it.
     LazyLock::force(&PARENT);
     // A hook means a real fork, which copies the page tables and so stalls the loop of a large process.
@@ -37,6 +40,13 @@ pub(super) fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Resu
     // SAFETY: the hook makes only async-signal-safe calls and atomic operations. It frees nothing, since `channel`
     // outlives the fork.
     unsafe { command.pre_exec(hook) }.spawn()
+}
+
+/// Sends `signal` to a child that has not been reaped, and to its whole process group if it leads one.
+pub fn kill(child: &Child, signal: i32) -> io::Result<()> {
+    let unknown = || io::Error::new(io::ErrorKind::InvalidInput, format!("signal {signal} cannot be sent"));
+    let (id, signal) = (Pid::from_child(child), Signal::from_named_raw(signal).ok_or_else(unknown)?);
+    Ok(if getpgid(Some(id)) == Ok(id) { kill_process_group(id, signal) } else { kill_process(id, signal) }?)
 }
 
 /// Whether this thread blocks or ignores any signal. SIGPIPE, which the standard library resets, may be ignored.
@@ -68,11 +78,12 @@ fn reset_signals() {
 }
 
 /// Whether this process was started with a channel.
-pub(crate) fn has_parent() -> bool {
+pub fn has_parent() -> bool {
     PARENT.is_some()
 }
 
-pub(super) fn take_parent() -> Option<OwnedFd> {
+/// The channel that this process was started with, for the first caller.
+pub fn take_parent() -> Option<OwnedFd> {
     PARENT.as_ref()?.lock().ok()?.take()
 }
 

@@ -1,4 +1,4 @@
-//! Making sockets, for both real drivers.
+//! Making stream sockets, and their addresses.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,7 +8,8 @@ use std::path::Path;
 
 use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 
-use crate::{Address, Socket, SocketOptions, inherited};
+use super::inherited;
+use crate::{Address, Socket, SocketOptions};
 
 pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
     let socket = match inherited::listener_for(address)? {
@@ -49,15 +50,22 @@ pub(crate) fn local_address(socket: &OwnedFd) -> io::Result<Address> {
     Ok(from_os(&SockRef::from(socket).local_addr()?))
 }
 
-/// Whether an error from `accept` concerns one connection and leaves the listener sound.
-pub(crate) fn concerns_one_connection(error: &io::Error) -> bool {
-    use libc::{ECONNABORTED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO, ETIMEDOUT};
-    const CODES: [i32; 9] =
-        [ECONNABORTED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO, ETIMEDOUT];
-    error.raw_os_error().is_some_and(|code| CODES.contains(&code))
+/// Takes a connection from a non-blocking listener. Returns it with its peer's address.
+pub fn accept(listener: &OwnedFd) -> io::Result<(OwnedFd, Address)> {
+    SockRef::from(listener).accept().map(|(socket, peer)| (socket.into(), from_os(&peer)))
 }
 
-pub(crate) fn from_os(address: &SockAddr) -> Address {
+/// The far end of a connection. It is an error once the connection has been reset.
+pub fn peer_address(socket: &OwnedFd) -> io::Result<Address> {
+    Ok(from_os(&SockRef::from(socket).peer_addr()?))
+}
+
+/// The result of the attempt that [`start_connecting`] began, once the socket is writable.
+pub(crate) fn finish_connecting(socket: &OwnedFd) -> io::Result<()> {
+    SockRef::from(socket).take_error()?.map_or(Ok(()), Err)
+}
+
+pub(super) fn from_os(address: &SockAddr) -> Address {
     match (address.as_socket(), address.as_pathname()) {
         (Some(ip), _) => Address::Ip(ip),
         (_, Some(path)) => Address::Unix(path.into()),

@@ -1,21 +1,21 @@
 //! Listening sockets that the process was started with, as systemd passes them.
 #![expect(unsafe_code, reason = "an inherited descriptor has no safe interface")]
 
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::LazyLock;
 use std::{env, io};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use socket2::{SockRef, Type};
 
+use super::net::from_os;
 use crate::Address;
-use crate::net::from_os;
 
 const FIRST_DESCRIPTOR: RawFd = 3;
 
 /// They stay open for the life of the process, and each listener gets a duplicate.
 struct Inherited {
-    descriptor: BorrowedFd<'static>,
+    descriptor: OwnedFd,
     name: String,
     address: Address,
 }
@@ -28,13 +28,14 @@ static INHERITED: LazyLock<Vec<Inherited>> = LazyLock::new(|| {
     let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
     let mut names = names.split(':');
     let adopt = |descriptor| {
-        // SAFETY: by these variables the parent says that the descriptor is open and is this process's to use, and
-        // nothing here ever closes it.
+        // SAFETY: by these variables the parent says that the descriptor is open and is this process's to use. It
+        // is borrowed only until it has been duplicated, so other code that closes it later does no harm.
         let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let (name, socket) = (names.next().unwrap_or_default().to_owned(), SockRef::from(&descriptor));
         fcntl_setfd(descriptor, FdFlags::CLOEXEC).ok()?;
         let is_listener = socket.r#type().ok()? == Type::STREAM && socket.peer_addr().is_err();
-        is_listener.then_some(Inherited { descriptor, name, address: from_os(&socket.local_addr().ok()?) })
+        let address = from_os(&socket.local_addr().ok().filter(|_| is_listener)?);
+        Some(Inherited { descriptor: descriptor.try_clone_to_owned().ok()?, name, address })
     };
     (FIRST_DESCRIPTOR..FIRST_DESCRIPTOR.saturating_add(count)).filter_map(adopt).collect()
 });
@@ -60,5 +61,5 @@ pub(crate) fn listener_for(wanted: &Address) -> io::Result<Option<socket2::Socke
             .iter()
             .find(|inherited| any_port(&inherited.address).is_some_and(|port| any_port(wanted) == Some(port)))
     };
-    exact.or_else(wildcard).map(|inherited| Ok(inherited.descriptor.try_clone_to_owned()?.into())).transpose()
+    exact.or_else(wildcard).map(|inherited| Ok(inherited.descriptor.try_clone()?.into())).transpose()
 }

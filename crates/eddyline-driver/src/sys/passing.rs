@@ -6,21 +6,18 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
 };
 use socket2::{Domain, Socket, Type};
+
+use super::platform::stream::CLOSE_RECEIVED_ON_EXEC;
 
 /// The longest message.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 10;
 /// The most descriptors in one message, which is the kernel's limit.
 pub const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
-
-#[cfg(target_os = "linux")]
-const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
-#[cfg(not(target_os = "linux"))]
-const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
 
 /// Two connected, non-blocking sockets.
 pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
@@ -51,12 +48,16 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> i
 pub fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<Option<(usize, Vec<OwnedFd>)>> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let message =
-        match recvmsg(socket, &mut [IoSliceMut::new(&mut [0]), IoSliceMut::new(buffer)], &mut control, RECEIVE_FLAGS) {
-            // The peer left messages unread. That is said once, ahead of what it had sent.
-            Err(Errno::CONNRESET) => return receive(socket, buffer),
-            result => result?,
-        };
+    let message = match recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut [0]), IoSliceMut::new(buffer)],
+        &mut control,
+        CLOSE_RECEIVED_ON_EXEC,
+    ) {
+        // The peer left messages unread. That is said once, ahead of what it had sent.
+        Err(Errno::CONNRESET) => return receive(socket, buffer),
+        result => result?,
+    };
     if message.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {
         return Err(io::Error::other("a message was dropped: it is too long, or this process is out of descriptors"));
     }

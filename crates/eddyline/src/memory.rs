@@ -1,0 +1,3 @@
+//! Memory that a loop reuses, so that handling a message allocates nothing.
+
+pub use eddyline_driver::pool;
