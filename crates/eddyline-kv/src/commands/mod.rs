@@ -23,7 +23,7 @@ use std::ops::Range;
 
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
-use crate::keyspace::Key;
+use crate::keyspace::{Class, Key};
 use crate::number::parse_integer;
 use crate::table::Command;
 use crate::value::Object;
@@ -101,11 +101,11 @@ fn remove_members<T: Object>(
 /// Stores a computed collection under the first key, or deletes that key if the collection is empty.
 fn store<T: Object>(call: &mut Call<'_>, args: Args<'_>, collection: T, event: &'static str) {
     let mut slot = call.slot(args, 1);
-    if collection.is_spent() {
+    if collection.is_empty_collection() {
         slot.delete();
     } else {
         slot.set_object(collection.into_value(), None);
-        slot.changed(T::CLASS, event);
+        slot.changed(Class::of(T::KIND), event);
     }
 }
 

@@ -3,8 +3,8 @@
 //! An entry has 24 bits for this. Under LFU they are the minute of its last use and a logarithmic count of uses;
 //! otherwise they are the second of its last use.
 
-use super::table::Place;
 use super::{Class, Entry, Keyspace, Policy};
+use crate::value::Place;
 
 pub(super) const SECONDS_MASK: u32 = (1 << 24) - 1;
 /// A new key starts above zero, so that it is not the first to go.
@@ -68,11 +68,11 @@ impl Keyspace {
             return;
         }
         let access = if self.settings.policy.counts_uses() { self.counted(db, place) } else { self.clock_seconds };
-        self.tables[db].at_mut(place).set_access(access);
+        self.dicts[db].at_mut(place).set_access(access);
     }
 
     fn counted(&mut self, db: usize, place: Place) -> u32 {
-        let frequency = self.frequency(self.tables[db].at(place));
+        let frequency = self.frequency(self.dicts[db].at(place));
         let odds = u64::from(frequency.saturating_sub(FIRST_FREQUENCY)) * u64::from(self.settings.lfu_log_factor);
         let rises = self.rng.u64(..=odds) == 0;
         self.stamped(frequency.saturating_add(rises.into()))
@@ -98,9 +98,9 @@ impl Keyspace {
                 break Room::Evicting;
             }
             let Some((db, place)) = self.victim() else { break Room::Full };
-            let entry = self.tables[db].remove_at(place);
+            let entry = self.dicts[db].remove_at(place);
             if self.has_expired(&entry) {
-                self.departures().expired(db, entry);
+                self.reaper().expired(db, entry);
             } else {
                 self.stats.evicted += 1;
                 self.journal.record(db, entry.key(), Class::Evicted, "evicted");
@@ -113,7 +113,7 @@ impl Keyspace {
         room
     }
 
-    /// The least worthy of a sample from each database.
+    /// The key that the policy values least, in a sample from each database.
     fn victim(&mut self) -> Option<(usize, Place)> {
         let policy = self.settings.policy;
         if policy == Policy::NoEviction {
@@ -125,22 +125,22 @@ impl Keyspace {
         starts.extend((0..runs).map(|_| self.rng.u64(..)));
         let (starts_now, starts_next) = starts.split_at(runs);
         samples.clear();
-        for (db, table) in self.tables.iter().enumerate() {
-            let eligible = if policy.is_volatile() { table.volatile_len() } else { table.len() };
+        for (db, dict) in self.dicts.iter().enumerate() {
+            let eligible = if policy.is_volatile() { dict.volatile_len() } else { dict.len() };
             for (&start, &next) in starts_now.iter().zip(starts_next).take(eligible) {
-                table.prefetch_buckets(next);
-                table.sample(policy.is_volatile(), start).take(RUN_LEN).for_each(|place| samples.push((db, place)));
+                dict.prefetch_buckets(next);
+                dict.sample(policy.is_volatile(), start).take(RUN_LEN).for_each(|place| samples.push((db, place)));
             }
         }
         starts.drain(..runs);
         // If ties went to the first, the keys that survive would gather in runs that fill whole samples.
         let mut rng = self.rng.fork();
         let samples = self.evictor.samples.iter().copied();
-        samples.min_by_key(|&(db, place)| (self.worth(self.tables[db].at(place)), rng.u32(..)))
+        samples.min_by_key(|&(db, place)| (self.retention(self.dicts[db].at(place)), rng.u32(..)))
     }
 
-    /// Lower goes first.
-    fn worth(&self, entry: &Entry) -> i64 {
+    /// How much the policy wants to keep an entry. The lowest is evicted first.
+    fn retention(&self, entry: &Entry) -> i64 {
         match self.settings.policy {
             _ if self.has_expired(entry) => i64::MIN,
             Policy::VolatileTtl => entry.deadline().unwrap_or(i64::MAX),

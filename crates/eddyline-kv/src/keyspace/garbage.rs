@@ -1,8 +1,6 @@
 //! Values too large to free between two commands.
 
-use super::Entry;
-use super::table::Table;
-use crate::value::Kind;
+use crate::value::{Dict, Entry, Kind};
 
 /// A collection of this size may be a thousand allocations.
 const LARGE_COLLECTION_BYTES: usize = 32 << 10;
@@ -13,17 +11,17 @@ const LARGE_STRING_BYTES: usize = 4 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Garbage {
     entries: Vec<Entry>,
-    tables: Vec<Table>,
+    dicts: Vec<Dict>,
 }
 
 impl Garbage {
     /// The number of keys whose values are here.
     pub(crate) fn objects(&self) -> usize {
-        self.entries.len() + self.tables.iter().map(Table::len).sum::<usize>()
+        self.entries.len() + self.dicts.iter().map(Dict::len).sum::<usize>()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.tables.is_empty()
+        self.entries.is_empty() && self.dicts.is_empty()
     }
 
     /// Frees a small entry now, and keeps a large one.
@@ -35,9 +33,9 @@ impl Garbage {
         }
     }
 
-    pub(super) fn discard_table(&mut self, table: Table) {
-        if table.bytes() >= LARGE_COLLECTION_BYTES {
-            self.tables.push(table);
+    pub(super) fn discard_dict(&mut self, dict: Dict) {
+        if dict.bytes() >= LARGE_COLLECTION_BYTES {
+            self.dicts.push(dict);
         }
     }
 }

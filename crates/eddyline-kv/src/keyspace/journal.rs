@@ -2,6 +2,8 @@
 //!
 //! The engine drains it after each command. While nobody listens, recording costs one branch.
 
+use crate::value::Kind;
+
 /// The key bytes that an empty journal keeps room for.
 const RETAINED_BYTES: usize = 64 << 10;
 
@@ -19,6 +21,20 @@ pub(crate) enum Class {
     /// A read found no key. This is the one class that is not a change.
     Miss,
     New,
+}
+
+impl Class {
+    /// The class of the commands on a type.
+    #[inline]
+    pub(crate) fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::String => Self::String,
+            Kind::List => Self::List,
+            Kind::Set => Self::Set,
+            Kind::SortedSet => Self::SortedSet,
+            Kind::Hash => Self::Hash,
+        }
+    }
 }
 
 /// One thing that happened to one key.

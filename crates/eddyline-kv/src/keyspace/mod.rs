@@ -4,14 +4,12 @@
 //! No call takes long, since tables grow a segment at a time, expiry and eviction work in slices, and large values
 //! are handed back as [`Garbage`] instead of being freed.
 
-mod entry;
 mod eviction;
 mod expiry;
 mod garbage;
 mod journal;
 mod settings;
 mod slot;
-mod table;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +17,6 @@ use std::mem;
 
 use fastrand::Rng;
 
-pub(crate) use self::entry::{Entry, prefetch};
 use self::eviction::Evictor;
 pub(crate) use self::eviction::Room;
 use self::expiry::SweepCursor;
@@ -27,11 +24,9 @@ pub(crate) use self::garbage::Garbage;
 pub(crate) use self::journal::{Class, Event, Journal};
 pub(crate) use self::settings::{Policy, Settings};
 pub(crate) use self::slot::{Edit, Slot};
-use self::table::Place;
-pub(crate) use self::table::{Seed, Table};
 use crate::error::{Error, Result};
-pub(crate) use crate::value::Kind;
-use crate::value::{Format, Object, Seeds};
+use crate::value::{Dict, Format, Object, Place, Seed, Seeds};
+pub(crate) use crate::value::{Entry, Kind};
 
 pub(crate) const DATABASES: usize = 16;
 
@@ -48,7 +43,7 @@ pub(crate) struct Keyspace {
     pub(crate) journal: Journal,
     /// Whether lookups count towards LRU and LFU.
     pub(crate) records_uses: bool,
-    tables: [Table; DATABASES],
+    dicts: [Dict; DATABASES],
     seed: Seed,
     seeds: Seeds,
     rng: Rng,
@@ -97,7 +92,7 @@ impl Keyspace {
             stats: Stats::default(),
             journal: Journal::default(),
             records_uses: true,
-            tables: std::array::from_fn(|_| Table::new(seed)),
+            dicts: std::array::from_fn(|_| Dict::new(seed)),
             rng: Rng::with_seed(seeds.fresh().hash(&[])),
             seed,
             seeds,
@@ -132,19 +127,19 @@ impl Keyspace {
 
     /// Brings a few dozen keys into the processor's cache in about the time that one would take.
     pub(crate) fn prefetch(&self, db: usize, hashes: &[u64]) {
-        self.tables[db].prefetch(hashes);
+        self.dicts[db].prefetch(hashes);
     }
 
     /// The first half of [`Keyspace::prefetch`], for one key.
     #[inline]
     pub(crate) fn prefetch_place(&self, db: usize, hash: u64) {
-        self.tables[db].prefetch_buckets(hash);
+        self.dicts[db].prefetch_buckets(hash);
     }
 
     /// The second half, which has to wait for the first.
     #[inline]
     pub(crate) fn prefetch_entry(&self, db: usize, hash: u64) {
-        self.tables[db].prefetch_entry(hash);
+        self.dicts[db].prefetch_entry(hash);
     }
 
     /// Looks a key up for a reader, which counts as a hit or a miss, and as a use.
@@ -152,18 +147,18 @@ impl Keyspace {
     pub(crate) fn read(&mut self, key: Key<'_>) -> Option<&Entry> {
         let place = self.find_counted(key)?;
         self.touch(key.db, place);
-        Some(self.tables[key.db].at(place))
+        Some(self.dicts[key.db].at(place))
     }
 
     /// Looks a key up to learn about it, which counts as a hit or a miss, but not as a use.
     pub(crate) fn inspect(&mut self, key: Key<'_>) -> Option<&Entry> {
-        self.find_counted(key).map(|place| self.tables[key.db].at(place))
+        self.find_counted(key).map(|place| self.dicts[key.db].at(place))
     }
 
     /// Looks a key up and leaves no trace, so that several can be held at once.
     pub(crate) fn peek(&self, key: Key<'_>) -> Option<&Entry> {
-        let table = &self.tables[key.db];
-        table.find(key.hash, key.name).map(|place| table.at(place)).filter(|entry| !self.has_expired(entry))
+        let dict = &self.dicts[key.db];
+        dict.find(key.hash, key.name).map(|place| dict.at(place)).filter(|entry| !self.has_expired(entry))
     }
 
     #[inline]
@@ -188,17 +183,17 @@ impl Keyspace {
 
     /// The type of a key. Like every lookup but [`Keyspace::peek`], this removes the key if it has expired.
     pub(crate) fn kind_of(&mut self, db: usize, name: &[u8]) -> Option<Kind> {
-        self.find(self.key(db, name)).map(|place| self.tables[db].at(place).kind())
+        self.find(self.key(db, name)).map(|place| self.dicts[db].at(place).kind())
     }
 
     /// The entries that have not expired.
     pub(crate) fn entries(&self, db: usize) -> impl Iterator<Item = &Entry> {
-        self.tables[db].entries().filter(|entry| !self.has_expired(entry))
+        self.dicts[db].entries().filter(|entry| !self.has_expired(entry))
     }
 
-    /// [`Table::scan`], without the entries that have expired.
+    /// [`Dict::scan`], without the entries that have expired.
     pub(crate) fn scan<'a>(&'a self, db: usize, cursor: u64, count: usize, mut visit: impl FnMut(&'a Entry)) -> u64 {
-        self.tables[db].scan(cursor, count, |entry| {
+        self.dicts[db].scan(cursor, count, |entry| {
             if !self.has_expired(entry) {
                 visit(entry);
             }
@@ -207,12 +202,12 @@ impl Keyspace {
 
     pub(crate) fn random_key(&mut self, db: usize) -> Option<&[u8]> {
         loop {
-            let place = self.tables[db].random(&mut self.rng)?;
-            if !self.has_expired(self.tables[db].at(place)) {
-                return Some(self.tables[db].at(place).key());
+            let place = self.dicts[db].random(&mut self.rng)?;
+            if !self.has_expired(self.dicts[db].at(place)) {
+                return Some(self.dicts[db].at(place).key());
             }
-            let entry = self.tables[db].remove_at(place);
-            self.departures().expired(db, entry);
+            let entry = self.dicts[db].remove_at(place);
+            self.reaper().expired(db, entry);
         }
     }
 
@@ -239,12 +234,12 @@ impl Keyspace {
 
     /// Empties a database. This is not recorded in the journal.
     pub(crate) fn flush(&mut self, db: usize) {
-        self.garbage.discard_table(mem::replace(&mut self.tables[db], Table::new(self.seed)));
+        self.garbage.discard_dict(mem::replace(&mut self.dicts[db], Dict::new(self.seed)));
     }
 
     /// Exchanges two databases. This is not recorded in the journal.
     pub(crate) fn swap(&mut self, first: usize, second: usize) {
-        self.tables.swap(first, second);
+        self.dicts.swap(first, second);
     }
 
     /// The large values removed since the last call.
@@ -254,19 +249,19 @@ impl Keyspace {
 
     /// What the keys, values and tables take from the allocator.
     pub(crate) fn used_memory(&self) -> usize {
-        self.tables.iter().map(Table::bytes).sum()
+        self.dicts.iter().map(Dict::bytes).sum()
     }
 
     pub(crate) fn summary(&self, db: usize) -> Summary {
-        let table = &self.tables[db];
-        let average_ttl_ms = table.mean_deadline().map_or(0, |mean| (mean - self.now).max(0) as u64);
-        Summary { keys: table.len(), expires: table.volatile_len(), average_ttl_ms }
+        let dict = &self.dicts[db];
+        let average_ttl_ms = dict.mean_deadline().map_or(0, |mean| (mean - self.now).max(0) as u64);
+        Summary { keys: dict.len(), expires: dict.volatile_len(), average_ttl_ms }
     }
 
     #[inline]
     fn find(&mut self, key: Key<'_>) -> Option<Place> {
-        let place = self.tables[key.db].find(key.hash, key.name)?;
-        if self.has_expired(self.tables[key.db].at(place)) {
+        let place = self.dicts[key.db].find(key.hash, key.name)?;
+        if self.has_expired(self.dicts[key.db].at(place)) {
             self.expire(key, place);
             return None;
         }

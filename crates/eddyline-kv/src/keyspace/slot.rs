@@ -1,4 +1,4 @@
-//! Changing one key: found once, then read, written or removed with the accounts kept.
+//! Changing one key: found once, then read, written or removed while the count of memory is kept up to date.
 
 use std::marker::PhantomData;
 use std::mem;
@@ -6,10 +6,9 @@ use std::ops::{Deref, DerefMut};
 
 use eddyline::Bytes;
 
-use super::table::Place;
 use super::{Class, Entry, Key, Keyspace};
 use crate::error::{Error, Result};
-use crate::value::{Format, Object, Value};
+use crate::value::{Format, Object, Place, Value};
 
 /// From this size, a reference to a string costs a reply less than a copy does.
 const MIN_SHARED_BYTES: usize = 8 << 10;
@@ -25,7 +24,7 @@ pub(crate) struct Slot<'a> {
 impl<'a> Slot<'a> {
     #[inline]
     pub(crate) fn entry(&self) -> Option<&Entry> {
-        self.place.map(|place| self.keyspace.tables[self.key.db].at(place))
+        self.place.map(|place| self.keyspace.dicts[self.key.db].at(place))
     }
 
     #[inline]
@@ -50,7 +49,7 @@ impl<'a> Slot<'a> {
             return self.set_object(Value::Shared(Bytes::copy_from_slice(string)), deadline);
         }
         if let Some(place) = self.place {
-            let entry = self.keyspace.tables[self.key.db].at_mut(place);
+            let entry = self.keyspace.dicts[self.key.db].at_mut(place);
             if entry.object().is_none() && entry.inline().len() == string.len() {
                 entry.inline_mut().copy_from_slice(string);
                 if entry.deadline() != deadline {
@@ -86,8 +85,8 @@ impl<'a> Slot<'a> {
             let buffer = old.map_or_else(|| vec![0; len], <[u8]>::to_vec);
             self.set_object(Value::Buffer(buffer), self.deadline());
         }
-        let (table, place) = (&mut self.keyspace.tables[self.key.db], self.place.expect("the key exists"));
-        table.modify(place, |entry| {
+        let (dict, place) = (&mut self.keyspace.dicts[self.key.db], self.place.expect("the key exists"));
+        dict.modify(place, |entry| {
             let buffer = buffer_of(entry);
             if len > buffer.capacity() {
                 // Enough spare room to make repeated appends linear, without doubling a huge string.
@@ -95,7 +94,7 @@ impl<'a> Slot<'a> {
             }
             buffer.resize(len.max(buffer.len()), 0);
         });
-        Ok(buffer_of(table.at_mut(place)))
+        Ok(buffer_of(dict.at_mut(place)))
     }
 
     /// Sets the deadline of a key that exists, or deletes the key if that time has come.
@@ -120,13 +119,13 @@ impl<'a> Slot<'a> {
 
     fn set_deadline(&mut self, deadline: Option<i64>) {
         if let Some(place) = self.place {
-            self.keyspace.tables[self.key.db].modify(place, |entry| entry.set_deadline(deadline));
+            self.keyspace.dicts[self.key.db].modify(place, |entry| entry.set_deadline(deadline));
         }
     }
 
-    /// Removes the key without a word.
+    /// Removes the key and reports nothing.
     pub(crate) fn take(&mut self) -> Option<Entry> {
-        self.place.take().map(|place| self.keyspace.tables[self.key.db].remove_found(self.key.hash, place))
+        self.place.take().map(|place| self.keyspace.dicts[self.key.db].remove_found(self.key.hash, place))
     }
 
     /// Removes the key and reports it as deleted. Returns whether it existed.
@@ -163,11 +162,11 @@ impl<'a> Slot<'a> {
     fn set_entry(&mut self, mut entry: Entry) {
         let Key { db, hash, .. } = self.key;
         entry.set_access(self.entry().map_or_else(|| self.keyspace.first_access(), Entry::access));
-        let table = &mut self.keyspace.tables[db];
+        let dict = &mut self.keyspace.dicts[db];
         match self.place {
-            Some(place) => self.keyspace.garbage.discard(table.modify(place, |old| mem::replace(old, entry))),
+            Some(place) => self.keyspace.garbage.discard(dict.modify(place, |old| mem::replace(old, entry))),
             None => {
-                self.place = Some(table.insert(hash, entry));
+                self.place = Some(dict.insert(hash, entry));
                 self.changed(Class::New, "new");
             }
         }
@@ -178,7 +177,7 @@ fn buffer_of(entry: &mut Entry) -> &mut Vec<u8> {
     entry.object_mut().and_then(Vec::within_mut).expect("the entry holds a buffer")
 }
 
-/// An object being changed. Dropping this settles the memory accounts, and deletes a collection that was left empty.
+/// An object being changed. Dropping this updates the count of memory, and deletes a collection that was left empty.
 #[derive(Debug)]
 pub(crate) struct Edit<'a, T: Object> {
     slot: Slot<'a>,
@@ -191,15 +190,15 @@ impl<T: Object> Edit<'_, T> {
     /// The object, with the rules that it needs in order to grow.
     #[inline]
     pub(crate) fn parts(&mut self) -> (&mut T, Format<'_>) {
-        let Keyspace { tables, settings, seeds, .. } = &mut *self.slot.keyspace;
-        let object = tables[self.slot.key.db].at_mut(self.place).object_mut().and_then(T::within_mut);
+        let Keyspace { dicts, settings, seeds, .. } = &mut *self.slot.keyspace;
+        let object = dicts[self.slot.key.db].at_mut(self.place).object_mut().and_then(T::within_mut);
         (object.expect("the type was checked"), Format { packing: &settings.packing, seeds })
     }
 
     /// Reports a change, in the class of the object's type.
     #[inline]
     pub(crate) fn changed(&mut self, event: &'static str) {
-        self.slot.changed(T::CLASS, event);
+        self.slot.changed(Class::of(T::KIND), event);
     }
 }
 
@@ -222,9 +221,9 @@ impl<T: Object> DerefMut for Edit<'_, T> {
 impl<T: Object> Drop for Edit<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        let (new_bytes, spent) = (self.heap_bytes(), self.is_spent());
-        self.slot.keyspace.tables[self.slot.key.db].resized(self.old_bytes, new_bytes);
-        if spent {
+        let (new_bytes, is_empty) = (self.heap_bytes(), self.is_empty_collection());
+        self.slot.keyspace.dicts[self.slot.key.db].resized(self.old_bytes, new_bytes);
+        if is_empty {
             self.slot.delete();
         }
     }

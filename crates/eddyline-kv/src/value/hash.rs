@@ -2,14 +2,14 @@
 
 use fastrand::Rng;
 
+use super::Dict;
 use super::Format;
 use super::packed::{Packed, packed_size};
-use crate::keyspace::Table;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Hash {
     Packed(Packed),
-    Table(Box<Table>),
+    Dict(Box<Dict>),
 }
 
 impl Default for Hash {
@@ -23,7 +23,7 @@ impl Hash {
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Packed(packed) => packed.len() / 2,
-            Self::Table(table) => table.len(),
+            Self::Dict(dict) => dict.len(),
         }
     }
 
@@ -31,14 +31,14 @@ impl Hash {
     pub(super) fn bytes(&self) -> usize {
         match self {
             Self::Packed(packed) => packed.bytes(),
-            Self::Table(table) => table.bytes(),
+            Self::Dict(dict) => dict.bytes(),
         }
     }
 
     pub(crate) fn get(&self, field: &[u8]) -> Option<&[u8]> {
         match self {
             Self::Packed(packed) => packed.iter_from(packed.find(field, 2)? + packed_size(field)).next(),
-            Self::Table(table) => table.get(field).map(|entry| entry.inline()),
+            Self::Dict(dict) => dict.get(field).map(|entry| entry.inline()),
         }
     }
 
@@ -46,7 +46,7 @@ impl Hash {
     pub(crate) fn set(&mut self, field: &[u8], value: &[u8], format: Format<'_>) -> bool {
         let packed = match self {
             Self::Packed(packed) => packed,
-            Self::Table(table) => return table.put(field, value),
+            Self::Dict(dict) => return dict.put(field, value),
         };
         if field.len().max(value.len()) <= format.packing.hash_value && packed.is_small() {
             if let Some(offset) = packed.find(field, 2) {
@@ -59,9 +59,9 @@ impl Hash {
                 return true;
             }
         }
-        let mut table = format.table();
-        packed.iter().pairs().for_each(|(field, value)| _ = table.put(field, value));
-        *self = Self::Table(table);
+        let mut dict = format.dict();
+        packed.iter().pairs().for_each(|(field, value)| _ = dict.put(field, value));
+        *self = Self::Dict(dict);
         self.set(field, value, format)
     }
 
@@ -69,21 +69,21 @@ impl Hash {
     pub(crate) fn remove(&mut self, field: &[u8]) -> bool {
         match self {
             Self::Packed(packed) => packed.find(field, 2).map(|offset| packed.remove(offset, 2)).is_some(),
-            Self::Table(table) => table.remove(field).is_some(),
+            Self::Dict(dict) => dict.remove(field).is_some(),
         }
     }
 
     pub(crate) fn for_each<'a>(&'a self, mut visit: impl FnMut(&'a [u8], &'a [u8])) {
         match self {
             Self::Packed(packed) => packed.iter().pairs().for_each(|(field, value)| visit(field, value)),
-            Self::Table(table) => table.entries().for_each(|entry| visit(entry.key(), entry.inline())),
+            Self::Dict(dict) => dict.entries().for_each(|entry| visit(entry.key(), entry.inline())),
         }
     }
 
-    /// As [`Table::scan`]. A packed hash is visited in one call.
+    /// As [`Dict::scan`]. A packed hash is visited in one call.
     pub(crate) fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a [u8], &'a [u8])) -> u64 {
-        if let Self::Table(table) = self {
-            return table.scan(cursor, count, |entry| visit(entry.key(), entry.inline()));
+        if let Self::Dict(dict) = self {
+            return dict.scan(cursor, count, |entry| visit(entry.key(), entry.inline()));
         }
         self.for_each(visit);
         0
@@ -92,7 +92,7 @@ impl Hash {
     pub(crate) fn random(&self, rng: &mut Rng) -> Option<(&[u8], &[u8])> {
         match self {
             Self::Packed(packed) => packed.iter_from(packed.offset_of(rng.choice(0..self.len())? * 2)).pairs().next(),
-            Self::Table(table) => table.random(rng).map(|place| table.at(place)).map(|e| (e.key(), e.inline())),
+            Self::Dict(dict) => dict.random(rng).map(|place| dict.at(place)).map(|e| (e.key(), e.inline())),
         }
     }
 }

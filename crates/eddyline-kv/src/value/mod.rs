@@ -1,11 +1,14 @@
-//! The values that keys hold, other than small strings that are only ever replaced whole.
+//! The data structures: entries, the hash table that holds them, and each type of value.
 //!
 //! A small collection is packed into one allocation. A large one is made of pieces of bounded size, so that growing
 //! never moves much. Each knows its memory use without a walk.
 
+mod dict;
+mod entry;
 mod hash;
 mod list;
 mod packed;
+mod prefetch;
 mod set;
 mod sorted_set;
 #[cfg(test)]
@@ -15,12 +18,14 @@ use std::cell::Cell;
 
 use eddyline::Bytes;
 
+pub(crate) use self::dict::{Dict, Place, Seed};
+pub(crate) use self::entry::Entry;
 pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
+use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::set::Set;
 pub(crate) use self::sorted_set::{Item, SortedSet};
 use crate::error::{Error, Result};
-use crate::keyspace::{Class, Entry, Seed, Table, prefetch};
 
 /// A value with allocations of its own.
 #[derive(Clone, Debug)]
@@ -64,7 +69,7 @@ impl Value {
             Self::SortedSet(set) => set.prefetch(),
             Self::Set(Set::Integers(integers)) => prefetch_ends(integers),
             Self::Set(Set::Packed(packed)) | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
-            Self::Buffer(_) | Self::Shared(_) | Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => {}
+            Self::Buffer(_) | Self::Shared(_) | Self::Set(Set::Dict(_)) | Self::Hash(Hash::Dict(_)) => {}
         }
     }
 
@@ -75,7 +80,7 @@ impl Value {
             Self::List(list) if !list.is_packed() => "quicklist",
             Self::SortedSet(set) if !set.is_packed() => "skiplist",
             Self::Set(Set::Integers(_)) => "intset",
-            Self::Set(Set::Table(_)) | Self::Hash(Hash::Table(_)) => "hashtable",
+            Self::Set(Set::Dict(_)) | Self::Hash(Hash::Dict(_)) => "hashtable",
             _ => "listpack",
         }
     }
@@ -107,15 +112,13 @@ impl Kind {
 /// One variant of [`Value`].
 pub(crate) trait Object: Default {
     const KIND: Kind;
-    /// The class of its keyspace notifications.
-    const CLASS: Class;
 
     fn within(value: &Value) -> Option<&Self>;
     fn within_mut(value: &mut Value) -> Option<&mut Self>;
     fn into_value(self) -> Value;
     fn heap_bytes(&self) -> usize;
     /// Whether this is an empty collection, which no key may hold.
-    fn is_spent(&self) -> bool;
+    fn is_empty_collection(&self) -> bool;
 
     #[inline]
     fn of(entry: &Entry) -> Result<&Self> {
@@ -124,10 +127,9 @@ pub(crate) trait Object: Default {
 }
 
 macro_rules! object {
-    ($type:ty, $variant:ident, $kind:ident, bytes: $bytes:expr, spent: $spent:expr) => {
+    ($type:ty, $variant:ident, $kind:ident, bytes: $bytes:expr, empty: $empty:expr) => {
         impl Object for $type {
             const KIND: Kind = Kind::$kind;
-            const CLASS: Class = Class::$kind;
 
             #[inline]
             fn within(value: &Value) -> Option<&Self> {
@@ -149,18 +151,18 @@ macro_rules! object {
             }
 
             #[inline]
-            fn is_spent(&self) -> bool {
-                $spent(self)
+            fn is_empty_collection(&self) -> bool {
+                $empty(self)
             }
         }
     };
 }
 
-object!(Vec<u8>, Buffer, String, bytes: vec_bytes, spent: |_| false);
-object!(List, List, List, bytes: List::bytes, spent: |list| List::len(list) == 0);
-object!(Set, Set, Set, bytes: Set::bytes, spent: |set| Set::len(set) == 0);
-object!(SortedSet, SortedSet, SortedSet, bytes: SortedSet::bytes, spent: |set| SortedSet::len(set) == 0);
-object!(Hash, Hash, Hash, bytes: Hash::bytes, spent: |hash| Hash::len(hash) == 0);
+object!(Vec<u8>, Buffer, String, bytes: vec_bytes, empty: |_| false);
+object!(List, List, List, bytes: List::bytes, empty: |list| List::len(list) == 0);
+object!(Set, Set, Set, bytes: Set::bytes, empty: |set| Set::len(set) == 0);
+object!(SortedSet, SortedSet, SortedSet, bytes: SortedSet::bytes, empty: |set| SortedSet::len(set) == 0);
+object!(Hash, Hash, Hash, bytes: Hash::bytes, empty: |hash| Hash::len(hash) == 0);
 
 /// The sizes up to which collections stay packed. The defaults are those of Redis.
 #[derive(Clone, Copy, Debug)]
@@ -214,8 +216,8 @@ pub(crate) struct Format<'a> {
 }
 
 impl Format<'_> {
-    fn table(self) -> Box<Table> {
-        Box::new(Table::new(self.seeds.fresh()))
+    fn dict(self) -> Box<Dict> {
+        Box::new(Dict::new(self.seeds.fresh()))
     }
 }
 
@@ -224,11 +226,6 @@ impl Format<'_> {
 pub(crate) fn allocated(bytes: usize) -> usize {
     let step = 1 << ((bytes | 1).ilog2().clamp(6, 18) - 2);
     (bytes + step - 1) & !(step - 1)
-}
-
-/// Starts loading the first few cache lines of a slice, and the last.
-fn prefetch_ends<T>(items: &[T]) {
-    items.iter().step_by(64 / size_of::<T>()).take(4).chain(items.last()).for_each(|item| prefetch(item));
 }
 
 /// Equality, for searches that mostly fail. Similar names tend to differ at the end, where one byte costs no call.

@@ -4,16 +4,16 @@ use std::ops::ControlFlow;
 
 use fastrand::Rng;
 
+use super::Dict;
 use super::packed::Packed;
 use super::{Format, vec_bytes};
-use crate::keyspace::Table;
 use crate::number::parse_integer;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Set {
     Integers(Vec<i64>),
     Packed(Packed),
-    Table(Box<Table>),
+    Dict(Box<Dict>),
 }
 
 impl Default for Set {
@@ -28,7 +28,7 @@ impl Set {
         match self {
             Self::Integers(integers) => integers.len(),
             Self::Packed(packed) => packed.len(),
-            Self::Table(table) => table.len(),
+            Self::Dict(dict) => dict.len(),
         }
     }
 
@@ -37,7 +37,7 @@ impl Set {
         match self {
             Self::Integers(integers) => vec_bytes(integers),
             Self::Packed(packed) => packed.bytes(),
-            Self::Table(table) => table.bytes(),
+            Self::Dict(dict) => dict.bytes(),
         }
     }
 
@@ -45,7 +45,7 @@ impl Set {
         match self {
             Self::Integers(integers) => position(integers, member).is_some(),
             Self::Packed(packed) => packed.find(member, 1).is_some(),
-            Self::Table(table) => table.get(member).is_some(),
+            Self::Dict(dict) => dict.get(member).is_some(),
         }
     }
 
@@ -54,15 +54,15 @@ impl Set {
         let packing = format.packing;
         let packs = self.len() < packing.set_entries && member.len() <= packing.set_value;
         match self {
-            Self::Table(table) => return table.put(member, &[]),
+            Self::Dict(dict) => return dict.put(member, &[]),
             Self::Packed(packed) if packed.find(member, 1).is_some() => return false,
             Self::Packed(packed) if packs && packed.is_small() => packed.push_back(member),
-            Self::Packed(_) => self.convert(Self::Table(format.table()), member, format),
+            Self::Packed(_) => self.convert(Self::Dict(format.dict()), member, format),
             Self::Integers(integers) => match parse_integer(member).map(|n| (n, integers.binary_search(&n))) {
                 Some((_, Ok(_))) => return false,
                 Some((integer, Err(at))) if integers.len() < packing.set_integers => integers.insert(at, integer),
                 None if packs => self.convert(Self::Packed(Packed::default()), member, format),
-                _ => self.convert(Self::Table(format.table()), member, format),
+                _ => self.convert(Self::Dict(format.dict()), member, format),
             },
         }
         true
@@ -80,7 +80,7 @@ impl Set {
         match self {
             Self::Integers(integers) => position(integers, member).map(|at| integers.remove(at)).is_some(),
             Self::Packed(packed) => packed.find(member, 1).map(|offset| packed.remove(offset, 1)).is_some(),
-            Self::Table(table) => table.remove(member).is_some(),
+            Self::Dict(dict) => dict.remove(member).is_some(),
         }
     }
 
@@ -88,7 +88,7 @@ impl Set {
         match self {
             Self::Integers(integers) => integers.iter().try_for_each(|&integer| spelled(integer, &mut visit)),
             Self::Packed(packed) => packed.iter().try_for_each(visit),
-            Self::Table(table) => table.entries().try_for_each(|entry| visit(entry.key())),
+            Self::Dict(dict) => dict.entries().try_for_each(|entry| visit(entry.key())),
         }
     }
 
@@ -99,10 +99,10 @@ impl Set {
         });
     }
 
-    /// As [`Table::scan`]. A packed set is visited in one call.
+    /// As [`Dict::scan`]. A packed set is visited in one call.
     pub(crate) fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8])) -> u64 {
-        if let Self::Table(table) = self {
-            return table.scan(cursor, count, |entry| visit(entry.key()));
+        if let Self::Dict(dict) = self {
+            return dict.scan(cursor, count, |entry| visit(entry.key()));
         }
         self.for_each(visit);
         0
@@ -113,7 +113,7 @@ impl Set {
         match self {
             Self::Integers(integers) => rng.choice(integers).map(|&integer| spelled(integer, visit)),
             Self::Packed(packed) => packed.iter_from(packed.offset_of(rng.choice(0..packed.len())?)).next().map(visit),
-            Self::Table(table) => table.random(rng).map(|place| visit(table.at(place).key())),
+            Self::Dict(dict) => dict.random(rng).map(|place| visit(dict.at(place).key())),
         }
     }
 
@@ -126,7 +126,7 @@ impl Set {
                 take(packed.iter_from(offset).next()?);
                 packed.remove(offset, 1);
             }
-            Self::Table(table) => take(table.remove_at(table.random(rng)?).key()),
+            Self::Dict(dict) => take(dict.remove_at(dict.random(rng)?).key()),
         }
         Some(())
     }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::{End, Format, Hash, List, Object, Packing, Seeds, Set, SortedSet};
-use crate::keyspace::Seed;
+use super::{End, Format, Hash, List, Object, Packing, Seed, Seeds, Set, SortedSet};
 
 /// Runs a test with the default packing limits, tiny ones and huge ones, each with two seeds.
 fn with_each_format(test: impl Fn(&mut Rng, Format<'_>)) {
@@ -82,7 +81,7 @@ fn a_list_agrees_with_a_vector() {
         for mut list in [list.clone(), list] {
             assert!(list.heap_bytes() > model.concat().len());
             list.trim(0..0);
-            assert!(list.is_spent());
+            assert!(list.is_empty_collection());
         }
     });
 }

@@ -57,8 +57,8 @@ impl<'a> Bound<'a> {
     fn rank(self, set: &SortedSet, and_equal: bool) -> usize {
         let is_before = |order: Ordering| order.is_lt() || (and_equal && order.is_eq());
         match self.limit {
-            Limit::Score(score) => set.count_while(|item| item.score.partial_cmp(&score).is_some_and(is_before)),
-            Limit::Member(member) => set.count_while(|item| is_before(item.member().cmp(member))),
+            Limit::Score(score) => set.count_scores_while(|other| other.partial_cmp(&score).is_some_and(is_before)),
+            Limit::Member(member) => set.count_members_while(|other| is_before(other.cmp(member))),
             Limit::Lowest => 0,
             Limit::Highest => set.len(),
         }

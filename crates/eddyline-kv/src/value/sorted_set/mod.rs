@@ -8,14 +8,14 @@ use fastrand::Rng;
 
 pub(crate) use self::tree::Item;
 use self::tree::{Items, Tree};
+use super::{Dict, Entry};
 use super::{Format, same};
-use crate::keyspace::{Entry, Table};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SortedSet {
     order: Tree,
     /// Without it, a member is found by reading them all.
-    scores: Option<Box<Table>>,
+    scores: Option<Box<Dict>>,
 }
 
 impl SortedSet {
@@ -46,12 +46,17 @@ impl SortedSet {
 
     /// The number of members before one that has this score.
     pub(crate) fn rank(&self, score: f64, member: &[u8]) -> usize {
-        self.count_while(|item| item.precedes(score, member))
+        self.order.count_while(|item| item.precedes(score, member))
     }
 
-    /// The number of items at the start for which `is_before` holds.
-    pub(crate) fn count_while(&self, is_before: impl Fn(&Item) -> bool) -> usize {
-        self.order.count_while(is_before)
+    /// The number of items at the start for whose score `is_before` holds.
+    pub(crate) fn count_scores_while(&self, is_before: impl Fn(f64) -> bool) -> usize {
+        self.order.count_while(|item| is_before(item.score))
+    }
+
+    /// The number of items at the start for whose member `is_before` holds.
+    pub(crate) fn count_members_while(&self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        self.order.count_while(|item| is_before(item.member()))
     }
 
     pub(crate) fn range(&self, ranks: Range<usize>) -> Items<'_> {
@@ -73,7 +78,7 @@ impl SortedSet {
         } else {
             let packing = format.packing;
             if self.is_packed() && (self.len() >= packing.zset_entries || member.len() > packing.zset_value) {
-                let mut scores = format.table();
+                let mut scores = format.dict();
                 self.iter().for_each(|item| _ = scores.put(item.member(), &item.score.to_ne_bytes()));
                 self.scores = Some(scores);
             }
@@ -102,7 +107,7 @@ impl SortedSet {
         item
     }
 
-    /// As [`Table::scan`]. A packed set is visited in one call.
+    /// As [`Dict::scan`]. A packed set is visited in one call.
     pub(crate) fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], f64)) -> u64 {
         if let Some(scores) = &self.scores {
             return scores.scan(cursor, count, |entry| visit(entry.key(), score_of(entry)));

@@ -4,8 +4,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::keyspace::prefetch;
-use crate::value::{allocated, prefetch_ends, vec_bytes};
+use crate::value::{allocated, prefetch, prefetch_ends, vec_bytes};
 
 /// A node splits when it reaches this many items or children, and joins a neighbour below a quarter of that.
 const FANOUT: usize = 64;

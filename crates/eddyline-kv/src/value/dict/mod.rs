@@ -4,6 +4,8 @@
 //! and merge one at a time, so no change moves more than about 1,500 entries, however large the table.
 
 mod segment;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::ops::Range;
@@ -76,9 +78,9 @@ impl Totals {
     }
 }
 
-/// A set of entries with distinct keys. Every `hash` passed in must come from [`Table::hash`] or the same seed.
+/// A set of entries with distinct keys. Every `hash` passed in must come from [`Dict::hash`] or the same seed.
 #[derive(Clone, Debug)]
-pub(crate) struct Table {
+pub(crate) struct Dict {
     seed: Seed,
     /// The segment for each value of a hash's first `depth` bits.
     directory: Vec<u32>,
@@ -88,7 +90,7 @@ pub(crate) struct Table {
     totals: Totals,
 }
 
-impl Table {
+impl Dict {
     pub(crate) fn new(seed: Seed) -> Self {
         let segment = Segment::new(0, 0, Vec::new());
         let bucket_bytes = segment.bytes();
@@ -137,7 +139,7 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn prefetch_entry(&self, hash: u64) {
+    pub(crate) fn prefetch_entry(&self, hash: u64) {
         self.guess(hash).inspect(|entry| entry.prefetch());
     }
 
@@ -162,7 +164,7 @@ impl Table {
         self.segments[place.segment as usize].buckets[usize::from(place.bucket)].entry(place.slot.into())
     }
 
-    /// For changes that leave the deadline alone. A change of size must be reported to [`Table::resized`].
+    /// For changes that leave the deadline alone. A change of size must be reported to [`Dict::resized`].
     #[inline]
     pub(crate) fn at_mut(&mut self, place: Place) -> &mut Entry {
         entry_mut(&mut self.segments, place)
@@ -270,13 +272,13 @@ impl Table {
         let Segment { mut prefix, mut depth, .. } = self.segments[index];
         let mut entries = self.drain(index);
         while depth > 0 {
-            let twin = self.directory[self.span(prefix ^ 1, depth).start] as usize;
-            if self.segments[twin].depth != depth || self.segments[twin].len + entries.len() as u32 > MERGE_LEN {
+            let sibling = self.directory[self.span(prefix ^ 1, depth).start] as usize;
+            if self.segments[sibling].depth != depth || self.segments[sibling].len + entries.len() as u32 > MERGE_LEN {
                 break;
             }
-            entries.append(&mut self.drain(twin));
-            let vacated = index.max(twin);
-            (index, prefix, depth) = (index.min(twin), prefix / 2, depth - 1);
+            entries.append(&mut self.drain(sibling));
+            let vacated = index.max(sibling);
+            (index, prefix, depth) = (index.min(sibling), prefix / 2, depth - 1);
             self.segments.swap_remove(vacated);
             if vacated < self.segments.len() {
                 self.link(vacated);

@@ -3,8 +3,7 @@
 //! A bucket counts the entries that found it full and went further, so a search stops at the first bucket that none
 //! has passed, and removal leaves no tombstone.
 
-use crate::keyspace::entry::{Entry, prefetch};
-use crate::value::allocated;
+use crate::value::{Entry, allocated, prefetch};
 
 pub(super) const SLOTS: usize = 7;
 /// The largest segment, which bounds the entries that one insertion can move.

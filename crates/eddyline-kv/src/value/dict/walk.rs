@@ -3,15 +3,15 @@
 use fastrand::Rng;
 
 use super::segment::{Bucket, HOME_BITS, SLOTS};
-use super::{Place, Table};
-use crate::keyspace::entry::Entry;
+use super::{Dict, Place};
+use crate::value::Entry;
 
 /// A cursor is this many of a hash's first bits: few enough for clients that hold it in a double.
 const CURSOR_BITS: u32 = 48;
 const CURSOR_SHIFT: u32 = u64::BITS - CURSOR_BITS;
 const CURSOR_END: u64 = 1 << CURSOR_BITS;
 
-impl Table {
+impl Dict {
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.segments.iter().flat_map(|segment| segment.entries())
     }

@@ -17,7 +17,10 @@ use std::alloc::{self, Layout};
 use std::fmt;
 use std::ptr::{self, NonNull};
 
-use crate::value::{Kind, Value, allocated};
+use eddyline::Bytes;
+
+use super::prefetch::prefetch;
+use super::{Kind, Value, allocated};
 
 const SHAPE_AT: usize = 3;
 const LENGTHS_AT: usize = 5;
@@ -38,8 +41,12 @@ const HAS_OBJECT: u16 = 1 << 15;
 /// A key, its value, when it expires and how it has been used.
 pub(crate) struct Entry(NonNull<u8>);
 
-// SAFETY: an entry is the only owner of its bytes and of its `Value`, which is `Send`.
+// SAFETY: an entry is the only owner of its bytes and of its `Value`, which is `Send`, as asserted below.
 unsafe impl Send for Entry {}
+
+const _: () = assert_send::<Value>();
+
+const fn assert_send<T: Send>() {}
 
 /// A decoded header.
 #[derive(Clone, Copy)]
@@ -158,9 +165,14 @@ impl Entry {
         match self.object() {
             None => Some(self.inline()),
             Some(Value::Buffer(buffer)) => Some(buffer),
-            Some(Value::Shared(string)) => Some(string),
-            Some(_) => None,
+            Some(_) => self.shared().map(|string| &string[..]),
         }
+    }
+
+    /// The value, if it is a string that replies can share.
+    #[inline]
+    pub(crate) fn shared(&self) -> Option<&Bytes> {
+        if let Value::Shared(string) = self.object()? { Some(string) } else { None }
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -280,17 +292,6 @@ impl fmt::Debug for Entry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Entry({})", self.key().escape_ascii())
     }
-}
-
-/// Asks the processor to start loading a cache line. Other architectures than x86-64 go without.
-#[inline]
-pub(crate) fn prefetch<T>(address: *const T) {
-    // SAFETY: a prefetch cannot fault, whatever the address, and SSE is part of x86-64.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    let _ = address;
 }
 
 #[inline]
