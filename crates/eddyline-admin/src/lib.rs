@@ -86,10 +86,8 @@ impl Admin {
                 let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
                 Ok::<_, Error>(Response::text(text).with_header("content-type", media_type))
             })
-            .get("/health", move |_| match for_health.loops().iter().find(|each| each.lag >= unhealthy_after) {
-                Some(stuck) => {
-                    (StatusCode::SERVICE_UNAVAILABLE, format!("the loop {:?} is blocked\n", stuck.handle.name()))
-                }
+            .get("/health", move |_| match for_health.ill_health(unhealthy_after) {
+                Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),
                 None => (StatusCode::OK, "healthy\n".to_owned()),
             })
             .get("/ready", move |_| match process.is_ready() {

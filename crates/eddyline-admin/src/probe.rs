@@ -22,6 +22,8 @@ pub(crate) struct Process {
     /// The admin listener's own server, which is left out of everything.
     own: OnceLock<ServerHandle>,
     loops: Mutex<BTreeMap<u64, Loop>>,
+    /// The servers that were running at the last probe, and those that have failed and not been replaced.
+    known_servers: Mutex<Vec<ServerHandle>>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +66,29 @@ impl Process {
         !servers.is_empty() && servers.iter().all(ServerHandle::is_ready)
     }
 
+    /// What is wrong, if a server has failed or a loop has been blocked for `max_lag`.
+    pub(crate) fn ill_health(&self, max_lag: Duration) -> Option<String> {
+        let blocked = || self.loops().into_iter().find(|each| each.lag >= max_lag);
+        let failure = self.failure().map(|error| error.to_string());
+        failure.or_else(|| blocked().map(|stuck| format!("the loop {:?} is blocked", stuck.handle.name())))
+    }
+
+    /// Why a server has failed, unless another has since started on its address.
+    fn failure(&self) -> Option<eddyline::Error> {
+        self.update_known_servers().iter().find_map(ServerHandle::failure)
+    }
+
+    fn update_known_servers(&self) -> MutexGuard<'_, Vec<ServerHandle>> {
+        let (mut known, running) = (self.known_servers.lock().unwrap_or_else(PoisonError::into_inner), self.servers());
+        known.retain(|server| {
+            server.failure().is_some() && running.iter().all(|other| other.address() != server.address())
+        });
+        known.extend(running);
+        known
+    }
+
     fn probe(self: &Arc<Self>) {
+        drop(self.update_known_servers());
         let mut loops = self.lock();
         loops.retain(|_, known| !known.handle.is_stopped());
         for handle in event_loop::all().into_iter().filter(|handle| !handle.in_loop()) {

@@ -169,3 +169,21 @@ fn the_listener_holds_256_connections() {
         assert!(read_all(&mut held[255]).starts_with(b"HTTP/1.1 200"));
     });
 }
+
+#[test]
+fn health_fails_from_the_loss_of_a_loop_until_a_server_takes_over_the_address() {
+    in_turn_on_each_driver(|backend| {
+        let admin = Admin::new().start("127.0.0.1:0").unwrap();
+        let failing = start(server(backend).loops(2), || Pipeline::new().handle(|_, _| event_loop::handle().stop()));
+        assert_eq!(get(admin.address(), "/health").0, 200);
+        failing.connect().write_all(b"x").unwrap();
+        failing.wait();
+        let address = failing.address().clone();
+        drop(failing);
+        let (status, problem) = get(admin.address(), "/health");
+        assert!(status == 503 && problem.contains("eddyline-0"), "{status} {problem}");
+
+        let _successor = start(eddyline::Server::bind(address).unwrap().loop_options(options(backend)), shout);
+        assert_eq!(get(admin.address(), "/health").0, 200);
+    });
+}

@@ -9,6 +9,7 @@ mod serve;
 use std::process::ExitCode;
 
 use clap::Parser;
+use eddyline::signal::{self, Signal};
 
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 
@@ -21,6 +22,8 @@ enum Command {
 }
 
 fn run(command: Command) -> Result {
+    // A closing terminal sends the first and log rotation either, and neither means that a server should end.
+    signal::survive(&[Signal::HANG_UP, Signal::USER_1])?;
     memory::set_up()?;
     match command {
         Command::Serve(options) => serve::run(&options),

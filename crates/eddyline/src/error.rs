@@ -107,7 +107,15 @@ pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> Arc<str> {
     text.unwrap_or("(no message)").into()
 }
 
-/// Puts what was being done in front of an error, and keeps its kind.
-pub(crate) fn while_doing(what: std::fmt::Arguments<'_>, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot {what}: {error}"))
+/// Puts what was being done in front of an error, as in "cannot read key.pem: permission denied". The result has the
+/// kind of `cause`, and has `cause` as its [`source`](std::error::Error::source).
+pub fn while_doing(what: impl std::fmt::Display, cause: io::Error) -> io::Error {
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot {what}: {source}")]
+    struct WhileDoing {
+        what: String,
+        source: io::Error,
+    }
+
+    io::Error::new(cause.kind(), WhileDoing { what: what.to_string(), source: cause })
 }

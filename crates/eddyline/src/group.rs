@@ -2,10 +2,13 @@
 
 use std::fmt::Debug;
 use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::{env, io, thread};
 
+use crate::Error;
+use crate::error::panic_message;
 use crate::event_loop::{self, EventLoop, LoopHandle, LoopOptions};
 
 /// The number of loops that a server uses unless told otherwise: `EDDYLINE_LOOPS`, or else the CPUs available.
@@ -57,7 +60,11 @@ struct Member {
     thread: Mutex<Option<thread::JoinHandle<()>>>,
     /// Connections that were dealt to the loop and have not reached it yet.
     in_transit: Arc<AtomicUsize>,
+    failure: FailureSlot,
 }
+
+/// Holds the error or panic that ended a loop. It is filled before the loop drops its tasks.
+pub(crate) type FailureSlot = Arc<OnceLock<Error>>;
 
 impl Group {
     /// A group of `size` loops with the default options.
@@ -89,7 +96,7 @@ impl Group {
         if member.handle.get().is_none() {
             let mut thread = member.thread.lock().unwrap_or_else(PoisonError::into_inner);
             if thread.is_none() {
-                let (handle, started) = start(index, &self.0.options)?;
+                let (handle, started) = start(index, &self.0.options, member.failure.clone())?;
                 member.handle.get_or_init(|| handle);
                 *thread = Some(started);
             }
@@ -118,13 +125,21 @@ impl Group {
         self.0.options.chooser.choose(self) % self.size()
     }
 
+    pub(crate) fn failure_slot(&self, index: usize) -> FailureSlot {
+        self.0.members[index % self.size()].failure.clone()
+    }
+
     /// Counts a connection against the loop at `index` until the guard is dropped.
     pub(crate) fn expect_connection(&self, index: usize) -> Counted {
         Counted::new(&self.0.members[index].in_transit).0
     }
 }
 
-fn start(index: usize, options: &GroupOptions) -> io::Result<(LoopHandle, thread::JoinHandle<()>)> {
+fn start(
+    index: usize,
+    options: &GroupOptions,
+    failure: FailureSlot,
+) -> io::Result<(LoopHandle, thread::JoinHandle<()>)> {
     let (report, outcome) = mpsc::channel();
     let (pin, loop_options) = (options.pin_to_cpus, options.loops.clone());
     let thread = thread::Builder::new().name(format!("{}-{index}", options.name)).spawn(move || {
@@ -135,13 +150,19 @@ fn start(index: usize, options: &GroupOptions) -> io::Result<(LoopHandle, thread
             Ok(event_loop) => {
                 let _until_stopped = event_loop.enter(event_loop::keep_alive);
                 _ = report.send(Ok(event_loop.handle()));
-                if let Err(error) = event_loop.run() {
-                    tracing::error!(%error, "a loop has stopped, because its driver failed");
+                if let Err(error) = catch_failure(|| event_loop.run()) {
+                    tracing::error!(%error, "a loop has failed");
+                    _ = failure.set(error);
                 }
             }
         }
     })?;
     Ok((outcome.recv().map_err(io::Error::other)??, thread))
+}
+
+/// Runs a loop, and gives a panic that escapes it as an error like any other.
+pub(crate) fn catch_failure(run: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+    Ok(catch_unwind(AssertUnwindSafe(run)).map_err(|panic| Error::Panicked(panic_message(&*panic)))??)
 }
 
 impl Drop for Members {

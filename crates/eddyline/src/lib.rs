@@ -44,7 +44,7 @@ pub mod watchdog;
 pub use bytes::Bytes;
 
 pub use channel::{Channel, Handle};
-pub use error::Error;
+pub use error::{Error, while_doing};
 pub use event_loop::EventLoop;
 pub use net::{Client, Connection, Server};
 pub use pipeline::{Application, Event, Handler, Pipeline};

@@ -4,9 +4,13 @@
 //! did before. Signals that come close together may be reported once.
 
 use std::cell::{Cell, RefCell};
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 
+use eddyline_driver::sys::fatal_signal::FatalSignal;
 use eddyline_driver::sys::signal::{self as sys, SignalGuard, watch_signal};
 use eddyline_driver::{Close, Outcome, Socket, Token};
 
@@ -40,6 +44,20 @@ pub fn watch(signal: Signal, callback: impl FnMut() + 'static) -> io::Result<Wat
     core.sources.keep_loop_alive(source.token, false);
     core.driver().attach(source.token, Socket::Os(socket.into()));
     Ok(Watcher { core, source, _guard: guard })
+}
+
+/// Keeps these signals from ending the process, from now on. They can still be watched, and children are not affected.
+/// It needs no loop, so `main` can call it first.
+pub fn survive(signals: &[Signal]) -> io::Result<()> {
+    /// A signal is caught for as long as it has a watcher, even one whose socket nobody reads.
+    static CAUGHT: Mutex<BTreeMap<i32, (SignalGuard, UnixStream)>> = Mutex::new(BTreeMap::new());
+    let mut caught = CAUGHT.lock().unwrap_or_else(PoisonError::into_inner);
+    for signal in signals {
+        if let Entry::Vacant(entry) = caught.entry(signal.0) {
+            entry.insert(watch_signal(signal.0)?);
+        }
+    }
+    Ok(())
 }
 
 /// Watches a signal while it exists. It does not keep the loop alive unless asked to.
@@ -93,6 +111,31 @@ impl Signals {
         match self.received.recv().await {
             Ok(signal) => signal,
             Err(_no_watchers) => std::future::pending().await,
+        }
+    }
+}
+
+/// SIGTERM and SIGINT as a server takes them: the first asks for a drain, and the second ends the process.
+pub(crate) enum StopSignals {
+    AwaitingFirst(Signals),
+    AwaitingSecond { _fatal: Vec<FatalSignal> },
+}
+
+impl StopSignals {
+    const SIGNALS: [Signal; 2] = [Signal::TERMINATE, Signal::INTERRUPT];
+
+    pub(crate) fn new() -> io::Result<Self> {
+        Signals::new(&Self::SIGNALS).map(Self::AwaitingFirst)
+    }
+
+    /// Waits for the first signal.
+    pub(crate) async fn first(&mut self) {
+        if let Self::AwaitingFirst(signals) = self {
+            signals.next().await;
+            // The watchers have to go first, since a signal that is caught is left alone.
+            *self = Self::AwaitingSecond { _fatal: Vec::new() };
+            let fatal = Self::SIGNALS.into_iter().filter_map(|signal| FatalSignal::new(signal.0).ok());
+            *self = Self::AwaitingSecond { _fatal: fatal.collect() };
         }
     }
 }

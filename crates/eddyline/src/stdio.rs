@@ -138,7 +138,7 @@ impl Drop for Writer {
 
 fn copy(from: impl Read + AsFd, to: impl Write + AsFd, action: &str) -> Result<(), Error> {
     let outcome = copy_promptly(from, to).or_else(forgive_hang_up);
-    let outcome = outcome.map_err(|error| while_doing(format_args!("{action}"), &error).into());
+    let outcome = outcome.map_err(|error| while_doing(action, error).into());
     outcome.inspect_err(|error| tracing::error!(%error, "a standard stream failed"))
 }
 

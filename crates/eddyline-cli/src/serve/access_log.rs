@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use eddyline::signal::{Signal, Signals};
 use eddyline::stage::{self, Stage};
-use eddyline::time;
+use eddyline::{task, time, while_doing};
 use eddyline_http::{Method, Next, Reply, Request, Response, Version};
 
 /// What nginx logs for a client that left before it was answered.
@@ -22,8 +23,14 @@ const CLIENT_LEFT: u16 = 499;
 
 #[derive(Clone)]
 pub(super) struct AccessLog {
-    writer: Stage<Line, ()>,
+    writer: Stage<Job, ()>,
     dropped: Arc<AtomicU64>,
+}
+
+enum Job {
+    Write(Line),
+    /// Writes nothing. Every batch begins by following a rotation, so this is enough to let go of the old file.
+    Reopen,
 }
 
 struct Line {
@@ -47,21 +54,39 @@ struct Pending {
 impl AccessLog {
     /// `-` is the standard output.
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot log to {path:?}: {error}"));
-        let file = open(path).map_err(explain)?;
+        let file = open(path).map_err(|error| while_doing(format_args!("log to {path:?}"), error))?;
         let (path, dropped) = (path.to_owned(), Arc::<AtomicU64>::default());
         let output = Mutex::new(Output { path, file, dropped: dropped.clone(), has_failed: false });
-        let weigh = |line: &Line| size_of::<Line>() + line.target.len() + line.referer.len() + line.user_agent.len();
+        let weigh = |job: &Job| match job {
+            Job::Write(line) => size_of::<Job>() + line.target.len() + line.referer.len() + line.user_agent.len(),
+            Job::Reopen => size_of::<Job>(),
+        };
         let builder = stage::service("access-log").threads(1..=1).max_batch(1024).weigh(weigh);
         let writer = builder.handle_batches(Vec::new, move |text, batch| {
             text.clear();
-            for (line, reply) in batch {
-                line.write_to(text).expect("a vector takes every write");
+            for (job, reply) in batch {
+                if let Job::Write(line) = job {
+                    line.write_to(text).expect("a vector takes every write");
+                }
                 reply.send(());
             }
             output.lock().expect("writing does not panic").write(text);
         });
         Ok(Self { writer, dropped })
+    }
+
+    /// Reopens the file on SIGHUP and SIGUSR1, for as long as the current loop runs.
+    pub(super) fn reopen_on_signals(self) {
+        match Signals::new(&[Signal::HANG_UP, Signal::USER_1]) {
+            Ok(mut signals) => drop(task::spawn_background(async move {
+                loop {
+                    signals.next().await;
+                    // If the queue is full, the lines in it have the same effect.
+                    _ = self.writer.submit(Job::Reopen);
+                }
+            })),
+            Err(error) => tracing::warn!(%error, "cannot watch signals; a rotated log is reopened at its next line"),
+        }
     }
 
     pub(super) fn record(&self, request: Request<'_>, next: Next<'_>) -> Reply {
@@ -94,7 +119,7 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if self.line.take().is_some_and(|line| self.log.writer.submit(line).is_err()) {
+        if self.line.take().is_some_and(|line| self.log.writer.submit(Job::Write(line)).is_err()) {
             self.log.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }

@@ -34,21 +34,22 @@ pub(crate) fn run(options: &Options) -> crate::Result {
     let server = Server::bind(&options.listen)?.max_connections(max_connections);
     let mut server = server.drain_delay(options.operations.drain_delay);
     let _admin = options.operations.start_admin(Default::default())?;
-    let Some(identity) = identity else {
-        return Ok(server.on_listening(|server| announce("http", server)).run(site)?);
-    };
-
     let secure_port = Arc::new(AtomicU16::new(443));
     if let Some(address) = &options.redirect_from {
         let port = secure_port.clone();
         let redirect = move |request: Request<'_>| redirect(&request, port.load(Ordering::Relaxed)).into_reply();
         server = server.also_serve(address, Http::new(logged(Router::new().mount("/", redirect))))?;
     }
+    let (scheme, redirects) = (if identity.is_some() { "https" } else { "http" }, options.redirect_from.is_some());
     let server = server.on_listening(move |server| {
         server.address().as_ip().inspect(|address| secure_port.store(address.port(), Ordering::Relaxed));
-        announce("https", server);
+        log.into_iter().for_each(AccessLog::reopen_on_signals);
+        announce(scheme, redirects, server);
     });
-    Ok(server.run(Acceptor::new(identity)?.alpn(["h2", "http/1.1"]).secure(site))?)
+    match identity {
+        Some(identity) => Ok(server.run(Acceptor::new(identity)?.alpn(["h2", "http/1.1"]).secure(site))?),
+        None => Ok(server.run(site)?),
+    }
 }
 
 fn site(options: &Options) -> Result<Router, Box<dyn std::error::Error>> {
@@ -88,13 +89,14 @@ fn redirect(request: &Request<'_>, port: u16) -> eddyline_http::Result<Response>
 }
 
 /// A closed standard output is no reason to stop serving.
-fn announce(scheme: &str, server: &ServerHandle) {
+fn announce(scheme: &str, redirects: bool, server: &ServerHandle) {
     let url = |scheme, address: &Address| match address.as_ip() {
         Some(address) => format!("{scheme}://{address}/"),
         None => format!("{scheme} on {address}"),
     };
     _ = writeln!(io::stdout(), "Serving {}", url(scheme, server.address()));
-    for address in &server.addresses()[1..] {
+    if redirects {
+        let address = &server.addresses()[1];
         _ = writeln!(io::stdout(), "Redirecting {}", url("http", address));
     }
 }

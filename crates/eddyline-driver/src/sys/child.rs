@@ -10,6 +10,7 @@ use std::{env, io, mem, ptr};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
+use super::limits::{descriptor_limit_was_raised, restore_descriptor_limit};
 pub use super::platform::child::ExitNotice;
 use super::signal::LAST_SIGNAL;
 
@@ -19,12 +20,14 @@ const PARENT_VARIABLE: &str = "EDDYLINE_PARENT";
 /// `Some` if this process was given a channel, which is inside until it is taken.
 static PARENT: LazyLock<Option<Mutex<Option<OwnedFd>>>> = LazyLock::new(|| Some(Mutex::new(Some(adopt_parent()?))));
 
-/// Starts `command` with no signal blocked or ignored. The child gets `channel` from [`take_parent`].
+/// Starts `command` with no signal blocked or ignored, and with the descriptor limit that this process started
+/// with. The child gets `channel` from [`take_parent`].
 pub fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
-    // Claiming this process's own channel keeps the child from inheriting it.
+    // Claiming this process's own channel and listeners keeps the child from inheriting them.
     LazyLock::force(&PARENT);
+    super::inherited::adopt();
     // A hook means a real fork, which copies the page tables and so stalls the loop of a large process.
-    if channel.is_none() && !has_signals_to_reset() {
+    if channel.is_none() && !has_signals_to_reset() && !descriptor_limit_was_raised() {
         return command.spawn();
     }
     if let Some(channel) = &channel {
@@ -35,6 +38,7 @@ pub fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Chil
     let inherited = channel.as_ref().map(Arc::downgrade).unwrap_or_default();
     let hook = move || {
         reset_signals();
+        restore_descriptor_limit()?;
         inherited.upgrade().map_or(Ok(()), |channel| Ok(fcntl_setfd(&*channel, FdFlags::empty())?))
     };
     // SAFETY: the hook makes only async-signal-safe calls and atomic operations. It frees nothing, since `channel`

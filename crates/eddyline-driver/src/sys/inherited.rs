@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "an inherited descriptor has no safe interface")]
 
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::{env, io};
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -18,6 +18,28 @@ struct Inherited {
     descriptor: OwnedFd,
     name: String,
     address: Address,
+    claim: OnceLock<Claim>,
+}
+
+/// How a socket was first asked for. One that two servers accepted on would give each a share of the other's clients.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Claim {
+    ByNameOrAddress,
+    AmongTheRest,
+}
+
+impl Inherited {
+    fn claim(&self, how: Claim) -> bool {
+        *self.claim.get_or_init(|| how) == how
+    }
+
+    fn claim_singly(&self) -> io::Result<Address> {
+        let taken = "a server that listens on plain `systemd` has taken the socket; give that server `systemd:NAME`";
+        match self.claim(Claim::ByNameOrAddress) {
+            true => Ok(self.address.clone()),
+            false => Err(io::Error::new(io::ErrorKind::ResourceBusy, taken)),
+        }
+    }
 }
 
 static INHERITED: LazyLock<Vec<Inherited>> = LazyLock::new(|| {
@@ -35,24 +57,45 @@ static INHERITED: LazyLock<Vec<Inherited>> = LazyLock::new(|| {
         fcntl_setfd(descriptor, FdFlags::CLOEXEC).ok()?;
         let is_listener = socket.r#type().ok()? == Type::STREAM && socket.peer_addr().is_err();
         let address = from_os(&socket.local_addr().ok().filter(|_| is_listener)?);
-        Some(Inherited { descriptor: descriptor.try_clone_to_owned().ok()?, name, address })
+        Some(Inherited { descriptor: descriptor.try_clone_to_owned().ok()?, name, address, claim: OnceLock::new() })
     };
     (FIRST_DESCRIPTOR..FIRST_DESCRIPTOR.saturating_add(count)).filter_map(adopt).collect()
 });
 
-/// The address of the inherited listener called `name`, or else of the first. Listening on it uses that socket.
-pub fn inherited_address(name: Option<&str>) -> io::Result<Address> {
-    let found = INHERITED.iter().find(|inherited| name.is_none_or(|name| inherited.name == name));
-    found.map(|inherited| inherited.address.clone()).ok_or_else(|| {
-        io::Error::new(
-            io::ErrorKind::NotFound,
-            "the process was passed no such socket in LISTEN_FDS and LISTEN_FDNAMES",
-        )
-    })
+/// Duplicates the inherited sockets, if that has not been done. The sooner this is called, the less chance other code has
+/// had to close one and reuse its number.
+pub fn adopt() {
+    LazyLock::force(&INHERITED);
+}
+
+/// The addresses of the inherited listeners called `name`. Listening on one of them uses that socket.
+pub fn claim_name(name: &str) -> io::Result<Vec<Address>> {
+    let named = INHERITED.iter().filter(|inherited| inherited.name == name);
+    at_least_one(named.map(Inherited::claim_singly).collect::<io::Result<_>>()?)
+}
+
+/// Keeps the inherited listener on `address`, if there is one, from [`claim_rest`].
+pub fn claim_address(address: &Address) -> io::Result<()> {
+    find(address).map(Inherited::claim_singly).transpose().map(drop)
+}
+
+/// The addresses of the inherited listeners that have not been claimed by name or address.
+pub fn claim_rest() -> io::Result<Vec<Address>> {
+    let rest = INHERITED.iter().filter(|inherited| inherited.claim(Claim::AmongTheRest));
+    at_least_one(rest.map(|inherited| inherited.address.clone()).collect())
+}
+
+fn at_least_one(addresses: Vec<Address>) -> io::Result<Vec<Address>> {
+    let none = "the process was passed no such socket in LISTEN_FDS and LISTEN_FDNAMES";
+    if addresses.is_empty() { Err(io::Error::new(io::ErrorKind::NotFound, none)) } else { Ok(addresses) }
 }
 
 /// A duplicate of the inherited socket that listens on `wanted`, if there is one.
 pub(crate) fn listener_for(wanted: &Address) -> io::Result<Option<socket2::Socket>> {
+    find(wanted).map(|inherited| Ok(inherited.descriptor.try_clone()?.into())).transpose()
+}
+
+fn find(wanted: &Address) -> Option<&'static Inherited> {
     // `ListenStream=80` makes one socket on `[::]` for both families.
     let any_port = |address: &Address| address.as_ip().filter(|ip| ip.ip().is_unspecified()).map(|ip| ip.port());
     let exact = INHERITED.iter().find(|inherited| inherited.address == *wanted);
@@ -61,5 +104,5 @@ pub(crate) fn listener_for(wanted: &Address) -> io::Result<Option<socket2::Socke
             .iter()
             .find(|inherited| any_port(&inherited.address).is_some_and(|port| any_port(wanted) == Some(port)))
     };
-    exact.or_else(wildcard).map(|inherited| Ok(inherited.descriptor.try_clone()?.into())).transpose()
+    exact.or_else(wildcard)
 }

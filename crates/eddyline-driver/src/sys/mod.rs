@@ -9,6 +9,7 @@ pub mod child;
 pub mod datagram;
 pub mod disk;
 pub mod errors;
+pub mod fatal_signal;
 pub mod inherited;
 pub mod limits;
 pub mod net;

@@ -154,9 +154,9 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
 }
 
 /// Returns a signal's disposition, and replaces it if given another.
-fn disposition(signal: i32, replacement: Option<&libc::sigaction>) -> io::Result<libc::sigaction> {
-    // SAFETY: all zeros is a valid `sigaction`, and both pointers are valid or null. Every replacement is our
-    // handler, `SIG_IGN` or a disposition that this signal had before.
+pub(super) fn disposition(signal: i32, replacement: Option<&libc::sigaction>) -> io::Result<libc::sigaction> {
+    // SAFETY: all zeros is a valid `sigaction`, and both pointers are valid or null. Every replacement is a
+    // handler of this crate, `SIG_IGN` or a disposition that this signal had before.
     unsafe {
         let mut previous = mem::zeroed();
         match libc::sigaction(signal, replacement.map_or(ptr::null(), ptr::from_ref), &mut previous) {

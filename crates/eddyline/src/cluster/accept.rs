@@ -10,7 +10,7 @@ use crate::time;
 use crate::watch::Watch;
 
 /// How long to hold off when a process is out of descriptors or memory.
-pub(super) const REST: Duration = Duration::from_millis(50);
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// The next connection. Dropping the future loses none.
 pub(super) async fn accept(listener: &Watch<Rc<OwnedFd>>) -> OwnedFd {
@@ -19,7 +19,7 @@ pub(super) async fn accept(listener: &Watch<Rc<OwnedFd>>) -> OwnedFd {
         match listener.read_with(|listener| sys::net::accept(listener)).await {
             Ok((socket, _)) => return socket,
             Err(error) if !std::mem::replace(&mut warned, true) => tracing::warn!(%error, "cannot accept for now"),
-            Err(_) => time::sleep(REST).await,
+            Err(_) => time::sleep(RETRY_DELAY).await,
         }
     }
 }

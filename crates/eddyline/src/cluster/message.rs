@@ -10,6 +10,8 @@ use crate::net::{Address, DescriptorSocket, Endpoint};
 pub(super) enum Message {
     /// To a new worker, for each listener in order, with the socket if the worker is to accept for itself.
     Listener(Address, Option<Rc<OwnedFd>>),
+    /// The same for a further socket of the listener with this index, as when it has inherited several.
+    FurtherSocket(usize, Address, Option<Rc<OwnedFd>>),
     /// That was the last listener.
     Start,
     /// A connection, from the listener with this index.
@@ -28,6 +30,7 @@ impl Message {
     pub(super) async fn send(&self, channel: &DescriptorSocket) -> io::Result<()> {
         let (text, socket) = match self {
             Self::Listener(address, socket) => (format!("listener {address}"), socket.as_ref()),
+            Self::FurtherSocket(listener, address, socket) => (format!("socket {listener} {address}"), socket.as_ref()),
             Self::Connection(listener, socket) => (format!("connection {listener}"), Some(socket)),
             Self::Start => ("start".into(), None),
             Self::Retire => ("retire".into(), None),
@@ -48,10 +51,11 @@ impl Message {
 
     fn parse(text: &str, socket: Option<Rc<OwnedFd>>) -> Option<Self> {
         Some(match text.split_once(' ').unwrap_or((text, "")) {
-            ("listener", address) => match address.into() {
-                Endpoint::Address(address) => Self::Listener(address, socket),
-                Endpoint::Name(_) => return None,
-            },
+            ("listener", address) => Self::Listener(parse_address(address)?, socket),
+            ("socket", rest) => {
+                let (listener, address) = rest.split_once(' ')?;
+                Self::FurtherSocket(listener.parse().ok()?, parse_address(address)?, socket)
+            }
             ("connection", listener) => Self::Connection(listener.parse().ok()?, socket?),
             ("start", _) => Self::Start,
             ("retire", _) => Self::Retire,
@@ -60,5 +64,12 @@ impl Message {
             ("declined", _) => Self::Declined,
             _ => return None,
         })
+    }
+}
+
+fn parse_address(text: &str) -> Option<Address> {
+    match text.into() {
+        Endpoint::Address(address) => Some(address),
+        Endpoint::Name(_) => None,
     }
 }

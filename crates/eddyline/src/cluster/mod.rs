@@ -4,15 +4,16 @@
 //! to the same [`Cluster::run`] and becomes a worker there.
 
 mod accept;
-mod dealer;
-mod member;
+mod dispatcher;
 mod message;
 mod primary;
 mod worker;
+mod worker_process;
 
 use std::{env, io};
 
 use crate::net::Protocol;
+use crate::signal::{self, Signal};
 use crate::{Server, process};
 
 /// Holds a worker's index.
@@ -25,6 +26,7 @@ const WORKER_VARIABLE: &str = "EDDYLINE_WORKER";
 /// | A worker dies | Replaces it, backing off while replacements keep dying |
 /// | SIGHUP | Replaces the workers one by one, each only once its successor is serving |
 /// | SIGTERM or SIGINT | Serves on for the drain delay, closes the listeners, lets the workers drain, and returns |
+/// | SIGUSR1 | Carries on, as a worker does on SIGUSR1 or SIGHUP; the program can [watch](signal::watch) them |
 /// | It dies | Leaves nothing behind: the workers drain and exit |
 #[derive(Clone, Copy, Debug)]
 #[must_use = "a cluster does nothing until it is run"]
@@ -65,6 +67,8 @@ impl Cluster {
         if self.workers == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a cluster needs at least one worker"));
         }
+        // A closing terminal or a log rotation may signal every process of the cluster. The primary watches SIGHUP.
+        signal::survive(&[Signal::HANG_UP, Signal::USER_1])?;
         server.main_loop()?.block_on(async move {
             match worker_index() {
                 Some(_) => worker::run(server, protocol).await,

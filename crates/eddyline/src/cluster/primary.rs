@@ -1,4 +1,4 @@
-//! The primary process: it keeps every worker's place filled, and restarts or stops the workers on a signal.
+//! The primary process: it replaces workers that die, and restarts or stops them all on a signal.
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -13,12 +13,12 @@ use async_channel::{Receiver, Sender};
 use async_lock::OnceCell;
 use futures_lite::FutureExt;
 
-use super::dealer::Dealer;
-use super::member::Member;
+use super::dispatcher::Dispatcher;
 use super::message::Message;
+use super::worker_process::WorkerProcess;
 use super::{Cluster, Sharing, WORKER_VARIABLE};
-use crate::net::Duty;
-use crate::signal::{Signal, Signals};
+use crate::net::{StopGuard, service_manager};
+use crate::signal::{Signal, Signals, StopSignals};
 use crate::task::{self, JoinHandle};
 use crate::time::BackOff;
 use crate::watch::Watch;
@@ -34,40 +34,40 @@ type Restart = Sender<io::Result<()>>;
 struct Primary {
     program: PathBuf,
     deadline: Duration,
-    dealer: Option<Dealer>,
+    dispatcher: Option<Dispatcher>,
     /// Every worker that has not exited, including those that are starting or retiring.
-    members: RefCell<Vec<Rc<Member>>>,
+    workers: RefCell<Vec<Rc<WorkerProcess>>>,
     /// The cluster as a server of this process, once the first workers serve. It carries the readiness.
-    duty: OnceCell<Duty>,
+    guard: OnceCell<StopGuard>,
 }
 
 pub(super) async fn run(cluster: Cluster, server: Server) -> io::Result<()> {
-    let stop = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
+    let mut stop = StopSignals::new()?;
     let mut hang_ups = Signals::new(&[Signal::HANG_UP])?;
     let primary = Rc::new(Primary {
         program: program()?,
         deadline: server.drain_deadline(),
-        dealer: (cluster.sharing == Sharing::RoundRobin).then(Dealer::new),
-        members: RefCell::default(),
-        duty: OnceCell::new(),
+        dispatcher: (cluster.sharing == Sharing::RoundRobin).then(Dispatcher::new),
+        workers: RefCell::default(),
+        guard: OnceCell::new(),
     });
 
     let mut tasks = Vec::new();
     let stopped = async {
-        primary.time_to_stop(stop).await;
+        primary.time_to_stop(&mut stop).await;
         Ok(())
     };
     let serve = async { match primary.serve(cluster, server, &mut hang_ups, &mut tasks).await? {} };
     let outcome = stopped.or(serve).await;
-    primary.duty.get().into_iter().for_each(|duty| duty.server.shutdown());
+    primary.guard.get().into_iter().for_each(|guard| guard.server.shutdown());
     tasks.into_iter().for_each(JoinHandle::abort);
 
-    let members = primary.members.take();
-    for member in &members {
-        member.dismiss(Message::Stop, primary.deadline).await;
+    let workers = primary.workers.take();
+    for worker in &workers {
+        worker.stop(Message::Stop, primary.deadline).await;
     }
-    for member in &members {
-        member.end().await;
+    for worker in &workers {
+        worker.end().await;
     }
     outcome
 }
@@ -83,11 +83,10 @@ fn program() -> io::Result<PathBuf> {
 
 impl Primary {
     /// Waits for a signal and the drain delay after it, or for a shutdown by handle.
-    async fn time_to_stop(&self, mut signals: Signals) {
-        async { _ = signals.next().await }.or(async { self.duty.wait().await.server.stopping().await }).await;
-        drop(signals);
-        if let Some(duty) = self.duty.get() {
-            duty.server.give_notice().await;
+    async fn time_to_stop(&self, signals: &mut StopSignals) {
+        signals.first().or(async { self.guard.wait().await.server.stopping().await }).await;
+        if let Some(guard) = self.guard.get() {
+            guard.server.wait_out_drain_delay().await;
         }
     }
 
@@ -99,64 +98,70 @@ impl Primary {
         hang_ups: &mut Signals,
         tasks: &mut Vec<JoinHandle<()>>,
     ) -> io::Result<Infallible> {
-        let (mut addresses, mut briefing) = (Vec::new(), Vec::new());
-        for (index, (address, socket)) in server.bind_for_others().await?.into_iter().enumerate() {
+        let (mut addresses, mut setup) = (Vec::new(), Vec::new());
+        for (position, (index, address, socket)) in server.bind_for_others().await?.into_iter().enumerate() {
             tracing::info!(workers = cluster.workers, "the primary is listening on {address}");
             let socket = Rc::new(socket);
-            if let Some(dealer) = &self.dealer {
-                tasks.push(task::spawn(dealer.clone().deal(index, Watch::new(socket.clone())?)));
+            if let Some(dispatcher) = &self.dispatcher {
+                tasks.push(task::spawn(dispatcher.clone().dispatch(index, Watch::new(socket.clone())?)));
             }
             addresses.push(address.clone());
-            briefing.push(Message::Listener(address, self.dealer.is_none().then_some(socket)));
+            let socket = self.dispatcher.is_none().then_some(socket);
+            setup.push(match position < server.endpoint_count() {
+                true => Message::Listener(address, socket),
+                false => Message::FurtherSocket(index, address, socket),
+            });
         }
-        briefing.push(Message::Start);
+        setup.push(Message::Start);
 
-        let briefing: Rc<[Message]> = briefing.into();
+        let setup: Rc<[Message]> = setup.into();
         let first: Vec<_> = (0..cluster.workers).map(|index| self.spawn(index)).collect::<io::Result<_>>()?;
-        for member in &first {
-            member.brief(&briefing).await?;
+        for worker in &first {
+            worker.set_up(&setup).await?;
         }
-        let mut places = Vec::new();
-        for (index, member) in first.into_iter().enumerate() {
-            let (place, restarts) = async_channel::bounded(1);
-            self.put_to_work(&member);
-            tasks.push(task::spawn(self.clone().keep_filled(index, member, briefing.clone(), restarts)));
-            places.push(place);
+        let mut supervisors = Vec::new();
+        for (index, worker) in first.into_iter().enumerate() {
+            let (supervisor, restarts) = async_channel::bounded(1);
+            self.start_dispatching_to(&worker);
+            tasks.push(task::spawn(self.clone().supervise(index, worker, setup.clone(), restarts)));
+            supervisors.push(supervisor);
         }
-        _ = self.duty.set(Duty::standing_for(server, addresses)).await;
+        let server =
+            self.guard.get_or_init(async || StopGuard::served_elsewhere(server, addresses)).await.server.clone();
+        task::spawn_background(async move { service_manager::report_on(&server).await });
         loop {
             hang_ups.next().await;
-            match restart_each(&places).await {
+            match restart_each(&supervisors).await {
                 Ok(()) => tracing::info!("every worker has been restarted"),
                 Err(error) => tracing::error!(%error, "the restart is abandoned; the remaining workers serve on"),
             }
         }
     }
 
-    async fn keep_filled(
+    async fn supervise(
         self: Rc<Self>,
         index: usize,
-        mut member: Rc<Member>,
-        briefing: Rc<[Message]>,
+        mut worker: Rc<WorkerProcess>,
+        setup: Rc<[Message]>,
         restarts: Receiver<Restart>,
     ) {
         let (mut back_off, mut since) = (BackOff::new(FIRST_BACK_OFF, LONGEST_BACK_OFF), time::now());
         loop {
-            let end = async { Err(member.end().await) };
+            let end = async { Err(worker.end().await) };
             match end.or(async { restarts.recv().await.map_err(|error| error.to_string()) }).await {
-                Ok(restart) => match self.replace(index, &mut member, &briefing).await {
+                Ok(restart) => match self.replace(index, &mut worker, &setup).await {
                     // The successor is looked after while the former worker drains.
                     Ok(former) => former.child.on_exit(move |_| _ = restart.try_send(Ok(()))),
                     Err(error) => _ = restart.try_send(Err(error)),
                 },
                 Err(end) => {
-                    tracing::warn!(worker = member.child.id(), end, "a worker has died; replacing it");
+                    tracing::warn!(worker = worker.child.id(), end, "a worker has died; replacing it");
                     if time::now() - since >= LONGEST_BACK_OFF {
                         back_off.start_over();
                     }
                     loop {
                         time::sleep(back_off.next_delay()).await;
-                        let Err(error) = self.replace(index, &mut member, &briefing).await else { break };
+                        let Err(error) = self.replace(index, &mut worker, &setup).await else { break };
                         tracing::error!(%error, "cannot replace a worker; trying again");
                     }
                     since = time::now();
@@ -165,42 +170,45 @@ impl Primary {
         }
     }
 
-    /// Starts a successor, and only then retires `member`, which it returns.
+    /// Starts a successor, and only then retires `worker`, which it returns.
     async fn replace(
         self: &Rc<Self>,
         index: usize,
-        member: &mut Rc<Member>,
-        briefing: &[Message],
-    ) -> io::Result<Rc<Member>> {
+        worker: &mut Rc<WorkerProcess>,
+        setup: &[Message],
+    ) -> io::Result<Rc<WorkerProcess>> {
         let successor = self.spawn(index)?;
-        successor.brief(briefing).await?;
-        self.put_to_work(&successor);
-        let former = std::mem::replace(member, successor);
-        former.dismiss(Message::Retire, self.deadline).await;
+        successor.set_up(setup).await?;
+        self.start_dispatching_to(&successor);
+        let former = std::mem::replace(worker, successor);
+        former.stop(Message::Retire, self.deadline).await;
         Ok(former)
     }
 
-    fn spawn(self: &Rc<Self>, index: usize) -> io::Result<Rc<Member>> {
+    fn spawn(self: &Rc<Self>, index: usize) -> io::Result<Rc<WorkerProcess>> {
         let (mut command, mut arguments) = (Command::new(&self.program), env::args_os());
         command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(WORKER_VARIABLE, index.to_string());
-        let member = Rc::new(Member::spawn(&mut command)?);
-        self.members.borrow_mut().push(member.clone());
-        let (primary, exited) = (self.clone(), member.clone());
-        member.child.on_exit(move |_| primary.members.borrow_mut().retain(|other| !Rc::ptr_eq(other, &exited)));
-        Ok(member)
+        for variable in service_manager::VARIABLES {
+            command.env_remove(variable);
+        }
+        let worker = Rc::new(WorkerProcess::spawn(&mut command)?);
+        self.workers.borrow_mut().push(worker.clone());
+        let (primary, exited) = (self.clone(), worker.clone());
+        worker.child.on_exit(move |_| primary.workers.borrow_mut().retain(|other| !Rc::ptr_eq(other, &exited)));
+        Ok(worker)
     }
 
-    fn put_to_work(&self, member: &Rc<Member>) {
-        if let Some(dealer) = &self.dealer {
-            dealer.add(member);
+    fn start_dispatching_to(&self, worker: &Rc<WorkerProcess>) {
+        if let Some(dispatcher) = &self.dispatcher {
+            dispatcher.add(worker);
         }
     }
 }
 
-async fn restart_each(places: &[Sender<Restart>]) -> io::Result<()> {
-    for place in places {
+async fn restart_each(supervisors: &[Sender<Restart>]) -> io::Result<()> {
+    for supervisor in supervisors {
         let (restart, outcome) = async_channel::bounded(1);
-        _ = place.send(restart).await;
+        _ = supervisor.send(restart).await;
         outcome.recv().await.map_err(io::Error::other)??;
     }
     Ok(())

@@ -91,7 +91,7 @@ impl Client {
             }
         };
         let outcome = time::timeout(self.timeout, attempt).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        outcome.map_err(|error| while_doing(format_args!("connect to {endpoint}"), &error))
+        outcome.map_err(|error| while_doing(format_args!("connect to {endpoint}"), error))
     }
 
     /// Connects, and gives an async [`Connection`] on top of `handlers`.

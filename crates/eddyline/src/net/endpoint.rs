@@ -7,7 +7,7 @@ use super::Address;
 use super::lookup::{lookup_blocking, no_address};
 
 /// Where to listen or connect: an [`Address`], or text such as `127.0.0.1:80`, `[::1]:80`, `example.org:80` or
-/// `unix:/run/app.sock`. A server also takes `systemd` or `systemd:NAME`, for a socket that it has inherited.
+/// `unix:/run/app.sock`. A server also takes `systemd` or `systemd:NAME`, for sockets that it has inherited.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {
     /// An address that needs no lookup.
@@ -16,25 +16,27 @@ pub enum Endpoint {
     Name(String),
 }
 
+/// Where a server is to listen.
+pub(super) enum ListenAddress {
+    Given(Address),
+    /// The inherited sockets with this name, or else those that nothing asks for by name or address. They are looked
+    /// for when the server binds, which a process that is sent its connections never does.
+    Inherited(Option<String>),
+}
+
 impl Endpoint {
-    /// The address to listen on. Of a name's addresses an IPv4 one is preferred, since every client can reach it.
-    pub(super) fn resolve_blocking(&self) -> io::Result<Address> {
-        match self {
-            Self::Address(address) => Ok(address.clone()),
+    /// Where to listen. Of a name's addresses an IPv4 one is preferred, since every client can reach it.
+    pub(super) fn resolve_blocking(self) -> io::Result<ListenAddress> {
+        Ok(match self {
+            Self::Address(address) => ListenAddress::Given(address),
             Self::Name(name) if name.split(':').next() == Some("systemd") => {
-                // The socket was passed to the primary, which tells its workers the address.
-                if crate::cluster::worker_index().is_some() {
-                    return Ok(Address::Unnamed);
-                }
-                eddyline_driver::sys::inherited::inherited_address(name.strip_prefix("systemd:"))
-                    .map_err(|error| crate::error::while_doing(format_args!("listen on {name}"), &error))
+                ListenAddress::Inherited(name.strip_prefix("systemd:").map(str::to_owned))
             }
-            Self::Name(name) => lookup_blocking(name)?
-                .into_iter()
-                .min_by_key(SocketAddr::is_ipv6)
-                .map(Address::Ip)
-                .ok_or_else(no_address),
-        }
+            Self::Name(name) => {
+                let address = lookup_blocking(&name)?.into_iter().min_by_key(SocketAddr::is_ipv6);
+                ListenAddress::Given(address.ok_or_else(no_address)?.into())
+            }
+        })
     }
 }
 

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
 use eddyline_driver::sys::errors::is_shortage;
+use eddyline_driver::sys::inherited;
 use eddyline_driver::{Close, Outcome, Socket, Token};
 use futures_lite::FutureExt;
 
-use super::{Address, Inlet, SocketOptions};
+use super::endpoint::ListenAddress;
+use super::{Address, Ingress, Server, SocketOptions};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
 use crate::time::{self, BackOff};
@@ -33,10 +35,40 @@ pub enum WhenTaken {
 
 /// A bound socket that is not accepting yet.
 pub(super) struct Listener {
-    /// Its place among the server's listeners.
+    /// Which of the server's endpoints it is for.
     pub(super) index: usize,
     pub(super) address: Address,
     pub(super) socket: Socket,
+}
+
+/// Binds the server's endpoints in order. The further sockets of an endpoint that stands for several come last.
+pub(super) async fn bind_all(server: &Server) -> io::Result<Vec<Listener>> {
+    let mut wanted = Vec::new();
+    // Plain `systemd` takes the sockets that are left, so it has to choose last.
+    let mut plans: Vec<_> = server.listeners.iter().map(|plan| &plan.address).enumerate().collect();
+    plans.sort_by_key(|(_, address)| matches!(address, ListenAddress::Inherited(None)));
+    for (index, address) in plans {
+        wanted.extend(claim(address)?.into_iter().enumerate().map(|(rank, address)| (rank, index, address)));
+    }
+    wanted.sort_by_key(|&(rank, index, _)| (rank, index));
+
+    let (settings, mut listeners) = (&server.settings, Vec::new());
+    for (_, index, address) in wanted {
+        listeners.push(bind(index, &address, &settings.socket, settings.when_taken).await?);
+    }
+    Ok(listeners)
+}
+
+/// The addresses that `wanted` stands for. Any inherited sockets among them are now spoken for.
+fn claim(wanted: &ListenAddress) -> io::Result<Vec<Address>> {
+    let (claimed, name) = match wanted {
+        ListenAddress::Given(address) => {
+            (inherited::claim_address(address).map(|()| vec![address.clone()]), address.to_string())
+        }
+        ListenAddress::Inherited(Some(name)) => (inherited::claim_name(name), format!("systemd:{name}")),
+        ListenAddress::Inherited(None) => (inherited::claim_rest(), "systemd".to_owned()),
+    };
+    claimed.map_err(|error| while_doing(format_args!("listen on {name}"), error))
 }
 
 pub(super) async fn bind(
@@ -61,31 +93,32 @@ pub(super) async fn bind(
                 *left -= 1;
                 next.set_port(next.port() + 1);
             }
-            (_, last) if last == wanted => return Err(while_doing(format_args!("listen on {wanted}"), &error)),
-            (_, last) => return Err(while_doing(format_args!("listen on any of {wanted} to {last}"), &error)),
+            (_, last) if last == wanted => return Err(while_doing(format_args!("listen on {wanted}"), error)),
+            (_, last) => return Err(while_doing(format_args!("listen on any of {wanted} to {last}"), error)),
         }
     }
 }
 
 impl Listener {
     /// Accepts until the server shuts down. If the socket fails, the address is bound again.
-    pub(super) async fn run(self, inlet: Inlet) {
-        let duty = &inlet.duty;
+    pub(super) async fn run(self, ingress: Ingress) {
+        let server = ingress.server();
         let Self { index, address, mut socket } = self;
         let mut back_off = BackOff::new(FIRST_RETRY, LONGEST_RETRY);
         loop {
             let (report, failures) = async_channel::unbounded();
             let core = current();
-            let source = core.sources.insert(|token| Rc::new(Acceptor { token, index, inlet: inlet.clone(), report }));
+            let source =
+                core.sources.insert(|token| Rc::new(Acceptor { token, index, ingress: ingress.clone(), report }));
             let token = source.token;
             drop(source);
             core.driver().accept(token, socket);
 
             let stopping = async {
-                duty.server.stopping().await;
+                server.stopping().await;
                 None
             };
-            let failure = stopping.or(outlast_exhaustion(token, &address, &failures)).await;
+            let failure = stopping.or(retry_until_failure(token, &address, &failures)).await;
             core.driver().close(token, Close::Orderly);
             // The queue ends when the socket has closed, after any connections that were accepted meanwhile.
             while failures.recv().await.is_ok() {}
@@ -93,11 +126,11 @@ impl Listener {
 
             tracing::error!(%address, %error, "a listener failed; binding its address again");
             socket = loop {
-                time::sleep(back_off.next_delay()).or(duty.server.stopping()).await;
-                if duty.server.is_stopping() {
+                time::sleep(back_off.next_delay()).or(server.stopping()).await;
+                if server.is_stopping() {
                     return;
                 }
-                match core.driver().listen(&address, &duty.settings().socket) {
+                match core.driver().listen(&address, &server.settings().socket) {
                     Ok((socket, _)) => break socket,
                     Err(error) => tracing::warn!(%address, %error, "cannot bind the address yet"),
                 }
@@ -107,7 +140,7 @@ impl Listener {
 }
 
 /// Keeps the listener going through shortages. Returns an error that means that the socket itself has failed.
-async fn outlast_exhaustion(token: Token, address: &Address, failures: &Receiver<io::Error>) -> Option<io::Error> {
+async fn retry_until_failure(token: Token, address: &Address, failures: &Receiver<io::Error>) -> Option<io::Error> {
     const WARNING_INTERVAL: Duration = Duration::from_secs(10);
     let mut warned = None;
     loop {
@@ -127,7 +160,7 @@ async fn outlast_exhaustion(token: Token, address: &Address, failures: &Receiver
 struct Acceptor {
     token: Token,
     index: usize,
-    inlet: Inlet,
+    ingress: Ingress,
     /// Accepting stops at each error, so at most one waits here.
     report: Sender<io::Error>,
 }
@@ -135,7 +168,7 @@ struct Acceptor {
 impl Source for Acceptor {
     fn complete(&self, _: &Core, outcome: Outcome) {
         match outcome {
-            Outcome::Accepted(socket, peer) => self.inlet.admit(self.index, socket, peer),
+            Outcome::Accepted(socket, peer) => self.ingress.admit(self.index, socket, peer),
             Outcome::Failed(error) => _ = self.report.try_send(error),
             _ => {}
         }

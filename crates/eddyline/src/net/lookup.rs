@@ -22,7 +22,7 @@ pub async fn lookup(name: impl Into<String>) -> io::Result<Vec<SocketAddr>> {
 
 pub(super) fn lookup_blocking(name: &str) -> io::Result<Vec<SocketAddr>> {
     let addresses = name.to_socket_addrs();
-    addresses.map(Iterator::collect).map_err(|error| while_doing(format_args!("resolve {name:?} as HOST:PORT"), &error))
+    addresses.map(Iterator::collect).map_err(|error| while_doing(format_args!("resolve {name:?} as HOST:PORT"), error))
 }
 
 pub(super) fn no_address() -> io::Error {

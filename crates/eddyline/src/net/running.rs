@@ -1,229 +1,45 @@
-//! A server at run time.
+//! Putting a server's tasks on its loops.
 //!
 //! Every shape is the same two kinds of task, put on different loops: listeners accept connections and send them to
 //! workers, which open the channels. Shutdown flows the same way. Listeners stop, which closes the workers' queues;
-//! workers drain; and the server has stopped when the last task has dropped its [`Duty`].
+//! workers drain; and the server has stopped when its last task has ended.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use async_channel::Sender;
-use async_lock::OnceCell;
-
+use super::handle::StopGuard;
+use super::ingress::{Dispatcher, Route};
 use super::listener::{self, Listener};
-use super::server::Settings;
-use super::worker::{self, Incoming};
-use super::{Address, Inlet, Pipelines, Protocol, Server, Shape, SocketOptions, WhenTaken};
-use crate::event_loop::LoopHandle;
+use super::supervision::ServerLoop;
+use super::worker::{self, Protocols};
+use super::{Address, Ingress, Pipelines, Protocol, Server, ServerHandle, Shape, SocketOptions, WhenTaken};
 use crate::group::Group;
-use crate::registry::Registry;
-use crate::{event_loop, task, time};
+use crate::{event_loop, task};
 
-/// Watches and stops a running server, from any thread. Dropping it leaves the server running.
-#[derive(Clone, Debug)]
-pub struct ServerHandle(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
-    addresses: Vec<Address>,
-    settings: Settings,
-    connections: Arc<AtomicUsize>,
-    /// The drain delay has begun.
-    is_leaving: AtomicBool,
-    stopping: OnceCell<()>,
-    stopped: OnceCell<()>,
-}
-
-static SERVERS: Registry<Shared> = Registry::new();
-
-/// Every server in the process that has not stopped and is not simulated, oldest first.
-pub fn servers() -> Vec<ServerHandle> {
-    SERVERS.alive().into_iter().filter(|server| !server.stopped.is_initialized()).map(ServerHandle).collect()
-}
-
-impl PartialEq for ServerHandle {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl ServerHandle {
-    /// The address of the first listener, with the port that it got.
-    pub fn address(&self) -> &Address {
-        &self.0.addresses[0]
-    }
-
-    /// The addresses of all listeners, in the order that they were given.
-    pub fn addresses(&self) -> &[Address] {
-        &self.0.addresses
-    }
-
-    /// How many connections are open.
-    pub fn connections(&self) -> usize {
-        self.0.connections.load(Ordering::Acquire)
-    }
-
-    /// Begins a graceful shutdown: the server stops accepting, sends [`Event::Shutdown`](crate::Event::Shutdown) up
-    /// every pipeline, and resets the connections that remain at its deadline.
-    pub fn shutdown(&self) {
-        _ = self.0.stopping.set_blocking(());
-    }
-
-    /// Whether a load balancer should send connections here: neither the drain delay nor a shutdown has begun.
-    pub fn is_ready(&self) -> bool {
-        !self.0.is_leaving.load(Ordering::Relaxed) && !self.is_stopping()
-    }
-
-    /// Stops being ready, and serves on for the drain delay.
-    pub(crate) async fn give_notice(&self) {
-        let delay = self.0.settings.drain_delay;
-        self.0.is_leaving.store(true, Ordering::Relaxed);
-        if !delay.is_zero() && !self.is_stopping() {
-            tracing::info!("no longer ready; serving for another {delay:?}");
-            _ = time::timeout(delay, self.stopping()).await;
-        }
-    }
-
-    /// Whether a shutdown has begun.
-    pub fn is_stopping(&self) -> bool {
-        self.0.stopping.is_initialized()
-    }
-
-    /// Waits until a shutdown has begun. Any executor can poll it.
-    pub async fn stopping(&self) {
-        self.0.stopping.wait().await;
-    }
-
-    /// Waits until the last listener and connection have closed. Any executor can poll it.
-    pub async fn stopped(&self) {
-        self.0.stopped.wait().await;
-    }
-
-    /// Blocks until the server has [`stopped`](Self::stopped). It must not be called on one of the server's loops.
-    pub fn wait(&self) {
-        self.0.stopped.wait_blocking();
-    }
-}
-
-/// Held by every task of a server, which has stopped when the last one is dropped.
-#[derive(Debug)]
-pub(crate) struct Duty {
-    pub(crate) server: ServerHandle,
-}
-
-impl Duty {
-    fn new(addresses: Vec<Address>, settings: Settings) -> Self {
-        let (connections, is_leaving, stopping, stopped) = Default::default();
-        Self {
-            server: ServerHandle(Arc::new(Shared { addresses, settings, connections, is_leaving, stopping, stopped })),
-        }
-    }
-
-    /// Stands for `server` among this process's [`servers`], while other processes do the serving.
-    pub(crate) fn standing_for(server: Server, addresses: Vec<Address>) -> Self {
-        let duty = Self::new(addresses, server.settings);
-        SERVERS.add(&duty.server.0);
-        duty
-    }
-
-    pub(super) fn settings(&self) -> &Settings {
-        &self.server.0.settings
-    }
-
-    pub(super) fn connections(&self) -> &Arc<AtomicUsize> {
-        &self.server.0.connections
-    }
-}
-
-impl Drop for Duty {
-    fn drop(&mut self) {
-        self.server.shutdown();
-        _ = self.server.0.stopped.set_blocking(());
-    }
-}
-
+/// What a server speaks, and on which loops.
 pub(super) enum Serving {
     Shared(Shape, Arc<dyn Protocol>),
     Local(Pipelines),
 }
 
-/// For each listener, its own protocol, or `None` for the server's.
-type Protocols = Arc<[Option<Arc<dyn Protocol>>]>;
-
-/// Where a listener sends its connections.
-#[derive(Clone)]
-pub(super) enum Route {
-    To(Sender<Incoming>),
-    Among(Arc<Dealer>),
-}
-
-impl Route {
-    pub(super) fn send(&self, mut incoming: Incoming) -> io::Result<()> {
-        let worker = match self {
-            Self::To(worker) => worker,
-            Self::Among(dealer) => {
-                let index = dealer.group.choose_index();
-                incoming.in_transit = Some(dealer.group.expect_connection(index));
-                dealer.worker(index)?
+impl Serving {
+    fn groups(&self) -> Vec<Group> {
+        match self {
+            Self::Local(_) | Self::Shared(Shape::OneLoop, _) => Vec::new(),
+            Self::Shared(Shape::Dealt { acceptors, workers }, _) => {
+                acceptors.iter().chain([workers]).cloned().collect()
             }
-        };
-        worker.try_send(incoming).map_err(|_| io::Error::other("its loop has stopped"))
-    }
-}
-
-/// Starts a worker on each of a group's loops when it is first chosen.
-pub(super) struct Dealer {
-    group: Group,
-    workers: Box<[OnceLock<Sender<Incoming>>]>,
-    crew: Crew,
-}
-
-impl Dealer {
-    fn worker(&self, index: usize) -> io::Result<&Sender<Incoming>> {
-        if let Some(worker) = self.workers[index].get() {
-            return Ok(worker);
+            Self::Shared(Shape::ReusePort(group), _) => vec![group.clone()],
         }
-        let worker = self.crew.start_worker(&self.group.get(index)?)?;
-        Ok(self.workers[index].get_or_init(|| worker))
     }
-}
-
-/// What it takes to start a worker on another loop.
-struct Crew {
-    duty: Arc<Duty>,
-    main: Arc<dyn Protocol>,
-    others: Protocols,
-}
-
-impl Crew {
-    fn start_worker(&self, place: &LoopHandle) -> io::Result<Sender<Incoming>> {
-        // The connection cap bounds this queue.
-        let (sender, queue) = async_channel::unbounded();
-        let (duty, main, others) = (self.duty.clone(), self.main.clone(), self.others.clone());
-        place.post(move || drop(task::spawn(worker::run(queue, main.on_loop(), on_loop(&others), duty))))?;
-        Ok(sender)
-    }
-}
-
-fn on_loop(protocols: &Protocols) -> Vec<Option<Pipelines>> {
-    protocols.iter().map(|protocol| protocol.clone().map(Protocol::on_loop)).collect()
 }
 
 /// Binds every address, then starts the tasks.
 pub(super) async fn launch(mut server: Server, serving: Serving) -> io::Result<ServerHandle> {
     server.settings.socket.reuse_port |= matches!(serving, Serving::Shared(Shape::ReusePort(_), _));
-    let listeners = bind_all(&server).await?;
+    let listeners = listener::bind_all(&server).await?;
     let addresses = listeners.iter().map(|listener| listener.address.clone()).collect();
     Ok(start(server, serving, addresses, listeners).await?.server().clone())
-}
-
-pub(super) async fn bind_all(server: &Server) -> io::Result<Vec<Listener>> {
-    let (settings, mut listeners) = (&server.settings, Vec::new());
-    for (index, plan) in server.listeners.iter().enumerate() {
-        listeners.push(listener::bind(index, &plan.address, &settings.socket, settings.when_taken).await?);
-    }
-    Ok(listeners)
 }
 
 /// Starts the tasks. There are no `listeners` where another process holds the `addresses`.
@@ -232,16 +48,15 @@ pub(super) async fn start(
     serving: Serving,
     addresses: Vec<Address>,
     listeners: Vec<Listener>,
-) -> io::Result<Inlet> {
+) -> io::Result<Ingress> {
     let Server { listeners: plans, settings, on_listening, .. } = server;
-    let duty = Arc::new(Duty::new(addresses, settings));
-    let server = duty.server.clone();
+    let guard = Arc::new(StopGuard::new(addresses, settings));
+    let (server, groups) = (guard.server.clone(), serving.groups());
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
-    let (inlet, groups) = start_tasks(listeners, serving, others, duty).await.inspect_err(|_| server.shutdown())?;
+    let ingress = start_tasks(listeners, serving, others, &guard).await.inspect_err(|_| server.shutdown())?;
 
-    if !event_loop::is_simulated() {
-        SERVERS.add(&server.0);
-    }
+    server.register();
+    // Dropping a group stops its loops, so the groups are kept until the tasks on them have ended.
     let running = server.clone();
     task::spawn(async move {
         running.stopped().await;
@@ -253,63 +68,70 @@ pub(super) async fn start(
     if let Some(callback) = on_listening {
         callback(&server);
     }
-    Ok(inlet)
+    Ok(ingress)
 }
 
-/// Returns a way in, and the groups that must outlive the tasks.
+/// Returns a way in, for connections that another process accepts.
 async fn start_tasks(
     listeners: Vec<Listener>,
     serving: Serving,
     others: Protocols,
-    duty: Arc<Duty>,
-) -> io::Result<(Inlet, Vec<Group>)> {
-    let accept_on = |place: &LoopHandle, listener: Listener, route: &Route| {
-        let inlet = Inlet::new(route.clone(), duty.clone());
-        place.post(move || drop(task::spawn(listener.run(inlet))))
-    };
-    let here = event_loop::handle();
-    let crew = |main| Crew { duty: duty.clone(), main, others: others.clone() };
-    let serve_here = |main: Pipelines| {
-        let (sender, queue) = async_channel::unbounded();
-        task::spawn(worker::run(queue, main, on_loop(&others), duty.clone()));
-        Route::To(sender)
-    };
-
-    let (route, acceptors, workers) = match serving {
-        Serving::Local(main) => (serve_here(main), None, None),
-        Serving::Shared(Shape::OneLoop, main) => (serve_here(main.on_loop()), None, None),
+    guard: &Arc<StopGuard>,
+) -> io::Result<Ingress> {
+    let own_loop = ServerLoop::own(guard);
+    let (route, acceptors) = match serving {
+        Serving::Local(main) => (Route::To(worker::start_local(&own_loop, main, &others)), None),
+        Serving::Shared(Shape::OneLoop, main) => {
+            (Route::To(worker::start_local(&own_loop, main.on_loop(), &others)), None)
+        }
         Serving::Shared(Shape::Dealt { acceptors, workers }, main) => {
-            let slots = (0..workers.size()).map(|_| OnceLock::new()).collect();
-            let dealer = Dealer { group: workers.clone(), workers: slots, crew: crew(main) };
-            (Route::Among(Arc::new(dealer)), acceptors, Some(workers))
+            (Route::Among(Arc::new(Dispatcher::new(workers, main, others, guard.clone()))), acceptors)
         }
         Serving::Shared(Shape::ReusePort(group), main) => {
-            let (crew, mut listeners) = (crew(main), listeners);
-            for index in 1..group.size() {
-                let (next, place) = (twins(&listeners, &duty.settings().socket).await?, group.get(index - 1)?);
-                let route = Route::To(crew.start_worker(&place)?);
-                for listener in std::mem::replace(&mut listeners, next) {
-                    accept_on(&place, listener, &route)?;
-                }
-            }
-            let last = group.get(group.size() - 1)?;
-            let route = Route::To(crew.start_worker(&last)?);
-            listeners.into_iter().try_for_each(|listener| accept_on(&last, listener, &route))?;
-            return Ok((Inlet::new(route, duty), vec![group]));
+            return start_on_every_loop(&group, listeners, &main, &others, guard).await;
         }
     };
-    for listener in listeners {
-        let place = acceptors.as_ref().map_or(Ok(here.clone()), |group| group.get(listener.index))?;
-        accept_on(&place, listener, &route)?;
+    let ingress = Ingress::new(route, &guard.server);
+    for (position, listener) in listeners.into_iter().enumerate() {
+        match &acceptors {
+            Some(group) => accept_on(&ServerLoop::in_group(group, position, guard)?, listener, &ingress)?,
+            None => accept_on(&own_loop, listener, &ingress)?,
+        }
     }
-    Ok((Inlet::new(route, duty), acceptors.into_iter().chain(workers).collect()))
+    Ok(ingress)
+}
+
+/// Gives each of the group's loops a worker, and listeners of its own that feed only that worker. The first loop takes
+/// the sockets that are bound already, and the others bind the same ports again.
+async fn start_on_every_loop(
+    group: &Group,
+    listeners: Vec<Listener>,
+    main: &Arc<dyn Protocol>,
+    others: &Protocols,
+    guard: &Arc<StopGuard>,
+) -> io::Result<Ingress> {
+    let start_on = |index: usize, listeners: Vec<Listener>| {
+        let server_loop = ServerLoop::in_group(group, index, guard)?;
+        let ingress = Ingress::new(Route::To(worker::start(&server_loop, main, others)?), &guard.server);
+        listeners.into_iter().try_for_each(|listener| accept_on(&server_loop, listener, &ingress))?;
+        Ok(ingress)
+    };
+    for index in 1..group.size() {
+        start_on(index, bind_again(&listeners, &guard.server.settings().socket).await?)?;
+    }
+    start_on(0, listeners)
+}
+
+fn accept_on(server_loop: &ServerLoop, listener: Listener, ingress: &Ingress) -> io::Result<()> {
+    let ingress = ingress.clone();
+    server_loop.spawn(move || listener.run(ingress))
 }
 
 /// Another listener on the same port as each of these. A Unix socket cannot be shared so, and stays on one loop.
-async fn twins(listeners: &[Listener], options: &SocketOptions) -> io::Result<Vec<Listener>> {
-    let mut twins = Vec::new();
+async fn bind_again(listeners: &[Listener], options: &SocketOptions) -> io::Result<Vec<Listener>> {
+    let mut further = Vec::new();
     for listener in listeners.iter().filter(|listener| listener.address.as_ip().is_some()) {
-        twins.push(listener::bind(listener.index, &listener.address, options, WhenTaken::Fail).await?);
+        further.push(listener::bind(listener.index, &listener.address, options, WhenTaken::Fail).await?);
     }
-    Ok(twins)
+    Ok(further)
 }

@@ -1,21 +1,27 @@
 //! A server's settings, and the ways to start it.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eddyline_driver::Socket;
-use futures_lite::FutureExt;
+use eddyline_driver::sys::inherited;
 
-use super::listener::Listener;
+use super::ending::EndHook;
+use super::endpoint::ListenAddress;
+use super::listener::{self, Listener};
 use super::running::{self, Serving};
-use super::{Address, Endpoint, Inlet, Protocol, ServerHandle, SocketOptions, WhenTaken};
+use super::supervision::LoopLost;
+use super::{
+    Address, ConnectionEnd, Endpoint, Ingress, Protocol, ServerHandle, SocketOptions, WhenTaken, run_until_signalled,
+};
 use crate::channel::Limits;
 use crate::event_loop::LoopOptions;
 use crate::group::{self, Group, GroupOptions};
-use crate::signal::{Signal, Signals};
-use crate::{EventLoop, Pipeline, event_loop, stage};
+use crate::{Error, EventLoop, Pipeline, event_loop};
 
 /// Listens on one or more addresses and gives each connection a pipeline.
 ///
@@ -39,7 +45,7 @@ crate::opaque_debug!(Server);
 type OnListening = Box<dyn FnOnce(&ServerHandle) + Send>;
 
 pub(super) struct Listen {
-    pub(super) address: Address,
+    pub(super) address: ListenAddress,
     /// `None` is the protocol that the server is started with.
     pub(super) protocol: Option<Arc<dyn Protocol>>,
 }
@@ -52,6 +58,7 @@ pub(super) struct Settings {
     pub(super) max_connections: usize,
     pub(super) drain_delay: Duration,
     pub(super) shutdown_deadline: Duration,
+    pub(super) on_connection_end: EndHook,
 }
 
 /// Which loops accept connections, and which serve them.
@@ -74,6 +81,7 @@ pub enum Shape {
 impl Server {
     /// A server for `endpoint`. A name is looked up now; the socket is opened when the server starts.
     pub fn bind(endpoint: impl Into<Endpoint>) -> io::Result<Self> {
+        inherited::adopt();
         let settings = Settings {
             socket: SocketOptions::default(),
             limits: Limits::default(),
@@ -81,6 +89,7 @@ impl Server {
             max_connections: 1 << 20,
             drain_delay: Duration::ZERO,
             shutdown_deadline: Duration::from_secs(25),
+            on_connection_end: EndHook::default(),
         };
         let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
         Self { listeners, settings, shape: None, loops: None, loop_options, on_listening: None }.also_bind(endpoint)
@@ -162,10 +171,21 @@ impl Server {
         self
     }
 
+    /// Calls `callback` once for each connection that ends or is refused, on the loop that had it.
+    pub fn on_connection_end(mut self, callback: impl Fn(ConnectionEnd) + Send + Sync + 'static) -> Self {
+        self.settings.on_connection_end = EndHook::new(callback);
+        self
+    }
+
     /// Serves on this thread, until SIGTERM, SIGINT or [`ServerHandle::shutdown`], and then drains. A second signal
     /// ends the process at once. Jobs that stages have accepted get what is left of the deadline.
     ///
-    /// It first raises the soft limit on descriptors to the hard one.
+    /// It first raises the soft limit on descriptors to the hard one. A service manager that has set `NOTIFY_SOCKET` is
+    /// told when the server is ready and when it is stopping, and its watchdog is fed while no loop is stuck.
+    ///
+    /// # Errors
+    ///
+    /// If an address cannot be bound, or after a [`failure`](ServerHandle::failure).
     pub fn run(self, protocol: impl Protocol) -> io::Result<()> {
         let deadline = self.drain_deadline();
         self.main_loop()?.block_on(run_until_signalled(self.listen(protocol), deadline))?
@@ -175,17 +195,8 @@ impl Server {
     pub fn start(self, protocol: impl Protocol) -> io::Result<ServerHandle> {
         let (report, outcome) = mpsc::channel();
         std::thread::Builder::new().name("eddyline-server".to_owned()).spawn(move || {
-            let started = report.clone();
-            let served = EventLoop::with_options(&self.loop_options).and_then(|event_loop| {
-                event_loop.block_on(async move {
-                    let server = self.listen(protocol).await?;
-                    _ = started.send(Ok(server.clone()));
-                    server.stopped().await;
-                    Ok(())
-                })?
-            });
-            if let Err(mpsc::SendError(Err(error))) = served.or_else(|error| report.send(Err(error))) {
-                tracing::error!(%error, "a server has stopped, because its loop failed");
+            if let Err(error) = self.serve_in_background(protocol, report.clone()) {
+                _ = report.send(Err(error));
             }
         })?;
         outcome.recv().map_err(io::Error::other)?
@@ -200,6 +211,28 @@ impl Server {
     /// Serves on the current loop alone, so that pipelines can share state that is not `Send`.
     pub async fn listen_local(self, pipelines: impl FnMut() -> Pipeline + 'static) -> io::Result<ServerHandle> {
         running::launch(self, Serving::Local(Box::new(pipelines))).await
+    }
+
+    /// Sends the handle to `started`. An error is returned only before that; a later one is the server's failure.
+    fn serve_in_background(
+        self,
+        protocol: impl Protocol,
+        started: mpsc::Sender<io::Result<ServerHandle>>,
+    ) -> io::Result<()> {
+        let (event_loop, running) = (EventLoop::with_options(&self.loop_options)?, Rc::new(OnceCell::new()));
+        let handle = running.clone();
+        let serve = async move {
+            let server = self.listen(protocol).await?;
+            _ = started.send(Ok(handle.get_or_init(|| server.clone()).clone()));
+            server.stopped().await;
+            Ok(())
+        };
+        let Err(cause) = group::catch_failure(|| event_loop.block_on(serve)?) else { return Ok(()) };
+        let Some(server) = running.get() else { return Err(cause.into()) };
+        let error = Error::other(LoopLost { name: event_loop.handle().name().to_owned(), cause: Some(cause) });
+        tracing::error!(%error, "the server has stopped");
+        server.fail(error);
+        Ok(())
     }
 
     fn choose_shape(&mut self) -> io::Result<Shape> {
@@ -231,20 +264,26 @@ impl Server {
         self.settings.shutdown_deadline
     }
 
-    /// Opens the listeners, for other processes to serve.
-    pub(crate) async fn bind_for_others(&self) -> io::Result<Vec<(Address, OwnedFd)>> {
+    /// Opens the listeners, for other processes to serve. Each comes with the index of the endpoint that it is for.
+    pub(crate) async fn bind_for_others(&self) -> io::Result<Vec<(usize, Address, OwnedFd)>> {
         let open = |listener: Listener| match listener.socket {
-            Socket::Os(socket) => Ok((listener.address, socket)),
+            Socket::Os(socket) => Ok((listener.index, listener.address, socket)),
             Socket::Virtual(_) => Err(io::Error::other("a simulated listener cannot be shared with a process")),
         };
-        running::bind_all(self).await?.into_iter().map(open).collect()
+        listener::bind_all(self).await?.into_iter().map(open).collect()
+    }
+
+    /// How many endpoints it was given to listen on.
+    pub(crate) fn endpoint_count(&self) -> usize {
+        self.listeners.len()
     }
 
     /// Serves the connections that the caller admits, in place of listening on `addresses`.
-    pub(crate) async fn listen_fed(mut self, addresses: Vec<Address>, protocol: impl Protocol) -> io::Result<Inlet> {
-        if addresses.len() != self.listeners.len() {
-            return Err(io::Error::other("this build has another number of listeners than its primary; restart both"));
-        }
+    pub(crate) async fn serve_admitted(
+        mut self,
+        addresses: Vec<Address>,
+        protocol: impl Protocol,
+    ) -> io::Result<Ingress> {
         self.loops.get_or_insert(1);
         let shape = match self.choose_shape()? {
             Shape::ReusePort(workers) => Shape::Dealt { acceptors: None, workers },
@@ -252,37 +291,4 @@ impl Server {
         };
         running::start(self, Serving::Shared(shape, Arc::new(protocol)), addresses, Vec::new()).await
     }
-}
-
-/// Starts a server and runs it until SIGTERM, SIGINT or its shutdown. Then drains it, and the stages.
-pub(crate) async fn run_until_signalled(
-    start: impl Future<Output = io::Result<ServerHandle>>,
-    deadline: Duration,
-) -> io::Result<()> {
-    let mut signals = Signals::new(&[Signal::TERMINATE, Signal::INTERRUPT])?;
-    let signalled = async {
-        signals.next().await;
-        Ok(None)
-    };
-    let Some(server) = async { start.await.map(Some) }.or(signalled).await? else { return Ok(()) };
-    // The first signal is caught even during a drain that began otherwise. Only the second ends the process.
-    let obey_signal = async {
-        signals.next().await;
-        drop(signals);
-        server.give_notice().await;
-        server.shutdown();
-        std::future::pending().await
-    };
-    let drain = async {
-        server.stopping().await;
-        tracing::info!(connections = server.connections(), "shutting down");
-        let began = Instant::now();
-        server.stopped().await;
-        began
-    };
-    let began = obey_signal.or(drain).await;
-    if !stage::drain(deadline.saturating_sub(began.elapsed())) {
-        tracing::warn!("the shutdown deadline has passed while stages still have jobs");
-    }
-    Ok(())
 }

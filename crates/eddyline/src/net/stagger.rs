@@ -39,7 +39,11 @@ pub(super) async fn first_to_connect<T, F: Future<Output = io::Result<T>>>(
                 return Poll::Pending;
             }
             let Some(address) = untried.next() else {
-                return if attempts.is_empty() { Poll::Ready(Err(summary(&failures))) } else { Poll::Pending };
+                return if attempts.is_empty() {
+                    Poll::Ready(Err(summary(std::mem::take(&mut failures))))
+                } else {
+                    Poll::Pending
+                };
             };
             attempts.push((address, Box::pin(attempt(address))));
             head_start = Some(time::sleep(HEAD_START));
@@ -62,10 +66,20 @@ fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
     ranked.into_iter().map(|(.., address)| address).collect()
 }
 
-/// Names every address with its failure. A refusal gives the kind, since it shows that the host itself was reached.
-fn summary(failures: &[(SocketAddr, io::Error)]) -> io::Error {
-    let kinds = failures.iter().map(|(_, error)| error.kind());
-    let Some(kind) = kinds.min_by_key(|kind| *kind != io::ErrorKind::ConnectionRefused) else { return no_address() };
-    let each: Vec<_> = failures.iter().map(|(address, error)| format!("{address}: {error}")).collect();
-    io::Error::new(kind, each.join("; "))
+/// Names every address with its failure. A refusal is the source and gives the kind, since it shows that the host itself
+/// was reached.
+fn summary(failures: Vec<(SocketAddr, io::Error)>) -> io::Error {
+    #[derive(Debug, thiserror::Error)]
+    #[error("{each}")]
+    struct AllFailed {
+        each: String,
+        source: io::Error,
+    }
+
+    let each = failures.iter().map(|(address, error)| format!("{address}: {error}")).collect::<Vec<_>>().join("; ");
+    let errors = failures.into_iter().map(|(_, error)| error);
+    match errors.min_by_key(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
+        Some(source) => io::Error::new(source.kind(), AllFailed { each, source }),
+        None => no_address(),
+    }
 }

@@ -1,41 +1,113 @@
 //! One loop's share of a server: it opens the channels, and drains them at the end.
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_channel::Receiver;
+use async_channel::{Receiver, Sender};
 use eddyline_driver::Socket;
 use slab::Slab;
 
-use super::running::Duty;
-use super::{Address, Pipelines};
+use super::supervision::ServerLoop;
+use super::{Address, ConnectionEnd, EndReason, Pipelines, Protocol, ServerHandle};
 use crate::channel::{Backpressure, Control, Setup, Transport};
-use crate::event_loop::current;
+use crate::event_loop::{contain_panic, current};
 use crate::group::Counted;
 use crate::{Error, Event, time};
 
 /// A shutdown first waits this long, so that a request that the kernel already has is read and answered.
 const TIME_TO_READ: Duration = Duration::from_millis(10);
 
+/// For each listener, its own protocol, or `None` for the server's.
+pub(super) type Protocols = Arc<[Option<Arc<dyn Protocol>>]>;
+
 /// An accepted connection on its way to a worker.
 pub(super) struct Incoming {
     pub(super) socket: Socket,
     pub(super) peer: Address,
     pub(super) listener: usize,
-    /// Its place under the server's connection cap.
-    pub(super) place: Counted,
+    /// Counts it against the server's connection cap.
+    pub(super) under_cap: Counted,
+    /// Counts it against the loop that was chosen, until that has opened its channel.
     pub(super) in_transit: Option<Counted>,
 }
 
-#[derive(Default)]
-struct Roster {
-    channels: RefCell<Slab<Control>>,
-    emptied: event_listener::Event,
+/// Starts a worker on any loop, and returns its queue.
+pub(super) fn start(
+    server_loop: &ServerLoop,
+    main: &Arc<dyn Protocol>,
+    others: &Protocols,
+) -> io::Result<Sender<Incoming>> {
+    let (sender, queue) = new_queue();
+    let (main, others, server) = (main.clone(), others.clone(), server_loop.server().clone());
+    server_loop.spawn(move || run(queue, main.on_loop(), on_loop(&others), server))?;
+    Ok(sender)
 }
 
-impl Roster {
+/// Starts a worker on the current loop, and returns its queue.
+pub(super) fn start_local(server_loop: &ServerLoop, main: Pipelines, others: &Protocols) -> Sender<Incoming> {
+    let ((sender, queue), others) = (new_queue(), on_loop(others));
+    server_loop.spawn_local(|| run(queue, main, others, server_loop.server().clone()));
+    sender
+}
+
+/// The connection cap bounds it.
+fn new_queue() -> (Sender<Incoming>, Receiver<Incoming>) {
+    async_channel::unbounded()
+}
+
+fn on_loop(protocols: &Protocols) -> Vec<Option<Pipelines>> {
+    protocols.iter().map(|protocol| protocol.clone().map(Protocol::on_loop)).collect()
+}
+
+/// Serves what comes from `queue`, with `others[listener]` if there is one and otherwise with `main`.
+async fn run(queue: Receiver<Incoming>, mut main: Pipelines, mut others: Vec<Option<Pipelines>>, server: ServerHandle) {
+    let (core, limits) = (current(), Rc::new(server.settings().limits));
+    let open = Rc::new(OpenChannels { channels: RefCell::default(), emptied: event_listener::Event::new(), server });
+    while let Ok(Incoming { socket, peer, listener, under_cap, in_transit }) = queue.recv().await {
+        core.call(|| {
+            let Some(pipeline) = contain_panic(others[listener].as_mut().unwrap_or(&mut main)) else {
+                let reason = EndReason::Failed(Error::Panicked("while the pipeline was being made".into()));
+                return open.server.settings().on_connection_end.tell_of_unopened(peer, reason);
+            };
+            let setup = Setup { pipeline, peer, limits: limits.clone(), backpressure: Backpressure::PauseReading };
+            let transport = Transport::attach(&core, socket, setup);
+            let key = open.channels.borrow_mut().insert(transport.control().clone());
+            transport.own(Box::new(Registration { open: open.clone(), key, _under_cap: under_cap }));
+            transport.open();
+        });
+        drop(in_transit);
+    }
+    open.drain().await;
+}
+
+/// The channels that one worker has open.
+struct OpenChannels {
+    channels: RefCell<Slab<Control>>,
+    emptied: event_listener::Event,
+    server: ServerHandle,
+}
+
+impl OpenChannels {
+    /// Asks every channel to finish, and resets those that remain at the deadline.
+    async fn drain(&self) {
+        let finish = async {
+            if !self.channels.borrow().is_empty() {
+                time::sleep(TIME_TO_READ).await;
+            }
+            self.for_each(|channel| channel.fire_event(Event::Shutdown));
+            self.until_empty().await;
+        };
+        if time::timeout(self.server.settings().shutdown_deadline, finish).await.is_err() {
+            let count = self.channels.borrow().len();
+            tracing::warn!(count, "the shutdown deadline has passed; resetting the connections that remain");
+            self.for_each(|channel| channel.abort(Error::Stopped));
+            self.until_empty().await;
+        }
+    }
+
     fn for_each(&self, act: impl Fn(&Control)) {
         self.channels.borrow().iter().for_each(|(_, channel)| act(channel));
     }
@@ -47,54 +119,23 @@ impl Roster {
     }
 }
 
-/// Takes a channel off the roster when it has closed.
-struct Membership {
-    roster: Rc<Roster>,
+/// A channel's entry in [`OpenChannels`]. The channel drops it when it has closed.
+struct Registration {
+    open: Rc<OpenChannels>,
     key: usize,
-    _place: Counted,
+    _under_cap: Counted,
 }
 
-impl Drop for Membership {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let mut channels = self.roster.channels.borrow_mut();
-        channels.remove(self.key);
-        if channels.is_empty() {
-            self.roster.emptied.notify(1);
-        }
-    }
-}
-
-/// Serves what comes from `queue`, with `others[listener]` if there is one and otherwise with `main`.
-pub(super) async fn run(
-    queue: Receiver<Incoming>,
-    mut main: Pipelines,
-    mut others: Vec<Option<Pipelines>>,
-    duty: Arc<Duty>,
-) {
-    let (core, roster, limits) = (current(), Rc::<Roster>::default(), Rc::new(duty.settings().limits));
-    while let Ok(Incoming { socket, peer, listener, place, in_transit }) = queue.recv().await {
-        core.call(|| {
-            let pipeline = others[listener].as_mut().unwrap_or(&mut main)();
-            let setup = Setup { pipeline, peer, limits: limits.clone(), backpressure: Backpressure::PauseReading };
-            let transport = Transport::attach(&core, socket, setup);
-            let key = roster.channels.borrow_mut().insert(transport.control().clone());
-            transport.own(Box::new(Membership { roster: roster.clone(), key, _place: place }));
-            transport.open();
+        let channel = self.open.channels.borrow_mut().remove(self.key);
+        self.open.server.settings().on_connection_end.tell(|| ConnectionEnd {
+            id: Some(channel.id()),
+            peer: channel.peer_address(),
+            reason: channel.error().map_or(EndReason::Clean, EndReason::Failed),
         });
-        drop(in_transit);
-    }
-
-    let drain = async {
-        if !roster.channels.borrow().is_empty() {
-            time::sleep(TIME_TO_READ).await;
+        if self.open.channels.borrow().is_empty() {
+            self.open.emptied.notify(1);
         }
-        roster.for_each(|channel| channel.fire_event(Event::Shutdown));
-        roster.until_empty().await;
-    };
-    if time::timeout(duty.settings().shutdown_deadline, drain).await.is_err() {
-        let count = roster.channels.borrow().len();
-        tracing::warn!(count, "the shutdown deadline has passed; resetting the connections that remain");
-        roster.for_each(|channel| channel.abort(Error::Stopped));
-        roster.until_empty().await;
     }
 }

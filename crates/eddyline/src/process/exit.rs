@@ -19,7 +19,7 @@ use crate::watch::Watch;
 use crate::{Error, task};
 
 #[derive(Debug)]
-pub(super) struct Life {
+pub(super) struct ChildState {
     id: u32,
     /// Until it has been reaped, or handed to a thread for that.
     running: RefCell<Option<Child>>,
@@ -30,11 +30,11 @@ pub(super) struct Life {
     keep_alive: RefCell<Option<KeepAlive>>,
 }
 
-impl Life {
+impl ChildState {
     /// Takes charge of `child`. If it cannot be watched, it is killed.
     pub(super) fn watch(child: Child) -> io::Result<Rc<Self>> {
         let notice = ExitNotice::new(&child).and_then(Watch::new);
-        let life = Rc::new(Self {
+        let state = Rc::new(Self {
             id: child.id(),
             running: RefCell::new(Some(child)),
             outcome: OnceCell::new(),
@@ -42,13 +42,13 @@ impl Life {
             exceeded: Cell::default(),
             keep_alive: RefCell::new(Some(event_loop::keep_alive())),
         });
-        let reaper = Reaper(life.clone());
-        let notice = notice.inspect_err(|_| _ = life.kill(Signal::KILL))?;
+        let reaper = Reaper(state.clone());
+        let notice = notice.inspect_err(|_| _ = state.kill(Signal::KILL))?;
         task::spawn_background(async move {
             let outcome = reaper.reap(notice).await;
             reaper.0.settle(outcome);
         });
-        Ok(life)
+        Ok(state)
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -61,9 +61,9 @@ impl Life {
 
     pub(super) fn set_timeout(self: &Rc<Self>, limit: Duration) {
         if self.running.borrow().is_some() {
-            let life = self.clone();
+            let state = self.clone();
             self.replace_timer(Some(time::after(limit, move || {
-                life.exceeded.set(life.kill(Signal::KILL).is_ok().then_some(limit));
+                state.exceeded.set(state.kill(Signal::KILL).is_ok().then_some(limit));
             })));
         }
     }
@@ -101,7 +101,7 @@ pub(super) fn timed_out(limit: Duration) -> io::Error {
 }
 
 /// Reaps on the loop, or on a thread of its own if the loop ends first.
-struct Reaper(Rc<Life>);
+struct Reaper(Rc<ChildState>);
 
 impl Reaper {
     async fn reap(&self, notice: Watch<ExitNotice>) -> io::Result<ExitStatus> {

@@ -1,6 +1,7 @@
 //! Child processes. A [`Command`] from the standard library gives the program, arguments, environment and streams.
 //!
-//! Every child is reaped, whatever becomes of its [`Child`] or its loop. It starts with no signal blocked or ignored.
+//! Every child is reaped, whatever becomes of its [`Child`] or its loop. It starts with no signal blocked or ignored,
+//! and with the descriptor limit that this process started with.
 
 mod exit;
 mod output;
@@ -15,7 +16,7 @@ use eddyline_driver::sys;
 pub(crate) use eddyline_driver::sys::child::has_parent;
 pub use eddyline_driver::sys::limits::raise_descriptor_limit;
 
-use self::exit::Life;
+use self::exit::ChildState;
 pub use self::output::output;
 use crate::channel::{Control, Limits};
 use crate::error::while_doing;
@@ -56,12 +57,12 @@ fn start(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Child> {
     };
     let child = started.and_then(|mut child| {
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let life = Life::watch(child)?;
-        Ok(Child { stdin: stdin.map(Pipe::new), stdout: stdout.map(Pipe::new), stderr: stderr.map(Pipe::new), life })
+        let state = ChildState::watch(child)?;
+        Ok(Child { stdin: stdin.map(Pipe::new), stdout: stdout.map(Pipe::new), stderr: stderr.map(Pipe::new), state })
     });
     child.map_err(|error| match command.get_current_dir() {
-        Some(folder) => while_doing(format_args!("run {:?} in {folder:?}", command.get_program()), &error),
-        None => while_doing(format_args!("run {:?}", command.get_program()), &error),
+        Some(folder) => while_doing(format_args!("run {:?} in {folder:?}", command.get_program()), error),
+        None => while_doing(format_args!("run {:?}", command.get_program()), error),
     })
 }
 
@@ -76,29 +77,29 @@ pub struct Child {
     pub stdout: Option<Pipe>,
     /// Its standard error, likewise.
     pub stderr: Option<Pipe>,
-    life: Rc<Life>,
+    state: Rc<ChildState>,
 }
 
 impl Child {
     /// The process id.
     pub fn id(&self) -> u32 {
-        self.life.id()
+        self.state.id()
     }
 
     /// Sends `signal` to the child, or to its whole process group if it leads one. Once the child has exited this does
     /// nothing, so it never hits a process that has reused the id.
     pub fn kill(&self, signal: Signal) -> io::Result<()> {
-        self.life.kill(signal)
+        self.state.kill(signal)
     }
 
     /// Kills the child if it is still running after `limit`, in place of any earlier limit.
     pub fn set_timeout(&self, limit: Duration) {
-        self.life.set_timeout(limit);
+        self.state.set_timeout(limit);
     }
 
     /// Says whether the child keeps the loop running, as it does at first.
     pub fn keep_loop_alive(&self, keep: bool) {
-        self.life.keep_loop_alive(keep);
+        self.state.keep_loop_alive(keep);
     }
 
     /// Waits for the exit. A child that reads a piped input to its end exits only once that is closed or dropped.
@@ -107,7 +108,7 @@ impl Child {
     ///
     /// [`TimedOut`](io::ErrorKind::TimedOut), if [`set_timeout`](Self::set_timeout) killed it.
     pub fn wait(&self) -> impl Future<Output = io::Result<ExitStatus>> + use<> {
-        self.life.clone().exit()
+        self.state.clone().exit()
     }
 
     /// Calls `callback` with what [`wait`](Self::wait) gives.

@@ -24,7 +24,7 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 /// dropped. A status other than success is no error, and neither is input that the child leaves unread.
 pub async fn output(command: &mut Command, input: impl Into<Bytes>, timeout: Duration) -> io::Result<Output> {
     let mut child = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-    let feeding = child.stdin.take().map(|stdin| stdin.attach(Pipeline::new().finish(Feed(input.into()))));
+    let feeding = child.stdin.take().map(|stdin| stdin.attach(Pipeline::new().finish(WriteAndClose(input.into()))));
     let mut running = KillOnDrop { child, feeding };
     let outputs = try_zip(collect(running.child.stdout.take()), collect(running.child.stderr.take()));
     // The timeout covers the pipes too, since a grandchild may hold them open.
@@ -49,9 +49,9 @@ impl Drop for KillOnDrop {
 }
 
 /// Writes its bytes and closes.
-struct Feed(Bytes);
+struct WriteAndClose(Bytes);
 
-impl Application<Stream> for Feed {
+impl Application<Stream> for WriteAndClose {
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         channel.write(std::mem::take(&mut self.0));
         channel.close();

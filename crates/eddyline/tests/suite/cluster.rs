@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::process::this_test;
-use crate::support::{Process, ask, connect, options, read_all, read_line, server, wait_until};
+use crate::support::{Process, ServiceManager, ask, connect, options, read_all, read_line, server, wait_until};
 
 /// Workers fail to start while a file of this name is in the test's folder.
 const BROKEN: &str = "broken";
@@ -125,6 +125,39 @@ fn restart_under_load(backend: Backend, sharing: Sharing) {
 }
 
 on_both_drivers! {
+    fn signals_for_log_rotation_end_no_process_and_only_the_primary_notifies(backend) {
+        let mut manager = None;
+        let mut primary = Primary::spawn(backend, Sharing::RoundRobin, |folder, command| {
+            manager = Some(ServiceManager::of(command, folder));
+        });
+        let (manager, (first, address), (second, _)) = (manager.unwrap(), primary.next_worker(), primary.next_worker());
+        assert_eq!(manager.next_message(), "READY=1");
+        signal(primary.child.id(), Signal::USR1);
+        signal(first, Signal::USR1);
+        signal(second, Signal::HUP);
+        assert_eq!((0..8).map(|_| who(address)).collect::<BTreeSet<_>>(), BTreeSet::from([first, second]));
+        signal(primary.child.id(), Signal::TERM);
+        assert_eq!(manager.next_message(), "STOPPING=1");
+        assert!(primary.child.wait().unwrap().success());
+    }
+
+    fn workers_serve_every_socket_that_the_primary_inherited(backend) {
+        for sharing in [Sharing::RoundRobin, Sharing::Listener] {
+            let sharing = if env::var_os("SHARE_LISTENER").is_some() { Sharing::Listener } else { sharing };
+            let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+            let _primary = Primary::spawn(backend, sharing, |_, command| {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", r#"LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 3<&0 4<&2 </dev/null 2>&1"#, "sh"]);
+                shell.arg(command.get_program()).args(command.get_args()).env("IN_CHILD", "1");
+                shell.envs((sharing == Sharing::Listener).then_some(("SHARE_LISTENER", "1")));
+                let [first, second] = listeners.each_ref().map(|listener| OwnedFd::from(listener.try_clone().unwrap()));
+                shell.stdin(first).stderr(second);
+                *command = shell;
+            });
+            assert!(listeners.iter().all(|listener| who(listener.local_addr().unwrap()) > 0));
+        }
+    }
+
     fn connections_are_dealt_in_turn_and_a_dead_worker_is_replaced(backend) {
         let (mut primary, address, workers) = Primary::start(backend, Sharing::RoundRobin);
         let answers: Vec<_> = (0..20).map(|_| who(address)).collect();

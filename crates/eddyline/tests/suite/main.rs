@@ -26,6 +26,7 @@ mod server;
 mod simulation;
 mod stage;
 mod stdio;
+mod supervision;
 mod timers;
 mod toolbox;
 mod udp;

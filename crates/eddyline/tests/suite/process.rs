@@ -16,6 +16,7 @@ use eddyline::driver::simulated::{Faults, Network};
 use eddyline::signal::Signal;
 use eddyline::testing::simulated_loop;
 use eddyline::{Pipeline, process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{PATIENCE, block_on, event_loop, pattern, read_all, wait_until};
 
@@ -38,6 +39,21 @@ fn has_been_reaped(id: u32) -> bool {
 }
 
 on_both_drivers! {
+    fn a_child_gets_the_descriptor_limit_that_its_parent_started_with(backend) {
+        if env::var_os("IN_CHILD").is_none() {
+            return assert!(this_test().output().unwrap().status.success());
+        }
+        let lower_to = |current| setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) }).unwrap();
+        let childs_limit = || {
+            block_on(backend, async { process::output(&mut shell("ulimit -Sn"), "", PATIENCE).await.unwrap().stdout })
+        };
+        lower_to(Some(100));
+        assert!(process::raise_descriptor_limit().unwrap() > 200);
+        assert_eq!(childs_limit(), b"100\n");
+        lower_to(Some(200));
+        assert_eq!(childs_limit(), b"200\n");
+    }
+
     fn a_child_gets_its_arguments_environment_and_folder_and_reports_its_status(backend) {
         let output = block_on(backend, async {
             let mut command = shell(r#"echo "$1|$NAME|$(pwd)"; echo trouble >&2; exit 3"#);

@@ -137,6 +137,34 @@ on_both_drivers! {
         assert_eq!(program.child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
     }
 
+    fn a_second_signal_ends_even_process_1_or_one_that_was_started_with_it_ignored(backend) {
+        let as_process_1 = || {
+            let mut command = Command::new("unshare");
+            command.args(["--user", "--map-root-user", "--pid", "--kill-child"]).stderr(Stdio::piped());
+            command
+        };
+        let mut commands = vec![example("frames", "trap '' TERM")];
+        match as_process_1().arg("true").output() {
+            Ok(output) if output.status.success() => {
+                commands.push(as_process_1());
+                commands[1].arg(example_path("frames")).arg("127.0.0.1:0");
+            }
+            refusal => _ = writeln!(std::io::stderr(), "the test as process 1 cannot run here: {refusal:?}"),
+        }
+        for command in commands {
+            let mut program = Program::start(command, backend, 1);
+            let inner = program.proc(&format!("task/{}/children", program.child.id())).trim().parse().ok();
+            let server = inner.and_then(Pid::from_raw).unwrap_or(program.pid());
+            let (mut idle, mut busy) = (program.connect(), program.connect());
+            expect_echo(&mut idle, FRAME);
+            busy.write_all(b"\0\0\0\0\0\0").and_then(|()| busy.read_exact(&mut [0; 4])).unwrap();
+            kill_process(server, Signal::TERM).unwrap();
+            assert_eq!(read_all(&mut idle), b"");
+            kill_process(server, Signal::TERM).unwrap();
+            assert_eq!(program.child.wait().unwrap().code(), Some(128 + Signal::TERM.as_raw()));
+        }
+    }
+
     fn run_raises_the_soft_descriptor_limit(backend) {
         let program = Program::start(example("echo", "ulimit -S -n 32"), backend, 1);
         let mut streams: Vec<_> = (0..64).map(|_| program.connect()).collect();

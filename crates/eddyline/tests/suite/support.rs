@@ -7,6 +7,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::{Deref, DerefMut};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant, SystemTime};
@@ -126,6 +127,25 @@ impl Drop for Process {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
+    }
+}
+
+/// Stands in for systemd, and hears what a program notifies it of.
+pub(crate) struct ServiceManager(UnixDatagram);
+
+impl ServiceManager {
+    /// Listens in `folder`, and tells `command` so.
+    pub(crate) fn of(command: &mut Command, folder: &Path) -> Self {
+        let socket = UnixDatagram::bind(folder.join("notify")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        command.env("NOTIFY_SOCKET", folder.join("notify"));
+        Self(socket)
+    }
+
+    pub(crate) fn next_message(&self) -> String {
+        let mut message = [0; 64];
+        let len = self.0.recv(&mut message).unwrap();
+        str::from_utf8(&message[..len]).unwrap().trim().to_owned()
     }
 }
 

@@ -15,22 +15,22 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long past the server's shutdown deadline a worker may live.
 const EXIT_ALLOWANCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Member {
+pub(super) struct WorkerProcess {
     pub(super) child: Child,
     channel: DescriptorSocket,
-    dismissed: Cell<bool>,
+    is_stopping: Cell<bool>,
 }
 
-impl Member {
+impl WorkerProcess {
     pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
         let (child, channel) = process::spawn_with_channel(command)?;
-        Ok(Self { child, channel, dismissed: Cell::new(false) })
+        Ok(Self { child, channel, is_stopping: Cell::new(false) })
     }
 
     /// Tells it about the listeners, and waits until it serves. If it fails to, it has exited.
-    pub(super) async fn brief(&self, briefing: &[Message]) -> io::Result<()> {
+    pub(super) async fn set_up(&self, setup: &[Message]) -> io::Result<()> {
         let ready = async {
-            for message in briefing {
+            for message in setup {
                 message.send(&self.channel).await?;
             }
             Message::receive(&self.channel).await
@@ -50,7 +50,7 @@ impl Member {
 
     /// Whether it took the connection. An error means that it will take no more.
     pub(super) async fn offer(&self, connection: &Message) -> io::Result<bool> {
-        if !self.dismissed.get() {
+        if !self.is_stopping.get() {
             connection.send(&self.channel).await?;
             if let Some(answer) = Message::receive(&self.channel).await? {
                 return Ok(matches!(answer, Message::Ready));
@@ -60,8 +60,8 @@ impl Member {
     }
 
     /// Sends it [`Message::Retire`] or [`Message::Stop`], and kills it if it outstays the deadline.
-    pub(super) async fn dismiss(&self, order: Message, deadline: Duration) {
-        if !self.dismissed.replace(true) {
+    pub(super) async fn stop(&self, order: Message, deadline: Duration) {
+        if !self.is_stopping.replace(true) {
             self.child.set_timeout(deadline.saturating_add(EXIT_ALLOWANCE));
             // It fails only if the worker is leaving already.
             _ = order.send(&self.channel).await;

@@ -8,54 +8,54 @@ use std::rc::{Rc, Weak};
 
 use async_channel::{Receiver, Sender};
 
-use super::accept::{REST, accept};
-use super::member::Member;
+use super::accept::{RETRY_DELAY, accept};
 use super::message::Message;
+use super::worker_process::WorkerProcess;
 use crate::watch::Watch;
 use crate::{task, time};
 
 #[derive(Clone)]
-pub(super) struct Dealer {
+pub(super) struct Dispatcher {
     /// Holds each worker at most once, and does not keep one that has exited.
-    free: (Sender<Weak<Member>>, Receiver<Weak<Member>>),
+    free: (Sender<Weak<WorkerProcess>>, Receiver<Weak<WorkerProcess>>),
 }
 
-impl Dealer {
+impl Dispatcher {
     pub(super) fn new() -> Self {
         Self { free: async_channel::unbounded() }
     }
 
-    pub(super) fn add(&self, member: &Rc<Member>) {
-        _ = self.free.0.try_send(Rc::downgrade(member));
+    pub(super) fn add(&self, worker: &Rc<WorkerProcess>) {
+        _ = self.free.0.try_send(Rc::downgrade(worker));
     }
 
-    async fn next_free(&self) -> Rc<Member> {
+    async fn next_free(&self) -> Rc<WorkerProcess> {
         loop {
-            if let Some(member) = self.free.1.recv().await.ok().and_then(|member| member.upgrade()) {
-                return member;
+            if let Some(worker) = self.free.1.recv().await.ok().and_then(|worker| worker.upgrade()) {
+                return worker;
             }
         }
     }
 
     /// Deals the connections of one listener, for as long as it is polled.
-    pub(super) async fn deal(self, index: usize, listener: Watch<Rc<OwnedFd>>) {
+    pub(super) async fn dispatch(self, index: usize, listener: Watch<Rc<OwnedFd>>) {
         loop {
             let connection = Message::Connection(index, Rc::new(accept(&listener).await));
             task::spawn(self.clone().hand_over(connection, self.next_free().await));
         }
     }
 
-    async fn hand_over(self, connection: Message, mut member: Rc<Member>) {
+    async fn hand_over(self, connection: Message, mut worker: Rc<WorkerProcess>) {
         loop {
-            match member.offer(&connection).await {
-                Ok(true) => return self.add(&member),
+            match worker.offer(&connection).await {
+                Ok(true) => return self.add(&worker),
                 Ok(false) => {
-                    let dealer = self.clone();
-                    time::after(REST, move || dealer.add(&member));
+                    let dispatcher = self.clone();
+                    time::after(RETRY_DELAY, move || dispatcher.add(&worker));
                 }
-                Err(_gone) => drop(member),
+                Err(_gone) => drop(worker),
             }
-            member = self.next_free().await;
+            worker = self.next_free().await;
         }
     }
 }

@@ -1,0 +1,162 @@
+//! The state that a running server's tasks share, and the handle through which others watch and stop it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use async_lock::OnceCell;
+use futures_lite::FutureExt;
+
+use super::server::Settings;
+use super::{Address, Server};
+use crate::registry::Registry;
+use crate::{Error, event_loop, time};
+
+/// Watches and stops a running server, from any thread. Dropping it leaves the server running.
+#[derive(Clone, Debug)]
+pub struct ServerHandle(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    addresses: Vec<Address>,
+    settings: Settings,
+    connections: Arc<AtomicUsize>,
+    failure: OnceLock<Error>,
+    drain_delay_begun: OnceCell<()>,
+    stopping: OnceCell<()>,
+    stopped: OnceCell<()>,
+}
+
+static SERVERS: Registry<Shared> = Registry::new();
+
+/// Every server in the process that has not stopped and is not simulated, oldest first.
+pub fn servers() -> Vec<ServerHandle> {
+    SERVERS.alive().into_iter().filter(|server| !server.stopped.is_initialized()).map(ServerHandle).collect()
+}
+
+impl PartialEq for ServerHandle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl ServerHandle {
+    /// The address of the first listener, with the port that it got.
+    pub fn address(&self) -> &Address {
+        &self.0.addresses[0]
+    }
+
+    /// The addresses of all listeners, in the order that they were given. Where one name stands for several inherited
+    /// sockets, the first has the name's place and the others come last.
+    pub fn addresses(&self) -> &[Address] {
+        &self.0.addresses
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.0.connections.load(Ordering::Acquire)
+    }
+
+    /// Begins a graceful shutdown: the server stops accepting, sends [`Event::Shutdown`](crate::Event::Shutdown) up
+    /// every pipeline, and resets the connections that remain at its deadline.
+    pub fn shutdown(&self) {
+        _ = self.0.stopping.set_blocking(());
+    }
+
+    /// Whether a load balancer should send connections here: neither the drain delay nor a shutdown has begun.
+    pub fn is_ready(&self) -> bool {
+        !self.0.drain_delay_begun.is_initialized() && !self.is_stopping()
+    }
+
+    /// Whether a shutdown has begun.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.is_initialized()
+    }
+
+    /// Why the server shut itself down, if it did: one of its loops failed, panicked or was stopped.
+    pub fn failure(&self) -> Option<Error> {
+        self.0.failure.get().cloned()
+    }
+
+    /// Waits until a shutdown has begun. Any executor can poll it.
+    pub async fn stopping(&self) {
+        self.0.stopping.wait().await;
+    }
+
+    /// Waits until the last listener and connection have closed. Any executor can poll it.
+    pub async fn stopped(&self) {
+        self.0.stopped.wait().await;
+    }
+
+    /// Blocks until the server has [`stopped`](Self::stopped). It must not be called on one of the server's loops.
+    pub fn wait(&self) {
+        self.0.stopped.wait_blocking();
+    }
+}
+
+/// For the server's own tasks.
+impl ServerHandle {
+    pub(super) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(super) fn connection_count(&self) -> &Arc<AtomicUsize> {
+        &self.0.connections
+    }
+
+    /// Lists the server in [`servers`].
+    pub(super) fn register(&self) {
+        if !event_loop::is_simulated() {
+            SERVERS.add(&self.0);
+        }
+    }
+
+    /// Shuts down because of `error`. Returns `false`, and records nothing, if a shutdown had begun already.
+    pub(super) fn fail(&self, error: Error) -> bool {
+        let is_the_cause = !self.is_stopping() && self.0.failure.set(error).is_ok();
+        self.shutdown();
+        is_the_cause
+    }
+
+    /// Stops being ready, and serves on for the drain delay.
+    pub(crate) async fn wait_out_drain_delay(&self) {
+        let delay = self.0.settings.drain_delay;
+        _ = self.0.drain_delay_begun.set(()).await;
+        if !delay.is_zero() && !self.is_stopping() {
+            tracing::info!("no longer ready; serving for another {delay:?}");
+            _ = time::timeout(delay, self.stopping()).await;
+        }
+    }
+
+    /// Waits until [`is_ready`](Self::is_ready) is false.
+    pub(super) async fn no_longer_ready(&self) {
+        self.0.drain_delay_begun.wait().or(self.0.stopping.wait()).await;
+    }
+}
+
+/// Marks its server as stopped when it is dropped. The server's tasks share one, so the last of them to end does that.
+#[derive(Debug)]
+pub(crate) struct StopGuard {
+    pub(crate) server: ServerHandle,
+}
+
+impl StopGuard {
+    pub(super) fn new(addresses: Vec<Address>, settings: Settings) -> Self {
+        let (connections, failure, drain_delay_begun, stopping, stopped) = Default::default();
+        let shared = Shared { addresses, settings, connections, failure, drain_delay_begun, stopping, stopped };
+        Self { server: ServerHandle(Arc::new(shared)) }
+    }
+
+    /// Lists `server` among this process's [`servers`], though other processes do the serving.
+    pub(crate) fn served_elsewhere(server: Server, addresses: Vec<Address>) -> Self {
+        let guard = Self::new(addresses, server.settings);
+        guard.server.register();
+        guard
+    }
+}
+
+impl Drop for StopGuard {
+    fn drop(&mut self) {
+        self.server.shutdown();
+        _ = self.server.0.stopped.set_blocking(());
+    }
+}
