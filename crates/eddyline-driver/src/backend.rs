@@ -42,7 +42,7 @@ impl Default for UringOptions {
 }
 
 /// Opens a driver for the calling thread: `choice`, else the one that `EDDYLINE_DRIVER` names, else io_uring if it
-/// works here and epoll if not. The reason for falling back is logged once in a process.
+/// works here and epoll if not. The reason for falling back is logged as a warning, once in a process.
 ///
 /// # Errors
 ///
@@ -57,7 +57,7 @@ pub fn open(choice: Option<Backend>, options: &UringOptions) -> io::Result<Box<d
         Some(Backend::Epoll) => Ok(Box::new(ReadinessDriver::new()?)),
         None => uring::open(options).or_else(|reason| {
             static LOGGED: Once = Once::new();
-            LOGGED.call_once(|| tracing::info!(%reason, "using epoll in place of io_uring"));
+            LOGGED.call_once(|| tracing::warn!(%reason, "using epoll in place of io_uring"));
             open(Some(Backend::Epoll), options)
         }),
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::uring::Loan;
+use crate::uring::FilledBuffer;
 
 /// Bytes that a driver received. Dropping the buffer gives its memory back, so copy out what must be kept.
 ///
@@ -20,14 +20,14 @@ use crate::uring::Loan;
 #[derive(Debug)]
 pub struct Buffer {
     storage: Storage,
-    /// Gives the type the auto traits of a [`Loan`] on systems that have no io_uring too.
+    /// Gives the type the auto traits of a [`FilledBuffer`] on systems that have no io_uring too.
     _local: PhantomData<Rc<Cell<()>>>,
 }
 
 #[derive(Debug)]
 enum Storage {
     Heap(Bytes),
-    Ring(Loan),
+    Ring(FilledBuffer),
 }
 
 impl From<Vec<u8>> for Buffer {
@@ -44,10 +44,10 @@ impl From<Bytes> for Buffer {
     }
 }
 
-impl From<Loan> for Buffer {
+impl From<FilledBuffer> for Buffer {
     #[inline]
-    fn from(loan: Loan) -> Self {
-        Self { storage: Storage::Ring(loan), _local: PhantomData }
+    fn from(filled: FilledBuffer) -> Self {
+        Self { storage: Storage::Ring(filled), _local: PhantomData }
     }
 }
 
@@ -58,7 +58,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.storage {
             Storage::Heap(bytes) => bytes,
-            Storage::Ring(loan) => loan.bytes(),
+            Storage::Ring(filled) => filled.bytes(),
         }
     }
 }

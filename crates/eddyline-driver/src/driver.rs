@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::{Address, Buffer, Output, Socket, SocketOptions, Transfer};
+use crate::{Address, Buffer, Output, Segment, Socket, SocketOptions, Transfer};
 
 /// Does one loop's I/O, on that loop's thread.
 ///
@@ -14,13 +14,16 @@ use crate::{Address, Buffer, Output, Socket, SocketOptions, Transfer};
 /// [`attach`](Self::attach), [`connect`](Self::connect) or [`watch`](Self::watch) until its [`Outcome::Closed`], which
 /// comes exactly once and only after [`close`](Self::close). Operations do not return errors: they report
 /// [`Outcome::Failed`].
+///
+/// A driver never drops shared bytes that it was given, because their owner's destructor is the program's code, which
+/// may panic or call the driver. It hands them back through [`pop_spent`](Self::pop_spent).
 pub trait Driver {
     /// A short name for logs and metrics, such as `uring`.
     fn name(&self) -> &'static str;
 
-    /// The monotonic time.
-    fn now(&self) -> Instant {
-        Instant::now()
+    /// The loop's source of monotonic time. The loop asks for it once.
+    fn clock(&self) -> Clock {
+        Box::new(Instant::now)
     }
 
     /// A fresh value to seed a hash or a generator with.
@@ -94,6 +97,13 @@ pub trait Driver {
     /// [`Outcome::Closed`], except that connections already accepted are still its to serve.
     fn close(&mut self, token: Token, how: Close);
 
+    /// Closes every socket and ends every transfer, reporting nothing. All that was being sent is then spent.
+    /// The loop calls this before it drops the driver.
+    fn close_all(&mut self);
+
+    /// Takes one of the shared or file segments that have been sent or abandoned, for the caller to drop.
+    fn pop_spent(&mut self) -> Option<Segment>;
+
     /// Waits until something completes, the waker is used or `timeout` has passed, and appends the completions.
     ///
     /// Returns whether anything happened at all, a wake-up or the driver's own business included. `false` before the
@@ -102,7 +112,19 @@ pub trait Driver {
 
     /// Replaces the kernel's poller with a new one. Every socket and every byte under way carries over.
     fn rebuild(&mut self) -> io::Result<()>;
+
+    /// Whether a burst has left memory behind that [`trim`](Self::trim) will free.
+    fn holds_spare_memory(&self) -> bool {
+        false
+    }
+
+    /// Frees the memory that has gone unused since the last call. The loop calls this every second for as long as the
+    /// driver [holds spare memory](Self::holds_spare_memory).
+    fn trim(&mut self) {}
 }
+
+/// Reads the monotonic time.
+pub type Clock = Box<dyn Fn() -> Instant>;
 
 /// The loop's name for a socket. Tokens are small and reused, so a driver can index a table with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -6,19 +6,17 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::OwnedFd;
 
-use bytes::BytesMut;
-
+use crate::arena::Arena;
 use crate::outgoing::{MAX_SLICES, Outgoing, file_ended_early};
 use crate::output::Piece;
+use crate::report::Report;
 use crate::sys::{errors, net, stream};
-use crate::{Address, Buffer, Close, Completion, Outcome, Socket, SocketOptions, Token};
+use crate::{Address, Close, Outcome, Socket, SocketOptions};
 
 /// How much one socket may write before the others get a turn.
 const WRITE_BUDGET_BYTES: u64 = 2 << 20;
-/// The most that one read takes, and the least that it asks for.
-const MAX_READ_BYTES: usize = 256 << 10;
-const MIN_READ_BYTES: usize = 64 << 10;
-const ARENA_BYTES: usize = 320 << 10;
+/// The most connections that one listener accepts in a turn. It bounds how far a burst overshoots a pause.
+const ACCEPT_BUDGET: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -28,7 +26,7 @@ pub(crate) enum Role {
     /// A terminal, the read end of a pipe, or anything else that is not a socket.
     Device,
     /// The write end of a pipe.
-    Sink,
+    PipeWriter,
     Watched,
 }
 
@@ -49,11 +47,11 @@ pub(crate) struct Endpoint {
 
 /// Whether a descriptor is worth another call before the kernel says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Left {
-    More,
+pub(crate) enum Readiness {
+    Ready,
     /// A read came back short, so there is no more data, though the end of input may still be waiting.
-    NoData,
-    Nothing,
+    Drained,
+    Blocked,
 }
 
 impl Endpoint {
@@ -66,7 +64,7 @@ impl Endpoint {
         let role = if stream::is_socket(&fd) {
             Role::Stream
         } else if stream::is_write_only(&fd)? {
-            Role::Sink
+            Role::PipeWriter
         } else {
             Role::Device
         };
@@ -96,7 +94,7 @@ impl Endpoint {
     }
 
     pub(crate) fn wants_input(&self) -> bool {
-        self.reading && !self.input_ended && !self.failed && !matches!(self.role, Role::Connecting | Role::Sink)
+        self.reading && !self.input_ended && !self.failed && !matches!(self.role, Role::Connecting | Role::PipeWriter)
     }
 
     pub(crate) fn wants_output(&self) -> bool {
@@ -115,8 +113,8 @@ impl Endpoint {
         report.push(Outcome::Failed(error));
     }
 
-    /// Takes on the error of a write if the connection was reset, and otherwise gives it back. A peer that refuses an
-    /// upload often says why just before its reset, so the error is reported after the input, which must now end.
+    /// Holds back the error of a write until the input has been read, if the connection was reset: a peer that refuses
+    /// an upload often says why just before its reset. Any other error is returned.
     pub(crate) fn postpone(&mut self, error: io::Error) -> io::Result<()> {
         let code = if self.wants_input() { stream::reset_code(&self.fd, &error) } else { None };
         self.write_error = Some(code.ok_or(error)?);
@@ -138,54 +136,54 @@ impl Endpoint {
         report.push(Outcome::EndOfInput);
     }
 
-    /// Does what a readable descriptor calls for, with one system call at most.
-    pub(crate) fn on_readable(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> Left {
+    /// Does what a readable descriptor calls for, with one read or one batch of accepts.
+    pub(crate) fn on_readable(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> Readiness {
         let result = match self.role {
             Role::Listener => self.accept(report),
             Role::Watched => {
                 self.reading = false;
                 report.push(Outcome::Ready(crate::Interest::Read));
-                Ok(Left::Nothing)
+                Ok(Readiness::Blocked)
             }
             _ => self.read(arena, report),
         };
-        self.settle(result, report)
+        self.handle_error(result, report)
     }
 
     /// Does what a writable descriptor calls for.
-    pub(crate) fn on_writable(&mut self, report: &mut Report<'_>) -> Left {
+    pub(crate) fn on_writable(&mut self, report: &mut Report<'_>) -> Readiness {
         match self.role {
             Role::Watched => {
                 self.awaits_writable = false;
                 report.push(Outcome::Ready(crate::Interest::Write));
-                Left::Nothing
+                Readiness::Blocked
             }
             Role::Connecting => {
                 let result = self.finish_connecting(report);
-                self.settle(result, report)
+                self.handle_error(result, report)
             }
             _ => {
-                let (sent, result) = self.write();
+                let (sent, result) = self.write(report);
                 if sent > 0 {
                     report.push(Outcome::Sent(sent));
                 }
-                self.settle(result, report)
+                self.handle_error(result, report)
             }
         }
     }
 
     /// Writes what the kernel takes at once, and returns how much that was.
-    pub(crate) fn send_now(&mut self, report: &mut Report<'_>) -> (u64, Left) {
+    pub(crate) fn send_now(&mut self, report: &mut Report<'_>) -> (u64, Readiness) {
         if self.failed || self.role == Role::Connecting {
-            return (0, Left::Nothing);
+            return (0, Readiness::Blocked);
         }
-        let (sent, result) = self.write();
-        (sent, self.settle(result, report))
+        let (sent, result) = self.write(report);
+        (sent, self.handle_error(result, report))
     }
 
     pub(crate) fn shutdown(&mut self, report: &mut Report<'_>) {
         match self.role {
-            Role::Sink => self.end_input(report),
+            Role::PipeWriter => self.end_input(report),
             // This fails only if the connection is gone, which the next receive reports with its true cause.
             _ => drop(stream::end_output(&self.fd)),
         }
@@ -200,7 +198,7 @@ impl Endpoint {
 
     pub(crate) fn local_address(&self) -> io::Result<Address> {
         match self.role {
-            Role::Device | Role::Sink => Ok(Address::Unnamed),
+            Role::Device | Role::PipeWriter => Ok(Address::Unnamed),
             _ => net::local_address(&self.fd),
         }
     }
@@ -210,57 +208,59 @@ impl Endpoint {
     }
 
     #[inline]
-    fn settle(&mut self, result: io::Result<Left>, report: &mut Report<'_>) -> Left {
+    fn handle_error(&mut self, result: io::Result<Readiness>, report: &mut Report<'_>) -> Readiness {
         result.unwrap_or_else(|error| match error.kind() {
-            ErrorKind::WouldBlock => Left::Nothing,
-            ErrorKind::Interrupted => Left::More,
+            ErrorKind::WouldBlock => Readiness::Blocked,
+            ErrorKind::Interrupted => Readiness::Ready,
             _ => {
                 self.fail(error, report);
                 // Connections still wait in a failed listener's queue, and no new event will say so.
-                if self.role == Role::Listener { Left::More } else { Left::Nothing }
+                if self.role == Role::Listener { Readiness::Ready } else { Readiness::Blocked }
             }
         })
     }
 
-    fn accept(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
-        match net::accept(&self.fd) {
-            Ok((socket, peer)) => report.push(Outcome::Accepted(Socket::Os(socket), peer)),
-            Err(error) if errors::concerns_one_connection(&error) => {}
-            Err(error) => return Err(error),
+    fn accept(&mut self, report: &mut Report<'_>) -> io::Result<Readiness> {
+        for _ in 0..ACCEPT_BUDGET {
+            match net::accept(&self.fd) {
+                Ok((socket, peer)) => report.push(Outcome::Accepted(Socket::Os(socket), peer)),
+                Err(error) if errors::concerns_one_connection(&error) => {}
+                Err(error) => return Err(error),
+            }
         }
-        Ok(Left::More)
+        Ok(Readiness::Ready)
     }
 
-    fn finish_connecting(&mut self, report: &mut Report<'_>) -> io::Result<Left> {
+    fn finish_connecting(&mut self, report: &mut Report<'_>) -> io::Result<Readiness> {
         net::finish_connecting(&self.fd)?;
         self.role = Role::Stream;
         report.push(Outcome::Connected);
-        Ok(Left::More)
+        Ok(Readiness::Ready)
     }
 
-    fn read(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> io::Result<Left> {
+    fn read(&mut self, arena: &mut Arena, report: &mut Report<'_>) -> io::Result<Readiness> {
         let (buffer, filled) = arena.read(&self.fd, self.role)?;
         if buffer.is_empty() {
             self.end_input(report);
-            return Ok(Left::Nothing);
+            return Ok(Readiness::Blocked);
         }
         report.push(Outcome::Received(buffer));
         // A terminal gives one line a call, so only a socket's short read proves anything.
-        Ok(if filled || self.role != Role::Stream { Left::More } else { Left::NoData })
+        Ok(if filled || self.role != Role::Stream { Readiness::Ready } else { Readiness::Drained })
     }
 
-    fn write(&mut self) -> (u64, io::Result<Left>) {
+    fn write(&mut self, report: &mut Report<'_>) -> (u64, io::Result<Readiness>) {
         let mut sent = 0;
         while !self.outgoing.is_empty() && sent < WRITE_BUDGET_BYTES {
             match self.write_once() {
                 Ok(count) => {
-                    self.outgoing.advance(count as u64);
+                    self.outgoing.advance(count as u64, report.spent());
                     sent += count as u64;
                 }
-                Err(error) => return (sent, self.postpone(error).map(|()| Left::Nothing)),
+                Err(error) => return (sent, self.postpone(error).map(|()| Readiness::Blocked)),
             }
         }
-        (sent, Ok(Left::More))
+        (sent, Ok(Readiness::Ready))
     }
 
     fn write_once(&self) -> io::Result<usize> {
@@ -294,52 +294,4 @@ fn non_blocking(socket: Socket) -> io::Result<OwnedFd> {
     };
     stream::set_non_blocking(&fd)?;
     Ok(fd)
-}
-
-/// Where one socket's outcomes go.
-pub(crate) struct Report<'a> {
-    token: Token,
-    completions: &'a mut Vec<Completion>,
-}
-
-impl<'a> Report<'a> {
-    pub(crate) fn new(token: Token, completions: &'a mut Vec<Completion>) -> Self {
-        Self { token, completions }
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, outcome: Outcome) {
-        self.completions.push(Completion { token: self.token, outcome });
-    }
-}
-
-/// One block that a poll's reads fill end to end, so that small messages share cache lines and pages.
-#[derive(Debug, Default)]
-pub(crate) struct Arena(BytesMut);
-
-impl Arena {
-    /// Goes back to the start of the block, or to a new one if buffers from it are still held and it is full.
-    pub(crate) fn rewind(&mut self) {
-        if !self.0.try_reclaim(ARENA_BYTES) && self.is_full() {
-            self.0 = BytesMut::with_capacity(ARENA_BYTES);
-        }
-    }
-
-    pub(crate) fn is_full(&self) -> bool {
-        self.0.capacity() < MIN_READ_BYTES
-    }
-
-    /// Returns the bytes, and whether they filled the room offered.
-    #[expect(unsafe_code, reason = "reads into memory that is not initialised")]
-    fn read(&mut self, fd: &OwnedFd, role: Role) -> io::Result<(Buffer, bool)> {
-        let room = self.0.capacity().min(MAX_READ_BYTES);
-        let spare = &mut self.0.spare_capacity_mut()[..room];
-        let len = match role {
-            Role::Stream => stream::receive(fd, spare)?,
-            _ => stream::read(fd, spare)?,
-        };
-        // SAFETY: the block was empty, and the kernel has just written its first `len` bytes.
-        unsafe { self.0.set_len(len) };
-        Ok((self.0.split().freeze().into(), len == room))
-    }
 }

@@ -4,6 +4,7 @@
 //! and later; one on epoll or kqueue; and a [`simulated`] one, which needs no kernel at all. [`open`] picks between the
 //! first two. Programs do not depend on this crate: `eddyline::driver` re-exports what they need.
 
+mod arena;
 mod backend;
 mod buffer;
 mod driver;
@@ -13,6 +14,7 @@ mod outgoing;
 mod output;
 pub mod pool;
 mod readiness;
+mod report;
 pub mod simulated;
 mod socket;
 pub mod sys;
@@ -23,7 +25,7 @@ mod uring;
 
 pub use backend::{Backend, UringOptions, open};
 pub use buffer::Buffer;
-pub use driver::{Close, Completion, Driver, Interest, Outcome, Token};
+pub use driver::{Clock, Close, Completion, Driver, Interest, Outcome, Token};
 pub use label::{Label, Name};
 pub use output::{FileRegion, Output, Segment};
 pub use socket::{Address, Socket, SocketOptions};

@@ -42,15 +42,28 @@ impl Outgoing {
 
     /// Notes that `count` more bytes have gone, and releases the segments that they complete.
     #[inline]
-    pub(crate) fn advance(&mut self, count: u64) {
+    pub(crate) fn advance(&mut self, count: u64, spent: &mut Vec<Segment>) {
         self.sent += count;
         while let Some(len) = { self.output.pieces().next().map(Piece::len) }
             && len <= self.sent
         {
             self.sent -= len;
-            if let Some(Segment::Chunk(chunk)) = self.output.pop() {
-                pool::give_back(chunk);
-            }
+            self.release_first(spent);
+        }
+    }
+
+    /// Releases every segment, sent or not.
+    pub(crate) fn abandon(mut self, spent: &mut Vec<Segment>) {
+        while !self.is_empty() {
+            self.release_first(spent);
+        }
+    }
+
+    #[inline]
+    fn release_first(&mut self, spent: &mut Vec<Segment>) {
+        match self.output.pop() {
+            Some(Segment::Chunk(chunk)) => pool::give_back(chunk),
+            segment => spent.extend(segment),
         }
     }
 }

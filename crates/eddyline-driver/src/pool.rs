@@ -5,11 +5,10 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::{Segment, sys};
+use crate::Segment;
 
 /// The capacities of output chunks. They are odd so that a vector that grew by doubling is not taken for one.
 const CHUNK_BYTES: [usize; 3] = [511, (8 << 10) - 1, MAX_CHUNK_BYTES];
@@ -19,13 +18,6 @@ const GROWABLE: usize = CHUNK_BYTES.len();
 
 /// The most capacity that a busy thread keeps for reuse.
 const MAX_SPARE_BYTES: usize = 128 << 20;
-/// The most that an idle one keeps.
-const IDLE_SPARE_BYTES: usize = 256 << 10;
-/// A trim that frees this much follows a burst.
-const WORTH_RETURNING_BYTES: usize = 1 << 20;
-/// So does the closing of this many sockets, if they were half of all. What they held is freed without the pool.
-const WORTH_RETURNING_SOCKETS: usize = 32;
-const TRIM_PERIOD: Duration = Duration::from_secs(1);
 
 thread_local! {
     static SPARE: RefCell<Spare> = const {
@@ -80,6 +72,11 @@ pub fn spare_bytes() -> usize {
     with_spare(|spare| spare.bytes).unwrap_or(0)
 }
 
+/// Frees the spares that have gone unused since the last call, and returns their capacity. A loop does this by itself.
+pub fn trim() -> usize {
+    with_spare(Spare::trim).unwrap_or(0)
+}
+
 /// The smallest chunk that holds `len` bytes, or else the largest.
 #[inline]
 pub(crate) fn take_chunk(len: usize) -> Vec<u8> {
@@ -94,44 +91,6 @@ pub(crate) fn take_queue() -> VecDeque<Segment> {
 
 pub(crate) fn give_back_queue(empty: VecDeque<Segment>) {
     with_spare(|spare| spare.queues.put(empty, &mut spare.bytes));
-}
-
-/// Trims the pool from a driver's `poll`. It costs no wake-up once there is nothing left to free.
-#[derive(Debug, Default)]
-pub(crate) struct Trimmer {
-    due: Option<Instant>,
-    /// The most sockets that were open since the last burst ended.
-    most_sockets: usize,
-    /// A burst ended in the last period. Its memory goes back after this one, when its owners have let go of it too.
-    owes_memory: bool,
-}
-
-impl Trimmer {
-    /// Shortens `timeout` to the next trim, if the pool or the driver has memory to free. Returns whether a period
-    /// has just ended.
-    pub(crate) fn tick(&mut self, sockets: usize, driver_has_excess: bool, timeout: &mut Option<Duration>) -> bool {
-        self.most_sockets = self.most_sockets.max(sockets);
-        let has_emptied = self.most_sockets - sockets >= sockets.max(WORTH_RETURNING_SOCKETS);
-        if !(driver_has_excess || has_emptied || self.owes_memory) && spare_bytes() <= IDLE_SPARE_BYTES {
-            self.due = None;
-            return false;
-        }
-        let now = Instant::now();
-        let ended = self.due.take_if(|due| *due <= now).is_some();
-        if ended {
-            let freed_bytes = with_spare(Spare::trim).unwrap_or(0);
-            if self.owes_memory {
-                sys::release_free_memory();
-            }
-            self.owes_memory = has_emptied || freed_bytes >= WORTH_RETURNING_BYTES;
-            if has_emptied {
-                self.most_sockets = sockets;
-            }
-        }
-        let wait = *self.due.get_or_insert(now + TRIM_PERIOD) - now;
-        *timeout = Some(timeout.map_or(wait, |timeout| timeout.min(wait)));
-        ended
-    }
 }
 
 /// While the thread ends the pool may be gone already, and vectors are simply allocated and freed.

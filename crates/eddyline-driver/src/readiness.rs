@@ -12,33 +12,30 @@ use std::time::Duration;
 
 use mio::{Events, Poll, Registry};
 
-use crate::endpoint::{Arena, Endpoint, Left, Report, Role};
+use crate::arena::Arena;
+use crate::endpoint::{Endpoint, Readiness, Role};
 use crate::outgoing::Outgoing;
-use crate::pool::Trimmer;
+use crate::report::{Report, Reports};
 use crate::sys::stream::{SOCKET_INPUT, with_source};
 use crate::sys::{net, platform, signal};
 use crate::table::Table;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token};
+use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token};
 
 const WAKER: mio::Token = mio::Token(usize::MAX);
 /// The most events fetched, and sockets served, by one poll.
 const BATCH: usize = 256;
-/// The most connections that one listener accepts in its turn.
-const ACCEPT_BUDGET: usize = 32;
 
 /// A [`Driver`] on epoll, or on kqueue outside Linux.
 #[derive(Debug)]
 pub(crate) struct ReadinessDriver {
     poll: Poll,
     events: Events,
-    alarm: Arc<Alarm>,
+    waker: Arc<PollerWaker>,
     slots: Table<Slot>,
     /// Sockets that can make progress without another event.
     runnable: VecDeque<Token>,
-    /// Outcomes that arose between polls.
-    pending: Vec<Completion>,
+    reports: Reports,
     arena: Arena,
-    trimmer: Trimmer,
 }
 
 #[derive(Debug)]
@@ -55,9 +52,9 @@ struct Slot {
 
 /// The lock lets a rebuild point every waker at the new poller.
 #[derive(Debug)]
-struct Alarm(RwLock<mio::Waker>);
+struct PollerWaker(RwLock<mio::Waker>);
 
-impl Wake for Alarm {
+impl Wake for PollerWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -73,16 +70,15 @@ impl ReadinessDriver {
     pub(crate) fn new() -> io::Result<Self> {
         signal::ignore_broken_pipes();
         let poll = Poll::new()?;
-        let alarm = Arc::new(Alarm(RwLock::new(mio::Waker::new(poll.registry(), WAKER)?)));
+        let waker = Arc::new(PollerWaker(RwLock::new(mio::Waker::new(poll.registry(), WAKER)?)));
         Ok(Self {
             poll,
             events: Events::with_capacity(BATCH),
-            alarm,
+            waker,
             slots: Table::new(),
             runnable: VecDeque::new(),
-            pending: Vec::new(),
+            reports: Reports::default(),
             arena: Arena::default(),
-            trimmer: Trimmer::default(),
         })
     }
 
@@ -92,7 +88,7 @@ impl ReadinessDriver {
             let interest = match endpoint.role {
                 Role::Stream => SOCKET_INPUT,
                 Role::Connecting => SOCKET_INPUT | mio::Interest::WRITABLE,
-                Role::Sink => mio::Interest::READABLE | mio::Interest::WRITABLE,
+                Role::PipeWriter => mio::Interest::READABLE | mio::Interest::WRITABLE,
                 _ => mio::Interest::READABLE,
             };
             let slot =
@@ -102,7 +98,7 @@ impl ReadinessDriver {
         });
         match slot {
             Ok(slot) => self.slots.insert(token, slot),
-            Err(error) => self.pending.push(Completion { token, outcome: Outcome::Failed(error) }),
+            Err(error) => self.reports.about(token).push(Outcome::Failed(error)),
         }
     }
 
@@ -119,24 +115,21 @@ impl ReadinessDriver {
 
     /// Gives the sockets at the front of the queue one turn each. The loop sees no outcome until all are made, so no
     /// event can reach a token that has since been reused.
-    fn serve(&mut self, completions: &mut Vec<Completion>) {
+    fn serve(&mut self) {
         self.arena.rewind();
         for _ in 0..self.runnable.len().min(BATCH) {
             let Some(token) = self.runnable.pop_front() else { break };
             let Some(slot) = self.slots.get_mut(token) else { continue };
             slot.queued = false;
-            let report = &mut Report::new(token, completions);
+            let report = &mut self.reports.about(token);
             if slot.can_write() {
-                slot.writable = slot.endpoint.on_writable(report) == Left::More;
+                slot.writable = slot.endpoint.on_writable(report) == Readiness::Ready;
                 slot.await_room(self.poll.registry(), token, report);
             }
-            let calls = if slot.endpoint.role == Role::Listener { ACCEPT_BUDGET } else { 1 };
-            for _ in 0..calls {
-                if !slot.can_read() {
-                    break;
-                }
-                let left = slot.endpoint.on_readable(&mut self.arena, report);
-                slot.readable = left == Left::More || (left == Left::NoData && slot.reads_until_empty);
+            if slot.can_read() {
+                let readiness = slot.endpoint.on_readable(&mut self.arena, report);
+                slot.readable =
+                    readiness == Readiness::Ready || (readiness == Readiness::Drained && slot.reads_until_empty);
             }
             slot.queue_if_runnable(token, &mut self.runnable);
             if self.arena.is_full() {
@@ -166,7 +159,7 @@ impl Slot {
         with_source(&self.endpoint.fd, |source| registry.register(source, mio::Token(token.0 as usize), self.interest))
     }
 
-    /// Also makes the kernel announce whatever is ready now.
+    /// Registering again also makes the kernel announce whatever is ready now.
     fn add_interest(&mut self, interest: mio::Interest, registry: &Registry, token: Token, report: &mut Report<'_>) {
         self.interest |= interest;
         let key = mio::Token(token.0 as usize);
@@ -189,7 +182,7 @@ impl Driver for ReadinessDriver {
     }
 
     fn waker(&self) -> Waker {
-        Arc::clone(&self.alarm).into()
+        Arc::clone(&self.waker).into()
     }
 
     fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
@@ -225,7 +218,7 @@ impl Driver for ReadinessDriver {
                 mio::Interest::WRITABLE
             }
         };
-        slot.add_interest(interest, self.poll.registry(), token, &mut Report::new(token, &mut self.pending));
+        slot.add_interest(interest, self.poll.registry(), token, &mut self.reports.about(token));
     }
 
     fn local_address(&self, token: Token) -> io::Result<Address> {
@@ -238,20 +231,23 @@ impl Driver for ReadinessDriver {
 
     fn set_reading(&mut self, token: Token, reading: bool) {
         let Some(slot) = self.slots.get_mut(token) else { return };
-        slot.endpoint.set_reading(reading, &mut Report::new(token, &mut self.pending));
+        slot.endpoint.set_reading(reading, &mut self.reports.about(token));
         slot.queue_if_runnable(token, &mut self.runnable);
     }
 
     fn send(&mut self, token: Token, output: Output) -> u64 {
-        let Some(slot) = self.slots.get_mut(token).filter(|slot| !slot.endpoint.failed) else { return 0 };
+        let Some(slot) = self.slots.get_mut(token).filter(|slot| !slot.endpoint.failed) else {
+            self.reports.abandon(output);
+            return 0;
+        };
         assert!(slot.endpoint.outgoing.is_empty(), "a send is already under way on {token:?}");
         slot.endpoint.outgoing = Outgoing::new(output);
         if slot.endpoint.role == Role::Connecting {
             return 0;
         }
-        let report = &mut Report::new(token, &mut self.pending);
-        let (sent, left) = slot.endpoint.send_now(report);
-        slot.writable = left == Left::More;
+        let report = &mut self.reports.about(token);
+        let (sent, readiness) = slot.endpoint.send_now(report);
+        slot.writable = readiness == Readiness::Ready;
         slot.await_room(self.poll.registry(), token, report);
         slot.queue_if_runnable(token, &mut self.runnable);
         sent
@@ -259,7 +255,7 @@ impl Driver for ReadinessDriver {
 
     fn shutdown(&mut self, token: Token) {
         if let Some(slot) = self.slots.get_mut(token) {
-            slot.endpoint.shutdown(&mut Report::new(token, &mut self.pending));
+            slot.endpoint.shutdown(&mut self.reports.about(token));
         }
     }
 
@@ -268,22 +264,31 @@ impl Driver for ReadinessDriver {
             slot.endpoint.prepare_close(how);
             // Closing alone would leave it registered for as long as a duplicate is open anywhere.
             let _ = with_source(&slot.endpoint.fd, |source| self.poll.registry().deregister(source));
+            slot.endpoint.outgoing.abandon(&mut self.reports.spent);
         }
-        self.pending.push(Completion { token, outcome: Outcome::Closed });
+        self.reports.about(token).push(Outcome::Closed);
+    }
+
+    fn close_all(&mut self) {
+        self.slots.tokens().into_iter().for_each(|token| self.close(token, Close::Orderly));
+        self.reports.discard_completions();
+    }
+
+    fn pop_spent(&mut self) -> Option<Segment> {
+        self.reports.spent.pop()
     }
 
     fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
-        let has_work = !self.pending.is_empty() || !self.runnable.is_empty();
-        completions.append(&mut self.pending);
-        let mut wait = if has_work { Some(Duration::ZERO) } else { timeout };
-        self.trimmer.tick(self.slots.len(), false, &mut wait);
-        match self.poll.poll(&mut self.events, wait) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
-            result => result?,
-        }
+        let has_work = self.reports.has_completions() || !self.runnable.is_empty();
+        let is_interrupted =
+            match self.poll.poll(&mut self.events, if has_work { Some(Duration::ZERO) } else { timeout }) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => true,
+                result => result.map(|()| false)?,
+            };
         self.note_events();
-        self.serve(completions);
-        Ok(has_work || !self.events.is_empty() || wait != timeout)
+        self.serve();
+        self.reports.deliver(completions);
+        Ok(has_work || is_interrupted || !self.events.is_empty())
     }
 
     fn rebuild(&mut self) -> io::Result<()> {
@@ -292,7 +297,7 @@ impl Driver for ReadinessDriver {
         self.slots.iter_mut().try_for_each(|(token, slot)| slot.register(poll.registry(), token))?;
         // The old poller may hold a wake-up that nobody has seen.
         waker.wake()?;
-        *self.alarm.0.write().unwrap_or_else(PoisonError::into_inner) = waker;
+        *self.waker.0.write().unwrap_or_else(PoisonError::into_inner) = waker;
         self.poll = poll;
         Ok(())
     }

@@ -10,16 +10,11 @@ const PAGE_LEN: usize = 128;
 #[derive(Debug)]
 pub(crate) struct Table<T> {
     pages: Vec<Box<[Option<T>]>>,
-    len: usize,
 }
 
 impl<T> Table<T> {
     pub(crate) fn new() -> Self {
-        Self { pages: Vec::new(), len: 0 }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
+        Self { pages: Vec::new() }
     }
 
     pub(crate) fn insert(&mut self, token: Token, value: T) {
@@ -29,7 +24,6 @@ impl<T> Table<T> {
         }
         assert!(self.pages[page][index].is_none(), "{token:?} is still in use");
         self.pages[page][index] = Some(value);
-        self.len += 1;
     }
 
     pub(crate) fn get(&self, token: Token) -> io::Result<&T> {
@@ -45,7 +39,11 @@ impl<T> Table<T> {
 
     pub(crate) fn remove(&mut self, token: Token) -> Option<T> {
         let (page, index) = locate(token);
-        self.pages.get_mut(page)?[index].take().inspect(|_| self.len -= 1)
+        self.pages.get_mut(page)?[index].take()
+    }
+
+    pub(crate) fn tokens(&mut self) -> Vec<Token> {
+        self.iter_mut().map(|(token, _)| token).collect()
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Token, &mut T)> {

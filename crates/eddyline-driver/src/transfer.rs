@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
+use crate::Segment;
 use crate::sys::disk;
 
 /// A read or a write that goes on until it is whole. It owns its memory, so whoever started it may go away.
@@ -95,6 +96,14 @@ impl Transfer {
                 filled
             }
             Data::Write(_) => Vec::new(),
+        }
+    }
+
+    /// The bytes of a write, which a driver must hand back instead of dropping them.
+    pub fn into_spent(self) -> Option<Segment> {
+        match self.data {
+            Data::Read { .. } => None,
+            Data::Write(bytes) => Some(Segment::Shared(bytes)),
         }
     }
 

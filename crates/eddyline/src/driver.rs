@@ -2,9 +2,10 @@
 //!
 //! - To choose between io_uring and epoll, set [`LoopOptions::backend`](crate::event_loop::LoopOptions::backend).
 //! - To test without a kernel, use a [`simulated`] network.
-//! - To write a driver of your own, implement [`Driver`]. It can wrap one that [`open`] gives.
+//! - To write a driver of your own, implement [`Driver`] and set
+//!   [`LoopOptions::custom_driver`](crate::event_loop::LoopOptions::custom_driver). It can wrap one that [`open`] gives.
 
 pub use eddyline_driver::{
-    Address, Backend, Buffer, Close, Completion, Driver, FileRegion, Interest, Outcome, Output, Segment, Socket,
+    Address, Backend, Buffer, Clock, Close, Completion, Driver, FileRegion, Interest, Outcome, Output, Segment, Socket,
     SocketOptions, Token, Transfer, UringOptions, open, simulated,
 };

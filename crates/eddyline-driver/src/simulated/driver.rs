@@ -6,15 +6,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::task::{Wake, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
 use super::world::{Id, World, real_descriptor};
 use crate::table::Table;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token};
+use crate::{
+    Address, Clock, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token,
+};
 
 /// How long, in real time, a simulation with nothing to do waits for another thread.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// What a poll that does not wait costs while the network is busy, so that a loop that never sleeps still sees I/O.
 const BUSY_POLL: Duration = Duration::from_micros(10);
 
@@ -26,9 +28,9 @@ pub struct SimulatedDriver {
     woken: Receiver<()>,
 }
 
-struct Alarm(SyncSender<()>);
+struct ChannelWaker(SyncSender<()>);
 
-impl Wake for Alarm {
+impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
         // Either a wake-up is waiting already or the driver has gone.
         let _ = self.0.try_send(());
@@ -38,8 +40,8 @@ impl Wake for Alarm {
 impl SimulatedDriver {
     pub(super) fn new(world: Rc<RefCell<World>>) -> Self {
         assert!(!std::mem::replace(&mut world.borrow_mut().has_driver, true), "a network has one driver at a time");
-        let (alarm, woken) = sync_channel(1);
-        Self { world, ids: Table::new(), waker: Arc::new(Alarm(alarm)).into(), woken }
+        let (sender, woken) = sync_channel(1);
+        Self { world, ids: Table::new(), waker: Arc::new(ChannelWaker(sender)).into(), woken }
     }
 
     fn add(&mut self, token: Token, id: io::Result<Id>) {
@@ -50,7 +52,7 @@ impl SimulatedDriver {
                 world.sockets[id].token = Some(token);
                 world.schedule(id);
             }
-            Err(error) => world.completions.push(Completion { token, outcome: Outcome::Failed(error) }),
+            Err(error) => world.reports.about(token).push(Outcome::Failed(error)),
         }
     }
 }
@@ -60,9 +62,12 @@ impl Driver for SimulatedDriver {
         "simulated"
     }
 
-    fn now(&self) -> Instant {
-        let world = self.world.borrow();
-        world.epoch + world.now
+    fn clock(&self) -> Clock {
+        let world = Rc::clone(&self.world);
+        Box::new(move || {
+            let world = world.borrow();
+            world.epoch + world.now
+        })
     }
 
     fn seed(&mut self) -> u64 {
@@ -80,15 +85,15 @@ impl Driver for SimulatedDriver {
     fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
         let mut world = self.world.borrow_mut();
         let (id, address) = world.listen(address, options)?;
-        Ok((world.hand_out(id), address))
+        Ok((world.export(id), address))
     }
 
     fn accept(&mut self, token: Token, listener: Socket) {
-        self.add(token, World::take_in(listener));
+        self.add(token, World::import(listener));
     }
 
     fn attach(&mut self, token: Token, socket: Socket) {
-        self.add(token, World::take_in(socket));
+        self.add(token, World::import(socket));
     }
 
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions) {
@@ -117,7 +122,12 @@ impl Driver for SimulatedDriver {
     }
 
     fn send(&mut self, token: Token, output: Output) -> u64 {
-        self.ids.get(token).map_or(0, |&id| self.world.borrow_mut().send(id, output))
+        let mut world = self.world.borrow_mut();
+        let Ok(&id) = self.ids.get(token) else {
+            world.reports.abandon(output);
+            return 0;
+        };
+        world.send(id, output)
     }
 
     fn shutdown(&mut self, token: Token) {
@@ -131,7 +141,16 @@ impl Driver for SimulatedDriver {
         if let Some(id) = self.ids.remove(token) {
             world.close(id, how);
         }
-        world.completions.push(Completion { token, outcome: Outcome::Closed });
+        world.reports.about(token).push(Outcome::Closed);
+    }
+
+    fn close_all(&mut self) {
+        self.ids.tokens().into_iter().for_each(|token| self.close(token, Close::Orderly));
+        self.world.borrow_mut().reports.discard_completions();
+    }
+
+    fn pop_spent(&mut self) -> Option<Segment> {
+        self.world.borrow_mut().reports.spent.pop()
     }
 
     fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
@@ -142,7 +161,7 @@ impl Driver for SimulatedDriver {
         }
         let woken = self.woken.try_recv().is_ok();
         let wait = match (timeout, world.next_step()) {
-            _ if !world.completions.is_empty() => Some(Duration::ZERO),
+            _ if world.reports.has_completions() => Some(Duration::ZERO),
             (_, Some(_)) if woken => Some(BUSY_POLL),
             (Some(Duration::ZERO), Some(_)) => Some(BUSY_POLL),
             _ if woken => Some(Duration::ZERO),
@@ -154,17 +173,17 @@ impl Driver for SimulatedDriver {
             world.now = world.now.max(time);
             world.take_due_steps();
             stepped = true;
-            if !world.completions.is_empty() {
+            if world.reports.has_completions() {
                 break;
             }
         }
-        if !world.completions.is_empty() {
-            completions.append(&mut world.completions);
+        if world.reports.has_completions() {
+            world.reports.deliver(completions);
             return Ok(true);
         }
         match deadline {
             Some(deadline) => world.now = deadline,
-            None if self.woken.recv_timeout(PATIENCE).is_ok() => return Ok(true),
+            None if self.woken.recv_timeout(STALL_TIMEOUT).is_ok() => return Ok(true),
             None => return Err(io::Error::other("the simulation is stuck: no timer is set and nothing is under way")),
         }
         Ok(woken || stepped)
@@ -178,10 +197,9 @@ impl Driver for SimulatedDriver {
 
 impl Drop for SimulatedDriver {
     fn drop(&mut self) {
-        let mut world = self.world.borrow_mut();
-        self.ids.iter_mut().for_each(|(_, id)| world.close(*id, Close::Orderly));
-        world.completions.clear();
-        world.has_driver = false;
+        self.close_all();
+        self.world.borrow_mut().has_driver = false;
+        while self.pop_spent().is_some() {}
     }
 }
 

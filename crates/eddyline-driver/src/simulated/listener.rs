@@ -69,7 +69,7 @@ impl World {
             return self.report(id, Outcome::Failed(error));
         }
         while let Some((connection, peer)) = self.listener(id).waiting.pop_front() {
-            self.report(id, Outcome::Accepted(self.hand_out(connection), peer));
+            self.report(id, Outcome::Accepted(self.export(connection), peer));
         }
     }
 

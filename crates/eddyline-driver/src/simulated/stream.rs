@@ -65,10 +65,11 @@ impl Stream {
 
 impl World {
     pub(super) fn send(&mut self, id: Id, output: Output) -> u64 {
-        let stream = self.stream(id);
-        if output.is_empty() || matches!(stream.link, Link::Dead) {
+        if output.is_empty() || matches!(self.stream(id).link, Link::Dead) {
+            self.reports.abandon(output);
             return 0;
         }
+        let stream = self.stream(id);
         assert!(stream.outgoing.is_none(), "a send is already under way");
         stream.outgoing = Some(Box::new(Outgoing::new(output)));
         // Like io_uring, sometimes take nothing until later.
@@ -113,7 +114,8 @@ impl World {
     }
 
     /// As on a real network, closing with input unread resets the connection.
-    pub(super) fn close_stream(&mut self, closed: &Stream, how: Close) {
+    pub(super) fn close_stream(&mut self, closed: Stream, how: Close) {
+        self.abandon(closed.outgoing);
         let Link::Peer(peer) = closed.link else { return };
         let stream = self.stream(peer);
         stream.end_input();
@@ -128,9 +130,15 @@ impl World {
         }
     }
 
+    fn abandon(&mut self, outgoing: Option<Box<Outgoing>>) {
+        outgoing.into_iter().for_each(|outgoing| outgoing.abandon(&mut self.reports.spent));
+    }
+
     fn fail(&mut self, id: Id, error: io::Error) {
+        let outgoing = self.stream(id).outgoing.take();
+        self.abandon(outgoing);
         let stream = self.stream(id);
-        (stream.outgoing, stream.inbox) = (None, VecDeque::new());
+        stream.inbox = VecDeque::new();
         if let Link::Peer(peer) = mem::replace(&mut stream.link, Link::Dead) {
             self.stream(peer).link = Link::Reset;
             self.schedule(peer);
@@ -146,7 +154,7 @@ impl World {
             Link::PeerClosed if !stream.shut_down => {
                 stream.link = Link::Broken;
                 let vanished = outgoing.pieces().map(Piece::len).sum::<u64>().min(INBOX_BYTES as u64);
-                outgoing.advance(vanished);
+                outgoing.advance(vanished, &mut self.reports.spent);
                 self.schedule(id);
                 Ok(vanished)
             }
@@ -184,7 +192,7 @@ impl World {
             }
             left -= len;
         }
-        outgoing.advance(count as u64);
+        outgoing.advance(count as u64, &mut self.reports.spent);
         if count > 0 {
             self.schedule(peer);
         }

@@ -11,7 +11,8 @@ use slab::Slab;
 use super::Faults;
 use super::listener::Listener;
 use super::stream::Stream;
-use crate::{Address, Close, Completion, Outcome, Socket, Token};
+use crate::report::Reports;
+use crate::{Address, Close, Outcome, Socket, Token};
 
 /// A key of [`World::sockets`].
 pub(super) type Id = usize;
@@ -27,11 +28,11 @@ pub(super) struct World {
     pub(super) assigned: u32,
     /// How many connections [`Faults::resets`] has hit.
     pub(super) resets: u64,
-    pub(super) completions: Vec<Completion>,
+    pub(super) reports: Reports,
     pub(super) spinning: bool,
     pub(super) has_driver: bool,
     /// Steps by time, then by the order in which they were scheduled.
-    agenda: BinaryHeap<Reverse<(Duration, u64, Id)>>,
+    steps: BinaryHeap<Reverse<(Duration, u64, Id)>>,
     scheduled: u64,
     abandoned: (Sender<Id>, Receiver<Id>),
 }
@@ -52,12 +53,12 @@ pub(super) enum Kind {
 }
 
 /// A socket that no driver has taken over. It may be dropped on any thread.
-struct Loose {
+struct Unattached {
     id: Id,
     abandoned: Option<Sender<Id>>,
 }
 
-impl Drop for Loose {
+impl Drop for Unattached {
     fn drop(&mut self) {
         if let Some(abandoned) = &self.abandoned {
             let _ = abandoned.send(self.id);
@@ -76,10 +77,10 @@ impl World {
             listeners: Vec::new(),
             assigned: 0,
             resets: 0,
-            completions: Vec::new(),
+            reports: Reports::default(),
             spinning: false,
             has_driver: false,
-            agenda: BinaryHeap::new(),
+            steps: BinaryHeap::new(),
             scheduled: 0,
             abandoned: channel(),
         }
@@ -89,20 +90,20 @@ impl World {
         self.sockets.insert(Node { address, token: None, reading: true, kind, scheduled: false })
     }
 
-    pub(super) fn hand_out(&self, id: Id) -> Socket {
-        Socket::Virtual(Box::new(Loose { id, abandoned: Some(self.abandoned.0.clone()) }))
+    pub(super) fn export(&self, id: Id) -> Socket {
+        Socket::Virtual(Box::new(Unattached { id, abandoned: Some(self.abandoned.0.clone()) }))
     }
 
-    pub(super) fn take_in(socket: Socket) -> io::Result<Id> {
+    pub(super) fn import(socket: Socket) -> io::Result<Id> {
         let Socket::Virtual(socket) = socket else { return Err(real_descriptor()) };
-        let mut loose = socket.downcast::<Loose>().map_err(|_| real_descriptor())?;
-        loose.abandoned = None;
-        Ok(loose.id)
+        let mut unattached = socket.downcast::<Unattached>().map_err(|_| real_descriptor())?;
+        unattached.abandoned = None;
+        Ok(unattached.id)
     }
 
     pub(super) fn report(&mut self, id: Id, outcome: Outcome) {
         if let Some(token) = self.sockets[id].token {
-            self.completions.push(Completion { token, outcome });
+            self.reports.about(token).push(outcome);
         }
     }
 
@@ -111,22 +112,22 @@ impl World {
         if !mem::replace(&mut self.sockets[id].scheduled, true) {
             let delay = Duration::from_nanos(self.random.up_to(self.faults.max_delay.as_nanos() as u64));
             self.scheduled += 1;
-            self.agenda.push(Reverse((self.now + delay, self.scheduled, id)));
+            self.steps.push(Reverse((self.now + delay, self.scheduled, id)));
         }
     }
 
     pub(super) fn next_step(&self) -> Option<Duration> {
-        self.agenda.peek().map(|Reverse((time, ..))| *time)
+        self.steps.peek().map(|Reverse((time, ..))| *time)
     }
 
     /// Takes the steps that are due, but none that they schedule, so that the loop can react in between.
     pub(super) fn take_due_steps(&mut self) {
         let last = self.scheduled;
-        while let Some(&Reverse((time, order, id))) = self.agenda.peek()
+        while let Some(&Reverse((time, order, id))) = self.steps.peek()
             && time <= self.now
             && order <= last
         {
-            self.agenda.pop();
+            self.steps.pop();
             let Some(node) = self.sockets.get_mut(id) else { continue };
             node.scheduled = false;
             match node.kind {
@@ -140,7 +141,7 @@ impl World {
     pub(super) fn close(&mut self, id: Id, how: Close) {
         match self.sockets.remove(id).kind {
             Kind::Listener(listener) => self.close_listener(id, listener),
-            Kind::Stream(stream) => self.close_stream(&stream, how),
+            Kind::Stream(stream) => self.close_stream(stream, how),
         }
     }
 

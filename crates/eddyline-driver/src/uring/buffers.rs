@@ -1,8 +1,8 @@
 //! The ring of buffers that the kernel receives into.
 //!
-//! Each buffer is spare, the kernel's or on [`Loan`]. The kernel goes round all that it has, so it is given only as
-//! many as one turn should fill: all of them while messages are small, a few while they are large. The bytes are then
-//! still in the processor's cache when the loop handles them.
+//! Each buffer is spare, provided to the kernel, or filled and held by the loop. The kernel goes round all that it has,
+//! so it is given only as many as one turn should fill: all of them while messages are small, a few while they are
+//! large. The bytes are then still in the processor's cache when the loop handles them.
 #![expect(unsafe_code, reason = "memory shared with the kernel")]
 
 use std::cell::{Cell, RefCell};
@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::{io, ptr, slice};
 
 use io_uring::Submitter;
-use io_uring::types::BufRingEntry;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 pub(super) const GROUP: u16 = 0;
@@ -21,6 +20,16 @@ const STAGGER_BYTES: usize = 256;
 const SMALL_MESSAGE_BYTES: u32 = 4096;
 /// About how much one turn should receive.
 const TURN_BYTES: u32 = 256 << 10;
+
+/// The kernel's `io_uring_buf`.
+#[repr(C)]
+struct Entry {
+    address: u64,
+    len: u32,
+    id: u16,
+    /// In the first entry, how many buffers have ever been provided. Unused in the others.
+    tail: u16,
+}
 
 #[derive(Debug)]
 pub(super) struct Buffers {
@@ -44,7 +53,7 @@ enum Usage {
     /// Large messages came in this period.
     Large,
     /// They came in an earlier one, and their pages are still resident.
-    Subsided,
+    FormerlyLarge,
 }
 
 impl Buffers {
@@ -53,7 +62,7 @@ impl Buffers {
     /// The result must outlive every receive on the ring.
     pub(super) unsafe fn register(ring: &Submitter<'_>, count: u16, buffer_bytes: u32) -> io::Result<Rc<Self>> {
         let buffers = Self {
-            entries: Mapping::new(usize::from(count) * size_of::<BufRingEntry>())?,
+            entries: Mapping::new(usize::from(count) * size_of::<Entry>())?,
             memory: Mapping::new(usize::from(count) * (buffer_bytes as usize + STAGGER_BYTES))?,
             count,
             buffer_bytes,
@@ -73,13 +82,13 @@ impl Buffers {
     ///
     /// A completion must have just said that the kernel put `len` bytes in buffer `id`.
     #[inline]
-    pub(super) unsafe fn lend(self: &Rc<Self>, id: u16, len: u32) -> Loan {
+    pub(super) unsafe fn take_filled(self: &Rc<Self>, id: u16, len: u32) -> FilledBuffer {
         self.provided.update(|provided| provided - 1);
         self.typical_bytes.update(|typical| typical - typical / 8 + len / 8);
         if len > SMALL_MESSAGE_BYTES {
             self.usage.set(Usage::Large);
         }
-        Loan { buffers: Rc::clone(self), id, len }
+        FilledBuffer { buffers: Rc::clone(self), id, len }
     }
 
     /// Gives the kernel its buffers for a turn, and returns how many it has.
@@ -94,7 +103,7 @@ impl Buffers {
         self.provided.get()
     }
 
-    pub(super) fn has_excess(&self) -> bool {
+    pub(super) fn holds_spare_memory(&self) -> bool {
         self.usage.get() != Usage::Small
     }
 
@@ -105,9 +114,9 @@ impl Buffers {
     /// The kernel must not be receiving, and every completion must have been reaped.
     pub(super) unsafe fn end_period(&self) {
         match self.usage.get() {
-            Usage::Large => self.usage.set(Usage::Subsided),
-            Usage::Subsided if self.provided.get() + self.spare.borrow().len() == self.count.into() => {
-                // SAFETY: nothing is on loan or waiting to be, so nobody needs the contents.
+            Usage::Large => self.usage.set(Usage::FormerlyLarge),
+            Usage::FormerlyLarge if self.provided.get() + self.spare.borrow().len() == self.count.into() => {
+                // SAFETY: no buffer is filled, so nobody needs the contents.
                 let _ =
                     unsafe { rustix::mm::madvise(self.memory.start.cast(), self.memory.len, Advice::LinuxDontNeed) };
                 self.usage.set(Usage::Small);
@@ -123,38 +132,39 @@ impl Buffers {
 
     #[inline]
     fn provide(&self, id: u16) {
-        let (entries, tail) = (self.entries.start.cast::<BufRingEntry>(), self.tail.get());
+        let (entries, tail) = (self.entries.start.cast::<Entry>(), self.tail.get());
         self.tail.set(tail.wrapping_add(1));
         self.provided.update(|provided| provided + 1);
+        let index = usize::from(tail & (self.count - 1));
         // SAFETY: the masked index is inside the mapping. There are as many entries as buffers and the kernel does not
-        // hold this buffer, so it is not reading this entry; it looks only after the release store of the tail.
+        // hold this buffer, so it reads this entry only after the release store of the tail. The tail, which the kernel
+        // may read at any time, lies in the first entry, so fields are written one by one and no reference is made.
         unsafe {
-            let entry = &mut *entries.add(usize::from(tail & (self.count - 1)));
-            entry.set_addr(self.start_of(id) as u64);
-            entry.set_len(self.buffer_bytes);
-            entry.set_bid(id);
-            AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut()).store(self.tail.get(), Ordering::Release);
+            (*entries.add(index)).address = self.start_of(id) as u64;
+            (*entries.add(index)).len = self.buffer_bytes;
+            (*entries.add(index)).id = id;
+            AtomicU16::from_ptr(&raw mut (*entries).tail).store(self.tail.get(), Ordering::Release);
         }
     }
 }
 
 /// One filled buffer. It keeps the memory mapped, so it may outlive its driver.
 #[derive(Debug)]
-pub(crate) struct Loan {
+pub(crate) struct FilledBuffer {
     buffers: Rc<Buffers>,
     id: u16,
     len: u32,
 }
 
-impl Loan {
+impl FilledBuffer {
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: the kernel filled these bytes and will not touch them until the loan drops.
+        // SAFETY: the kernel filled these bytes and will not touch them until this value drops.
         unsafe { slice::from_raw_parts(self.buffers.start_of(self.id), self.len as usize) }
     }
 }
 
-impl Drop for Loan {
+impl Drop for FilledBuffer {
     #[inline]
     fn drop(&mut self) {
         self.buffers.spare.borrow_mut().push(self.id);
@@ -190,7 +200,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and every loan holds its owner alive.
+        // SAFETY: the mapping is ours, and every filled buffer holds its owner alive.
         let _ = unsafe { rustix::mm::munmap(self.start.cast(), self.len) };
     }
 }

@@ -1,6 +1,6 @@
 //! [`UringDriver`]: routes calls and completions to the sockets' slots.
 
-use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -13,35 +13,38 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::UringOptions;
 use super::ring::Ring;
-use super::slot::{Operation, Shared, Slot, Turn};
+use super::slot::{Operation, Shared, Slot};
+use super::starved::{Starvation, StarvedQueue};
 use super::transfers::Transfers;
-use crate::endpoint::{Arena, Endpoint, Report};
-use crate::pool::Trimmer;
+use crate::arena::Arena;
+use crate::endpoint::Endpoint;
+use crate::report::{Report, Reports};
 use crate::sys::{net, signal};
 use crate::table::Table;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Socket, SocketOptions, Token, Transfer};
+use crate::{
+    Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token, Transfer,
+};
 
 /// A [`Driver`] on io_uring. Only the thread that made it can use it.
 pub(super) struct UringDriver {
     options: UringOptions,
     shared: Shared,
-    alarm: Arc<Alarm>,
-    slots: Table<Slot>,
-    transfers: Transfers,
-    /// Sockets that wait their turn at the receive buffers.
-    starved: VecDeque<Token>,
-    /// Outcomes that arose between polls.
-    pending: Vec<Completion>,
+    waker: Arc<EventFd>,
+    /// These two own memory that the kernel uses. They are freed only once the ring is drained, and leak if an error
+    /// or a panic prevents that.
+    slots: ManuallyDrop<Table<Slot>>,
+    transfers: ManuallyDrop<Transfers>,
+    starved: StarvedQueue,
+    reports: Reports,
     reaped: Vec<cqueue::Entry>,
     /// The ring is being emptied, so nothing new may start.
     draining: bool,
-    trimmer: Trimmer,
 }
 
 /// An eventfd under a multishot poll, which fires on every write. It is never read: the counter has 64 bits.
-struct Alarm(OwnedFd);
+struct EventFd(OwnedFd);
 
-impl Wake for Alarm {
+impl Wake for EventFd {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -59,7 +62,7 @@ impl UringDriver {
     /// Says why, if io_uring is blocked, too old or short of locked memory.
     pub(super) fn new(options: UringOptions) -> io::Result<Self> {
         signal::ignore_broken_pipes();
-        let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
+        let waker = Arc::new(EventFd(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let mut ring = Ring::open(&options)?;
         // To the SQPOLL thread, pending work looks like a signal, and TCP answers a signal at an urgent mark with
         // EAGAIN. A multishot receive would then wait for more bytes, with some still unread.
@@ -67,127 +70,111 @@ impl UringDriver {
         let mut driver = Self {
             options,
             shared: Shared { ring, multishot_receive, arena: Arena::default(), spare_messages: Vec::new() },
-            alarm,
-            slots: Table::new(),
-            transfers: Transfers::default(),
-            starved: VecDeque::new(),
-            pending: Vec::new(),
+            waker,
+            slots: ManuallyDrop::new(Table::new()),
+            transfers: ManuallyDrop::default(),
+            starved: StarvedQueue::default(),
+            reports: Reports::default(),
             reaped: Vec::new(),
             draining: false,
-            trimmer: Trimmer::default(),
         };
-        driver.arm_alarm();
+        driver.arm_waker();
         Ok(driver)
     }
 
     #[expect(unsafe_code, reason = "submits an entry")]
-    fn arm_alarm(&mut self) {
-        let entry = opcode::PollAdd::new(Fd(self.alarm.0.as_raw_fd()), libc::POLLIN as u32).multi(true).build();
+    fn arm_waker(&mut self) {
+        let entry = opcode::PollAdd::new(Fd(self.waker.0.as_raw_fd()), libc::POLLIN as u32).multi(true).build();
         // SAFETY: the entry names only the eventfd, which the driver holds until the ring is drained.
         unsafe { self.shared.ring.push(entry.user_data(Operation::Wake.pack(Token(0)))) };
     }
 
     fn add(&mut self, token: Token, endpoint: io::Result<Endpoint>) {
-        match endpoint {
-            Ok(endpoint) => {
-                self.slots.insert(token, Slot::new(endpoint));
+        match endpoint.and_then(Slot::new) {
+            Ok(slot) => {
+                self.slots.insert(token, slot);
                 self.change(token, |_, _| ());
             }
-            Err(error) => self.pending.push(Completion { token, outcome: Outcome::Failed(error) }),
+            Err(error) => self.reports.about(token).push(Outcome::Failed(error)),
         }
     }
 
-    /// Changes what a slot wants, and has the ring follow.
+    /// The kernel must have finished with the slot, if there is one.
+    fn remove(&mut self, token: Token) {
+        if let Some(slot) = self.slots.remove(token) {
+            slot.endpoint.outgoing.abandon(&mut self.reports.spent);
+        }
+        self.reports.about(token).push(Outcome::Closed);
+    }
+
+    /// Changes what a slot wants, and starts or cancels its operations to match.
     #[inline]
-    fn change<T: Default>(&mut self, token: Token, change: impl FnOnce(&mut Slot, &mut Report<'_>) -> T) -> T {
-        let Some(slot) = self.slots.get_mut(token) else { return T::default() };
-        let result = change(slot, &mut Report::new(token, &mut self.pending));
-        slot.arm(token, &mut self.shared);
-        result
+    fn change(&mut self, token: Token, change: impl FnOnce(&mut Slot, &mut Report<'_>)) {
+        if let Some(slot) = self.slots.get_mut(token) {
+            change(slot, &mut self.reports.about(token));
+            slot.arm(token, &mut self.shared);
+        }
     }
 
     /// Restarts as many starved receives as there are buffers. Returns whether more could follow at once.
-    fn feed_starved(&mut self) -> bool {
+    fn restart_starved(&mut self) -> bool {
         let available = self.shared.ring.buffers.replenish();
         for _ in 0..available {
-            let Some(token) = self.starved.pop_front() else { break };
-            self.change(token, |slot, _| slot.turn = Turn::Called);
+            let Some(token) = self.starved.pop() else { break };
+            self.change(token, |slot, _| slot.starvation = Starvation::Retrying);
         }
         available > 0 && !self.starved.is_empty()
     }
 
-    /// Returns whether the ring had anything.
-    fn dispatch(&mut self, completions: &mut Vec<Completion>) -> bool {
+    /// Handles the completions that have arrived. Returns whether there were any.
+    fn dispatch(&mut self) -> bool {
         let mut reaped = mem::take(&mut self.reaped);
         let any = self.shared.ring.reap(&mut reaped);
-        let mut passed_over = 0;
+        self.starved.begin_batch();
         for entry in reaped.drain(..) {
-            let (operation, token) = Operation::unpack(entry.user_data());
-            if operation == Operation::Wake {
-                if !cqueue::more(entry.flags()) && !self.draining {
-                    self.arm_alarm();
+            match Operation::unpack(entry.user_data()) {
+                // A full completion queue ends the multishot poll, which must then be started again.
+                (Operation::Wake, _) if !cqueue::more(entry.flags()) && !self.draining => self.arm_waker(),
+                (Operation::Wake, _) => {}
+                (Operation::Transfer, token) => {
+                    self.transfers.complete(token, entry.result(), &mut self.reports.about(token));
                 }
-                continue;
-            }
-            if operation == Operation::Transfer {
-                self.transfers.complete(token, entry.result(), &mut Report::new(token, completions));
-                continue;
-            }
-            let slot = self.slots.get_mut(token).expect("a slot outlives its operations");
-            slot.complete(operation, &entry, &mut self.shared, &mut Report::new(token, completions));
-            if slot.is_finished() {
-                self.slots.remove(token);
-                completions.push(Completion { token, outcome: Outcome::Closed });
-                continue;
-            }
-            if operation == Operation::Receive {
-                let found_no_buffer = entry.result() == -libc::ENOBUFS;
-                slot.turn = if found_no_buffer && slot.turn == Turn::Called {
-                    self.starved.insert(passed_over, token);
-                    passed_over += 1;
-                    Turn::Waiting
-                } else if found_no_buffer || !(cqueue::more(entry.flags()) || self.starved.is_empty()) {
-                    // A socket that has had its share must not go ahead of those that wait.
-                    self.starved.push_back(token);
-                    Turn::Waiting
-                } else {
-                    Turn::Free
-                };
-            }
-            if !self.draining {
-                slot.arm(token, &mut self.shared);
+                (operation, token) => self.complete(operation, token, &entry),
             }
         }
         self.reaped = reaped;
         any
     }
 
+    #[inline]
+    fn complete(&mut self, operation: Operation, token: Token, entry: &cqueue::Entry) {
+        let slot = self.slots.get_mut(token).expect("a slot outlives its operations");
+        slot.complete(operation, entry, &mut self.shared, &mut self.reports.about(token));
+        if slot.is_finished() {
+            return self.remove(token);
+        }
+        if operation == Operation::Receive {
+            slot.starvation = self.starved.after_receive(token, slot.starvation, entry);
+        }
+        if !self.draining {
+            slot.arm(token, &mut self.shared);
+        }
+    }
+
     /// Cancels every operation and waits for its last completion. Late results are kept for the next poll.
     fn drain(&mut self) -> io::Result<()> {
         self.draining = true;
-        let mut late = mem::take(&mut self.pending);
         let mut result = Ok(());
         self.shared.ring.cancel_all();
         while result.is_ok() && !self.shared.ring.is_idle() {
             result = self.shared.ring.enter(Some(Duration::from_millis(10))).map(drop);
             // An operation that was between two attempts escapes a cancellation.
-            if !self.dispatch(&mut late) {
+            if !self.dispatch() {
                 self.shared.ring.cancel_all();
             }
         }
-        self.pending = late;
         self.draining = false;
         result
-    }
-
-    #[expect(unsafe_code, reason = "discards the receive buffers' pages")]
-    fn trim(&mut self, wait: &mut Option<Duration>) {
-        let ring = &mut self.shared.ring;
-        let has_excess = ring.buffers.has_excess() && self.options.sqpoll.is_none();
-        if self.trimmer.tick(self.slots.len(), has_excess, wait) && ring.is_at_rest() {
-            // SAFETY: the ring is at rest.
-            unsafe { ring.buffers.end_period() };
-        }
     }
 }
 
@@ -197,7 +184,7 @@ impl Driver for UringDriver {
     }
 
     fn waker(&self) -> Waker {
-        Arc::clone(&self.alarm).into()
+        Arc::clone(&self.waker).into()
     }
 
     fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
@@ -232,7 +219,7 @@ impl Driver for UringDriver {
     }
 
     fn transfer(&mut self, token: Token, transfer: Transfer) {
-        self.transfers.add(token, Box::new(transfer), &mut Report::new(token, &mut self.pending));
+        self.transfers.add(token, Box::new(transfer), &mut self.reports.about(token));
     }
 
     fn local_address(&self, token: Token) -> io::Result<Address> {
@@ -248,7 +235,13 @@ impl Driver for UringDriver {
     }
 
     fn send(&mut self, token: Token, output: Output) -> u64 {
-        self.change(token, |slot, report| slot.start_send(output, report))
+        let Some(slot) = self.slots.get_mut(token) else {
+            self.reports.abandon(output);
+            return 0;
+        };
+        let sent = slot.start_send(output, &mut self.reports.about(token));
+        slot.arm(token, &mut self.shared);
+        sent
     }
 
     fn shutdown(&mut self, token: Token) {
@@ -263,18 +256,29 @@ impl Driver for UringDriver {
                 return;
             }
         }
-        self.slots.remove(token);
-        self.pending.push(Completion { token, outcome: Outcome::Closed });
+        self.remove(token);
+    }
+
+    fn close_all(&mut self) {
+        self.slots.tokens().into_iter().for_each(|token| self.close(token, Close::Orderly));
+        // If this fails, so does the drain in `drop`, which says so.
+        let _ = self.drain();
+        self.arm_waker();
+        self.transfers.abandon_waiting(&mut self.reports.spent);
+        self.reports.discard_completions();
+    }
+
+    fn pop_spent(&mut self) -> Option<Segment> {
+        self.reports.spent.pop()
     }
 
     fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
-        let has_work = self.feed_starved() || !self.pending.is_empty();
-        completions.append(&mut self.pending);
-        let mut wait = if has_work { Some(Duration::ZERO) } else { timeout };
-        self.trim(&mut wait);
+        let has_work = self.restart_starved() || self.reports.has_completions();
         self.transfers.submit(&mut self.shared.ring);
-        let interrupted = self.shared.ring.enter(wait)?;
-        Ok(self.dispatch(completions) || has_work || interrupted || wait != timeout)
+        let is_interrupted = self.shared.ring.enter(if has_work { Some(Duration::ZERO) } else { timeout })?;
+        let has_reaped = self.dispatch();
+        self.reports.deliver(completions);
+        Ok(has_reaped || has_work || is_interrupted)
     }
 
     fn rebuild(&mut self) -> io::Result<()> {
@@ -282,18 +286,32 @@ impl Driver for UringDriver {
         self.drain()?;
         self.shared.ring = fresh;
         // The eventfd stays readable after its first use, so a wake-up that the drain swallowed is announced again.
-        self.arm_alarm();
+        self.arm_waker();
         self.slots.iter_mut().for_each(|(token, slot)| slot.arm(token, &mut self.shared));
         Ok(())
+    }
+
+    fn holds_spare_memory(&self) -> bool {
+        // An SQPOLL thread may be filling a buffer at any time.
+        self.shared.ring.buffers.holds_spare_memory() && self.options.sqpoll.is_none()
+    }
+
+    #[expect(unsafe_code, reason = "discards the receive buffers' pages")]
+    fn trim(&mut self) {
+        if self.shared.ring.is_at_rest() {
+            // SAFETY: the ring is at rest.
+            unsafe { self.shared.ring.buffers.end_period() };
+        }
     }
 }
 
 impl Drop for UringDriver {
     fn drop(&mut self) {
-        if let Err(error) = self.drain() {
-            tracing::error!(%error, "io_uring could not be drained; leaking the memory that the kernel may still use");
-            mem::forget((mem::replace(&mut self.slots, Table::new()), self.shared.ring.buffers.clone()));
-            mem::forget(mem::take(&mut self.transfers));
+        match self.drain() {
+            Ok(()) => drop((mem::replace(&mut *self.slots, Table::new()), mem::take(&mut *self.transfers))),
+            Err(error) => {
+                tracing::error!(%error, "io_uring could not be drained; leaking what the kernel may still use")
+            }
         }
     }
 }

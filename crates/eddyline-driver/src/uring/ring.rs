@@ -2,11 +2,11 @@
 #![expect(unsafe_code, reason = "entries point at memory that the kernel uses later")]
 
 use std::collections::VecDeque;
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
+use std::{io, mem};
 
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
@@ -30,7 +30,6 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// The owner must reap until [`is_idle`](Self::is_idle) before it drops the ring.
     pub(super) fn open(options: &UringOptions) -> io::Result<Self> {
         if !options.buffer_count.is_power_of_two() || options.buffer_bytes == 0 || options.ring_entries == 0 {
             let message = "`buffer_count` must be a power of two, and `buffer_bytes` and `ring_entries` above zero";
@@ -56,7 +55,7 @@ impl Ring {
             None => builder.setup_defer_taskrun(),
         };
         let ring = builder.build(entries)?;
-        // SAFETY: the buffers live as long as the ring, which is idle by the time that it drops.
+        // SAFETY: the ring keeps the buffers, and leaks them if it is dropped before it is idle.
         let buffers = unsafe { Buffers::register(&ring.submitter(), options.buffer_count, options.buffer_bytes) }?;
         Ok(Self { ring, buffers, backlog: VecDeque::new(), in_flight: 0 })
     }
@@ -153,8 +152,10 @@ impl Ring {
     }
 
     fn submit_and_wait(&mut self, timeout: Option<Duration>) -> io::Result<usize> {
+        // Otherwise the kernel counts a sleeping loop as blocked on the disk. The flag came with Linux 6.15.
+        let flags = if self.ring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         match timeout {
-            None => self.ring.submit_and_wait(1),
+            None => self.ring.submitter().submit_with_args_and_flags(1, &SubmitArgs::new(), flags),
             Some(Duration::ZERO) if self.ring.params().is_setup_sqpoll() => self.ring.submit(),
             Some(Duration::ZERO) => {
                 let queued = self.ring.submission().len() as u32;
@@ -163,8 +164,17 @@ impl Ring {
             }
             Some(timeout) => {
                 let timeout = Timespec::from(timeout.min(Duration::from_secs(u32::MAX.into())));
-                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
+                self.ring.submitter().submit_with_args_and_flags(1, &SubmitArgs::new().timespec(&timeout), flags)
             }
+        }
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // Closing a ring does not wait for its operations, and a receive may still fill a buffer.
+        if !self.is_idle() {
+            mem::forget(Rc::clone(&self.buffers));
         }
     }
 }

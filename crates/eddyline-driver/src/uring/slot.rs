@@ -6,18 +6,21 @@
 
 use std::io;
 use std::mem;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use io_uring::types::Fd;
 use io_uring::{cqueue, opcode, squeue};
 
 use super::buffers::GROUP;
+use super::listener::readiness_of;
 use super::ring::Ring;
-use crate::endpoint::{Arena, Endpoint, Report, Role};
+use super::starved::Starvation;
+use crate::arena::Arena;
+use crate::endpoint::{Endpoint, Role};
 use crate::outgoing::{MAX_SLICES, Outgoing};
 use crate::output::Piece;
-use crate::sys::{errors, net};
-use crate::{Outcome, Output, Socket, Token};
+use crate::report::Report;
+use crate::{Outcome, Output, Token};
 
 /// How much one multishot receive may deliver before it must be armed again. This bounds what arrives after a pause.
 const RECEIVE_CAP_BYTES: u32 = 256 << 10;
@@ -28,7 +31,6 @@ const MAX_SPARE_MESSAGES: usize = 256;
 pub(super) enum Operation {
     Receive,
     Send,
-    Accept,
     AwaitReadable,
     AwaitWritable,
     Wake,
@@ -36,8 +38,8 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    const ALL: [Self; 7] =
-        [Self::Receive, Self::Send, Self::Accept, Self::AwaitReadable, Self::AwaitWritable, Self::Wake, Self::Transfer];
+    const ALL: [Self; 6] =
+        [Self::Receive, Self::Send, Self::AwaitReadable, Self::AwaitWritable, Self::Wake, Self::Transfer];
 
     pub(super) fn pack(self, token: Token) -> u64 {
         (self as u64) << 32 | u64::from(token.0)
@@ -63,42 +65,34 @@ pub(super) struct Message {
     slices: [libc::iovec; MAX_SLICES],
 }
 
-/// Where a socket stands when there are too few buffers for all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Turn {
-    /// It receives whenever it can.
-    Free,
-    /// It is in the driver's queue, and starts no receive.
-    Waiting,
-    /// It has left the queue, and has received nothing since.
-    Called,
-}
-
 pub(super) struct Slot {
     pub(super) endpoint: Endpoint,
+    /// What the ring polls in place of a listener.
+    listener_readiness: Option<OwnedFd>,
     input: Option<Operation>,
     output: Option<Operation>,
     message: Option<Box<Message>>,
     /// The input operation has been told to stop.
     cancelling: bool,
-    pub(super) turn: Turn,
+    pub(super) starvation: Starvation,
     /// The send under way is made by plain calls, because the ring would hand files and pipes to kernel threads.
     sends_directly: bool,
     closing: bool,
 }
 
 impl Slot {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
-        Self {
+    pub(super) fn new(endpoint: Endpoint) -> io::Result<Self> {
+        Ok(Self {
+            listener_readiness: (endpoint.role == Role::Listener).then(|| readiness_of(&endpoint.fd)).transpose()?,
             endpoint,
             input: None,
             output: None,
             message: None,
             cancelling: false,
-            turn: Turn::Free,
+            starvation: Starvation::None,
             sends_directly: false,
             closing: false,
-        }
+        })
     }
 
     /// Whether the slot was closed and the kernel has let go of it.
@@ -111,14 +105,15 @@ impl Slot {
         [self.input, self.output].into_iter().flatten().for_each(|operation| ring.cancel(operation.pack(token)));
     }
 
-    /// Takes on `output`. Returns how much of it went at once.
+    /// Starts sending `output`. Returns how much of it went at once.
     #[inline]
     pub(super) fn start_send(&mut self, output: Output, report: &mut Report<'_>) -> u64 {
         if self.endpoint.failed || self.closing {
+            Outgoing::new(output).abandon(report.spent());
             return 0;
         }
         assert!(self.endpoint.outgoing.is_empty(), "a send is already under way");
-        self.sends_directly = matches!(self.endpoint.role, Role::Device | Role::Sink)
+        self.sends_directly = matches!(self.endpoint.role, Role::Device | Role::PipeWriter)
             || output.pieces().any(|piece| matches!(piece, Piece::File { .. }));
         self.endpoint.outgoing = Outgoing::new(output);
         if self.sends_directly { self.endpoint.send_now(report).0 } else { 0 }
@@ -131,7 +126,7 @@ impl Slot {
             return;
         }
         match (self.input, self.endpoint.wants_input()) {
-            (None, true) if self.turn != Turn::Waiting => self.arm_input(token, shared),
+            (None, true) if self.starvation != Starvation::Queued => self.arm_input(token, shared),
             (Some(operation), false) if !self.cancelling => {
                 self.cancelling = true;
                 shared.ring.cancel(operation.pack(token));
@@ -144,9 +139,8 @@ impl Slot {
     }
 
     fn arm_input(&mut self, token: Token, shared: &mut Shared) {
-        let fd = Fd(self.endpoint.fd.as_raw_fd());
+        let fd = Fd(self.listener_readiness.as_ref().unwrap_or(&self.endpoint.fd).as_raw_fd());
         let (operation, entry) = match self.endpoint.role {
-            Role::Listener => (Operation::Accept, opcode::AcceptMulti::new(fd).flags(libc::SOCK_CLOEXEC).build()),
             Role::Stream if shared.multishot_receive => {
                 (Operation::Receive, opcode::RecvMulti::new(fd, GROUP).total_len(RECEIVE_CAP_BYTES).build())
             }
@@ -194,7 +188,8 @@ impl Slot {
         opcode::SendMsg::new(fd, &message.header).flags(libc::MSG_NOSIGNAL as u32).build()
     }
 
-    /// Handles a completion that the ring has just given for this slot. A result that beat a cancellation counts.
+    /// Handles a completion that the ring has just given for this slot. An operation that finished before its
+    /// cancellation arrived has moved bytes, so its result is used like any other.
     #[inline]
     pub(super) fn complete(
         &mut self,
@@ -215,19 +210,17 @@ impl Slot {
         }
         let result = entry.result();
         // SAFETY: this completion hands the buffer over, holding `result` bytes.
-        let loan = cqueue::buffer_select(entry.flags())
-            .map(|id| unsafe { shared.ring.buffers.lend(id, result.max(0) as u32) });
+        let filled = cqueue::buffer_select(entry.flags())
+            .map(|id| unsafe { shared.ring.buffers.take_filled(id, result.max(0) as u32) });
         match operation {
             _ if result < 0 => self.on_error(operation, -result, report),
-            // SAFETY: an accept's result is a new descriptor that nothing else owns.
-            Operation::Accept => accepted(unsafe { OwnedFd::from_raw_fd(result) }, report),
             _ if self.closing || self.endpoint.failed => {}
-            Operation::Receive => match loan {
-                Some(loan) if result > 0 => report.push(Outcome::Received(loan.into())),
+            Operation::Receive => match filled {
+                Some(filled) if result > 0 => report.push(Outcome::Received(filled.into())),
                 _ => self.endpoint.end_input(report),
             },
             Operation::Send => {
-                self.endpoint.outgoing.advance(result as u64);
+                self.endpoint.outgoing.advance(result as u64, report.spent());
                 report.push(Outcome::Sent(result as u64));
             }
             Operation::AwaitReadable if self.endpoint.wants_input() => {
@@ -245,18 +238,10 @@ impl Slot {
         match (operation, code) {
             _ if self.closing => {}
             (_, libc::ECANCELED | libc::EINTR | libc::EAGAIN) | (Operation::Receive, libc::ENOBUFS) => {}
-            (Operation::Accept, _) if errors::concerns_one_connection(&error) => {}
             (Operation::Send, _) => {
                 self.endpoint.postpone(error).unwrap_or_else(|error| self.endpoint.fail(error, report))
             }
             _ => self.endpoint.fail(error, report),
         }
-    }
-}
-
-/// A multishot accept has no address buffer for each connection, so the peer is asked for. If it has none, it is gone.
-fn accepted(socket: OwnedFd, report: &mut Report<'_>) {
-    if let Ok(peer) = net::peer_address(&socket) {
-        report.push(Outcome::Accepted(Socket::Os(socket), peer));
     }
 }

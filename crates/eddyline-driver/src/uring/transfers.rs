@@ -11,9 +11,9 @@ use io_uring::{opcode, squeue};
 
 use super::ring::Ring;
 use super::slot::Operation;
-use crate::endpoint::Report;
+use crate::report::Report;
 use crate::transfer::{Data, MAX_INLINE_BYTES, make_room};
-use crate::{Outcome, Token, Transfer};
+use crate::{Outcome, Segment, Token, Transfer};
 
 /// The most that are with the kernel at once. Each may occupy one of its worker threads.
 const MAX_IN_FLIGHT: usize = 64;
@@ -29,7 +29,7 @@ impl Transfers {
     pub(super) fn add(&mut self, token: Token, transfer: Box<Transfer>, report: &mut Report<'_>) {
         if transfer.offset.is_some_and(|offset| i64::try_from(offset).is_err()) {
             // The ring would take the largest offset for "the file's own position".
-            finish(Outcome::Failed(io::Error::from_raw_os_error(libc::EINVAL)), report);
+            fail(*transfer, io::Error::from_raw_os_error(libc::EINVAL), report);
         } else if transfer.is_finished() {
             finish(Outcome::Transferred(transfer), report);
         } else {
@@ -76,9 +76,19 @@ impl Transfers {
         };
         match step {
             Ok(()) => self.add(token, transfer, report),
-            Err(error) => finish(Outcome::Failed(error), report),
+            Err(error) => fail(*transfer, error, report),
         }
     }
+
+    /// Ends the transfers that are not with the kernel.
+    pub(super) fn abandon_waiting(&mut self, spent: &mut Vec<Segment>) {
+        spent.extend(self.waiting.drain(..).filter_map(|(_, transfer)| transfer.into_spent()));
+    }
+}
+
+fn fail(transfer: Transfer, error: io::Error, report: &mut Report<'_>) {
+    report.spent().extend(transfer.into_spent());
+    finish(Outcome::Failed(error), report);
 }
 
 fn finish(outcome: Outcome, report: &mut Report<'_>) {

@@ -6,9 +6,9 @@ use crate::{Driver, UringOptions};
 
 /// There is no ring to lend a buffer.
 #[derive(Debug)]
-pub(crate) enum Loan {}
+pub(crate) enum FilledBuffer {}
 
-impl Loan {
+impl FilledBuffer {
     pub(crate) fn bytes(&self) -> &[u8] {
         match *self {}
     }

@@ -23,6 +23,7 @@ suite!(
     dropping_the_driver_closes_its_sockets,
     bytes_behind_an_urgent_one_are_not_left_waiting,
     the_waker_outlives_a_flood_of_completions,
+    a_burst_of_connections_is_taken_in_several_turns,
 );
 
 fn an_empty_poll_never_returns_early(mut rig: Rig) {
@@ -164,14 +165,42 @@ fn the_waker_outlives_a_flood_of_completions(mut rig: Rig) {
     }
 }
 
-#[test]
-fn epoll_takes_a_burst_of_connections_in_several_turns_on_one_event() {
-    let mut rig = Rig::epoll();
+/// Taken whole, a burst would use up the descriptors before the loop could pause the listener.
+fn a_burst_of_connections_is_taken_in_several_turns(mut rig: Rig) {
     let (listener, address) = rig.listen();
     let clients: Vec<_> = (0..100).map(|_| TcpStream::connect(address.as_ip().unwrap()).unwrap()).collect();
     rig.until(|rig| !rig[listener].accepted.is_empty());
-    assert!(rig[listener].accepted.len() <= clients.len() / 2);
+    rig.driver.set_reading(listener, false);
+    rig.settle();
+    assert!(rig[listener].accepted.len() <= 32);
+    rig.driver.set_reading(listener, true);
     rig.until(|rig| rig[listener].accepted.len() == clients.len());
+}
+
+#[test]
+fn sleeping_loops_do_not_count_as_waiting_for_the_disk() {
+    const LOOPS: usize = 32;
+    if !kernel_allows_uring() || !io_uring::IoUring::new(1).unwrap().params().is_feature_no_iowait() {
+        return;
+    }
+    let blocked_threads = || {
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap();
+        statistics.lines().find_map(|line| line.strip_prefix("procs_blocked ")).unwrap().parse::<usize>().unwrap()
+    };
+    let (sender, sleepers) = std::sync::mpsc::channel();
+    for timeout in [None, Some(Duration::from_secs(600))].into_iter().cycle().take(LOOPS) {
+        let sender = sender.clone();
+        std::thread::spawn(move || {
+            let mut rig = Rig::uring();
+            rig.settle();
+            sender.send((rustix::thread::gettid(), rig.driver.waker())).unwrap();
+            rig.driver.poll(timeout, &mut Vec::new()).unwrap();
+        });
+    }
+    let sleepers: Vec<_> = sleepers.iter().take(LOOPS).collect();
+    let is_asleep = |id| std::fs::read_to_string(format!("/proc/self/task/{id}/stat")).unwrap().contains(") S ");
+    Rig::epoll().until(|_| sleepers.iter().all(|(id, _)| is_asleep(id)) && blocked_threads() < LOOPS / 2);
+    sleepers.into_iter().for_each(|(_, waker)| waker.wake());
 }
 
 #[test]

@@ -11,4 +11,5 @@ mod memory;
 mod output;
 mod process;
 mod simulation;
+mod spent;
 mod uring_refusal;

@@ -1,4 +1,4 @@
-//! Allocation in steady state, and memory after a burst.
+//! Allocation in steady state.
 
 use bytes::Bytes;
 use eddyline_driver::*;
@@ -21,6 +21,7 @@ fn messages_of_any_size_allocate_nothing_in_steady_state(mut rig: Rig) {
             let mut unaccounted = 2 * (copied + shared) as u64 - rig.driver.send(client, output);
             while unaccounted > 0 {
                 rig.driver.poll(None, &mut completions).unwrap();
+                while rig.driver.pop_spent().is_some() {}
                 for completion in completions.drain(..) {
                     unaccounted -= match completion.outcome {
                         Outcome::Received(buffer) => buffer.len() as u64,
@@ -35,22 +36,6 @@ fn messages_of_any_size_allocate_nothing_in_steady_state(mut rig: Rig) {
     let allocating_rounds = (0..50).filter(|_| round() > 0).count();
     // The first round fills the pool, and a few later ones may grow a queue.
     assert!(allocating_rounds < 10, "{allocating_rounds} of 50 rounds allocated");
-}
-
-#[test]
-fn the_pool_empties_after_a_burst() {
-    std::thread::scope(|scope| Rig::real().for_each(|rig| _ = scope.spawn(move || burst_and_wait(rig()))));
-}
-
-fn burst_and_wait(mut rig: Rig) {
-    let (client, server) = rig.pair();
-    rig.transfer(client, server, &pattern(4 << 20));
-    pool::give_back(Vec::with_capacity(8 << 20));
-    assert!(pool::spare_bytes() >= 8 << 20);
-    while pool::spare_bytes() > 256 << 10 {
-        // With no timeout of the caller's, the driver has to wake itself.
-        rig.driver.poll(None, &mut Vec::new()).unwrap();
-    }
 }
 
 #[test]

@@ -3,7 +3,8 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -101,7 +102,7 @@ fn expect_fallback(reason: &str) {
         rig.transfer(client, server, b"works");
     }
     let log = LOG.lock().unwrap();
-    assert!(log.len() == 1 && log[0].contains(reason), "{log:?}");
+    assert!(log.len() == 1 && log[0].contains(reason) && log[0].contains("Level(Warn)"), "{log:?}");
     let forced = open(Some(Backend::Uring), &UringOptions::default()).err().unwrap();
     assert!(forced.to_string().contains(reason), "{forced}");
 }
@@ -212,19 +213,14 @@ fn resident() -> usize {
 
 #[test]
 #[cfg(target_env = "gnu")]
-fn a_crowds_pages_of_heap_memory_return_after_a_burst() {
+fn free_pages_below_blocks_in_use_are_released() {
     in_child("", || {
-        for rig in Rig::real() {
-            let mut rig = rig();
-            let pairs: Vec<_> = (0..100).map(|_| rig.pair_with_std()).collect();
-            rig.settle();
-            // The small blocks stay, so that glibc cannot shrink its heap by itself.
-            let (held, _kept): (Vec<_>, Vec<_>) = (0..500).map(|_| (vec![1u8; 64 << 10], vec![1u8; 2000])).unzip();
-            let peak = resident();
-            pairs.iter().for_each(|&(_, server)| rig.driver.close(server, Close::Reset));
-            drop(held);
-            rig.until(|_| resident() + (16 << 20) < peak);
-        }
+        // The small blocks stay, so that glibc cannot shrink its heap by itself.
+        let (held, _kept): (Vec<_>, Vec<_>) = (0..500).map(|_| (vec![1u8; 64 << 10], vec![1u8; 2000])).unzip();
+        drop(held);
+        let before = resident();
+        sys::release_free_memory();
+        assert!(resident() + (16 << 20) < before);
     });
 }
 
@@ -239,7 +235,13 @@ fn descriptors_and_receive_memory_return_after_a_burst() {
         (0..32).for_each(|_| rig.transfer(client, server, &bytes));
         let peak = resident();
         assert!(peak > resident_before + (2 << 20));
-        rig.until(|_| resident() < resident_before + (peak - resident_before) / 2);
+        rig.until(|rig| {
+            rig.driver.trim();
+            !rig.driver.holds_spare_memory()
+        });
+        pool::trim();
+        pool::trim();
+        assert!(resident() < resident_before + (peak - resident_before) / 2);
         rig.transfer(client, server, &bytes);
         drop(rig);
         assert_eq!(descriptors(), descriptors_before);
@@ -256,6 +258,24 @@ fn no_descriptor_of_a_driver_is_left_to_a_child() {
             let _open = (rig.listen(), rig.pair(), watch_signal(libc::SIGUSR1).unwrap(), passing::pair().unwrap());
             rig.driver.rebuild().unwrap();
             assert_eq!(seen_by_a_child(), before);
+        }
+    });
+}
+
+/// The kernel takes a killed process's ring apart some time after it has closed the process's descriptors.
+#[test]
+fn a_port_is_free_as_soon_as_its_descriptor_is_closed() {
+    in_child("", || {
+        for rig in Rig::real() {
+            let mut rig = rig();
+            let (socket, address) = rig.driver.listen(&ip("127.0.0.1:0"), &SocketOptions::default()).unwrap();
+            let Socket::Os(fd) = &socket else { panic!("not a real socket") };
+            let (number, listener) = (fd.as_raw_fd(), rig.token());
+            rig.driver.accept(listener, socket);
+            rig.settle();
+            // SAFETY: the number stays open for its owner, and now names another file.
+            unsafe { libc::dup2(libc::STDERR_FILENO, number) };
+            TcpListener::bind(address.as_ip().unwrap()).unwrap();
         }
     });
 }

@@ -125,6 +125,7 @@ impl Rig {
                 other => panic!("unexpected {other:?}"),
             }
         }
+        while self.driver.pop_spent().is_some() {}
         happened
     }
 

@@ -42,9 +42,9 @@ fn a_perfect_network_takes_no_time_and_a_timeout_takes_exactly_its_own() {
     let (client, server) = rig.pair();
     rig.transfer(client, server, &pattern(1 << 20));
     assert_eq!(network.elapsed(), Duration::ZERO);
-    let before = rig.driver.now();
+    let before = rig.driver.clock()();
     rig.turn(Duration::from_secs(86_400));
-    assert_eq!(rig.driver.now() - before, Duration::from_secs(86_400));
+    assert_eq!(rig.driver.clock()() - before, Duration::from_secs(86_400));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod options;
 mod sources;
 mod state;
 mod stats;
+mod trim;
 mod turn;
 
 use std::any::Any;
@@ -25,7 +26,7 @@ pub use eddyline_driver::{Backend, UringOptions};
 pub use self::handle::{LoopHandle, PostError, all};
 pub use self::hooks::{Hook, Immediate, Phase, at_close, hook, immediate, next_tick};
 pub(crate) use self::inbox::Message;
-pub use self::options::{Blocking, LoopOptions, Outlook, SelectStrategy, Spinning};
+pub use self::options::{Blocking, DriverFactory, LoopOptions, Outlook, SelectStrategy, Spinning};
 pub(crate) use self::sources::Source;
 pub use self::state::KeepAlive;
 pub(crate) use self::state::{Core, current, try_current};
@@ -51,7 +52,7 @@ impl EventLoop {
 
     /// A loop on the driver that `options` asks for.
     pub fn with_options(options: &LoopOptions) -> io::Result<Self> {
-        Self::with_driver(eddyline_driver::open(options.backend, &options.uring)?, options)
+        Self::with_driver(options.open_driver()?, options)
     }
 
     /// A loop on the given driver: a simulated one, or your own.

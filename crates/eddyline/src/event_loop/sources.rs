@@ -90,6 +90,10 @@ impl Sources {
         self.table.borrow_mut().try_remove(token.0 as usize).map(|entry| entry.source)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.table.borrow().len()
+    }
+
     pub(crate) fn tokens(&self) -> Vec<Token> {
         self.table.borrow().iter().map(|(key, _)| Token(key as u32)).collect()
     }

@@ -5,10 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::time::Instant;
 
-use eddyline_driver::{Completion, Driver};
+use eddyline_driver::{Clock, Completion, Driver};
 
 use super::hooks::Hooks;
 use super::sources::Sources;
+use super::trim::Trimmer;
 use super::{LoopHandle, LoopOptions, Message};
 use crate::error::panic_message;
 use crate::task::Tasks;
@@ -46,14 +47,17 @@ pub(crate) struct Core {
     pub(super) completions: Cell<Vec<Completion>>,
     pub(super) last_event: Cell<Instant>,
     pub(super) empty_wakeups: Cell<u32>,
+    pub(super) trimmer: Trimmer,
     guards: Cell<usize>,
+    clock: Clock,
     /// Taken when the loop is dropped, since users' handles may keep the rest of this for longer.
     driver: RefCell<Option<Box<dyn Driver>>>,
 }
 
 impl Core {
     pub(super) fn new(driver: Box<dyn Driver>, options: LoopOptions) -> Self {
-        let now = driver.now();
+        let clock = driver.clock();
+        let now = clock();
         Self {
             handle: LoopHandle::new(&*driver, &options),
             sources: Sources::default(),
@@ -67,7 +71,9 @@ impl Core {
             completions: Cell::default(),
             last_event: Cell::new(now),
             empty_wakeups: Cell::new(0),
+            trimmer: Trimmer::default(),
             guards: Cell::new(0),
+            clock,
             driver: RefCell::new(Some(driver)),
         }
     }
@@ -77,10 +83,18 @@ impl Core {
         RefMut::map(self.driver.borrow_mut(), |driver| driver.as_deref_mut().expect("the loop has been dropped"))
     }
 
+    /// Drops the segments that the driver has finished with, whose destructors may be user code.
+    /// Returns whether there were any.
+    #[inline]
+    pub(super) fn drop_spent(&self) -> bool {
+        let pop = || self.driver().pop_spent();
+        std::iter::from_fn(pop).map(|segment| self.call(|| drop(segment))).count() > 0
+    }
+
     /// Reads the clock afresh.
     #[inline]
     pub(crate) fn now(&self) -> Instant {
-        let now = self.driver().now();
+        let now = (self.clock)();
         self.phase_start.set(now);
         self.timers.anchor(now);
         now
@@ -150,7 +164,10 @@ impl Core {
             self.run_close_callbacks();
             let timers_remain = self.timers.clear(self);
             if !(self.hooks.clear(self) || timers_remain || tasks_remain || posts_remain) && tokens.is_empty() {
-                break;
+                self.driver().close_all();
+                if !self.drop_spent() {
+                    break;
+                }
             }
             // Another thread may be half way through a post or a wake-up.
             std::thread::yield_now();

@@ -39,7 +39,11 @@ impl Core {
     }
 
     fn flush(&self) {
-        self.sources.dirty.drain(|token| self.with_source(token, |source| source.flush()));
+        self.sources.dirty.drain(|token| {
+            self.with_source(token, |source| source.flush());
+            // What was sent at once is freed at once, so that the next channel reuses its memory.
+            self.drop_spent();
+        });
     }
 
     /// For a loop that is being dropped: gives the kernel what it takes without waiting, and reads nothing more.
@@ -50,6 +54,8 @@ impl Core {
         for Completion { token, outcome } in completions {
             if matches!(outcome, Outcome::Sent(_)) {
                 self.with_source(token, |source| source.complete(self, outcome));
+            } else {
+                self.call(|| drop(outcome));
             }
         }
     }
@@ -57,7 +63,9 @@ impl Core {
     /// Waits, then dispatches what completed. Returns when the wait ended.
     fn poll(&self, wait: Wait) -> io::Result<Instant> {
         let inbox = self.handle.inbox();
-        let mut timeout = self.longest_wait(wait);
+        self.drop_spent();
+        let next_trim = self.trim_when_due();
+        let mut timeout = self.longest_wait(wait).into_iter().chain(next_trim).min();
         if timeout != Some(Duration::ZERO)
             && !inbox.doorbell.may_sleep(|| !inbox.is_empty() || self.handle.wants_stop())
         {
@@ -77,6 +85,7 @@ impl Core {
             self.empty_wakeups.set(0);
         }
 
+        self.drop_spent();
         self.handle.counters().completions.add(completions.len() as u64);
         for Completion { token, outcome } in completions.drain(..) {
             match outcome {

@@ -11,7 +11,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use eddyline_driver::{
-    Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token,
+    Address, Clock, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token,
 };
 
 pub(super) const PEER_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50_000);
@@ -29,6 +29,7 @@ pub(super) struct Peer {
     input: VecDeque<Outcome>,
     unsent: VecDeque<u8>,
     reports: Vec<Completion>,
+    spent: Vec<Segment>,
 }
 
 impl Default for Peer {
@@ -43,6 +44,7 @@ impl Default for Peer {
             input: VecDeque::new(),
             unsent: VecDeque::new(),
             reports: Vec::new(),
+            spent: Vec::new(),
         }
     }
 }
@@ -93,8 +95,9 @@ impl Driver for MemoryDriver {
         "memory"
     }
 
-    fn now(&self) -> Instant {
-        self.0.borrow().now
+    fn clock(&self) -> Clock {
+        let peer = self.0.clone();
+        Box::new(move || peer.borrow().now)
     }
 
     fn is_simulated(&self) -> bool {
@@ -141,7 +144,7 @@ impl Driver for MemoryDriver {
     fn send(&mut self, _: Token, mut output: Output) -> u64 {
         let mut peer = self.0.borrow_mut();
         while let Some(segment) = output.pop() {
-            match segment {
+            match &segment {
                 Segment::Chunk(bytes) => peer.unsent.extend(&bytes[..]),
                 Segment::Shared(bytes) => peer.unsent.extend(&bytes[..]),
                 Segment::File(region) => {
@@ -152,6 +155,7 @@ impl Driver for MemoryDriver {
                     }
                 }
             }
+            peer.spent.push(segment);
         }
         0
     }
@@ -164,6 +168,12 @@ impl Driver for MemoryDriver {
         let mut peer = self.0.borrow_mut();
         peer.saw_end |= peer.token.take_if(|own| *own == token).is_some() && how == Close::Orderly;
         peer.reports.push(Completion { token, outcome: Outcome::Closed });
+    }
+
+    fn close_all(&mut self) {}
+
+    fn pop_spent(&mut self) -> Option<Segment> {
+        self.0.borrow_mut().spent.pop()
     }
 
     fn poll(&mut self, _: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {

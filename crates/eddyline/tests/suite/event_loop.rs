@@ -1,15 +1,11 @@
-//! The loop itself: phases, tasks, posting, run modes and spin detection.
+//! The loop itself: phases, tasks, posting and run modes.
 
-use std::cell::Cell;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use eddyline::driver::{self, Address, Close, Completion, Driver, Interest, Output, Socket, SocketOptions, Token};
 use eddyline::event_loop::{self, LoopOptions, Phase, PostError, Spinning};
 use eddyline::group::{Chooser, Group, GroupOptions};
 use eddyline::signal::{self, Signal, Signals};
@@ -18,89 +14,7 @@ use eddyline::{EventLoop, spawn, time};
 
 use crate::support::*;
 
-/// A real driver whose poller, once broken, returns at once with nothing until it is rebuilt.
-struct Breakable {
-    real: Box<dyn Driver>,
-    is_broken: Rc<Cell<bool>>,
-    empty_polls: Rc<Cell<u32>>,
-}
-
-macro_rules! forward {
-    ($($name:ident(&$($mutable:ident)?; $($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
-        fn $name(&$($mutable)? self, $($argument: $type),*) $(-> $result)? {
-            self.real.$name($($argument),*)
-        }
-    )*};
-}
-
-impl Driver for Breakable {
-    forward! {
-        name(&;) -> &'static str;
-        waker(&;) -> Waker;
-        listen(&mut; address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)>;
-        accept(&mut; token: Token, listener: Socket);
-        attach(&mut; token: Token, socket: Socket);
-        connect(&mut; token: Token, address: &Address, options: &SocketOptions);
-        watch(&mut; token: Token, descriptor: OwnedFd);
-        await_ready(&mut; token: Token, interest: Interest);
-        local_address(&; token: Token) -> io::Result<Address>;
-        set_reading(&mut; token: Token, reading: bool);
-        send(&mut; token: Token, output: Output) -> u64;
-        shutdown(&mut; token: Token);
-        close(&mut; token: Token, how: Close);
-    }
-
-    fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
-        if !self.is_broken.get() {
-            return self.real.poll(timeout, completions);
-        }
-        self.empty_polls.set(self.empty_polls.get() + u32::from(timeout != Some(Duration::ZERO)));
-        Ok(false)
-    }
-
-    fn rebuild(&mut self) -> io::Result<()> {
-        self.is_broken.set(false);
-        self.real.rebuild()
-    }
-}
-
 on_both_drivers! {
-    fn a_spinning_poller_is_replaced_mid_transfer_and_no_byte_is_lost(backend) {
-        for options in [options(backend), LoopOptions { spin_limit: 7, ..options(backend) }] {
-            let (is_broken, empty_polls) = (Rc::new(Cell::new(false)), Rc::new(Cell::new(0)));
-            let real = driver::open(Some(backend), &options.uring).unwrap();
-            let driver = Breakable { real, is_broken: is_broken.clone(), empty_polls: empty_polls.clone() };
-            let event_loop = EventLoop::with_driver(Box::new(driver), &options).unwrap();
-            let bytes = pattern(8 << 20);
-            let expected = bytes.clone();
-            let client = event_loop.block_on(async move {
-                let received = Rc::new(Cell::new(0));
-                let server = server(backend).listen_local(move || {
-                    let (received, is_broken) = (received.clone(), is_broken.clone());
-                    eddyline::Pipeline::new().handle(move |input, channel| {
-                        let before = received.replace(received.get() + input.bytes().len());
-                        is_broken.set(is_broken.get() || (before < 4 << 20 && received.get() >= 4 << 20));
-                        channel.write(input.take_all());
-                    })
-                });
-                let server = server.await.unwrap();
-                let (address, running) = (server.address().as_ip().unwrap(), server.clone());
-                let client = thread::spawn(move || {
-                    let mut stream = connect(address);
-                    let mut writer = stream.try_clone().unwrap();
-                    thread::spawn(move || writer.write_all(&bytes).and_then(|()| writer.shutdown(std::net::Shutdown::Write)));
-                    let outcome = (read_all(&mut stream), ask(&mut connect(address), "still listening"));
-                    running.shutdown();
-                    outcome
-                });
-                server.stopped().await;
-                client
-            });
-            assert!(client.unwrap().join().unwrap() == (expected, "still listening".to_owned()));
-            assert_eq!((event_loop.handle().stats().rebuilds, empty_polls.get()), (1, options.spin_limit));
-        }
-    }
-
     fn a_turn_runs_its_phases_in_order_with_ticks_after_every_callback(backend) {
         let (event_loop, log) = (event_loop(backend), Log::default());
         event_loop.enter(|| {

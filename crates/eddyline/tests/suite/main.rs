@@ -9,6 +9,7 @@ mod codec;
 #[path = "../../../eddyline-driver/tests/driver/counting.rs"]
 mod counting;
 mod descriptors;
+mod drivers;
 mod event_loop;
 mod fs;
 #[cfg(feature = "compression")]
