@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use eddyline::Bytes;
-
+use crate::effects::Effects;
 use crate::error::{Error, Result};
 use crate::keyspace::{Key, Keyspace, Kind, Slot};
 use crate::number::{parse_float, parse_integer};
-use crate::resp::Writer;
+use crate::resp::{Queue, Writer};
 use crate::value::Value;
 
 /// A command's words, borrowed from the receive buffer. The first is its name.
@@ -22,20 +21,14 @@ pub(crate) struct Call<'a> {
     pub(crate) db: usize,
     /// The hash of the first key, if it was computed for prefetching. It is used only where that is `args[1]`.
     pub(crate) first_key_hash: Option<u64>,
-    /// Whether this is inside a transaction or a script, where nothing blocks and nothing is lent.
+    /// Whether this is inside a transaction or a script, where nothing blocks.
     pub(crate) is_nested: bool,
-    /// The part of the reply that is not in its buffer.
-    pub(crate) loan: &'a mut Option<Loan>,
+    /// Whether the reply goes to a socket, and so may refer to stored strings instead of holding copies.
+    pub(crate) can_lend: bool,
+    /// Where a write states its effect, if running its own words again could give another result.
+    pub(crate) effects: &'a mut Effects,
     /// Set by a command that has written no reply and wants to be run again.
-    pub(crate) wait: Option<Wait>,
-}
-
-/// A stored string that belongs in a reply, and goes to the socket without a copy.
-#[derive(Debug)]
-pub(crate) struct Loan {
-    /// Its place in the reply's buffer.
-    pub(crate) at: usize,
-    pub(crate) string: Bytes,
+    pub(crate) wait: &'a mut Option<Wait>,
 }
 
 /// What a blocked command waits for.
@@ -47,6 +40,18 @@ pub(crate) struct Wait {
     pub(crate) kind: Kind,
     /// Zero means for ever.
     pub(crate) timeout_ms: u64,
+    /// The command to run again, if that is not the one that the client sent.
+    pub(crate) command: Option<Queue>,
+    /// The command is also run again once one of the keys no longer holds `kind`.
+    pub(crate) ends_with_key: bool,
+    /// Writes the reply to a wait that has timed out.
+    pub(crate) on_timeout: fn(&mut Writer),
+}
+
+impl Wait {
+    pub(crate) fn new(keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Self {
+        Self { keys, kind, timeout_ms, command: None, ends_with_key: false, on_timeout: Writer::null_array }
+    }
 }
 
 /// Where a reply must end. A command that can name one value many times checks this as it goes, since a few bytes
@@ -78,14 +83,12 @@ impl Call<'_> {
         self.keyspace.slot(key)
     }
 
-    /// Answers with the string that a key holds, or null. A command may do this once.
+    /// Answers with the string that a key holds, or null.
     #[inline]
     pub(crate) fn reply_with_string(&mut self, key: Key<'_>) -> Result {
         match self.keyspace.read(key).map(|entry| (entry, entry.object())) {
             None => self.reply.null(),
-            Some((_, Some(Value::Shared(string)))) if !self.is_nested => {
-                *self.loan = Some(Loan { at: self.reply.hollow_bulk(string.len()), string: string.clone() });
-            }
+            Some((_, Some(Value::Shared(string)))) if self.can_lend => self.reply.lend_bulk(string),
             Some((entry, _)) => self.reply.bulk(entry.string().ok_or(Error::WRONG_TYPE)?),
         }
         Ok(())
@@ -97,11 +100,13 @@ impl Call<'_> {
     }
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.
+    ///
+    /// Afterwards [`Self::wait`] holds the terms of the wait, which the command may change.
     pub(crate) fn block(&mut self, keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Result {
         if self.is_nested {
             self.reply.null_array();
         } else {
-            self.wait = Some(Wait { keys, kind, timeout_ms });
+            *self.wait = Some(Wait::new(keys, kind, timeout_ms));
         }
         Ok(())
     }

@@ -3,11 +3,13 @@
 //! A [`Server`] takes a [`Config`], in the syntax of redis-server. [`resp`] is for servers and clients of your own.
 //!
 //! Inside, `server` owns the sockets and hands batches of commands to `engine`, which knows the clients and does no
-//! I/O. The engine finds each command in `table`; those on data are in `commands`, and see only the `keyspace`.
+//! I/O. Each command is declared as a row of `table`. Those on data are in `commands`, and see only a `call`: the
+//! `keyspace`, their reply and a place to state their `effects`.
 
 mod call;
 mod commands;
 mod config;
+mod effects;
 mod engine;
 mod error;
 mod glob;

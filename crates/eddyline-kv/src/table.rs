@@ -1,29 +1,22 @@
 //! The command table: each command's one declaration.
 
 use crate::call::{Args, Call};
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::number::parse_integer;
 
-/// One row of the table.
+/// The function of a command on data, which sees only the keyspace.
+pub(crate) type DataFn = fn(&mut Call<'_>, Args<'_>) -> Result;
+
+/// One row of the table. `R` is the type of its function.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Command {
+pub(crate) struct Command<R = DataFn> {
     /// In lower case. A subcommand is named `object|encoding`.
     pub(crate) name: &'static str,
     /// The number of words, the name included. `-n` means at least `n`.
     pub(crate) arity: i8,
     pub(crate) flags: Flags,
     pub(crate) keys: Keys,
-    pub(crate) run: Run,
-}
-
-/// A command's function.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Run {
-    /// It sees only the keyspace.
-    Data(fn(&mut Call<'_>, Args<'_>) -> Result),
-    /// It sees the client and the rest of the server too.
-    Server(fn(&mut Engine, Args<'_>) -> Result),
+    pub(crate) run: R,
 }
 
 bitflags::bitflags! {
@@ -117,24 +110,15 @@ impl Keys {
 
 impl Command {
     /// Declares a command on data.
-    pub(crate) const fn new(
-        name: &'static str,
-        arity: i8,
-        flags: Flags,
-        keys: Keys,
-        run: fn(&mut Call<'_>, Args<'_>) -> Result,
-    ) -> Self {
-        Self { name, arity, flags, keys, run: Run::Data(run) }
+    pub(crate) const fn new(name: &'static str, arity: i8, flags: Flags, keys: Keys, run: DataFn) -> Self {
+        Self { name, arity, flags, keys, run }
     }
+}
 
-    /// Declares a command on the connection or the server.
-    pub(crate) const fn server(
-        name: &'static str,
-        arity: i8,
-        flags: Flags,
-        run: fn(&mut Engine, Args<'_>) -> Result,
-    ) -> Self {
-        Self { name, arity, flags, keys: Keys::None, run: Run::Server(run) }
+impl<R: Copy> Command<R> {
+    /// The same row with its function wrapped, so that rows of several kinds fit one table.
+    pub(crate) fn map<T>(self, wrap: impl FnOnce(R) -> T) -> Command<T> {
+        Command { name: self.name, arity: self.arity, flags: self.flags, keys: self.keys, run: wrap(self.run) }
     }
 
     #[inline]

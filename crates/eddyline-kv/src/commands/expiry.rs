@@ -87,9 +87,19 @@ fn expire(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {
     };
     if !refused {
         slot.expire_at(deadline);
+        state_deadline(call, args[1], deadline);
     }
     call.reply.count((!refused).into());
     Ok(())
+}
+
+/// States the effect of giving a key a deadline, which has deleted the key if that time had come.
+pub(super) fn state_deadline(call: &mut Call<'_>, key: &[u8], deadline: i64) {
+    if deadline <= call.keyspace.now() {
+        call.effects.command("DEL").word(key);
+    } else {
+        call.effects.command("PEXPIREAT").word(key).integer(deadline);
+    }
 }
 
 fn ttl(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {

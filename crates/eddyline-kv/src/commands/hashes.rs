@@ -131,6 +131,7 @@ fn hincrbyfloat(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let sum = old.ok_or("ERR hash value is not a float")?.add_and_print(amount)?;
     hash.set(args[2], sum.as_bytes(), format);
     edit.changed("hincrbyfloat");
+    call.effects.command("HSET").word(args[1]).word(args[2]).word(&sum);
     call.reply.bulk(sum);
     Ok(())
 }

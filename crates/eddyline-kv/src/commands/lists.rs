@@ -37,6 +37,7 @@ pub(super) const COMMANDS: &[Command] = &[
 
 impl Pop for List {
     const ENDS: [&str; 2] = ["left", "right"];
+    const POPS: [&str; 2] = ["LPOP", "RPOP"];
 
     fn pop_one(list: &mut Edit<'_, Self>, end: End, key: &[u8], reply: &mut Writer) {
         reply.array(2);
@@ -116,6 +117,8 @@ fn move_element(call: &mut Call<'_>, args: Args<'_>, from: End, to: End, timeout
     if let Some(mut source) = call.slot(args, 1).edit()? {
         pop_each(&mut source, from, 1, |_| {});
     }
+    let name = |end| List::ENDS[usize::from(end == Back)];
+    call.effects.command("LMOVE").word(args[1]).word(args[2]).word(name(from)).word(name(to));
     call.reply.bulk(element);
     Ok(())
 }

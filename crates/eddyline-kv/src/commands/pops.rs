@@ -17,6 +17,8 @@ pub(super) const KEYS: Keys = Keys::range(1, -2, 1);
 pub(super) trait Pop: Object {
     /// What the front and the back are called in arguments.
     const ENDS: [&str; 2];
+    /// The commands that pop from the front and from the back of one key.
+    const POPS: [&str; 2];
 
     /// Pops one element, and writes it as the rest of an array that starts with `key`.
     fn pop_one(edit: &mut Edit<'_, Self>, end: End, key: &[u8], reply: &mut Writer);
@@ -35,7 +37,9 @@ pub(super) trait Pop: Object {
 /// `BLPOP`, `BRPOP`, `BZPOPMIN` and `BZPOPMAX`.
 pub(super) fn blocking<T: Pop>(call: &mut Call<'_>, args: Args<'_>, end: End) -> Result {
     let timeout_ms = args[args.len() - 1].timeout_ms()?;
-    first_of(call, args, 1..args.len() - 1, Some(timeout_ms), |edit, key, reply| T::pop_one(edit, end, key, reply))
+    first_of(call, args, 1..args.len() - 1, Some(timeout_ms), (end, 1), |edit, key, reply| {
+        T::pop_one(edit, end, key, reply)
+    })
 }
 
 /// `LMPOP` and `ZMPOP`.
@@ -60,24 +64,26 @@ fn multiple_from<T: Pop>(call: &mut Call<'_>, args: Args<'_>, count_at: usize, t
     if options.len() > 2 {
         return Err(Error::SYNTAX);
     }
-    first_of(call, args, keys, timeout.map(Arg::timeout_ms).transpose()?, |edit, key, reply| {
+    first_of(call, args, keys, timeout.map(Arg::timeout_ms).transpose()?, (end, count), |edit, key, reply| {
         reply.array(2);
         reply.bulk(key);
         T::pop_many(edit, end, count, reply);
     })
 }
 
-fn first_of<T: Object>(
+fn first_of<T: Pop>(
     call: &mut Call<'_>,
     args: Args<'_>,
     keys: Range<usize>,
     timeout_ms: Option<u64>,
+    (end, count): (End, usize),
     pop: impl FnOnce(&mut Edit<'_, T>, &[u8], &mut Writer),
 ) -> Result {
     for position in keys.clone() {
         let key = call.key(args, position);
         if let Some(mut edit) = call.keyspace.slot(key).edit::<T>()? {
             pop(&mut edit, key.name, call.reply);
+            call.effects.command(T::POPS[usize::from(end == End::Back)]).word(key.name).integer(count);
             return Ok(());
         }
     }

@@ -104,8 +104,12 @@ fn spop(call: &mut Call<'_>, args: Args<'_>) -> Result {
         None => {}
     }
     if let Some(mut set) = set.filter(|_| popped > 0) {
+        call.effects.command("SREM").word(args[1]);
         for _ in 0..popped {
-            set.pop(&mut rng, |member| call.reply.bulk(member));
+            set.pop(&mut rng, |member| {
+                call.effects.word(member);
+                call.reply.bulk(member);
+            });
         }
         set.changed("spop");
     }

@@ -1,6 +1,6 @@
 //! Strings and counters.
 
-use super::expiry::Clock;
+use super::expiry::{Clock, state_deadline};
 use super::extended_float::ExtendedFloat;
 use super::{OVERFLOW, for_each_key, string_range};
 use crate::call::{Arg, Args, Call};
@@ -113,6 +113,10 @@ fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Option
         if deadline.is_some() {
             slot.changed(Class::Generic, "expire");
         }
+        call.effects.command("SET").word(args[1]).word(string);
+        if let Some(deadline) = deadline.or(kept) {
+            call.effects.word("PXAT").integer(deadline);
+        }
     }
     match (options.get, allowed) {
         (true, _) => {}
@@ -151,8 +155,9 @@ fn getex(call: &mut Call<'_>, args: Args<'_>) -> Result {
     }
     if let Some(deadline) = options.deadline(args, now)? {
         slot.expire_at(deadline);
-    } else if options.untimed {
-        slot.persist();
+        state_deadline(call, args[1], deadline);
+    } else if options.untimed && slot.persist() {
+        call.effects.command("PERSIST").word(args[1]);
     }
     Ok(())
 }
@@ -253,6 +258,7 @@ fn incrbyfloat(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let sum = old.add_and_print(ExtendedFloat::parse(args[2]).ok_or(Error::NOT_FLOAT)?)?;
     slot.set_string(sum.as_bytes(), slot.deadline());
     slot.changed(Class::String, "incrbyfloat");
+    call.effects.command("SET").word(args[1]).word(&sum).word("KEEPTTL");
     call.reply.bulk(sum);
     Ok(())
 }

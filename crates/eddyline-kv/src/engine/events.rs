@@ -1,48 +1,82 @@
-//! Tells watchers, blocked clients and subscribers what has happened to keys.
+//! Keeps the store and the node in step: the time and the settings go one way, and changes to keys go the other.
 
-use super::Engine;
-use super::registry::Registry;
-use crate::keyspace::{Class, Event};
+use std::mem;
 
-impl Engine {
-    /// Keeps the keyspace's journal on only while anyone listens.
-    pub(super) fn update_journal(&mut self) {
-        let is_watched = !self.watchers.iter().all(Registry::is_empty);
-        self.keyspace.journal.set_enabled(is_watched || self.blocking.count() > 0 || self.config.notifications.is_on());
+use super::node::Node;
+use super::store::Store;
+use crate::keyspace::{Class, Event, Room, Settings};
+
+/// Reads the clock. Keys do not age while a script is overdue, since a script sees one moment.
+pub(super) fn read_clock(store: &mut Store, node: &mut Node) {
+    node.now = (node.clock)();
+    if !node.scripts.is_busy() {
+        store.keyspace.set_time(node.now.as_millis() as i64);
     }
+}
 
-    #[inline]
-    pub(super) fn act_on_events(&mut self) {
-        if !self.keyspace.journal.is_empty() {
-            self.drain_journal();
-        }
-    }
+/// Puts the node's settings into effect.
+pub(super) fn apply_config(store: &mut Store, node: &mut Node) {
+    let max_reply_bytes = match node.config.output_limits.normal.hard_bytes {
+        0 => usize::MAX,
+        limit => limit,
+    };
+    store.keyspace.settings = Settings { max_reply_bytes, ..node.config.keyspace };
+    update_journal(store, node);
+    // The limits that connections enforce may have changed.
+    node.clients.list_all_for_delivery();
+}
 
-    #[inline(never)]
-    fn drain_journal(&mut self) {
-        let mut journal = std::mem::take(&mut self.keyspace.journal);
-        journal.drain(|event| {
-            if event.class != Class::Miss {
-                self.touch_watchers(event.db, event.key);
-                self.blocking.signal(event.db, event.key);
+/// Keeps the keyspace's journal on only while anyone listens. Whatever adds a listener must call this.
+pub(super) fn update_journal(store: &mut Store, node: &Node) {
+    store.keyspace.journal.set_enabled(store.needs_events() || node.config.notifications.is_on());
+}
+
+/// Evicts a slice of keys if memory is over its limit.
+#[inline]
+pub(super) fn make_room(store: &mut Store, node: &mut Node) -> Room {
+    node.room = store.keyspace.make_room();
+    propagate(store, node);
+    node.room
+}
+
+/// Tells watchers, waiters, subscribers and the effect log what has happened to keys since the last call.
+/// Returns whether a command changed a key, as opposed to expiry or eviction.
+#[inline]
+pub(super) fn propagate(store: &mut Store, node: &mut Node) -> bool {
+    !store.keyspace.journal.is_empty() && drain_journal(store, node)
+}
+
+#[inline(never)]
+fn drain_journal(store: &mut Store, node: &mut Node) -> bool {
+    let (mut journal, mut was_written) = (mem::take(&mut store.keyspace.journal), false);
+    journal.drain(|event| {
+        match event.class {
+            Class::Miss => return notify(node, event),
+            Class::Expired | Class::Evicted if store.effects.is_on() => {
+                store.effects.append(event.db, &[b"DEL", event.key]);
             }
-            self.notify(event);
-        });
-        self.keyspace.journal = journal;
-        self.update_journal();
-    }
+            Class::Expired | Class::Evicted => {}
+            _ => was_written = true,
+        }
+        store.watchers.touch(event.db, event.key);
+        store.waiters.signal(event.db, event.key);
+        notify(node, event);
+    });
+    store.keyspace.journal = journal;
+    update_journal(store, node);
+    was_written
+}
 
-    fn notify(&mut self, Event { db, class, name, key }: Event<'_>) {
-        let wanted = self.config.notifications;
-        if !wanted.has(letter(class)) {
-            return;
-        }
-        if wanted.has('K') {
-            self.publish(&[format!("__keyspace@{db}__:").as_bytes(), key].concat(), name.as_bytes());
-        }
-        if wanted.has('E') {
-            self.publish(format!("__keyevent@{db}__:{name}").as_bytes(), key);
-        }
+fn notify(node: &mut Node, Event { db, class, name, key }: Event<'_>) {
+    let wanted = node.config.notifications;
+    if !wanted.has(letter(class)) {
+        return;
+    }
+    if wanted.has('K') {
+        node.publish(&[format!("__keyspace@{db}__:").as_bytes(), key].concat(), name.as_bytes());
+    }
+    if wanted.has('E') {
+        node.publish(format!("__keyevent@{db}__:{name}").as_bytes(), key);
     }
 }
 

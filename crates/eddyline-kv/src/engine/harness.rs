@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{Engine, Peer, Seat};
+use super::{ClientId, Engine, Peer};
 use crate::config::Config;
-use crate::resp::{Batch, Queue, split_words};
+use crate::resp::{Batch, Queue, Writer, split_words};
 
 pub(crate) struct Harness {
     pub(super) engine: Engine,
     /// The client that commands come from.
-    pub(super) seat: Seat,
+    pub(super) client: ClientId,
     now: Rc<Cell<Duration>>,
 }
 
@@ -21,7 +21,7 @@ impl Harness {
         let now = Rc::new(Cell::new(Duration::from_secs(1_700_000_000)));
         let clock = now.clone();
         let mut engine = Engine::new(Config::default(), Box::new(move || clock.get()), || 0x5eed);
-        Self { seat: engine.connect(Peer::Unix), engine, now }
+        Self { client: engine.connect(Peer::Unix), engine, now }
     }
 
     /// Runs an inline command, and returns its reply as RESP.
@@ -31,14 +31,12 @@ impl Harness {
     }
 
     pub(crate) fn run_args(&mut self, args: &[&[u8]]) -> Vec<u8> {
-        let (mut queue, mut reply) = (Queue::default(), Vec::new());
-        queue.push(args);
-        let mut batch = Batch::default();
+        let (queue, mut batch, mut reply) = (Queue::of(args), Batch::default(), Writer::default());
         queue.peek(&mut batch);
-        self.engine.execute(self.seat, &batch, |writer, string| {
-            reply.extend(writer.take().into_iter().chain(string.unwrap_or_default()));
-        });
-        reply
+        self.engine.execute(self.client, &batch, &mut reply);
+        let mut bytes = Vec::new();
+        reply.drain(|piece| bytes.extend_from_slice(piece.as_slice().unwrap()));
+        bytes
     }
 
     /// Moves the clock, and runs the periodic job and all the work that follows from it.

@@ -1,21 +1,15 @@
 //! Finds a command's row by its name, in any letter case.
 
-use std::sync::LazyLock;
-
-use super::{FAMILIES, admin};
 use crate::call::Args;
-use crate::commands;
-use crate::table::{Command, Flags};
+use crate::table::{Command, Flags, Keys};
 
 /// Several times the number of commands, so that most lookups hit their first slot.
 const SLOTS: usize = 2048;
 
-pub(super) static INDEX: LazyLock<Index> = LazyLock::new(Index::build);
-
 /// A row of the table, in its place among the others.
 #[derive(Debug)]
-pub(super) struct Entry {
-    pub(super) command: Command,
+pub(super) struct Entry<R> {
+    pub(super) command: Command<R>,
     /// Numbers the entries from zero.
     pub(super) id: usize,
     pub(super) category: &'static str,
@@ -24,23 +18,22 @@ pub(super) struct Entry {
     pub(super) is_quick: bool,
 }
 
+/// The rows of all commands, whose functions are of type `R`.
 #[derive(Debug)]
-pub(super) struct Index {
-    pub(super) entries: Vec<Entry>,
+pub(super) struct Index<R> {
+    pub(super) entries: Vec<Entry<R>>,
     /// An open-addressed table of the ids of top-level commands.
     slots: [Option<u16>; SLOTS],
+    /// The function of every `HELP` subcommand.
+    help: R,
 }
 
-impl Index {
-    fn build() -> Self {
-        let mut index = Self { entries: Vec::new(), slots: [None; SLOTS] };
-        for (category, rows) in FAMILIES.iter().chain(commands::FAMILIES) {
-            rows.iter().for_each(|row| index.add(*row, category));
-        }
-        index
+impl<R: Copy> Index<R> {
+    pub(super) fn new(help: R) -> Self {
+        Self { entries: Vec::new(), slots: [None; SLOTS], help }
     }
 
-    fn add(&mut self, command: Command, category: &'static str) {
+    pub(super) fn add(&mut self, command: Command<R>, category: &'static str) {
         if let Some((container, _)) = command.name.split_once('|') {
             let parent = self.container(container, category);
             let id = self.entries.len();
@@ -59,11 +52,11 @@ impl Index {
     /// The id of a command that has subcommands. The first time, this declares it and its `HELP`.
     fn container(&mut self, name: &'static str, category: &'static str) -> usize {
         if self.top_level(name.as_bytes()).is_none() {
-            self.add(Command::server(name, -2, Flags::empty(), admin::help), category);
+            self.add(self.help_row(name, -2), category);
         }
         let id = self.top_level(name.as_bytes()).expect("it has just been added").id;
         if self.entries[id].subcommands.is_empty() {
-            let command = Command::server(format!("{name}|help").leak(), 2, Flags::empty(), admin::help);
+            let command = self.help_row(format!("{name}|help").leak(), 2);
             let help = self.entries.len();
             self.entries.push(Entry { command, id: help, category, subcommands: Vec::new(), is_quick: false });
             self.entries[id].subcommands.push(help);
@@ -71,9 +64,13 @@ impl Index {
         id
     }
 
+    fn help_row(&self, name: &'static str, arity: i8) -> Command<R> {
+        Command { name, arity, flags: Flags::empty(), keys: Keys::None, run: self.help }
+    }
+
     /// The command or subcommand that `args` starts with.
     #[inline]
-    pub(super) fn find(&self, args: Args<'_>) -> Option<&Entry> {
+    pub(super) fn find(&self, args: Args<'_>) -> Option<&Entry<R>> {
         let entry = self.top_level(args[0])?;
         match args.get(1) {
             Some(word) if !entry.subcommands.is_empty() => {
@@ -84,12 +81,12 @@ impl Index {
         }
     }
 
-    pub(super) fn subcommands<'a>(&'a self, entry: &'a Entry) -> impl ExactSizeIterator<Item = &'a Entry> {
+    pub(super) fn subcommands<'a>(&'a self, entry: &'a Entry<R>) -> impl ExactSizeIterator<Item = &'a Entry<R>> {
         entry.subcommands.iter().map(|id| &self.entries[*id])
     }
 
     #[inline]
-    pub(super) fn top_level(&self, name: &[u8]) -> Option<&Entry> {
+    pub(super) fn top_level(&self, name: &[u8]) -> Option<&Entry<R>> {
         self.slots[self.slot(name)].map(|id| &self.entries[usize::from(id)])
     }
 

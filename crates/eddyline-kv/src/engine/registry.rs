@@ -18,10 +18,6 @@ impl<T: Copy + Ord> Registry<T> {
         self.0.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Returns whether the member is new.
     pub(super) fn add(&mut self, name: &[u8], member: T) -> bool {
         self.0.entry(name.into()).or_default().insert(member)

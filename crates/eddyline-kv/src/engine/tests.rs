@@ -3,42 +3,52 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use super::context::Run;
 use super::harness::Harness;
-use super::{Engine, Fate, Peer};
+use super::{Close, Engine, Peer, commands};
 use crate::config::Config;
 use crate::keyspace::Kind;
 use crate::table::{Command, Keys, READ};
 
-pub(super) const COMMANDS: &[Command] = &[Command::new("panic-on", 2, READ, Keys::ONE, |call, args| {
+const PANIC_ON: Command = Command::new("panic-on", 2, READ, Keys::ONE, |call, args| {
     assert!(!call.slot(args, 1).exists(), "the test asked for a panic");
     call.block(1..2, Kind::List, 0)
-})];
+});
 
-/// Runs commands as a new client, and says what became of it.
-fn fate_after(harness: &mut Harness, lines: &str) -> Fate {
-    let first = std::mem::replace(&mut harness.seat, harness.engine.connect(Peer::Unix));
+fn harness_that_can_panic() -> Harness {
+    let mut index = commands::index();
+    index.add(PANIC_ON.map(Run::Data), "admin");
+    let mut harness = Harness::new();
+    harness.engine.node.stats = super::node::stats::Stats::new(index.entries.len());
+    harness.engine.commands = Box::leak(Box::new(index));
+    harness
+}
+
+/// Runs commands as a new client, and says whether it was closed.
+fn close_after(harness: &mut Harness, lines: &str) -> Option<Close> {
+    let first = std::mem::replace(&mut harness.client, harness.engine.connect(Peer::Unix));
     lines.lines().for_each(|line| drop(harness.run(line)));
-    harness.engine.terms(std::mem::replace(&mut harness.seat, first)).fate
+    harness.engine.policy(std::mem::replace(&mut harness.client, first)).close
 }
 
 #[test]
 fn a_panic_ends_only_the_client_whose_command_it_was() {
-    let mut harness = Harness::new();
+    let mut harness = harness_that_can_panic();
     harness.run("rpush k 1");
     let loaded = harness.run("script load \"return redis.call('llen', 'k')\"");
     let evalsha = format!("evalsha {} 0", loaded.lines().nth(1).unwrap());
     for lines in ["panic-on k", "multi\npanic-on k\nexec", "eval \"pcall(redis.call, 'panic-on', 'k')\" 0"] {
-        assert_eq!(fate_after(&mut harness, &format!("{lines}\ndel k")), Fate::Abort, "{lines}");
+        assert_eq!(close_after(&mut harness, &format!("{lines}\ndel k")), Some(Close::Abort), "{lines}");
         assert_eq!(harness.run(&evalsha), ":1\r\n", "after {lines}");
     }
 }
 
 #[test]
 fn a_panic_in_a_woken_command_spares_the_client_that_woke_it_and_the_next_waiter() {
-    let mut harness = Harness::new();
-    assert_eq!([fate_after(&mut harness, "panic-on k"), fate_after(&mut harness, "blpop k 0")], [Fate::Open; 2]);
+    let mut harness = harness_that_can_panic();
+    assert_eq!([close_after(&mut harness, "panic-on k"), close_after(&mut harness, "blpop k 0")], [None; 2]);
     assert_eq!([harness.run("rpush k 1 2"), harness.run("llen k")], [":2\r\n", ":1\r\n"]);
-    assert_eq!([0, 1, 2].map(|seat| harness.engine.terms(seat).fate), [Fate::Open, Fate::Abort, Fate::Open]);
+    assert_eq!([0, 1, 2].map(|client| harness.engine.policy(client).close), [None, Some(Close::Abort), None]);
 }
 
 #[test]
@@ -47,7 +57,7 @@ fn a_quick_command_with_a_large_reply_reaches_the_slow_log() {
     let seconds = Cell::new(0);
     let hurried_clock = move || Duration::from_secs(seconds.replace(seconds.get() + 1));
     harness.engine = Engine::new(Config::default(), Box::new(hurried_clock), || 1);
-    harness.seat = harness.engine.connect(Peer::Unix);
+    harness.client = harness.engine.connect(Peer::Unix);
     for line in ["setrange large 100000 x", "get small", "slowlog reset", "get small", "get large"] {
         harness.run(line);
     }

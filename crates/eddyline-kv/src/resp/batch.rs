@@ -53,6 +53,13 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    /// A queue of one command.
+    pub(crate) fn of(command: &[&[u8]]) -> Self {
+        let mut queue = Self::default();
+        queue.push(command);
+        queue
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.command_ends.len() - self.removed
     }

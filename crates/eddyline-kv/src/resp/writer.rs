@@ -1,5 +1,8 @@
 //! Encodes replies straight into a buffer, with no tree of values in between.
 
+use eddyline::Bytes;
+use eddyline::pipeline::Payload;
+
 use crate::number::FloatBuffer;
 
 /// The version of RESP that a connection speaks.
@@ -39,6 +42,9 @@ impl Protocol {
 #[derive(Debug, Default)]
 pub struct Writer {
     bytes: Vec<u8>,
+    /// Large strings that are referred to instead of copied, each with its place in `bytes`.
+    loans: Vec<(usize, Bytes)>,
+    lent_len: usize,
     protocol: Protocol,
 }
 
@@ -50,7 +56,7 @@ pub(crate) struct Deferred(usize);
 impl Writer {
     /// An empty buffer.
     pub fn new(protocol: Protocol) -> Self {
-        Self { bytes: Vec::new(), protocol }
+        Self { protocol, ..Self::default() }
     }
 
     /// The version being written.
@@ -86,7 +92,7 @@ impl Writer {
     /// Whether nothing has been written.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.total_len() == 0
     }
 
     /// Forgets what has been written. The space is kept for reuse, up to 64 KiB.
@@ -94,6 +100,8 @@ impl Writer {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(64 << 10);
+        self.loans.clear();
+        self.lent_len = 0;
     }
 
     /// Takes what has been written.
@@ -101,10 +109,54 @@ impl Writer {
         std::mem::take(&mut self.bytes)
     }
 
-    /// Keeps only the first `len` bytes.
+    /// How many bytes have been written or lent.
+    #[inline]
+    pub(crate) fn total_len(&self) -> usize {
+        self.bytes.len() + self.lent_len
+    }
+
+    /// Takes back the values that were written since the length was `len`.
     #[inline]
     pub(crate) fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
+        while let Some((_, string)) = self.loans.pop_if(|(at, _)| *at > len) {
+            self.lent_len -= string.len();
+        }
+    }
+
+    /// Takes out the values that were written since the length was `len`.
+    pub(crate) fn split_off(&mut self, len: usize) -> Self {
+        let mut tail = Self { bytes: self.bytes[len..].to_vec(), ..Self::new(self.protocol) };
+        for (at, string) in self.loans.iter().filter(|(at, _)| *at > len) {
+            tail.lend_at(at - len, string.clone());
+        }
+        self.truncate(len);
+        tail
+    }
+
+    /// Moves the values of `other` to the end of this.
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        let start = self.len();
+        other.loans.drain(..).for_each(|(at, string)| self.lend_at(start + at, string));
+        if start == 0 && other.bytes.len() > self.bytes.capacity() {
+            std::mem::swap(&mut self.bytes, &mut other.bytes);
+        } else {
+            self.encoded(&other.bytes);
+        }
+        other.clear();
+    }
+
+    /// Hands over everything, in order, without copying a loan.
+    pub(crate) fn drain(&mut self, mut send: impl FnMut(Payload<'_>)) {
+        let mut start = 0;
+        for (at, string) in self.loans.drain(..) {
+            send(self.bytes[std::mem::replace(&mut start, at)..at].into());
+            send(string.into());
+        }
+        if start < self.bytes.len() {
+            send(self.bytes[start..].into());
+        }
+        self.clear();
     }
 
     /// Appends bytes that are RESP already.
@@ -155,12 +207,21 @@ impl Writer {
         self.encoded(b"\r\n");
     }
 
-    /// Writes all of a string but its `len` bytes, and returns where they belong.
-    pub(crate) fn hollow_bulk(&mut self, len: usize) -> usize {
-        self.header(b'$', len);
-        let at = self.len();
+    /// Writes a string by reference. Only [`Self::drain`] gives its bytes.
+    pub(crate) fn lend_bulk(&mut self, string: &Bytes) {
+        self.header(b'$', string.len());
+        self.lend(string);
         self.encoded(b"\r\n");
-        at
+    }
+
+    /// Appends bytes that are RESP already, by reference.
+    pub(crate) fn lend(&mut self, bytes: &Bytes) {
+        self.lend_at(self.len(), bytes.clone());
+    }
+
+    fn lend_at(&mut self, at: usize, bytes: Bytes) {
+        self.lent_len += bytes.len();
+        self.loans.push((at, bytes));
     }
 
     /// Writes a string, or null for `None`.
@@ -269,6 +330,7 @@ impl Writer {
         write(self);
         let header_len = self.bytes.len() - end;
         self.bytes[start..].rotate_right(header_len);
+        self.loans.iter_mut().rev().take_while(|(at, _)| *at > start).for_each(|(at, _)| *at += header_len);
     }
 
     /// Short lengths are written as one fixed-size store, which needs no call to `memcpy`.

@@ -10,7 +10,7 @@ use eddyline::stage::{self, Stage};
 use eddyline::time::{self, Timer};
 
 use super::Shared;
-use crate::engine::{Engine, Seat, TICK};
+use crate::engine::{ClientId, Engine, TICK};
 use crate::keyspace::Garbage;
 
 pub(super) struct Executor {
@@ -37,7 +37,7 @@ impl Executor {
             });
             Self { engine, lazy_free, alarm: Cell::new(None), tick }
         });
-        let (weak, server) = (Rc::downgrade(&executor), Vital(shared.clone()));
+        let (weak, server) = (Rc::downgrade(&executor), ShutdownGuard(shared.clone()));
         let before_sleep = event_loop::hook(Phase::Prepare, move |hook| {
             let Some(executor) = weak.upgrade() else { return hook.cancel() };
             let engine = &mut executor.engine.borrow_mut();
@@ -86,26 +86,26 @@ impl Drop for Executor {
 }
 
 /// Stops the server when dropped. A hook or task that it cannot work without holds one, in case of a panic.
-pub(super) struct Vital(pub(super) Arc<Shared>);
+pub(super) struct ShutdownGuard(pub(super) Arc<Shared>);
 
-impl Drop for Vital {
+impl Drop for ShutdownGuard {
     fn drop(&mut self) {
         self.0.shut_down();
     }
 }
 
-/// Something for each seat that has a connection.
-pub(super) struct BySeat<T>(Vec<Option<T>>);
+/// Something for each client that has a connection.
+pub(super) struct ByClient<T>(Vec<Option<T>>);
 
-impl<T> Default for BySeat<T> {
+impl<T> Default for ByClient<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> BySeat<T> {
-    pub(super) fn at(&mut self, seat: Seat) -> &mut Option<T> {
-        self.0.resize_with(self.0.len().max(seat + 1), || None);
-        &mut self.0[seat]
+impl<T> ByClient<T> {
+    pub(super) fn at(&mut self, client: ClientId) -> &mut Option<T> {
+        self.0.resize_with(self.0.len().max(client + 1), || None);
+        &mut self.0[client]
     }
 }

@@ -7,24 +7,22 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use eddyline::Channel;
 use eddyline::event_loop::{self, Phase};
-use eddyline::pipeline::{Payload, Stream};
-use eddyline::{Bytes, Channel};
+use eddyline::pipeline::Stream;
 
 use super::Shared;
-use super::executor::{BySeat, Executor};
+use super::executor::{ByClient, Executor};
 use super::session::{Backend, Outlet};
-use crate::engine::{Engine, LookAhead, Peer, Seat};
+use crate::engine::{ClientId, Engine, LookAhead, Peer};
 use crate::resp::{Batch, ProtocolError, Queue, Writer};
 
-/// Replies this large are handed to the socket's queue whole, which costs an allocation and saves a copy.
-const HAND_OVER_BYTES: usize = 16 << 10;
 /// Copying more than this would cost as much as the cache misses.
 const MAX_GATHERED_BYTES: usize = 512;
 
 pub(super) struct Inline {
     executor: Rc<Executor>,
-    outlets: Rc<RefCell<BySeat<Rc<Outlet>>>>,
+    outlets: Rc<RefCell<ByClient<Rc<Outlet>>>>,
     gathered: RefCell<Gathered>,
 }
 
@@ -33,7 +31,8 @@ pub(super) struct Inline {
 struct Gathered {
     commands: Queue,
     /// Whose each is, and its size as it arrived.
-    senders: Vec<(Seat, usize)>,
+    senders: Vec<(ClientId, usize)>,
+    reply: Writer,
 }
 
 impl Inline {
@@ -46,12 +45,12 @@ impl Inline {
                 None => hook.cancel(),
             });
             run_gathered.keep_loop_alive(false);
-            let outlets = Rc::<RefCell<BySeat<Rc<Outlet>>>>::default();
+            let outlets = Rc::<RefCell<ByClient<Rc<Outlet>>>>::default();
             let for_delivery = outlets.clone();
             let executor = Executor::start(shared, move |engine| {
-                while let Some((seat, outbox)) = engine.next_delivery() {
-                    if let Some(outlet) = for_delivery.borrow_mut().at(seat) {
-                        outlet.deliver(outbox, engine.terms(seat));
+                while let Some((client, outbox)) = engine.next_delivery() {
+                    if let Some(outlet) = for_delivery.borrow_mut().at(client) {
+                        outlet.deliver(outbox, engine.policy(client));
                     }
                 }
             });
@@ -69,71 +68,62 @@ impl Inline {
         engine
     }
 
-    fn run(&self, Gathered { commands, senders }: &mut Gathered, engine: &mut Engine) {
+    fn run(&self, Gathered { commands, senders, reply }: &mut Gathered, engine: &mut Engine) {
         let (mut outlets, mut look_ahead) = (self.outlets.borrow_mut(), LookAhead::default());
-        for (index, (seat, len)) in senders.drain(..).enumerate() {
-            let outlet = outlets.at(seat).as_ref().expect("commands run before their connection's seat is freed");
+        for (index, (client, len)) in senders.drain(..).enumerate() {
+            let outlet = outlets.at(client).as_ref().expect("commands run before their connection's client is freed");
             let mut batch = Batch::default();
-            look_ahead.take(engine, seat, commands, index..index + 1, &mut batch);
+            engine.look_ahead(&mut look_ahead, client, commands, index..index + 1);
+            commands.peek_range(index..index + 1, &mut batch);
+            engine.execute(client, &batch, reply);
             // If the channel has closed, the engine is about to hear of it.
-            engine.execute(seat, &batch, |replies, string| {
-                send(replies, string, |bytes| _ = outlet.handle.write(bytes.into_owned()));
-            });
-            outlet.enforce(engine.terms(seat));
+            reply.drain(|bytes| _ = outlet.handle.write(bytes.into_owned()));
+            outlet.enforce(engine.policy(client));
             outlet.acknowledged(len);
         }
         commands.clear();
     }
 }
 
-#[inline]
-fn send(replies: &mut Writer, string: Option<Bytes>, mut write: impl FnMut(Payload<'_>)) {
-    match replies.len() {
-        0 => {}
-        HAND_OVER_BYTES.. => write(replies.take().into()),
-        _ => {
-            write(replies.as_bytes().into());
-            replies.clear();
-        }
-    }
-    if let Some(string) = string {
-        write(string.into());
-    }
-}
-
 impl Backend for Inline {
-    type Key = Seat;
+    type Key = ClientId;
 
-    fn open(&self, outlet: &Rc<Outlet>, peer: Peer) -> Seat {
+    fn open(&self, outlet: &Rc<Outlet>, peer: Peer) -> ClientId {
         let mut engine = self.engine();
-        let seat = engine.connect(peer);
-        outlet.adopt(engine.terms(seat));
-        *self.outlets.borrow_mut().at(seat) = Some(outlet.clone());
-        seat
+        let client = engine.connect(peer);
+        outlet.adopt(engine.policy(client));
+        *self.outlets.borrow_mut().at(client) = Some(outlet.clone());
+        client
     }
 
     #[inline]
-    fn submit(&self, seat: Seat, outlet: &Outlet, batch: &Batch<'_>, len: usize, channel: &mut Channel<'_, Stream>) {
+    fn submit(
+        &self,
+        client: ClientId,
+        outlet: &Outlet,
+        batch: &Batch<'_>,
+        len: usize,
+        channel: &mut Channel<'_, Stream>,
+    ) {
         if batch.len() == 1 && len <= MAX_GATHERED_BYTES {
             let mut gathered = self.gathered.borrow_mut();
             batch.iter().for_each(|command| gathered.commands.push(command));
-            gathered.senders.push((seat, len));
+            gathered.senders.push((client, len));
             return outlet.sent(len);
         }
         let mut engine = self.engine();
-        engine.execute(seat, batch, |replies, string| {
-            send(replies, string, |bytes| channel.write(bytes));
-            outlet.limit_output();
-        });
-        outlet.enforce(engine.terms(seat));
+        let reply = &mut self.gathered.borrow_mut().reply;
+        engine.execute(client, batch, reply);
+        reply.drain(|bytes| channel.write(bytes));
+        outlet.enforce(engine.policy(client));
     }
 
-    fn end_input(&self, seat: Seat, error: Option<ProtocolError>) {
-        self.engine().end_input(seat, error);
+    fn end_input(&self, client: ClientId, error: Option<ProtocolError>) {
+        self.engine().end_input(client, error);
     }
 
-    fn close(&self, seat: Seat, has_overflowed: bool) {
-        self.engine().disconnect(seat, has_overflowed);
-        *self.outlets.borrow_mut().at(seat) = None;
+    fn close(&self, client: ClientId, has_overflowed: bool) {
+        self.engine().disconnect(client, has_overflowed);
+        *self.outlets.borrow_mut().at(client) = None;
     }
 }

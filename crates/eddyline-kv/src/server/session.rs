@@ -1,4 +1,4 @@
-//! One connection: parses what arrives, hands it to the engine, and holds the connection to the engine's terms.
+//! One connection: parses what arrives, hands it to the engine, and holds the connection to the engine's policy.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -11,8 +11,8 @@ use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Error, Event, Handle, Pipeline};
 
 use super::Shared;
-use crate::engine::{Fate, Outbox, Peer, Terms};
-use crate::resp::{Batch, CommandParser, ProtocolError};
+use crate::engine::{Close, Peer, Policy};
+use crate::resp::{Batch, CommandParser, ProtocolError, Writer};
 
 /// A connection is left unread while this much of its input is on its way to the engine.
 const MAX_IN_FLIGHT_BYTES: usize = 1 << 20;
@@ -71,7 +71,7 @@ impl<B: Backend> Application<Stream> for Session<B> {
             input.take_all();
             return;
         };
-        self.parser.limits = outlet.terms.get().input;
+        self.parser.limits = outlet.policy.get().input;
         let mut batch = Batch::default();
         match self.parser.parse(input.bytes(), &mut batch) {
             Ok(0) if input.is_last() => _ = input.take_all(),
@@ -109,7 +109,7 @@ impl<B: Backend> Application<Stream> for Session<B> {
 /// The side of a connection that the engine's deliveries reach.
 pub(super) struct Outlet {
     pub(super) handle: Handle<Stream>,
-    terms: Cell<Terms>,
+    policy: Cell<Policy>,
     over_soft_limit_since: Cell<Option<Instant>>,
     in_flight_bytes: Cell<usize>,
     pause: Cell<Option<Pause>>,
@@ -119,41 +119,39 @@ impl Outlet {
     fn new(handle: Handle<Stream>) -> Self {
         Self {
             handle,
-            terms: Cell::new(Terms::strictest()),
+            policy: Cell::new(Policy::strictest()),
             over_soft_limit_since: Cell::new(None),
             in_flight_bytes: Cell::new(0),
             pause: Cell::new(None),
         }
     }
 
-    pub(super) fn deliver(&self, outbox: Outbox, terms: Terms) {
-        for bytes in outbox.into_pieces() {
-            // If the channel has closed, the engine is about to hear of it.
-            _ = self.handle.write(bytes);
-        }
-        self.enforce(terms);
+    pub(super) fn deliver(&self, mut outbox: Writer, policy: Policy) {
+        // If the channel has closed, the engine is about to hear of it.
+        outbox.drain(|bytes| _ = self.handle.write(bytes.into_owned()));
+        self.enforce(policy);
     }
 
     #[inline]
-    pub(super) fn adopt(&self, terms: Terms) {
-        self.terms.set(terms);
+    pub(super) fn adopt(&self, policy: Policy) {
+        self.policy.set(policy);
     }
 
-    /// Adopts terms and acts on them, once all that was to be written has been.
+    /// Adopts policy and acts on them, once all that was to be written has been.
     #[inline]
-    pub(super) fn enforce(&self, terms: Terms) {
-        self.adopt(terms);
+    pub(super) fn enforce(&self, policy: Policy) {
+        self.adopt(policy);
         self.limit_output();
-        match terms.fate {
-            Fate::Open => {}
-            Fate::Close => self.handle.close(),
-            Fate::Abort => self.handle.abort(Error::Closed),
+        match policy.close {
+            None => {}
+            Some(Close::Graceful) => self.handle.close(),
+            Some(Close::Abort) => self.handle.abort(Error::Closed),
         }
     }
 
     #[inline]
     pub(super) fn limit_output(&self) {
-        let (limit, backlog) = (self.terms.get().output, self.handle.backlog() as usize);
+        let (limit, backlog) = (self.policy.get().output, self.handle.backlog() as usize);
         if limit.is_exceeded_by(backlog) {
             self.handle.abort(Error::OutputOverflow(limit.hard_bytes as u64));
         } else if limit.soft_bytes == 0 || backlog <= limit.soft_bytes {

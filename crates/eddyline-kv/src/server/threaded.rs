@@ -16,10 +16,10 @@ use eddyline::event_loop::{self, Phase};
 use eddyline::pipeline::Stream;
 
 use super::Shared;
-use super::executor::{BySeat, Executor, Vital};
+use super::executor::{ByClient, Executor, ShutdownGuard};
 use super::session::{Backend, Outlet};
-use crate::engine::{Engine, LookAhead, Outbox, Peer, Seat, Terms};
-use crate::resp::{Batch, ProtocolError, Queue};
+use crate::engine::{ClientId, Engine, LookAhead, Peer, Policy};
+use crate::resp::{Batch, ProtocolError, Queue, Writer};
 
 /// Where I/O loops send their parcels.
 pub(super) type Address = Sender<Parcel>;
@@ -46,12 +46,12 @@ enum Note {
 
 struct Delivery {
     to: ChannelId,
-    outbox: Outbox,
-    terms: Terms,
+    outbox: Writer,
+    policy: Policy,
     acknowledged_bytes: usize,
 }
 
-/// Opening counts as input in flight, so that a connection waits for its terms before it is held to them.
+/// Opening counts as input in flight, so that a connection waits for its policy before it is held to them.
 const OPENING_BYTES: usize = 1;
 
 /// One I/O loop's end.
@@ -89,7 +89,7 @@ impl Lane {
 
     fn deliver(&self, delivery: Delivery) {
         if let Some(outlet) = self.outlets.borrow().get(&delivery.to) {
-            outlet.deliver(delivery.outbox, delivery.terms);
+            outlet.deliver(delivery.outbox, delivery.policy);
             outlet.acknowledged(delivery.acknowledged_bytes);
         }
     }
@@ -136,8 +136,8 @@ impl Backend for Lane {
 /// The engine's end.
 #[derive(Default)]
 struct Dispatcher {
-    seats: HashMap<ChannelId, Seat>,
-    routes: BySeat<Route>,
+    clients: HashMap<ChannelId, ClientId>,
+    routes: ByClient<Route>,
     /// Each I/O loop, with this turn's deliveries for it.
     lanes: Vec<(Sender<Vec<Delivery>>, Vec<Delivery>)>,
 }
@@ -153,7 +153,7 @@ pub(super) fn dispatch(shared: &Arc<Shared>, parcels: Receiver<Parcel>) {
     let dispatcher = Rc::new(RefCell::new(Dispatcher::default()));
     let for_delivery = dispatcher.clone();
     let executor = Executor::start(shared, move |engine| for_delivery.borrow_mut().deliver(engine));
-    let (server, queue) = (Vital(shared.clone()), parcels.clone());
+    let (server, queue) = (ShutdownGuard(shared.clone()), parcels.clone());
     eddyline::spawn(async move {
         let _server = server;
         while let Ok(parcel) = parcels.recv().await {
@@ -175,23 +175,24 @@ impl Dispatcher {
         for (id, note) in &parcel.notes {
             match *note {
                 Note::Opened(peer) => {
-                    let (seat, lane) = (engine.connect(peer), self.lane(&parcel.reply_to));
-                    self.seats.insert(*id, seat);
-                    *self.routes.at(seat) = Some(Route { id: *id, lane, unacknowledged_bytes: OPENING_BYTES });
-                    engine.request_delivery(seat);
+                    let (client, lane) = (engine.connect(peer), self.lane(&parcel.reply_to));
+                    self.clients.insert(*id, client);
+                    *self.routes.at(client) = Some(Route { id: *id, lane, unacknowledged_bytes: OPENING_BYTES });
+                    engine.request_delivery(client);
                 }
                 Note::Commands { count, bytes } => {
-                    let (seat, mut batch) = (self.seats[id], Batch::default());
-                    look_ahead.take(engine, seat, &parcel.commands, next..next + count, &mut batch);
+                    let (client, mut batch) = (self.clients[id], Batch::default());
+                    engine.look_ahead(&mut look_ahead, client, &parcel.commands, next..next + count);
+                    parcel.commands.peek_range(next..next + count, &mut batch);
                     next += count;
-                    engine.execute_for_delivery(seat, &batch);
-                    self.routes.at(seat).iter_mut().for_each(|route| route.unacknowledged_bytes += bytes);
+                    engine.execute_for_delivery(client, &batch);
+                    self.routes.at(client).iter_mut().for_each(|route| route.unacknowledged_bytes += bytes);
                 }
-                Note::InputEnded(error) => engine.end_input(self.seats[id], error),
+                Note::InputEnded(error) => engine.end_input(self.clients[id], error),
                 Note::Closed { has_overflowed } => {
-                    let seat = self.seats.remove(id).expect("a connection opens before it closes");
-                    *self.routes.at(seat) = None;
-                    engine.disconnect(seat, has_overflowed);
+                    let client = self.clients.remove(id).expect("a connection opens before it closes");
+                    *self.routes.at(client) = None;
+                    engine.disconnect(client, has_overflowed);
                 }
             }
         }
@@ -205,10 +206,10 @@ impl Dispatcher {
     }
 
     fn deliver(&mut self, engine: &mut Engine) {
-        while let Some((seat, outbox)) = engine.next_delivery() {
-            if let Some(route) = self.routes.at(seat) {
-                let (terms, acknowledged_bytes) = (engine.terms(seat), mem::take(&mut route.unacknowledged_bytes));
-                self.lanes[route.lane].1.push(Delivery { to: route.id, outbox, terms, acknowledged_bytes });
+        while let Some((client, outbox)) = engine.next_delivery() {
+            if let Some(route) = self.routes.at(client) {
+                let (policy, acknowledged_bytes) = (engine.policy(client), mem::take(&mut route.unacknowledged_bytes));
+                self.lanes[route.lane].1.push(Delivery { to: route.id, outbox, policy, acknowledged_bytes });
             }
         }
         for (lane, deliveries) in self.lanes.iter_mut().filter(|(_, deliveries)| !deliveries.is_empty()) {

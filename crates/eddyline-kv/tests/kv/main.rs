@@ -5,6 +5,7 @@ mod codec;
 mod config;
 mod connections;
 mod large_strings;
+mod layers;
 mod limits;
 mod pubsub;
 mod scripts;

@@ -189,6 +189,7 @@ fn rank(call: &mut Call<'_>, args: Args<'_>, from: End) -> Result {
 
 impl Pop for SortedSet {
     const ENDS: [&str; 2] = ["min", "max"];
+    const POPS: [&str; 2] = ["ZPOPMIN", "ZPOPMAX"];
 
     fn pop_one(set: &mut Edit<'_, Self>, end: End, key: &[u8], reply: &mut Writer) {
         reply.array(3);

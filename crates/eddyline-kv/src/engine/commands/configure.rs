@@ -5,33 +5,36 @@ use std::collections::BTreeSet;
 use super::ADMIN;
 use crate::call::{Arg, Args};
 use crate::config::{Config, Refusal};
-use crate::engine::{Engine, Fate, Seat};
+use crate::engine::context::{Context, ServerCommand};
+use crate::engine::events;
+use crate::engine::node::clients::Close;
+use crate::engine::node::stats::Stats;
 use crate::error::{Error, Result};
 use crate::glob;
 use crate::table::{Command, Flags};
 
-pub(in crate::engine) const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("config|get", -3, ADMIN, get),
     Command::server("config|set", -4, ADMIN, set),
     Command::server("config|resetstat", 2, ADMIN, reset_stats),
     Command::server("shutdown", -1, ADMIN.union(Flags::NO_MULTI).union(Flags::ALLOW_BUSY), shutdown),
 ];
 
-fn get(engine: &mut Engine, args: Args<'_>) -> Result {
+fn get(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let patterns: Vec<_> = args[2..].iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
-    let mut names = engine.config.names();
+    let mut names = context.node.config.names();
     names.retain(|name| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
-    engine.reply.map(names.len());
+    context.reply.map(names.len());
     for name in names {
-        engine.reply.bulk(name);
-        engine.reply.bulk(engine.config.get(name).unwrap_or_default());
+        context.reply.bulk(name);
+        context.reply.bulk(context.node.config.get(name).unwrap_or_default());
     }
     Ok(())
 }
 
 /// Changes all the settings or none.
-fn set(engine: &mut Engine, args: Args<'_>) -> Result {
-    let (mut config, mut seen) = (engine.config.clone(), BTreeSet::new());
+fn set(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let (mut config, mut seen) = (context.node.config.clone(), BTreeSet::new());
     for pair in args[2..].chunks(2) {
         let [name, value] = pair else { return Err(Error::SYNTAX) };
         let name = name.quoted();
@@ -50,23 +53,20 @@ fn set(engine: &mut Engine, args: Args<'_>) -> Result {
     for setting in config.ignored().filter(|name| seen.contains(*name)) {
         tracing::warn!(?setting, "CONFIG SET of a setting that has no effect on this server");
     }
-    engine.config = config;
-    engine.apply_config();
-    // Their terms may have changed.
-    let seats: Vec<Seat> = engine.clients.open().map(|(seat, _)| seat).collect();
-    seats.into_iter().for_each(|seat| engine.clients.list_for_delivery(seat));
-    engine.reply.ok();
+    context.node.config = config;
+    events::apply_config(context.store, context.node);
+    context.reply.ok();
     Ok(())
 }
 
-fn reset_stats(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.stats = Default::default();
-    engine.keyspace.stats = Default::default();
-    engine.reply.ok();
+fn reset_stats(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.node.stats = Stats::new(context.commands.entries.len());
+    context.store.keyspace.stats = Default::default();
+    context.reply.ok();
     Ok(())
 }
 
-fn shutdown(engine: &mut Engine, args: Args<'_>) -> Result {
+fn shutdown(context: &mut Context<'_>, args: Args<'_>) -> Result {
     for option in &args[1..] {
         match option.to_ascii_lowercase().as_slice() {
             b"nosave" | b"now" | b"force" => {}
@@ -75,7 +75,7 @@ fn shutdown(engine: &mut Engine, args: Args<'_>) -> Result {
             _ => return Err(Error::SYNTAX),
         }
     }
-    engine.wants_shutdown = true;
-    engine.end(engine.current, Fate::Close);
+    context.node.wants_shutdown = true;
+    context.node.clients.close(context.session.client, Close::Graceful);
     Ok(())
 }

@@ -3,61 +3,45 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::index::INDEX;
-
 /// Scripts can make up error codes without end.
 const MAX_ERROR_CODES: usize = 128;
 
-#[derive(Debug)]
-pub(super) struct Stats {
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Stats {
     /// By the id of each command's entry.
-    pub(super) commands: Box<[CommandStats]>,
-    pub(super) connections: u64,
-    pub(super) rejected_connections: u64,
-    pub(super) output_limit_disconnections: u64,
-    pub(super) query_limit_disconnections: u64,
-    pub(super) lazily_freed: u64,
-    pub(super) peak_memory: usize,
-    pub(super) errors: u64,
-    pub(super) errors_by_code: BTreeMap<String, u64>,
-    pub(super) commands_per_second: u64,
+    pub(in crate::engine) commands: Box<[CommandStats]>,
+    pub(in crate::engine) connections: u64,
+    pub(in crate::engine) rejected_connections: u64,
+    pub(in crate::engine) output_limit_disconnections: u64,
+    pub(in crate::engine) query_limit_disconnections: u64,
+    pub(in crate::engine) lazily_freed: u64,
+    pub(in crate::engine) peak_memory: usize,
+    pub(in crate::engine) errors: u64,
+    pub(in crate::engine) errors_by_code: BTreeMap<String, u64>,
+    pub(in crate::engine) commands_per_second: u64,
     /// When the rate was last sampled, and the total then.
     sampled: (Duration, u64),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct CommandStats {
-    pub(super) calls: u64,
-    pub(super) rejected: u64,
-    pub(super) failed: u64,
+pub(in crate::engine) struct CommandStats {
+    pub(in crate::engine) calls: u64,
+    pub(in crate::engine) rejected: u64,
+    pub(in crate::engine) failed: u64,
     timed_calls: u64,
     time: Duration,
 }
 
-impl Default for Stats {
-    fn default() -> Self {
-        Self {
-            commands: vec![CommandStats::default(); INDEX.entries.len()].into(),
-            connections: 0,
-            rejected_connections: 0,
-            output_limit_disconnections: 0,
-            query_limit_disconnections: 0,
-            lazily_freed: 0,
-            peak_memory: 0,
-            errors: 0,
-            errors_by_code: BTreeMap::new(),
-            commands_per_second: 0,
-            sampled: (Duration::ZERO, 0),
-        }
-    }
-}
-
 impl Stats {
-    pub(super) fn total_commands(&self) -> u64 {
+    pub(in crate::engine) fn new(command_count: usize) -> Self {
+        Self { commands: vec![CommandStats::default(); command_count].into(), ..Self::default() }
+    }
+
+    pub(in crate::engine) fn total_commands(&self) -> u64 {
         self.commands.iter().map(|command| command.calls).sum()
     }
 
-    pub(super) fn count_error(&mut self, text: &str) {
+    pub(in crate::engine) fn count_error(&mut self, text: &str) {
         self.errors += 1;
         let code = text.split(' ').next().unwrap_or_default();
         let is_plain = code.len() <= 32 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -69,7 +53,7 @@ impl Stats {
         }
     }
 
-    pub(super) fn sample_rate(&mut self, now: Duration) {
+    pub(in crate::engine) fn sample_rate(&mut self, now: Duration) {
         let total = self.total_commands();
         let (then, before) = std::mem::replace(&mut self.sampled, (now, total));
         self.commands_per_second = ((total - before) as f64 / now.saturating_sub(then).as_secs_f64().max(0.1)) as u64;
@@ -77,13 +61,13 @@ impl Stats {
 }
 
 impl CommandStats {
-    pub(super) fn record_time(&mut self, elapsed: Duration) {
+    pub(in crate::engine) fn record_time(&mut self, elapsed: Duration) {
         self.timed_calls += 1;
         self.time += elapsed;
     }
 
     /// The mean of the calls that were timed.
-    pub(super) fn micros_per_call(&self) -> f64 {
+    pub(in crate::engine) fn micros_per_call(&self) -> f64 {
         self.time.as_secs_f64() * 1e6 / self.timed_calls.max(1) as f64
     }
 }

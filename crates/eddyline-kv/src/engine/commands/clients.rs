@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use super::ADMIN;
 use crate::call::{Arg, Args};
-use crate::engine::client::{Client, Replies, State};
-use crate::engine::index::{Entry, INDEX};
-use crate::engine::{Engine, Fate, Seat};
+use crate::engine::context::{Context, ServerCommand};
+use crate::engine::node::Pause;
+use crate::engine::node::clients::{Client, Close, State};
+use crate::engine::session::{ClientId, Replies};
+use crate::engine::store::Interruption;
 use crate::error::{Error, Result};
 use crate::table::{Command, Flags};
 
-pub(in crate::engine) const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("client|id", 2, Flags::NOSCRIPT, id),
     Command::server("client|getname", 2, Flags::NOSCRIPT, get_name),
     Command::server("client|setname", 3, Flags::NOSCRIPT, set_name),
@@ -27,13 +29,6 @@ pub(in crate::engine) const COMMANDS: &[Command] = &[
     Command::server("client|no-touch", 3, Flags::NOSCRIPT, no_touch),
 ];
 
-/// What `CLIENT PAUSE` has asked for.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::engine) struct Pause {
-    pub(in crate::engine) until: Duration,
-    writes_only: bool,
-}
-
 /// Keeps the lines of `CLIENT LIST` readable by splitting at spaces.
 pub(super) fn checked_name(what: &str, text: &[u8]) -> Result<String> {
     if !text.iter().all(u8::is_ascii_graphic) {
@@ -42,56 +37,57 @@ pub(super) fn checked_name(what: &str, text: &[u8]) -> Result<String> {
     Ok(String::from_utf8_lossy(text).into_owned())
 }
 
-fn id(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.reply.integer(engine.clients[engine.current].identity.id as i64);
+fn id(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.reply.integer(context.node.clients[context.session.client].identity.id as i64);
     Ok(())
 }
 
-fn get_name(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.reply.optional_bulk(Some(&engine.clients[engine.current].identity.name).filter(|name| !name.is_empty()));
+fn get_name(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.reply.optional_bulk(
+        Some(&context.node.clients[context.session.client].identity.name).filter(|name| !name.is_empty()),
+    );
     Ok(())
 }
 
-fn set_name(engine: &mut Engine, args: Args<'_>) -> Result {
-    engine.client().identity.name = checked_name("Client names", args[2])?;
-    engine.reply.ok();
+fn set_name(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    context.client().identity.name = checked_name("Client names", args[2])?;
+    context.reply.ok();
     Ok(())
 }
 
-fn set_info(engine: &mut Engine, args: Args<'_>) -> Result {
-    let identity = &mut engine.client().identity;
+fn set_info(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let identity = &mut context.client().identity;
     let field = match args[2] {
         name if name.is("lib-name") => &mut identity.library_name,
         name if name.is("lib-ver") => &mut identity.library_version,
         name => return Err(format!("ERR Unrecognized option '{}'", name.quoted()).into()),
     };
     *field = checked_name(&args[2].quoted(), args[3])?;
-    engine.reply.ok();
+    context.reply.ok();
     Ok(())
 }
 
-fn set_replies(engine: &mut Engine, args: Args<'_>) -> Result {
-    let client = engine.client();
-    client.replies = match args[2] {
+fn set_replies(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    context.session.replies = match args[2] {
         mode if mode.is("on") => Replies::On,
-        mode if mode.is("off") || (mode.is("skip") && client.replies == Replies::Off) => Replies::Off,
+        mode if mode.is("off") || (mode.is("skip") && context.session.replies == Replies::Off) => Replies::Off,
         mode if mode.is("skip") => Replies::SkipNext,
         _ => return Err(Error::SYNTAX),
     };
-    engine.reply.ok();
+    context.reply.ok();
     Ok(())
 }
 
 /// No client is ever evicted, so either setting holds already.
-fn no_evict(engine: &mut Engine, args: Args<'_>) -> Result {
+fn no_evict(context: &mut Context<'_>, args: Args<'_>) -> Result {
     is_on(args[2])?;
-    engine.reply.ok();
+    context.reply.ok();
     Ok(())
 }
 
-fn no_touch(engine: &mut Engine, args: Args<'_>) -> Result {
-    engine.client().is_no_touch = is_on(args[2])?;
-    engine.reply.ok();
+fn no_touch(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    context.session.is_no_touch = is_on(args[2])?;
+    context.reply.ok();
     Ok(())
 }
 
@@ -99,28 +95,28 @@ fn is_on(word: &[u8]) -> Result<bool> {
     if word.is("on") || word.is("off") { Ok(word.is("on")) } else { Err(Error::SYNTAX) }
 }
 
-fn info(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.reply.verbatim(describe(&engine.clients[engine.current], engine.now));
+fn info(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.reply.verbatim(describe(context, context.session.client));
     Ok(())
 }
 
-fn list(engine: &mut Engine, args: Args<'_>) -> Result {
-    let mut clients: Vec<&Client> = engine.clients.open().map(|(_, client)| client).collect();
+fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let mut clients: Vec<_> = context.node.clients.open().collect();
     match &args[2..] {
         [] => {}
         [option, name] if option.is("type") => {
             let wanted = client_type(name)?;
-            clients.retain(|client| wanted(client));
+            clients.retain(|(_, client)| wanted(client));
         }
         [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
             let ids: Result<BTreeSet<_>> = ids.iter().map(|id| id.integer()).collect();
             let ids = ids.map_err(|_| "ERR Invalid client ID")?;
-            clients.retain(|client| ids.contains(&(client.identity.id as i64)));
+            clients.retain(|(_, client)| ids.contains(&(client.identity.id as i64)));
         }
         _ => return Err(Error::SYNTAX),
     }
-    clients.sort_by_key(|client| client.identity.id);
-    engine.reply.verbatim(clients.iter().map(|client| describe(client, engine.now)).collect::<String>());
+    clients.sort_by_key(|(_, client)| client.identity.id);
+    context.reply.verbatim(clients.iter().map(|(client, _)| describe(context, *client)).collect::<String>());
     Ok(())
 }
 
@@ -134,19 +130,21 @@ fn client_type(name: &[u8]) -> Result<fn(&Client) -> bool> {
 }
 
 /// Libraries insist on the fields about Redis's own buffers, which an idle client here does not have.
-fn describe(client: &Client, now: Duration) -> String {
+fn describe(context: &Context<'_>, id: ClientId) -> String {
+    let (client, session, now) = (&context.node.clients[id], context.session_of(id), context.node.now);
     let identity = &client.identity;
     let flags = [
         (client.is_subscribed, 'P'),
-        (client.transaction.is_some(), 'x'),
-        (matches!(client.state, State::Blocked(_) | State::Paused), 'b'),
-        (client.watched_key_changed, 'd'),
-        (client.is_no_touch, 'T'),
+        (session.transaction.is_some(), 'x'),
+        (matches!(client.state, State::Blocked | State::Paused), 'b'),
+        (context.store.watchers.is_touched(id), 'd'),
+        (session.is_no_touch, 'T'),
     ];
     let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
     let [channels, patterns, shards] = client.subscriptions.each_ref().map(|names| names.len());
-    let (queued, queued_bytes) = client.transaction.as_ref().map_or((-1, 0), |it| (it.len() as i64, it.memory_bytes()));
-    let (input, output) = (client.backlog.memory_bytes(), client.outbox.len());
+    let (queued, queued_bytes) =
+        session.transaction.as_ref().map(|it| &it.commands).map_or((-1, 0), |it| (it.len() as i64, it.memory_bytes()));
+    let (input, output) = (session.backlog.memory_bytes(), client.output.total_len());
     format!(
         "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
          ssub={shards} multi={queued} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 \
@@ -158,32 +156,35 @@ fn describe(client: &Client, now: Duration) -> String {
         now.saturating_sub(identity.connected_at).as_secs(),
         now.saturating_sub(client.last_active).as_secs(),
         if flags.is_empty() { "N" } else { &flags },
-        client.db,
+        session.db,
         size_of::<Client>() + input + queued_bytes + output,
-        client.last_command.map_or("NULL", |id| INDEX.entries[id].command.name),
+        session.last_command.unwrap_or("NULL"),
         client.protocol.number(),
         identity.library_name,
         identity.library_version,
     )
 }
 
-fn kill(engine: &mut Engine, args: Args<'_>) -> Result {
+fn kill(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let is_old_form = args.len() == 3;
     let old_form = [b"addr", args[2], b"skipme", b"no"];
-    let victims = select_victims(engine, if is_old_form { &old_form } else { &args[2..] })?;
+    let victims = select_victims(context, if is_old_form { &old_form } else { &args[2..] })?;
     match (is_old_form, victims.len()) {
         (true, 0) => return Err("ERR No such client".into()),
-        (true, _) => engine.reply.ok(),
-        (false, count) => engine.reply.count(count),
+        (true, _) => context.reply.ok(),
+        (false, count) => context.reply.count(count),
     }
-    for seat in victims {
-        engine.end(seat, if seat == engine.current { Fate::Close } else { Fate::Abort });
+    for client in victims {
+        context
+            .node
+            .clients
+            .close(client, if client == context.session.client { Close::Graceful } else { Close::Abort });
     }
     Ok(())
 }
 
-fn select_victims(engine: &Engine, filters: Args<'_>) -> Result<Vec<Seat>> {
-    let mut victims: Vec<_> = engine.clients.open().collect();
+fn select_victims(context: &Context<'_>, filters: Args<'_>) -> Result<Vec<ClientId>> {
+    let mut victims: Vec<_> = context.node.clients.open().collect();
     let mut spares_caller = true;
     for filter in filters.chunks(2) {
         let &[name, value] = filter else { return Err(Error::SYNTAX) };
@@ -202,25 +203,28 @@ fn select_victims(engine: &Engine, filters: Args<'_>) -> Result<Vec<Seat>> {
             _ => return Err(Error::SYNTAX),
         }
     }
-    Ok(victims.into_iter().map(|(seat, _)| seat).filter(|seat| !spares_caller || *seat != engine.current).collect())
+    Ok(victims
+        .into_iter()
+        .map(|(client, _)| client)
+        .filter(|client| !spares_caller || *client != context.session.client)
+        .collect())
 }
 
-fn unblock(engine: &mut Engine, args: Args<'_>) -> Result {
-    let error = match &args[3..] {
-        [] => None,
-        [reason] if reason.is("timeout") => None,
-        [reason] if reason.is("error") => Some("UNBLOCKED client unblocked via CLIENT UNBLOCK".into()),
+fn unblock(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let why = match &args[3..] {
+        [] => Interruption::Timeout,
+        [reason] if reason.is("timeout") => Interruption::Timeout,
+        [reason] if reason.is("error") => Interruption::Error("UNBLOCKED client unblocked via CLIENT UNBLOCK".into()),
         [_] => return Err("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR".into()),
         _ => return Err(Error::Arity),
     };
-    let id = args[2].integer()?;
-    let seat = engine.clients.open().find(|(_, client)| client.identity.id as i64 == id).map(|(seat, _)| seat);
-    let was_blocked = seat.is_some_and(|seat| engine.interrupt(seat, error));
-    engine.reply.count(was_blocked.into());
+    let client = context.node.clients.with_id(args[2].integer()?);
+    let was_blocked = client.is_some_and(|client| context.store.waiters.interrupt(client, why));
+    context.reply.count(was_blocked.into());
     Ok(())
 }
 
-fn pause(engine: &mut Engine, args: Args<'_>) -> Result {
+fn pause(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let writes_only = match &args[3..] {
         [] => false,
         [mode] if mode.is("write") || mode.is("all") => mode.is("write"),
@@ -228,40 +232,16 @@ fn pause(engine: &mut Engine, args: Args<'_>) -> Result {
         _ => return Err(Error::Arity),
     };
     let timeout = args[2].integer().map_err(|_| "ERR timeout is not an integer or out of range")?;
-    let until = engine.now + Duration::from_millis(timeout.try_into().map_err(|_| "ERR timeout is negative")?);
-    let earlier = engine.pause.unwrap_or(Pause { until, writes_only });
-    engine.pause = Some(Pause { until: until.max(earlier.until), writes_only: writes_only && earlier.writes_only });
-    engine.reply.ok();
+    let until = context.node.now + Duration::from_millis(timeout.try_into().map_err(|_| "ERR timeout is negative")?);
+    let earlier = context.node.pause.unwrap_or(Pause { until, writes_only });
+    context.node.pause =
+        Some(Pause { until: until.max(earlier.until), writes_only: writes_only && earlier.writes_only });
+    context.reply.ok();
     Ok(())
 }
 
-fn unpause(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.end_pause();
-    engine.reply.ok();
+fn unpause(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.node.end_pause();
+    context.reply.ok();
     Ok(())
-}
-
-impl Engine {
-    pub(in crate::engine) fn must_pause(&self, entry: &Entry, args: Args<'_>) -> bool {
-        let flags = match &self.clients[self.current].transaction {
-            Some(transaction) if entry.command.name == "exec" => transaction.flags,
-            _ => self.scripting.flags_of(entry, args),
-        };
-        self.pause.is_some_and(|pause| !pause.writes_only || flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE))
-    }
-
-    pub(in crate::engine) fn paused_clients(&self) -> impl Iterator<Item = Seat> {
-        self.clients.open().filter(|(_, client)| matches!(client.state, State::Paused)).map(|(seat, _)| seat)
-    }
-
-    pub(in crate::engine) fn end_pause_if_due(&mut self) {
-        if self.pause.is_some_and(|pause| pause.until <= self.now) {
-            self.end_pause();
-        }
-    }
-
-    fn end_pause(&mut self) {
-        self.pause = None;
-        self.paused_clients().collect::<Vec<_>>().into_iter().for_each(|seat| self.resume(seat));
-    }
 }

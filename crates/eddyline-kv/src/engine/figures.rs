@@ -42,14 +42,14 @@ impl Monitor {
     }
 
     pub(crate) fn refresh(&self, engine: &Engine) {
-        let keyspace = &engine.keyspace;
+        let keyspace = &engine.store.keyspace;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Figures {
             keys: (0..DATABASES).map(|db| keyspace.summary(db).keys as u64).sum(),
             used_memory_bytes: keyspace.used_memory() as u64,
-            max_memory_bytes: engine.config.keyspace.max_memory,
-            blocked_clients: engine.blocking.count() as u64,
-            commands: engine.stats.total_commands(),
-            errors: engine.stats.errors,
+            max_memory_bytes: engine.node.config.keyspace.max_memory,
+            blocked_clients: engine.store.waiters.count() as u64,
+            commands: engine.node.stats.total_commands(),
+            errors: engine.node.stats.errors,
             hits: keyspace.stats.hits,
             misses: keyspace.stats.misses,
             expired_keys: keyspace.stats.expired,

@@ -1,14 +1,13 @@
 //! `COMMAND` and every `HELP`: the command table, as clients read it.
 
 use crate::call::{Arg, Args};
-use crate::engine::Engine;
-use crate::engine::index::{Entry, INDEX};
+use crate::engine::context::{Context, Entry, Index, ServerCommand};
 use crate::error::{Error, Result};
 use crate::glob;
 use crate::resp::Writer;
 use crate::table::{Command, Flags, Keys};
 
-pub(in crate::engine) const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("command", -1, Flags::empty(), info),
     Command::server("command|info", -2, Flags::empty(), info),
     Command::server("command|count", 2, Flags::empty(), count),
@@ -19,41 +18,44 @@ pub(in crate::engine) const COMMANDS: &[Command] = &[
 /// The flags that Redis does not report.
 const PRIVATE: Flags = Flags::ALLOW_SUBSCRIBED.union(Flags::NOT_QUEUED).union(Flags::MAY_REPLICATE);
 
-pub(in crate::engine) fn help(engine: &mut Engine, args: Args<'_>) -> Result {
-    let container = INDEX.top_level(args[0]).expect("it has just been dispatched");
+pub(super) fn help(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let container = context.commands.top_level(args[0]).expect("it has just been dispatched");
     let name = container.command.name.to_uppercase();
-    engine.reply.array(INDEX.subcommands(container).len() + 1);
-    engine.reply.simple(format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
-    INDEX.subcommands(container).for_each(|sub| engine.reply.simple(sub.command.name[name.len() + 1..].to_uppercase()));
+    context.reply.array(context.commands.subcommands(container).len() + 1);
+    context.reply.simple(format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
+    context
+        .commands
+        .subcommands(container)
+        .for_each(|sub| context.reply.simple(sub.command.name[name.len() + 1..].to_uppercase()));
     Ok(())
 }
 
-fn top_level() -> impl Iterator<Item = &'static Entry> {
-    INDEX.entries.iter().filter(|entry| !entry.command.name.contains('|'))
+fn top_level(commands: &Index) -> impl Iterator<Item = &Entry> {
+    commands.entries.iter().filter(|entry| !entry.command.name.contains('|'))
 }
 
-fn count(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.reply.count(top_level().count());
+fn count(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.reply.count(top_level(context.commands).count());
     Ok(())
 }
 
-fn info(engine: &mut Engine, args: Args<'_>) -> Result {
-    let named = |name: &&[u8]| INDEX.entries.iter().find(|entry| name.is(entry.command.name));
+fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let named = |name: &&[u8]| context.commands.entries.iter().find(|entry| name.is(entry.command.name));
     let entries: Vec<_> = match args {
-        [_] | [_, _] => top_level().map(Some).collect(),
+        [_] | [_, _] => top_level(context.commands).map(Some).collect(),
         _ => args[2..].iter().map(named).collect(),
     };
-    engine.reply.array(entries.len());
+    context.reply.array(entries.len());
     for entry in entries {
         match entry {
-            Some(entry) => describe(entry, &mut engine.reply),
-            None => engine.reply.null(),
+            Some(entry) => describe(context.commands, entry, context.reply),
+            None => context.reply.null(),
         }
     }
     Ok(())
 }
 
-fn describe(entry: &Entry, reply: &mut Writer) {
+fn describe(commands: &Index, entry: &Entry, reply: &mut Writer) {
     let Command { name, arity, flags, keys, .. } = entry.command;
     let mut flags: Vec<_> = (flags - PRIVATE).iter_names().map(|(name, _)| name.to_lowercase()).collect();
     if matches!(keys, Keys::Counted(_) | Keys::DestinationAndCounted) {
@@ -77,8 +79,8 @@ fn describe(entry: &Entry, reply: &mut Writer) {
     // Tips and key specifications serve cluster clients.
     reply.set(0);
     reply.set(0);
-    reply.array(INDEX.subcommands(entry).len());
-    INDEX.subcommands(entry).for_each(|subcommand| describe(subcommand, reply));
+    reply.array(commands.subcommands(entry).len());
+    commands.subcommands(entry).for_each(|subcommand| describe(commands, subcommand, reply));
 }
 
 fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
@@ -89,7 +91,7 @@ fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
     [access, Some(entry.category), speed, when(Flags::BLOCKING, "blocking")].into_iter().flatten()
 }
 
-fn list(engine: &mut Engine, args: Args<'_>) -> Result {
+fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let wanted: &dyn Fn(&Entry) -> bool = match &args[2..] {
         [] => &|_| true,
         [by, kind, _] if by.is("filterby") && kind.is("module") => &|_| false,
@@ -99,20 +101,21 @@ fn list(engine: &mut Engine, args: Args<'_>) -> Result {
         }
         _ => return Err(Error::SYNTAX),
     };
-    let names: Vec<_> = INDEX.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.command.name).collect();
-    engine.reply.bulks(names);
+    let names: Vec<_> =
+        context.commands.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.command.name).collect();
+    context.reply.bulks(names);
     Ok(())
 }
 
-fn get_keys(engine: &mut Engine, args: Args<'_>) -> Result {
+fn get_keys(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let args = &args[2..];
-    let command = INDEX.find(args).ok_or("ERR Invalid command specified")?.command;
+    let command = context.commands.find(args).ok_or("ERR Invalid command specified")?.command;
     if command.keys == Keys::None {
         return Err("ERR The command has no key arguments".into());
     }
     if !command.accepts(args.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    engine.reply.bulks(command.keys.find(args).ok_or("ERR Invalid arguments specified for command")?);
+    context.reply.bulks(command.keys.find(args).ok_or("ERR Invalid arguments specified for command")?);
     Ok(())
 }

@@ -3,8 +3,9 @@
 use super::clients::checked_name;
 use crate::REDIS_VERSION;
 use crate::call::{Arg, Args};
-use crate::engine::client::Replies;
-use crate::engine::{Engine, Fate};
+use crate::engine::context::{Context, ServerCommand};
+use crate::engine::node::clients::Close;
+use crate::engine::session::Replies;
 use crate::error::{Error, Result};
 use crate::resp::Protocol;
 use crate::table::{Command, Flags};
@@ -13,7 +14,7 @@ use crate::table::{Command, Flags};
 const GREETING: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::ALLOW_BUSY).union(Flags::FAST);
 const LEAVING: Flags = GREETING.union(Flags::ALLOW_SUBSCRIBED).union(Flags::NOT_QUEUED);
 
-pub(in crate::engine) const COMMANDS: &[Command] = &[
+pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("ping", -1, Flags::ALLOW_SUBSCRIBED, ping).fast(),
     Command::server("echo", 2, Flags::FAST, echo),
     Command::server("time", 1, Flags::FAST, time),
@@ -23,62 +24,62 @@ pub(in crate::engine) const COMMANDS: &[Command] = &[
     Command::server("quit", -1, LEAVING, quit),
 ];
 
-fn ping(engine: &mut Engine, args: Args<'_>) -> Result {
-    let as_message = engine.client().is_subscribed && !engine.reply.is_resp3();
+fn ping(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let as_message = context.client().is_subscribed && !context.reply.is_resp3();
     match args {
-        [_] if as_message => engine.reply.bulks(["pong", ""]),
-        [_] => engine.reply.encoded(b"+PONG\r\n"),
-        [_, text] if as_message => engine.reply.bulks([b"pong", *text]),
-        [_, text] => engine.reply.bulk(text),
+        [_] if as_message => context.reply.bulks(["pong", ""]),
+        [_] => context.reply.encoded(b"+PONG\r\n"),
+        [_, text] if as_message => context.reply.bulks([b"pong", *text]),
+        [_, text] => context.reply.bulk(text),
         _ => return Err(Error::Arity),
     }
     Ok(())
 }
 
-fn echo(engine: &mut Engine, args: Args<'_>) -> Result {
-    engine.reply.bulk(args[1]);
+fn echo(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    context.reply.bulk(args[1]);
     Ok(())
 }
 
-fn time(engine: &mut Engine, _: Args<'_>) -> Result {
-    let now = (engine.clock)();
-    engine.reply.array(2);
-    engine.reply.bulk_integer(now.as_secs());
-    engine.reply.bulk_integer(now.subsec_micros());
+fn time(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    let now = (context.node.clock)();
+    context.reply.array(2);
+    context.reply.bulk_integer(now.as_secs());
+    context.reply.bulk_integer(now.subsec_micros());
     Ok(())
 }
 
-fn auth(engine: &mut Engine, args: Args<'_>) -> Result {
+fn auth(context: &mut Context<'_>, args: Args<'_>) -> Result {
     match args {
-        [_, _] if engine.config.password.is_empty() => {
+        [_, _] if context.node.config.password.is_empty() => {
             return Err("ERR AUTH <password> called without any password configured for the default user. Are you \
                 sure your configuration is correct?"
                 .into());
         }
-        [_, password] => authenticate(engine, b"default", password)?,
-        [_, user, password] => authenticate(engine, user, password)?,
+        [_, password] => authenticate(context, b"default", password)?,
+        [_, user, password] => authenticate(context, user, password)?,
         _ => return Err(Error::SYNTAX),
     }
-    engine.reply.ok();
+    context.reply.ok();
     Ok(())
 }
 
-fn authenticate(engine: &mut Engine, user: &[u8], password: &[u8]) -> Result {
-    let expected = engine.config.password.as_bytes();
+fn authenticate(context: &mut Context<'_>, user: &[u8], password: &[u8]) -> Result {
+    let expected = context.node.config.password.as_bytes();
     if user != b"default" || !(expected.is_empty() || constant_time_eq::constant_time_eq(password, expected)) {
         return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
     }
-    engine.client().authenticated = true;
+    context.session.is_authenticated = true;
     Ok(())
 }
 
-fn hello(engine: &mut Engine, args: Args<'_>) -> Result {
+fn hello(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let protocol = match args.get(1) {
         Some(version) => {
             let version = version.integer().map_err(|_| "ERR Protocol version is not an integer or out of range")?;
             Protocol::numbered(version).ok_or("NOPROTO unsupported protocol version")?
         }
-        None => engine.client().protocol,
+        None => context.client().protocol,
     };
     let (mut options, mut credentials, mut name) = (args.get(2..).unwrap_or_default(), None, None);
     loop {
@@ -94,24 +95,24 @@ fn hello(engine: &mut Engine, args: Args<'_>) -> Result {
         }
     }
     if let Some((user, password)) = credentials {
-        authenticate(engine, user, password)?;
+        authenticate(context, user, password)?;
     }
-    if engine.needs_password(&engine.clients[engine.current]) {
+    if context.node.needs_password(context.session) {
         return Err("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
             AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
             the same time"
             .into());
     }
     if let Some(name) = name {
-        engine.client().identity.name = name;
+        context.client().identity.name = name;
     }
-    set_protocol(engine, protocol);
-    describe_server(engine);
+    set_protocol(context, protocol);
+    describe_server(context);
     Ok(())
 }
 
-fn describe_server(engine: &mut Engine) {
-    let (id, reply) = (engine.client().identity.id, &mut engine.reply);
+fn describe_server(context: &mut Context<'_>) {
+    let (id, reply) = (context.client().identity.id, &mut *context.reply);
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.integer(reply.protocol().number());
@@ -121,26 +122,25 @@ fn describe_server(engine: &mut Engine) {
     reply.array(0);
 }
 
-fn set_protocol(engine: &mut Engine, protocol: Protocol) {
-    engine.client().protocol = protocol;
-    engine.reply.set_protocol(protocol);
+fn set_protocol(context: &mut Context<'_>, protocol: Protocol) {
+    context.client().protocol = protocol;
+    context.reply.set_protocol(protocol);
 }
 
-fn reset(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.discard_transaction();
-    engine.unsubscribe_all(engine.current);
-    set_protocol(engine, Protocol::Resp2);
-    let authenticated = engine.config.password.is_empty();
-    let client = engine.client();
-    (client.db, client.replies, client.authenticated) = (0, Replies::On, authenticated);
-    client.is_no_touch = false;
-    client.identity.name.clear();
-    engine.reply.simple("RESET");
+fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.discard_transaction();
+    context.node.unsubscribe_all(context.session.client);
+    set_protocol(context, Protocol::Resp2);
+    let session = &mut *context.session;
+    (session.db, session.replies, session.is_no_touch) = (0, Replies::On, false);
+    session.is_authenticated = context.node.config.password.is_empty();
+    context.client().identity.name.clear();
+    context.reply.simple("RESET");
     Ok(())
 }
 
-fn quit(engine: &mut Engine, _: Args<'_>) -> Result {
-    engine.reply.ok();
-    engine.end(engine.current, Fate::Close);
+fn quit(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.reply.ok();
+    context.node.clients.close(context.session.client, Close::Graceful);
     Ok(())
 }

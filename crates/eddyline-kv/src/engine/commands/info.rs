@@ -4,16 +4,15 @@ use std::fmt::{Display, Write};
 
 use crate::REDIS_VERSION;
 use crate::call::{Arg, Args};
-use crate::engine::Engine;
-use crate::engine::index::INDEX;
-use crate::engine::pubsub::{CHANNELS, PATTERNS, SHARDS};
+use crate::engine::context::{Context, ServerCommand};
+use crate::engine::node::pubsub::{CHANNELS, PATTERNS, SHARDS};
 use crate::error::Result;
 use crate::keyspace::DATABASES;
 use crate::table::{Command, Flags};
 
-pub(in crate::engine) const COMMANDS: &[Command] = &[Command::server("info", -1, Flags::empty(), info)];
+pub(super) const COMMANDS: &[ServerCommand] = &[Command::server("info", -1, Flags::empty(), info)];
 
-type Section = fn(&Engine, &mut Report);
+type Section = fn(&Context<'_>, &mut Report);
 
 const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
@@ -47,7 +46,7 @@ impl Report {
     }
 }
 
-fn info(engine: &mut Engine, args: Args<'_>) -> Result {
+fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let asks_for = |name: &str| args[1..].iter().any(|word| word.is(name));
     let (all, default) = (asks_for("all") || asks_for("everything"), args.len() == 1 || asks_for("default"));
     let mut report = Report::default();
@@ -55,15 +54,15 @@ fn info(engine: &mut Engine, args: Args<'_>) -> Result {
         if all || asks_for(name) || (default && *name != "Commandstats") {
             let gap = if report.0.is_empty() { "" } else { "\r\n" };
             _ = write!(report.0, "{gap}# {name}\r\n");
-            write(engine, &mut report);
+            write(context, &mut report);
         }
     }
-    engine.reply.verbatim(report.0);
+    context.reply.verbatim(report.0);
     Ok(())
 }
 
-fn server(engine: &Engine, report: &mut Report) {
-    let uptime = engine.now.saturating_sub(engine.started_at).as_secs();
+fn server(context: &Context<'_>, report: &mut Report) {
+    let uptime = context.node.now.saturating_sub(context.node.started_at).as_secs();
     report.field("redis_version", REDIS_VERSION);
     report.field("redis_mode", "standalone");
     report.field("server_name", "eddyline");
@@ -71,33 +70,33 @@ fn server(engine: &Engine, report: &mut Report) {
     report.field("os", std::env::consts::OS);
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
-    report.field("run_id", &engine.run_id);
-    report.field("tcp_port", engine.config.port);
-    report.field("server_time_usec", engine.now.as_micros());
+    report.field("run_id", &context.node.run_id);
+    report.field("tcp_port", context.node.config.port);
+    report.field("server_time_usec", context.node.now.as_micros());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
-    report.field("io_threads_active", u8::from(engine.config.io_threads > 1));
+    report.field("io_threads_active", u8::from(context.node.config.io_threads > 1));
 }
 
-fn clients(engine: &Engine, report: &mut Report) {
-    report.field("connected_clients", engine.clients.open().count());
-    report.field("maxclients", engine.config.max_clients);
-    report.field("blocked_clients", engine.blocking.count() + engine.paused_clients().count());
-    report.field("total_blocking_keys", engine.blocking.key_count());
+fn clients(context: &Context<'_>, report: &mut Report) {
+    report.field("connected_clients", context.node.clients.open().count());
+    report.field("maxclients", context.node.config.max_clients);
+    report.field("blocked_clients", context.store.waiters.count() + context.node.paused_clients().count());
+    report.field("total_blocking_keys", context.store.waiters.key_count());
 }
 
-fn memory(engine: &Engine, report: &mut Report) {
-    let used = engine.keyspace.used_memory();
+fn memory(context: &Context<'_>, report: &mut Report) {
+    let used = context.store.keyspace.used_memory();
     report.size("used_memory", used as u64);
     if let Some(resident) = resident_bytes() {
         report.size("used_memory_rss", resident);
     }
-    report.size("used_memory_peak", engine.stats.peak_memory.max(used) as u64);
-    report.size("used_memory_lua", engine.scripting.used_memory() as u64);
-    report.field("number_of_cached_scripts", engine.scripting.cache.len());
-    report.size("maxmemory", engine.config.keyspace.max_memory);
-    report.field("maxmemory_policy", engine.config.keyspace.policy.name());
-    report.field("lazyfreed_objects", engine.stats.lazily_freed);
+    report.size("used_memory_peak", context.node.stats.peak_memory.max(used) as u64);
+    report.size("used_memory_lua", context.node.scripts.used_memory() as u64);
+    report.field("number_of_cached_scripts", context.node.scripts.cache.len());
+    report.size("maxmemory", context.node.config.keyspace.max_memory);
+    report.field("maxmemory_policy", context.node.config.keyspace.policy.name());
+    report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 
 fn resident_bytes() -> Option<u64> {
@@ -106,7 +105,7 @@ fn resident_bytes() -> Option<u64> {
     Some(kibibytes * 1024)
 }
 
-fn cpu(_: &Engine, report: &mut Report) {
+fn cpu(_: &Context<'_>, report: &mut Report) {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
     // The two times follow the program's name and eleven other fields, in hundredths of a second.
     let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).flat_map(str::parse::<f64>);
@@ -115,8 +114,8 @@ fn cpu(_: &Engine, report: &mut Report) {
     }
 }
 
-fn stats(engine: &Engine, report: &mut Report) {
-    let (stats, keys) = (&engine.stats, engine.keyspace.stats);
+fn stats(context: &Context<'_>, report: &mut Report) {
+    let (stats, keys) = (&context.node.stats, context.store.keyspace.stats);
     report.field("total_connections_received", stats.connections);
     report.field("total_commands_processed", stats.total_commands());
     report.field("instantaneous_ops_per_sec", stats.commands_per_second);
@@ -125,16 +124,16 @@ fn stats(engine: &Engine, report: &mut Report) {
     report.field("evicted_keys", keys.evicted);
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
-    report.field("pubsub_channels", engine.pubsub.subscribers[CHANNELS].len());
-    report.field("pubsub_patterns", engine.pubsub.subscribers[PATTERNS].len());
-    report.field("pubsubshard_channels", engine.pubsub.subscribers[SHARDS].len());
+    report.field("pubsub_channels", context.node.pubsub.subscribers[CHANNELS].len());
+    report.field("pubsub_patterns", context.node.pubsub.subscribers[PATTERNS].len());
+    report.field("pubsubshard_channels", context.node.pubsub.subscribers[SHARDS].len());
     report.field("total_error_replies", stats.errors);
     report.field("client_query_buffer_limit_disconnections", stats.query_limit_disconnections);
     report.field("client_output_buffer_limit_disconnections", stats.output_limit_disconnections);
 }
 
-fn commands(engine: &Engine, report: &mut Report) {
-    for (entry, stats) in INDEX.entries.iter().zip(&engine.stats.commands) {
+fn commands(context: &Context<'_>, report: &mut Report) {
+    for (entry, stats) in context.commands.entries.iter().zip(&context.node.stats.commands) {
         let (calls, rejected, failed, each) = (stats.calls, stats.rejected, stats.failed, stats.micros_per_call());
         if calls + rejected + failed > 0 {
             let time = format!("usec={:.0},usec_per_call={each:.2}", each * calls as f64);
@@ -144,14 +143,15 @@ fn commands(engine: &Engine, report: &mut Report) {
     }
 }
 
-fn errors(engine: &Engine, report: &mut Report) {
-    for (code, count) in &engine.stats.errors_by_code {
+fn errors(context: &Context<'_>, report: &mut Report) {
+    for (code, count) in &context.node.stats.errors_by_code {
         report.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
-fn keyspace(engine: &Engine, report: &mut Report) {
-    for (db, summary) in (0..DATABASES).map(|db| (db, engine.keyspace.summary(db))).filter(|(_, it)| it.keys > 0) {
+fn keyspace(context: &Context<'_>, report: &mut Report) {
+    for (db, summary) in (0..DATABASES).map(|db| (db, context.store.keyspace.summary(db))).filter(|(_, it)| it.keys > 0)
+    {
         let (keys, expires, ttl) = (summary.keys, summary.expires, summary.average_ttl_ms);
         report.field(format_args!("db{db}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));
     }

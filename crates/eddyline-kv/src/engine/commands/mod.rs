@@ -1,0 +1,49 @@
+//! The commands that need more than the keyspace, and the table that joins them with the commands on data.
+
+mod clients;
+mod configure;
+mod connection;
+mod databases;
+mod info;
+mod introspection;
+mod pubsub;
+mod scripting;
+mod slowlog;
+mod transaction;
+
+use std::sync::LazyLock;
+
+pub(super) use self::scripting::continue_script;
+use super::context::{Index, Run, ServerCommand};
+use crate::table::Flags;
+
+/// Each family's rows, under the category that `COMMAND` reports for it.
+const FAMILIES: &[(&str, &[ServerCommand])] = &[
+    ("connection", connection::COMMANDS),
+    ("connection", clients::COMMANDS),
+    ("connection", introspection::COMMANDS),
+    ("keyspace", databases::COMMANDS),
+    ("admin", configure::COMMANDS),
+    ("admin", slowlog::COMMANDS),
+    ("dangerous", info::COMMANDS),
+    ("pubsub", pubsub::COMMANDS),
+    ("scripting", scripting::COMMANDS),
+    ("transaction", transaction::COMMANDS),
+];
+
+/// A command for the operator, which scripts may not call.
+const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
+
+/// Commands reach this through their context, so that none of them depends on the list of all.
+pub(super) static INDEX: LazyLock<Index> = LazyLock::new(index);
+
+pub(super) fn index() -> Index {
+    let mut index = Index::new(Run::Server(introspection::help));
+    for (category, rows) in FAMILIES {
+        rows.iter().for_each(|row| index.add(row.map(Run::Server), category));
+    }
+    for (category, rows) in crate::commands::FAMILIES {
+        rows.iter().for_each(|row| index.add(row.map(Run::Data), category));
+    }
+    index
+}

@@ -1,0 +1,232 @@
+//! The path of one command: check that it may run, run it, and pass on what it did.
+
+mod authorize;
+mod observe;
+
+use std::fmt::Write;
+
+use self::authorize::authorize;
+use super::context::{Context, Entry, Origin, Run};
+use super::events;
+use super::node::clients::{Close, State};
+use super::session::Replies;
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::keyspace::Room;
+use crate::resp::Protocol;
+use crate::table::Flags;
+
+pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
+const BUSY: Error =
+    Error::fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
+
+/// Takes a command from a client. `hash` is that of its first key. Returns false if the command must wait for the end
+/// of `CLIENT PAUSE`.
+#[inline(always)]
+pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: Args<'_>, hash: Option<u64>) -> bool {
+    let start = context.reply.len();
+    context.session.last_command = entry.map(|entry| entry.command.name);
+    let known = entry.ok_or_else(|| unknown_command(context, args));
+    match known.and_then(|entry| admit(context, entry, args).map(|()| entry)) {
+        Err(error) => reject(context, entry, &error),
+        Ok(entry) if context.node.pause.is_some() && must_pause(context, entry, args) => {
+            context.client().state = State::Paused;
+            return false;
+        }
+        Ok(entry) if context.session.transaction.is_some() && !entry.command.flags.contains(Flags::NOT_QUEUED) => {
+            queue(context, entry, args);
+        }
+        Ok(entry) => {
+            invoke(context, entry, args, hash);
+            if context.wait.is_some() || context.session.suspended.is_some() {
+                set_aside(context, args, start);
+                return true;
+            }
+        }
+    }
+    // Confirmations of subscriptions are pushed messages, not replies.
+    let is_push = |entry: &Entry| entry.command.flags.contains(Flags::PUBSUB | Flags::ALLOW_SUBSCRIBED);
+    if context.session.replies != Replies::On && !entry.is_some_and(is_push) {
+        context.session.withhold_reply(context.reply, start);
+    }
+    true
+}
+
+/// Runs a command that comes from `EXEC`, from a script, or from a wait, and writes its error if it fails.
+pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    match authorize(context, entry, args) {
+        Ok(()) => invoke(context, entry, args, None),
+        Err(error) => {
+            context.node.stats.commands[entry.id].rejected += 1;
+            write_error(context, &error);
+        }
+    }
+}
+
+#[inline(always)]
+fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
+    let flags = entry.command.flags;
+    if !entry.command.accepts(args.len()) {
+        return Err(arity_error(entry));
+    }
+    authorize(context, entry, args)?;
+    let client = context.client();
+    if client.is_subscribed && client.protocol == Protocol::Resp2 && !flags.contains(Flags::ALLOW_SUBSCRIBED) {
+        return Err(not_while_subscribed(entry));
+    }
+    if context.node.scripts.is_busy() {
+        return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(BUSY) };
+    }
+    let may_grow = match &context.session.transaction {
+        Some(_) if flags.contains(Flags::NO_MULTI) => return Err("ERR Command not allowed inside a transaction".into()),
+        Some(transaction) if entry.command.name == "exec" => transaction.flags.contains(Flags::DENYOOM),
+        Some(_) => !flags.contains(Flags::NOT_QUEUED),
+        None => flags.contains(Flags::DENYOOM),
+    };
+    if events::make_room(context.store, context.node) == Room::Full && may_grow { Err(OUT_OF_MEMORY) } else { Ok(()) }
+}
+
+/// Runs a command that has been admitted. This is the only caller of commands' functions, so every write is logged here.
+#[inline(always)]
+fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_hash: Option<u64>) {
+    let (start, db) = (context.reply.len(), context.session.db);
+    let started = observe::start_timing(context.node, entry, args);
+    let result = match entry.command.run {
+        Run::Data(run) => {
+            context.store.keyspace.records_uses = !context.session.is_no_touch;
+            let mut call = Call {
+                keyspace: &mut context.store.keyspace,
+                reply: context.reply,
+                db,
+                first_key_hash,
+                is_nested: context.origin.is_nested(),
+                can_lend: context.origin != Origin::Script,
+                effects: &mut context.store.effects.stated,
+                wait: &mut context.wait,
+            };
+            run(&mut call, args)
+        }
+        Run::Server(run) => run(context, args),
+    };
+    let was_written = events::propagate(context.store, context.node);
+    match result {
+        Ok(()) if context.store.effects.is_on() => {
+            let is_write = was_written && entry.command.flags.contains(Flags::WRITE);
+            context.store.effects.commit(db, is_write.then_some(args));
+        }
+        Ok(()) => {}
+        Err(error) => fail(context, entry, start, error),
+    }
+    observe::observe(context, entry, args, started, context.reply.len().saturating_sub(start));
+}
+
+/// Holds a client whose command has not ended: it has blocked, or its script is overdue.
+#[inline(never)]
+fn set_aside(context: &mut Context<'_>, args: Args<'_>, start: usize) {
+    if let Some(suspended) = &mut context.session.suspended {
+        suspended.reply = context.reply.split_off(start);
+    }
+    if let Some(wait) = context.wait.take() {
+        context.client().state = State::Blocked;
+        context.store.waiters.add(context.session.client, context.session.db, args, wait, context.node.now);
+        events::update_journal(context.store, context.node);
+    }
+}
+
+fn queue(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    if let Some(transaction) = &mut context.session.transaction {
+        transaction.commands.push(args);
+        transaction.flags |= context.node.scripts.flags_of(entry.command.name, entry.command.flags, args);
+    }
+    context.reply.encoded(b"+QUEUED\r\n");
+    context.node.limit_queued_input(context.session);
+}
+
+fn must_pause(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
+    let flags = match &context.session.transaction {
+        Some(transaction) if entry.command.name == "exec" => transaction.flags,
+        _ => context.node.scripts.flags_of(entry.command.name, entry.command.flags, args),
+    };
+    context.node.pause.is_some_and(|pause| !pause.writes_only || flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE))
+}
+
+/// Ends the client, and drops its replies, if those alone are more than it may have waiting.
+#[inline]
+pub(super) fn limit_reply(context: &mut Context<'_>) {
+    let client = context.session.client;
+    if context.node.output_limit(&context.node.clients[client]).is_exceeded_by(context.reply.total_len()) {
+        context.reply.clear();
+        context.node.close_for_output(client);
+    }
+}
+
+#[cold]
+fn reject(context: &mut Context<'_>, entry: Option<&Entry>, error: &Error) {
+    if let Some(entry) = entry {
+        context.node.stats.commands[entry.id].rejected += 1;
+    }
+    if let (Some(entry), Error::Text(text)) = (entry, error)
+        && entry.command.name == "exec"
+    {
+        context.discard_transaction();
+        let reason = text.strip_prefix("ERR ").unwrap_or(text);
+        return write_error(context, &format!("EXECABORT Transaction discarded because of: {reason}").into());
+    }
+    if let Some(transaction) = &mut context.session.transaction {
+        transaction.has_failed = true;
+    }
+    write_error(context, error);
+}
+
+/// Replaces the reply that begins at `start` with an error.
+#[cold]
+pub(super) fn fail(context: &mut Context<'_>, entry: &Entry, start: usize, error: Error) {
+    context.node.stats.commands[entry.id].failed += 1;
+    context.store.effects.discard_stated();
+    context.reply.truncate(start);
+    write_error(context, &if error == Error::Arity { arity_error(entry) } else { error });
+}
+
+pub(super) fn write_error(context: &mut Context<'_>, error: &Error) {
+    let Error::Text(text) = error else { unreachable!("arity errors are given their command's name first") };
+    // A command's error inside a script is no reply to a client. If the script passes it on, it counts then.
+    if context.origin != Origin::Script {
+        context.node.stats.count_error(text);
+    }
+    context.reply.error(text.as_bytes());
+}
+
+#[cold]
+fn unknown_command(context: &mut Context<'_>, args: Args<'_>) -> Error {
+    let name = args[0].quoted();
+    let is_any = |names: &[&str]| names.iter().any(|name| args[0].is(name));
+    if is_any(&["post", "host:"]) {
+        // A web page can make a browser send this, with commands in its body.
+        tracing::warn!("closing a connection that sent an HTTP request");
+        context.node.clients.close(context.session.client, Close::Abort);
+    }
+    if is_any(&["save", "bgsave", "bgrewriteaof"]) {
+        return format!("ERR unknown command '{name}': this server is a cache and keeps nothing on disk").into();
+    }
+    if context.commands.top_level(args[0]).is_some() {
+        return format!("ERR unknown subcommand '{}'. Try {} HELP.", args[1].quoted(), name.to_uppercase()).into();
+    }
+    let mut shown = String::new();
+    for word in args[1..].iter().take(128) {
+        if let Some(room @ 1..) = 128usize.checked_sub(shown.len()) {
+            _ = write!(shown, "'{}' ", word[..word.len().min(room)].quoted());
+        }
+    }
+    format!("ERR unknown command '{name}', with args beginning with: {shown}").into()
+}
+
+#[cold]
+fn arity_error(entry: &Entry) -> Error {
+    format!("ERR wrong number of arguments for '{}' command", entry.command.name).into()
+}
+
+#[cold]
+fn not_while_subscribed(entry: &Entry) -> Error {
+    let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
+    format!("ERR Can't execute '{}': {allowed}", entry.command.name).into()
+}

@@ -1,0 +1,70 @@
+//! The one place that sees every command that has run: for the statistics and the slow log.
+
+use std::time::{Duration, Instant};
+
+use crate::call::Args;
+use crate::engine::context::{Context, Entry, Origin};
+use crate::engine::events;
+use crate::engine::node::Node;
+use crate::table::Flags;
+
+/// A word or a reply of this size can make any command slow.
+const LARGE_BYTES: usize = 64 << 10;
+/// A command that takes this long makes the time of its batch stale.
+const CLOCK_RESOLUTION: Duration = Duration::from_millis(1);
+
+/// The time at which a command starts, if it is to be timed. Two clock readings cost a quarter as much as a pipelined
+/// `GET`, so commands that cannot be slow are sampled.
+#[inline]
+pub(super) fn start_timing(node: &Node, entry: &Entry, args: Args<'_>) -> Option<Instant> {
+    const SAMPLE: u64 = 256;
+    let is_small = args.len() <= 8 && args.iter().all(|word| word.len() < LARGE_BYTES);
+    let is_timed = !(entry.is_quick && is_small)
+        || (0..1000).contains(&node.config.slowlog_micros)
+        || node.stats.commands[entry.id].calls.is_multiple_of(SAMPLE);
+    is_timed.then(Instant::now)
+}
+
+/// Every command passes through here when it has run, inside transactions and scripts too.
+#[inline(always)]
+pub(super) fn observe(
+    context: &mut Context<'_>,
+    entry: &Entry,
+    args: Args<'_>,
+    started: Option<Instant>,
+    reply_len: usize,
+) {
+    // A command that blocked was counted when it first ran.
+    context.node.stats.commands[entry.id].calls += u64::from(context.origin != Origin::Retry);
+    if let Some(started) = started {
+        record_time(context, entry, args, started.elapsed());
+    } else if reply_len >= LARGE_BYTES && !context.origin.is_nested() {
+        time_in_hindsight(context, entry, args);
+    }
+}
+
+#[inline(never)]
+fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
+    context.node.stats.commands[entry.id].record_time(elapsed);
+    log_if_slow(context, entry, args, elapsed);
+    if elapsed >= CLOCK_RESOLUTION && !context.origin.is_nested() {
+        events::read_clock(context.store, context.node);
+    }
+}
+
+/// A quick command can be slow after all if its reply is large, as that of `SPOP` with a count may be. Its time is
+/// taken from the clock's last reading, so it includes a little of the commands before it in the batch.
+#[cold]
+fn time_in_hindsight(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    let started = context.node.now;
+    events::read_clock(context.store, context.node);
+    log_if_slow(context, entry, args, context.node.now.saturating_sub(started));
+}
+
+fn log_if_slow(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
+    let (node, micros) = (&mut *context.node, elapsed.as_micros() as i64);
+    if (0..=micros).contains(&node.config.slowlog_micros) && !entry.command.flags.contains(Flags::SKIP_SLOWLOG) {
+        node.slowlog.add(entry.command.name, args, &node.clients[context.session.client].identity, node.now, micros);
+        node.slowlog.records.truncate(node.config.slowlog_max_len);
+    }
+}

@@ -1,0 +1,136 @@
+//! The server as a whole, apart from its data: settings, the clock, clients, pub/sub, scripts and statistics.
+
+pub(super) mod clients;
+pub(super) mod pubsub;
+pub(super) mod scripts;
+pub(super) mod slowlog;
+pub(super) mod stats;
+
+use std::time::Duration;
+
+use self::clients::{Client, Clients, Close, Identity, Peer, State};
+use self::pubsub::PubSub;
+use self::scripts::Scripts;
+use self::slowlog::SlowLog;
+use self::stats::Stats;
+use super::session::{ClientId, Session};
+use crate::config::{Config, OutputLimit};
+use crate::keyspace::Room;
+
+const DENIED: &str = "DENIED This server is in protected mode: it has no password, so it serves only clients on the \
+    same machine. Set a password with `requirepass`, or, if the network is trusted, set `protected-mode no`.";
+
+/// Gives the time since the Unix epoch.
+pub(crate) type Clock = Box<dyn Fn() -> Duration>;
+
+pub(super) struct Node {
+    pub(super) config: Config,
+    pub(super) clock: Clock,
+    /// The clock, as last read.
+    pub(super) now: Duration,
+    pub(super) clients: Clients,
+    pub(super) pubsub: PubSub,
+    pub(super) scripts: Scripts,
+    pub(super) pause: Option<Pause>,
+    /// The outcome of the last eviction.
+    pub(super) room: Room,
+    pub(super) slowlog: SlowLog,
+    pub(super) stats: Stats,
+    pub(super) started_at: Duration,
+    pub(super) run_id: String,
+    pub(super) wants_shutdown: bool,
+    last_client_id: u64,
+}
+
+/// What `CLIENT PAUSE` has asked for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pause {
+    pub(super) until: Duration,
+    pub(super) writes_only: bool,
+}
+
+impl Node {
+    /// `command_count` is the number of rows in the command table.
+    pub(super) fn new(config: Config, clock: Clock, run_id: String, command_count: usize) -> Self {
+        let now = clock();
+        Self {
+            config,
+            clock,
+            now,
+            clients: Clients::default(),
+            pubsub: PubSub::default(),
+            scripts: Scripts::default(),
+            pause: None,
+            room: Room::Enough,
+            slowlog: SlowLog::default(),
+            stats: Stats::new(command_count),
+            started_at: now,
+            run_id,
+            wants_shutdown: false,
+            last_client_id: 0,
+        }
+    }
+
+    /// Adds a client. One that is refused gets the reason as its first output, and is closed.
+    pub(super) fn connect(&mut self, peer: Peer) -> ClientId {
+        self.last_client_id += 1;
+        let unix_address = || format!("{}:0", self.config.unix_socket);
+        let (address, local_address, is_local) = match peer {
+            Peer::Tcp { remote, local } => {
+                (remote.to_string(), local.to_string(), remote.ip().to_canonical().is_loopback())
+            }
+            Peer::Unix => (unix_address(), unix_address(), true),
+        };
+        let (id, connected_at) = (self.last_client_id, self.now);
+        let is_open_to_all = self.config.password.is_empty();
+        let identity = Identity { id, address, local_address, connected_at, ..Identity::default() };
+        let client = self.clients.insert(identity, is_open_to_all);
+        if self.clients.len() > self.config.max_clients {
+            self.stats.rejected_connections += 1;
+            self.clients.dismiss(client, "ERR max number of clients reached");
+        } else if self.config.protected_mode && is_open_to_all && !is_local {
+            self.stats.rejected_connections += 1;
+            self.clients.dismiss(client, DENIED);
+        } else {
+            self.stats.connections += 1;
+        }
+        client
+    }
+
+    #[inline]
+    pub(super) fn needs_password(&self, session: &Session) -> bool {
+        !session.is_authenticated && !self.config.password.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn output_limit(&self, client: &Client) -> OutputLimit {
+        if client.is_subscribed { self.config.output_limits.pubsub } else { self.config.output_limits.normal }
+    }
+
+    /// Ends a client that does not read its output.
+    pub(super) fn close_for_output(&mut self, client: ClientId) {
+        if self.clients[client].closing().is_none() {
+            let address = &self.clients[client].identity.address;
+            tracing::warn!(address, "closing a client that has passed client-output-buffer-limit");
+            self.stats.output_limit_disconnections += 1;
+        }
+        self.clients.close(client, Close::Abort);
+    }
+
+    /// Ends a client that has more commands waiting than it may.
+    pub(super) fn limit_queued_input(&mut self, session: &Session) {
+        if session.queued_bytes() > self.config.query_buffer_bytes {
+            self.stats.query_limit_disconnections += 1;
+            self.clients.dismiss(session.client, "ERR the commands that wait to run exceed client-query-buffer-limit");
+        }
+    }
+
+    pub(super) fn paused_clients(&self) -> impl Iterator<Item = ClientId> {
+        self.clients.open().filter(|(_, client)| client.state == State::Paused).map(|(client, _)| client)
+    }
+
+    pub(super) fn end_pause(&mut self) {
+        self.pause = None;
+        self.paused_clients().collect::<Vec<_>>().into_iter().for_each(|client| self.clients.resume(client, self.now));
+    }
+}

@@ -1,0 +1,134 @@
+//! The effect log, replayed into a second store, must give the same data as the commands gave the first.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::harness::Harness;
+use super::{Engine, Peer, events};
+use crate::config::Config;
+use crate::resp::{Batch, CommandParser};
+
+/// `K` is a key, `M` a member, `N` a small number, `F` a float and `D` a database.
+#[rustfmt::skip]
+const TEMPLATES: &[&str] = &[
+    "set K N", "set K M px N00", "set K M nx ex N", "set K M keepttl get", "setex K N M", "psetex K N00 M", "getset K M",
+    "setnx K M", "mset K M K M", "msetnx K M K M", "append K M", "setrange K N M", "incr K", "incrbyfloat K F", "get K",
+    "getdel K", "getex K px N00", "getex K persist", "getex K pxat 1", "setbit K N 1", "bitop xor K K K",
+    "bitfield K incrby u8 N N", "expire K N", "pexpire K N00 gt", "pexpire K N00 lt", "pexpire K -1", "persist K",
+    "del K K", "rename K K", "copy K K replace", "move K D", "select D",
+    "hset K M F", "hincrbyfloat K M F", "hincrby K M N", "hdel K M",
+    "rpush K M M M", "lpush K M", "lpop K", "rpop K N", "lmove K K left right", "lrem K 0 M", "ltrim K 1 N",
+    "linsert K before M M", "blpop K K 1", "brpoplpush K K 1", "blmove K K right right 1", "blmpop 1 2 K K right count N",
+    "sadd K M M M M", "spop K", "spop K N", "smove K K M", "sunionstore K K K",
+    "zadd K F M F M", "zincrby K F M", "zpopmin K", "bzpopmax K K 1", "bzmpop 1 1 K min count N", "zunionstore K 2 K K",
+    "multi", "exec", "exec", "exec",
+    "eval \"redis.call('sadd', KEYS[1], 1, 2, 3) redis.call('spop', KEYS[1]) redis.call('expire', KEYS[1], 2)\" 1 K",
+    "eval \"redis.call('select', 1) redis.call('set', KEYS[1], redis.call('time')[1]) error('late')\" 1 K",
+];
+const RARE_TEMPLATES: &[&str] =
+    &["flushdb", "flushall", "swapdb 0 1", "config set maxmemory 1", "config set maxmemory 0"];
+const KEYS: usize = 8;
+
+fn random_command(rng: &mut Rng) -> String {
+    let templates = if rng.u32(..100) == 0 { RARE_TEMPLATES } else { TEMPLATES };
+    let words = templates[rng.usize(..templates.len())].split(' ').map(|word| match word {
+        "K" => format!("k{}", rng.usize(..KEYS)),
+        "M" => format!("m{}", rng.u8(..12)),
+        "N" | "N00" => word.replace('N', &rng.u8(1..5).to_string()),
+        "F" => format!("0.{}", rng.u8(..)),
+        "D" => rng.u8(..2).to_string(),
+        _ => word.to_owned(),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn logging_harness() -> Harness {
+    let mut harness = Harness::new();
+    harness.engine.store.effects.turn_on();
+    events::update_journal(&mut harness.engine.store, &harness.engine.node);
+    harness
+}
+
+/// Takes the commands in the log.
+fn logged(harness: &mut Harness) -> Vec<Vec<Vec<u8>>> {
+    let (log, mut used, mut commands) = (harness.engine.store.effects.take(), 0, Vec::new());
+    while used < log.len() {
+        let (mut parser, mut batch) = (CommandParser::default(), Batch::default());
+        used += parser.parse(&log[used..], &mut batch).unwrap();
+        commands.extend(batch.iter().map(|words| words.iter().map(|word| word.to_vec()).collect()));
+    }
+    commands
+}
+
+/// Every key's value and deadline. The lines of a set or a hash are sorted, since their order depends on the seed.
+fn contents(harness: &mut Harness) -> Vec<String> {
+    harness.client = harness.engine.connect(Peer::Unix);
+    let mut contents = Vec::new();
+    for (db, key) in (0..2).flat_map(|db| (0..KEYS).map(move |key| (db, format!("k{key}")))) {
+        harness.run(&format!("select {db}"));
+        for query in ["pexpiretime K", "get K", "lrange K 0 -1", "zrange K 0 -1 withscores", "smembers K", "hgetall K"]
+        {
+            let reply = harness.run(&query.replace('K', &key));
+            let mut lines: Vec<_> = reply.lines().collect();
+            if query.starts_with(['s', 'h']) {
+                lines.sort_unstable();
+            }
+            contents.push(format!("{db} {key} {query}: {lines:?}"));
+        }
+    }
+    contents
+}
+
+#[test]
+fn replaying_the_log_of_random_commands_gives_the_same_data() {
+    for seed in 0..30 {
+        let (mut rng, mut primary, mut replica) = (Rng::with_seed(seed), logging_harness(), Harness::new());
+        // The replica has another seed and a clock that stands at 1970, so it can copy neither a choice nor an expiry.
+        replica.engine = Engine::new(Config::default(), Box::new(|| Duration::ZERO), || seed);
+        let replayer = replica.engine.connect(Peer::Unix);
+        primary.run("config set maxmemory-policy volatile-random");
+        let clients = [(); 4].map(|()| primary.engine.connect(Peer::Unix));
+        for _ in 0..10 {
+            for _ in 0..60 {
+                primary.client = clients[rng.usize(..clients.len())];
+                primary.run(&random_command(&mut rng));
+                if rng.u8(..4) == 0 {
+                    primary.advance(rng.u64(..200));
+                }
+            }
+            // Reading removes the keys that have expired, which the log then says too.
+            contents(&mut primary);
+            let expected = contents(&mut primary);
+            replica.client = replayer;
+            for command in logged(&mut primary) {
+                let reply = replica.run_args(&command.iter().map(Vec::as_slice).collect::<Vec<_>>());
+                assert!(!reply.starts_with(b"-"), "seed {seed}: {}", command.join(&b' ').escape_ascii());
+            }
+            expected.iter().zip(contents(&mut replica)).for_each(|(ours, its)| assert_eq!(*ours, its, "seed {seed}"));
+        }
+    }
+}
+
+#[test]
+fn the_log_has_only_changes_and_keeps_each_command_s_together() {
+    let mut harness = logging_harness();
+    let mut log_of = |lines: &str| {
+        for line in lines.lines() {
+            match line {
+                "(a second passes)" => harness.advance(1000),
+                "(another client)" => harness.client = harness.engine.connect(Peer::Unix),
+                _ => drop(harness.run(line)),
+            }
+        }
+        let commands: Vec<_> = logged(&mut harness).iter().map(|words| words.join(&b' ')).collect();
+        String::from_utf8(commands.join(&b';')).unwrap()
+    };
+    assert_eq!(log_of("get a\ndel a\nset a 1 xx\nincr a b"), "");
+    assert_eq!(log_of("set a 1 px 5\n(a second passes)"), "SELECT 0;SET a 1 PXAT 1700000000005;DEL a");
+    assert_eq!(log_of("multi\nget a\nincr a\nexec"), "incr a");
+    assert_eq!(log_of("multi\nincr a\nincrbyfloat a .5\nexec"), "MULTI;incr a;SET a 2.5 KEEPTTL;EXEC");
+    let script = "eval \"redis.call('sadd', 's', 'x') redis.call('spop', 's')\" 0";
+    assert_eq!(log_of(script), "MULTI;sadd s x;SREM s x;EXEC");
+    assert_eq!(log_of("blpop l 0\n(another client)\nrpush l x"), "rpush l x;LPOP l 1");
+}

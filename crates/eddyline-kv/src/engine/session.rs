@@ -1,0 +1,71 @@
+//! The state that only a client's own commands change.
+
+use crate::resp::{Queue, Writer};
+use crate::table::Flags;
+
+/// Numbers the clients that are connected. A number is reused once its client has gone, unlike that of `CLIENT ID`.
+pub(crate) type ClientId = usize;
+
+/// What one client has set up, and the commands that it has waiting.
+#[derive(Debug, Default)]
+pub(super) struct Session {
+    pub(super) client: ClientId,
+    pub(super) db: usize,
+    pub(super) is_authenticated: bool,
+    pub(super) replies: Replies,
+    /// `CLIENT NO-TOUCH` is on.
+    pub(super) is_no_touch: bool,
+    pub(super) transaction: Option<Box<Transaction>>,
+    /// Commands that have arrived and cannot run yet.
+    pub(super) backlog: Queue,
+    /// What was under way when the client's script became overdue.
+    pub(super) suspended: Option<Box<Suspended>>,
+    pub(super) last_command: Option<&'static str>,
+}
+
+/// The setting of `CLIENT REPLY`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Replies {
+    #[default]
+    On,
+    Off,
+    /// The command that is running asked to skip the next one's reply.
+    SkipNext,
+    Skip,
+}
+
+/// The commands since `MULTI`.
+#[derive(Debug, Default)]
+pub(super) struct Transaction {
+    pub(super) commands: Queue,
+    /// The flags of all the commands together.
+    pub(super) flags: Flags,
+    /// A command was refused, so `EXEC` will run none.
+    pub(super) has_failed: bool,
+}
+
+/// The rest of a command whose script is overdue.
+#[derive(Debug, Default)]
+pub(super) struct Suspended {
+    /// The reply so far. It is held back, since no message may be pushed in the middle of a transaction's array.
+    pub(super) reply: Writer,
+    pub(super) rest_of_transaction: Queue,
+}
+
+impl Session {
+    /// The memory of the commands that wait in the backlog or for `EXEC`.
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.backlog.memory_bytes() + self.transaction.as_ref().map_or(0, |it| it.commands.memory_bytes())
+    }
+
+    /// Applies `CLIENT REPLY` to the reply that begins at `start`.
+    pub(super) fn withhold_reply(&mut self, reply: &mut Writer, start: usize) {
+        self.replies = match self.replies {
+            Replies::On => return,
+            Replies::Off => Replies::Off,
+            Replies::SkipNext => Replies::Skip,
+            Replies::Skip => Replies::On,
+        };
+        reply.truncate(start);
+    }
+}

@@ -1,0 +1,48 @@
+//! The data, and all that hangs on single keys: who watches them, who waits for them, and the log of their changes.
+
+mod waiters;
+mod watchers;
+
+pub(super) use self::waiters::{Interruption, Waiters};
+use self::watchers::Watchers;
+use crate::effects::EffectLog;
+use crate::keyspace::Keyspace;
+
+#[derive(Debug)]
+pub(super) struct Store {
+    pub(super) keyspace: Keyspace,
+    pub(super) watchers: Watchers,
+    pub(super) waiters: Waiters,
+    pub(super) effects: EffectLog,
+}
+
+impl Store {
+    /// `seed` must be secret and random.
+    pub(super) fn new(seed: [u64; 2]) -> Self {
+        let (watchers, waiters, effects) = Default::default();
+        Self { keyspace: Keyspace::new(seed), watchers, waiters, effects }
+    }
+
+    /// Whether any part of the store needs to hear of changes to keys.
+    pub(super) fn needs_events(&self) -> bool {
+        !self.watchers.is_empty() || self.waiters.count() > 0 || self.effects.is_on()
+    }
+
+    pub(super) fn flush(&mut self, db: usize) {
+        self.before_replacing(db, db);
+        self.keyspace.flush(db);
+    }
+
+    pub(super) fn swap(&mut self, first: usize, second: usize) {
+        self.before_replacing(first, second);
+        self.before_replacing(second, first);
+        self.keyspace.swap(first, second);
+    }
+
+    /// Tells watchers and waiters that the keys of `db` are about to go, and those of `source` to come.
+    fn before_replacing(&mut self, db: usize, source: usize) {
+        let keyspace = &mut self.keyspace;
+        self.watchers.touch_if(db, |key| keyspace.kind_of(db, key).or(keyspace.kind_of(source, key)).is_some());
+        self.waiters.signal_all(db);
+    }
+}
