@@ -44,7 +44,7 @@ fn encode(mut response: Response, is_accepted: bool, is_head: bool) -> Result<Re
     if !is_accepted {
         return Ok(response);
     }
-    // A strong validator promises the same bytes, and ranges of these cannot be served.
+    // Compression changes the bytes, so a strong ETag no longer holds, and byte ranges cannot be served.
     if let Some(weak) = headers.get("etag").filter(|tag| tag.starts_with('"')).map(|tag| format!("W/{tag}")) {
         headers.insert("etag", weak)?;
     }
@@ -111,7 +111,7 @@ impl http_body::Body for Compressed {
                     this.trailers = end.and_then(Result::err);
                     return data(this.encoder.take().map(GzEncoder::finish).transpose()?.unwrap_or_default());
                 }
-                // What a slow source has given so far must not wait for the rest.
+                // Flushing whenever the source waits lets a slow stream reach the client as it comes.
                 Poll::Pending if mem::take(&mut this.needs_flush) => {
                     encoder.flush()?;
                     return data(mem::take(encoder.get_mut()));

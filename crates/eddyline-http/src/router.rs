@@ -235,7 +235,7 @@ impl Service for Router {
         if self.state.is_some() || !self.routes.middleware.is_empty() {
             return self.call_in_context(request);
         }
-        // The commonest case is spelt out, so that the request is not moved for it.
+        // A literal path is the commonest case. It is handled here because passing the request on would copy it.
         match self.routes.find_literal(&request) {
             Some(Endpoint::Plain(handler)) if request.is_buffered() => handler(&request),
             Some(endpoint) => endpoint.call(request),
@@ -281,7 +281,8 @@ impl Routes {
         let path = &request.target.text[request.mount_len..request.target.path_len];
         let key = target::key(if path.is_empty() { "/" } else { path });
         let (place, params) = self.locate(&key);
-        // Whoever gets the rest of a path must not be able to read it as one that belongs to another.
+        // A mount or a `{*rest}` route passes the path on, and its service may read `%2F`, `%5C` or `;` more loosely than
+        // the router does. If that reading belongs to another route, the request would get past that route's guards.
         if matches!(place, Place::Mount(_) | Place::Route { takes_rest: true, .. })
             && target::loose_reading(&key).is_some_and(|loose| self.locate(&loose).0 != place)
         {

@@ -131,7 +131,8 @@ impl Handler<Stream> for Tls {
         if self.outbox.is_empty() {
             return Poll::Ready(());
         }
-        // Output is lost, which an orderly close would hide from whoever waits for it. The alert leaves first.
+        // The waiting output can never be sealed, and an orderly close would hide that loss, so the channel is aborted.
+        // That waits until the outbox is the whole backlog, which means that any alert has been sent.
         if context.backlog() == self.outbox.len() {
             context.abort(Error::Closed);
         }

@@ -98,15 +98,18 @@ impl Handshake {
     /// Returns whether rustls has more to do without further input.
     fn step(&mut self, below: &mut dyn Sink<Stream>) -> Result<bool, TlsError> {
         let (used, outcome) = match &mut self.side {
-            Side::Server(server) => obey(server.process_tls_records(&mut self.unfinished), below),
-            Side::Client(client) => obey(client.process_tls_records(&mut self.unfinished), below),
+            Side::Server(server) => act_on(server.process_tls_records(&mut self.unfinished), below),
+            Side::Client(client) => act_on(client.process_tls_records(&mut self.unfinished), below),
         };
         self.unfinished.drain(..used);
         outcome
     }
 }
 
-fn obey<Data>(status: UnbufferedStatus<'_, '_, Data>, below: &mut dyn Sink<Stream>) -> (usize, Result<bool, TlsError>) {
+fn act_on<Data>(
+    status: UnbufferedStatus<'_, '_, Data>,
+    below: &mut dyn Sink<Stream>,
+) -> (usize, Result<bool, TlsError>) {
     let outcome = status.state.map_err(TlsError::from).and_then(|state| match state {
         ConnectionState::EncodeTlsData(data) => write(data, below).map(|()| true),
         ConnectionState::TransmitTlsData(data) => {

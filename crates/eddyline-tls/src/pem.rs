@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
+use eddyline::while_doing;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -103,7 +104,7 @@ impl Pem {
         let origin = path.display().to_string();
         match fs::read(path) {
             Ok(bytes) => Ok(Self::new(&origin, &bytes)),
-            Err(error) => Err(io::Error::new(error.kind(), format!("cannot read {origin}: {error}"))),
+            Err(error) => Err(while_doing(format_args!("read {origin}"), error)),
         }
     }
 

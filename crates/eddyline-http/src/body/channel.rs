@@ -32,7 +32,7 @@ pub struct Disconnected;
 pub(crate) struct Receiver(Shared);
 
 /// Ends a body after what has been pushed, and tells its sender that the reader has gone.
-pub(crate) struct Ender(Weak<Mutex<State>>);
+pub(crate) struct EndHandle(Weak<Mutex<State>>);
 
 #[derive(Clone, Debug)]
 struct Shared(Arc<Mutex<State>>);
@@ -189,8 +189,8 @@ impl Receiver {
         self.0.lock().is_endless = true;
     }
 
-    pub(super) fn ender(&self) -> Option<Ender> {
-        self.0.lock().is_endless.then(|| Ender(Arc::downgrade(&self.0.0)))
+    pub(super) fn end_handle(&self) -> Option<EndHandle> {
+        self.0.lock().is_endless.then(|| EndHandle(Arc::downgrade(&self.0.0)))
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
@@ -211,7 +211,7 @@ impl Drop for Receiver {
     }
 }
 
-impl Ender {
+impl EndHandle {
     pub(crate) fn end(self) {
         let Some(shared) = self.0.upgrade().map(Shared) else { return };
         let mut state = shared.lock();
@@ -221,7 +221,7 @@ impl Ender {
         wake_writers_if(true, shared.lock());
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
+    pub(crate) fn is_body_gone(&self) -> bool {
         self.0.strong_count() == 0
     }
 }

@@ -15,7 +15,7 @@ use eddyline::pipeline::FileRegion;
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
 
-pub(crate) use self::channel::Ender;
+pub(crate) use self::channel::EndHandle;
 use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
 pub(crate) use self::file::DISK;
@@ -133,8 +133,8 @@ impl Body {
     }
 
     /// The way to end this body early, if it is [endless](Self::endless).
-    pub(crate) fn ender(&self) -> Option<Ender> {
-        if let Source::Channel(receiver) = &self.0 { receiver.ender() } else { None }
+    pub(crate) fn end_handle(&self) -> Option<EndHandle> {
+        if let Source::Channel(receiver) = &self.0 { receiver.end_handle() } else { None }
     }
 
     /// Takes the bytes of a body that is in memory.

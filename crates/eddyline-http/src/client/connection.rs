@@ -18,69 +18,69 @@ use super::{Answer, Message};
 /// A connection as callers see it.
 pub(super) struct Upstream {
     control: Control,
-    desk: Rc<Desk>,
+    slot: Rc<RequestSlot>,
 }
 
 /// Where a caller leaves its request for the application to pick up.
-struct Desk {
+struct RequestSlot {
     pool: Rc<OriginPool>,
-    order: Cell<Option<Order>>,
+    request: Cell<Option<PendingRequest>>,
 }
 
 /// The lease goes with the request, because the response's body outlasts the caller's wait.
-pub(super) struct Order {
+pub(super) struct PendingRequest {
     pub(super) lease: Lease<Upstream>,
     pub(super) message: Message,
-    pub(super) caller: Rc<Caller>,
+    pub(super) response_slot: Rc<ResponseSlot>,
 }
 
 /// Where the outcome of one request is left.
 #[derive(Default)]
-pub(super) struct Caller {
+pub(super) struct ResponseSlot {
     outcome: Cell<Option<Result<Head, Failure>>>,
     waker: Cell<Option<Waker>>,
-    has_been_told: Cell<bool>,
+    is_filled: Cell<bool>,
 }
 
 /// Sends `message` and waits for the head of the response.
 pub(super) async fn exchange(lease: Lease<Upstream>, message: Message) -> Result<Answer, Failure> {
-    let (control, desk, caller) = (lease.control.clone(), lease.desk.clone(), Rc::<Caller>::default());
-    desk.order.set(Some(Order { lease, message, caller: caller.clone() }));
+    let (control, slot, response_slot) = (lease.control.clone(), lease.slot.clone(), Rc::<ResponseSlot>::default());
+    slot.request.set(Some(PendingRequest { lease, message, response_slot: response_slot.clone() }));
     if control.is_open() {
         control.wake()
     } else {
-        desk.turn_away(&control)
+        slot.return_unsent(&control)
     }
 
-    let waiting = Waiting { caller, control };
+    let waiting = AbortOnDrop { response_slot, control };
     let head = poll_fn(|context| {
-        waiting.caller.outcome.take().map(Poll::Ready).unwrap_or_else(|| {
-            waiting.caller.waker.set(Some(context.waker().clone()));
+        waiting.response_slot.outcome.take().map(Poll::Ready).unwrap_or_else(|| {
+            waiting.response_slot.waker.set(Some(context.waker().clone()));
             Poll::Pending
         })
     });
     let Head { response, switched } = head.await?;
     let Some(switched) = switched else { return Ok((response, None)) };
-    Ok((response, Some(switched.await.map_err(|error| Failure::Final(desk.pool.origin.failed(error)))?)))
+    Ok((response, Some(switched.await.map_err(|error| Failure::Final(slot.pool.origin.failed(error)))?)))
 }
 
 /// Ends the connection if its caller leaves early, which is how HTTP/1.1 cancels a request.
-struct Waiting {
-    caller: Rc<Caller>,
+struct AbortOnDrop {
+    response_slot: Rc<ResponseSlot>,
     control: Control,
 }
 
-impl Drop for Waiting {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
-        if !self.caller.has_been_told.get() {
+        if !self.response_slot.is_filled.get() {
             self.control.abort(eddyline::Error::Closed);
         }
     }
 }
 
-impl Caller {
-    pub(super) fn tell(&self, outcome: Result<Head, Failure>) {
-        self.has_been_told.set(true);
+impl ResponseSlot {
+    pub(super) fn fill(&self, outcome: Result<Head, Failure>) {
+        self.is_filled.set(true);
         self.outcome.set(Some(outcome));
         self.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -89,13 +89,13 @@ impl Caller {
 impl Upstream {
     /// The pipeline for a new connection, and what makes an `Upstream` of its channel.
     pub(super) fn pipeline(pool: Rc<OriginPool>) -> (Pipeline, impl FnOnce(Control) -> Self) {
-        let desk = Rc::new(Desk { pool, order: Cell::new(None) });
-        let application = Connection { desk: desk.clone(), exchange: None, has_timer: false };
-        (Pipeline::new().finish(application), |control| Self { control, desk })
+        let slot = Rc::new(RequestSlot { pool, request: Cell::new(None) });
+        let application = Connection { slot: slot.clone(), exchange: None, has_timer: false };
+        (Pipeline::new().finish(application), |control| Self { control, slot })
     }
 
     pub(super) fn pool(&self) -> &OriginPool {
-        &self.desk.pool
+        &self.slot.pool
     }
 }
 
@@ -107,18 +107,18 @@ impl Deref for Upstream {
     }
 }
 
-impl Desk {
+impl RequestSlot {
     /// Hands back a request that found the connection closed.
-    fn turn_away(&self, control: &Control) {
-        if let Some(Order { message, caller, .. }) = self.order.take() {
+    fn return_unsent(&self, control: &Control) {
+        if let Some(PendingRequest { message, response_slot, .. }) = self.request.take() {
             let error = self.pool.origin.failed(control.error().unwrap_or(eddyline::Error::Closed));
-            caller.tell(Err(Failure::Unsent(Box::new(message), error)));
+            response_slot.fill(Err(Failure::Unsent(Box::new(message), error)));
         }
     }
 }
 
 struct Connection {
-    desk: Rc<Desk>,
+    slot: Rc<RequestSlot>,
     exchange: Option<Exchange>,
     /// The timer is set again only when it fires, so that a request costs none.
     has_timer: bool,
@@ -135,7 +135,7 @@ impl Connection {
             exchange.end_input(error);
         }
         channel.close();
-        self.desk.turn_away(channel);
+        self.slot.return_unsent(channel);
     }
 
     fn watch(&mut self, channel: &mut Channel<'_, Stream>) {
@@ -149,7 +149,7 @@ impl Connection {
 impl Application<Stream> for Connection {
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
         if self.exchange.is_none() {
-            // Whatever a server says unasked would pass for the answer to the next request.
+            // Bytes that come with no request open end the connection, or they would pass for the next response.
             return self.end(None, channel);
         }
         let mut rest = input.bytes();
@@ -161,9 +161,9 @@ impl Application<Stream> for Connection {
     fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
         if channel.is_open()
             && !channel.peer_has_ended()
-            && let Some(order) = self.desk.order.take()
+            && let Some(request) = self.slot.request.take()
         {
-            self.exchange = Some(Exchange::begin(order, channel));
+            self.exchange = Some(Exchange::begin(request, channel));
             self.watch(channel);
         }
         self.step(|exchange| exchange.advance(channel));

@@ -17,7 +17,7 @@ use eddyline::{Channel, Connection, Pipeline, time};
 use http::{HeaderMap, Method, StatusCode};
 
 use super::Message;
-use super::connection::{Caller, Order, Upstream};
+use super::connection::{PendingRequest, ResponseSlot, Upstream};
 use crate::http1::{BodyDecoder, BodyWriter, HeadParser, Piece, ResponseHead};
 use crate::{Body, BodySender, Error, Response, Result};
 
@@ -35,7 +35,7 @@ pub(super) struct Exchange {
 }
 
 enum Incoming {
-    Head { parser: HeadParser, caller: Rc<Caller> },
+    Head { parser: HeadParser, response_slot: Rc<ResponseSlot> },
     Body { decoder: BodyDecoder, sender: BodySender, pause: Option<Pause> },
     Complete,
 }
@@ -64,10 +64,14 @@ impl From<Failure> for Error {
 }
 
 impl Exchange {
-    pub(super) fn begin(Order { lease, message, caller }: Order, channel: &mut Channel<'_, Stream>) -> Self {
+    pub(super) fn begin(
+        PendingRequest { lease, message, response_slot }: PendingRequest,
+        channel: &mut Channel<'_, Stream>,
+    ) -> Self {
         let Message { method, head, framing, body, asks_to_upgrade } = message;
         channel.write(head);
-        let incoming = Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), caller };
+        let incoming =
+            Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), response_slot };
         let (writer, waiting_since) = (Some(BodyWriter::new(body, framing)), channel.recent_time());
         Self { lease, method, asks_to_upgrade, writer, incoming, has_heard: false, keep_alive: false, waiting_since }
     }
@@ -171,9 +175,9 @@ impl Exchange {
         };
         // After a refusal the rest of the request is not worth sending, and without it the connection is of no use.
         self.keep_alive = head.keep_alive && (self.writer.is_none() || head.status.is_success());
-        if let Incoming::Head { caller, .. } = std::mem::replace(&mut self.incoming, next) {
+        if let Incoming::Head { response_slot, .. } = std::mem::replace(&mut self.incoming, next) {
             let response = Response { status: head.status, headers: head.headers.into_owned(), body };
-            caller.tell(Ok(Head { response, switched: None }));
+            response_slot.fill(Ok(Head { response, switched: None }));
         }
     }
 
@@ -194,12 +198,12 @@ impl Exchange {
     /// Hands the channel, and every byte behind `head`, to a connection for the caller.
     fn switch(self, head: ResponseHead<'_>) -> Option<Self> {
         match self.incoming {
-            Incoming::Head { caller, .. } if self.asks_to_upgrade && self.writer.is_none() => {
+            Incoming::Head { response_slot, .. } if self.asks_to_upgrade && self.writer.is_none() => {
                 let (successor, switched) = Pipeline::new().into_connection();
                 self.lease.detach().switch_application(successor);
                 let response =
                     Response { status: head.status, headers: head.headers.into_owned(), body: Body::empty() };
-                caller.tell(Ok(Head { response, switched: Some(Box::pin(switched)) }));
+                response_slot.fill(Ok(Head { response, switched: Some(Box::pin(switched)) }));
                 None
             }
             _ => self.blame_server(io::ErrorKind::InvalidData, "the server switched protocols unasked"),
@@ -215,7 +219,7 @@ impl Exchange {
     fn fail(self, failure: Failure) -> Option<Self> {
         self.lease.abort(eddyline::Error::Closed);
         match self.incoming {
-            Incoming::Head { caller, .. } => caller.tell(Err(failure)),
+            Incoming::Head { response_slot, .. } => response_slot.fill(Err(failure)),
             Incoming::Body { sender, .. } => sender.fail(failure.into()),
             Incoming::Complete => {}
         }

@@ -23,9 +23,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eddyline::Connection;
 use eddyline::pipeline::Stream;
 use eddyline::pool::{self, AcquireError};
+use eddyline::{Connection, while_doing};
 use eddyline_tls::Connector;
 use http::{Method, StatusCode};
 use serde::Serialize;
@@ -227,7 +227,7 @@ impl Origin {
     fn unreachable(&self, error: AcquireError) -> Error {
         match error {
             AcquireError::Connect(error) => self.failed(error),
-            busy => Error::from(StatusCode::SERVICE_UNAVAILABLE).caused_by(format!("{self}: {busy}")),
+            busy => Error::from(StatusCode::SERVICE_UNAVAILABLE).caused_by(self.context(io::Error::other(busy))),
         }
     }
 
@@ -236,6 +236,10 @@ impl Origin {
         let cause = cause.into();
         let is_late = cause.kind() == io::ErrorKind::TimedOut;
         let status = if is_late { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
-        Error::from(status).caused_by(io::Error::new(cause.kind(), format!("{self}: {cause}")))
+        Error::from(status).caused_by(self.context(cause))
+    }
+
+    fn context(&self, cause: io::Error) -> io::Error {
+        while_doing(format_args!("get a response from {self}"), cause)
     }
 }

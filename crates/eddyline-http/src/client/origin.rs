@@ -131,7 +131,7 @@ async fn system_connector() -> io::Result<&'static Connector> {
         Some(loaded) => loaded,
         None => DISK.run(|| LOADED.get_or_init(Connector::new)).await?,
     };
-    loaded.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    loaded.as_ref().map_err(|error| io::Error::new(error.kind(), error))
 }
 
 impl Deref for OriginPool {

@@ -113,7 +113,7 @@ impl ChunkedDecoder {
             Err(Stop::Invalid(error)) => return Err(error),
             Err(Stop::Incomplete) => unreachable!("the trailers end in a blank line"),
         };
-        // Whoever merges trailers into a head must not find framing or routing there.
+        // Fields about framing or routing are kept out of trailers, since a recipient may merge trailers into the head.
         trailers.retain(|name, _| !is_about_transport(name) && !name.eq_ignore_ascii_case("host"));
         Ok(Some(trailers.into_owned()))
     }

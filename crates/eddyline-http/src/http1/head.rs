@@ -93,28 +93,28 @@ impl HeadParser {
     #[inline(always)]
     pub fn request<'a>(&mut self, input: &'a [u8]) -> Result<Option<RequestHead<'a>>> {
         let Some(bytes) = self.worth_parsing(input) else { return Ok(None) };
-        let (mut scanner, mut facts) = (Scanner(bytes), Facts::default());
+        let (mut scanner, mut found) = (Scanner(bytes), ConnectionFields::default());
         let (method, target, version) = match scanner.request_line() {
             Ok(line) => line,
             Err(stop) => return self.stop(stop, bytes, StatusCode::URI_TOO_LONG).map(|()| None),
         };
-        let field_lines = match scanner.fields(|name, value| facts.note(name, value, version)) {
+        let field_lines = match scanner.fields(|name, value| found.note(name, value, version)) {
             Ok(lines) => lines,
             Err(stop) => return self.stop(stop, bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE).map(|()| None),
         };
         self.seen = 0;
-        if facts.hosts > 1 || (facts.hosts == 0 && version == Version::HTTP_11) {
+        if found.hosts > 1 || (found.hosts == 0 && version == Version::HTTP_11) {
             return Err(Error::bad_request("a request needs exactly one Host field"));
         }
         if !target.starts_with('/') || method == b"CONNECT" {
             check_unusual_target(method, target)?;
         }
-        let expects_continue = facts.has_expect && version == Version::HTTP_11;
+        let expects_continue = found.has_expect && version == Version::HTTP_11;
         if expects_continue {
             check_expectation(field_lines)?;
         }
-        let (len, keep_alive) = (bytes.len() - scanner.0.len(), facts.keeps_alive(version));
-        let framing = facts.framing.unwrap_or(Framing::Length(0));
+        let (len, keep_alive) = (bytes.len() - scanner.0.len(), found.keeps_alive(version));
+        let framing = found.framing.unwrap_or(Framing::Length(0));
         Ok(Some(RequestHead { len, method, target, field_lines, version, framing, keep_alive, expects_continue }))
     }
 
@@ -124,9 +124,9 @@ impl HeadParser {
     /// If it is malformed, too long or ambiguous about where its body ends.
     pub fn response<'a>(&mut self, input: &'a [u8], method: &Method) -> Result<Option<ResponseHead<'a>>> {
         let Some(bytes) = self.worth_parsing(input) else { return Ok(None) };
-        let (mut scanner, mut facts) = (Scanner(bytes), Facts::default());
+        let (mut scanner, mut found) = (Scanner(bytes), ConnectionFields::default());
         let scanned = scanner.status_line().and_then(|(version, status)| {
-            Ok((version, status, scanner.fields(|name, value| facts.note(name, value, version))?))
+            Ok((version, status, scanner.fields(|name, value| found.note(name, value, version))?))
         });
         let (version, status, field_lines) = match scanned {
             Ok(head) => head,
@@ -135,8 +135,8 @@ impl HeadParser {
         self.seen = 0;
         let (len, headers) = (bytes.len() - scanner.0.len(), Headers::parsed(field_lines));
         let has_body = method != Method::HEAD && status_allows_body(status);
-        let framing = if has_body { facts.framing.unwrap_or(Framing::UntilClose) } else { Framing::Length(0) };
-        let keep_alive = facts.keeps_alive(version) && framing != Framing::UntilClose;
+        let framing = if has_body { found.framing.unwrap_or(Framing::UntilClose) } else { Framing::Length(0) };
+        let keep_alive = found.keeps_alive(version) && framing != Framing::UntilClose;
         Ok(Some(ResponseHead { len, status, version, headers, framing, keep_alive }))
     }
 
@@ -173,7 +173,7 @@ pub(crate) fn status_allows_body(status: StatusCode) -> bool {
 
 /// What the fields of a head say about the connection.
 #[derive(Default)]
-struct Facts {
+struct ConnectionFields {
     framing: Option<Framing>,
     hosts: u8,
     has_expect: bool,
@@ -181,7 +181,7 @@ struct Facts {
     says_keep_alive: bool,
 }
 
-impl Facts {
+impl ConnectionFields {
     fn keeps_alive(&self, version: Version) -> bool {
         !self.says_close && (version == Version::HTTP_11 || self.says_keep_alive)
     }

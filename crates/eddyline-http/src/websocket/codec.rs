@@ -25,7 +25,7 @@ pub(super) enum Role {
 
 /// What has been heard of the peer in the current ping period.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Pulse {
+enum Liveness {
     Heard,
     Quiet,
     Pinged,
@@ -37,7 +37,7 @@ pub(super) struct Codec {
     deflate: Option<Deflate>,
     assembly: Option<Assembly>,
     ping_period: Option<Duration>,
-    pulse: Pulse,
+    liveness: Liveness,
     /// The answer to the latest ping, while the peer takes no output. Earlier ones need none.
     owed_pong: Option<Box<[u8]>>,
     /// The code of our Close frame, once something has decided it.
@@ -64,7 +64,7 @@ impl Handler<Stream> for Codec {
 
     #[inline]
     fn read(&mut self, input: Input<'_>, context: &mut CodecContext<'_>) {
-        self.pulse = Pulse::Heard;
+        self.liveness = Liveness::Heard;
         if self.input_has_ended {
             input.take_all();
         } else if let Err(Violation(violation)) = self.read_frame(input, context) {
@@ -119,12 +119,12 @@ impl Handler<Stream> for Codec {
     fn timer(&mut self, context: &mut CodecContext<'_>) {
         // A pong cannot be read during a pause, and the channel itself drops a peer that takes no output.
         let could_answer = !context.is_paused() && context.backlog() == 0 && !self.input_has_ended;
-        self.pulse = match (self.pulse, self.ping_period) {
-            (Pulse::Pinged, Some(period)) if could_answer => return context.fail(Error::Idle(2 * period)),
-            (Pulse::Heard, _) => Pulse::Quiet,
+        self.liveness = match (self.liveness, self.ping_period) {
+            (Liveness::Pinged, Some(period)) if could_answer => return context.fail(Error::Idle(2 * period)),
+            (Liveness::Heard, _) => Liveness::Quiet,
             _ => {
                 self.write_frame(Opcode::Ping, false, Payload::Borrowed(&[]), context.below);
-                if could_answer { Pulse::Pinged } else { Pulse::Quiet }
+                if could_answer { Liveness::Pinged } else { Liveness::Quiet }
             }
         };
         self.start_period(context);
@@ -139,8 +139,8 @@ impl Handler<Stream> for Codec {
 
     fn close(&mut self, context: &mut CodecContext<'_>) -> Poll<()> {
         let usual = if context.error().is_some() { Close::INTERNAL_ERROR } else { Close::NORMAL };
-        let farewell = Outgoing::close(self.close_code.unwrap_or(usual), "");
-        self.write_frame(Opcode::Close, false, farewell.payload, context.below);
+        let close_frame = Outgoing::close(self.close_code.unwrap_or(usual), "");
+        self.write_frame(Opcode::Close, false, close_frame.payload, context.below);
         self.output_has_ended = true;
         Poll::Ready(())
     }
@@ -154,7 +154,7 @@ impl Codec {
             deflate,
             assembly: None,
             ping_period: options.ping_period,
-            pulse: Pulse::Quiet,
+            liveness: Liveness::Quiet,
             owed_pong: None,
             close_code: None,
             subprotocol: subprotocol.map(Box::from),
@@ -194,7 +194,7 @@ impl Codec {
         if is_whole_message {
             self.deliver(header.opcode, body, context)
         } else {
-            self.obey(header.opcode, body, context)
+            self.handle_control_frame(header.opcode, body, context)
         }
     }
 
@@ -241,7 +241,12 @@ impl Codec {
 
     /// Acts on a control frame.
     #[inline(never)]
-    fn obey(&mut self, opcode: Opcode, body: &[u8], context: &mut CodecContext<'_>) -> Result<(), Violation> {
+    fn handle_control_frame(
+        &mut self,
+        opcode: Opcode,
+        body: &[u8],
+        context: &mut CodecContext<'_>,
+    ) -> Result<(), Violation> {
         match (opcode, body) {
             (Opcode::Ping, _) => {
                 self.owed_pong = Some(body.into());

@@ -36,17 +36,17 @@ pub(super) struct Deflate {
 
 /// The parameters of an offer or an answer. A window of `Some(None)` was named without a size.
 #[derive(Default)]
-struct Terms {
-    server_forgets: bool,
-    client_forgets: bool,
+struct Parameters {
+    server_no_context_takeover: bool,
+    client_no_context_takeover: bool,
     server_window: Option<Option<u8>>,
     client_window: Option<Option<u8>>,
 }
 
-impl Terms {
+impl Parameters {
     /// `None` for another extension, and for a parameter that is unknown, repeated or out of range.
     fn parse(extension: &str) -> Option<Self> {
-        let (mut parts, mut terms) = (extension.split(';').map(str::trim), Self::default());
+        let (mut parts, mut parameters) = (extension.split(';').map(str::trim), Self::default());
         parts.next().filter(|name| name.eq_ignore_ascii_case(NAME))?;
         for part in parts {
             let (name, bits) = match part.split_once('=') {
@@ -57,24 +57,28 @@ impl Terms {
                 None => (part, None),
             };
             let is_repeated = match (name.to_ascii_lowercase().as_str(), bits) {
-                ("server_no_context_takeover", None) => std::mem::replace(&mut terms.server_forgets, true),
-                ("client_no_context_takeover", None) => std::mem::replace(&mut terms.client_forgets, true),
-                ("server_max_window_bits", Some(_)) => terms.server_window.replace(bits).is_some(),
-                ("client_max_window_bits", _) => terms.client_window.replace(bits).is_some(),
+                ("server_no_context_takeover", None) => {
+                    std::mem::replace(&mut parameters.server_no_context_takeover, true)
+                }
+                ("client_no_context_takeover", None) => {
+                    std::mem::replace(&mut parameters.client_no_context_takeover, true)
+                }
+                ("server_max_window_bits", Some(_)) => parameters.server_window.replace(bits).is_some(),
+                ("client_max_window_bits", _) => parameters.client_window.replace(bits).is_some(),
                 _ => return None,
             };
             if is_repeated {
                 return None;
             }
         }
-        Some(terms)
+        Some(parameters)
     }
 }
 
 impl Deflate {
     /// Accepts a client's offer if it is valid, and words the answer.
     pub(super) fn accept(offer: &str) -> Option<(Self, String)> {
-        let window = Terms::parse(offer)?.server_window.flatten();
+        let window = Parameters::parse(offer)?.server_window.flatten();
         let limit = window.map(|bits| format!("; server_max_window_bits={bits}")).unwrap_or_default();
         let answer = format!("{NAME}; server_no_context_takeover; client_no_context_takeover{limit}");
         Some((Self { window_bits: window.unwrap_or(MAX_WINDOW_BITS), own_inflater: None }, answer))
@@ -82,9 +86,9 @@ impl Deflate {
 
     /// Reads a server's answer to [`CLIENT_OFFER`].
     pub(super) fn from_answer(answer: &str) -> Option<Self> {
-        let terms = Terms::parse(answer)?;
-        let own_inflater = (!terms.server_forgets).then(|| Box::new(Decompress::new(false)));
-        Some(Self { window_bits: terms.client_window.unwrap_or(Some(MAX_WINDOW_BITS))?, own_inflater })
+        let parameters = Parameters::parse(answer)?;
+        let own_inflater = (!parameters.server_no_context_takeover).then(|| Box::new(Decompress::new(false)));
+        Some(Self { window_bits: parameters.client_window.unwrap_or(Some(MAX_WINDOW_BITS))?, own_inflater })
     }
 
     /// Whether to try. zlib has no 8-bit window, so a peer that asks for one gets plain messages.

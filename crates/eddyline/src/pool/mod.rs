@@ -18,7 +18,7 @@
 //!
 //! A pool belongs to one loop, like its channels, so it needs no lock.
 
-mod places;
+mod semaphore;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -29,7 +29,7 @@ use std::{fmt, io};
 
 use futures_lite::future::BoxedLocal;
 
-use self::places::{Place, Places};
+use self::semaphore::{Permit, Semaphore};
 use crate::channel::Control;
 use crate::time::{self, OwnedTimer};
 
@@ -115,7 +115,7 @@ struct Shared<C: Pooled> {
     limits: Limits,
     connect: Box<dyn Fn() -> BoxedLocal<io::Result<C>>>,
     health_check: Option<HealthCheck<C>>,
-    places: Rc<Places>,
+    semaphore: Rc<Semaphore>,
     /// Each with the time at which it is closed, earliest first. Callers take the last, so that a surplus runs out.
     idle: RefCell<VecDeque<(Instant, Entry<C>)>>,
     next_sweep: RefCell<Option<OwnedTimer>>,
@@ -130,8 +130,8 @@ impl<C: Pooled> Pool<C> {
             let connect = connect.clone();
             Box::pin(async move { connect().await }) as BoxedLocal<_>
         });
-        let (limits, places, idle, next_sweep, is_retired) = Default::default();
-        Self(Rc::new(Shared { limits, connect, health_check: None, places, idle, next_sweep, is_retired }))
+        let (limits, semaphore, idle, next_sweep, is_retired) = Default::default();
+        Self(Rc::new(Shared { limits, connect, health_check: None, semaphore, idle, next_sweep, is_retired }))
     }
 
     /// Changes the limits.
@@ -166,25 +166,25 @@ impl<C: Pooled> Pool<C> {
 
     /// Leases an idle connection or a new one. Callers that have to wait are served in order.
     pub async fn acquire(&self) -> Result<Lease<C>, AcquireError> {
-        let place = self.take_place().await?;
+        let permit = self.take_permit().await?;
         while let Some(entry) = self.0.take_idle() {
             let healthy = match &self.0.health_check {
                 Some(check) => time::timeout(self.0.limits.wait_timeout, check(entry)).await.ok().flatten(),
                 None => Some(entry),
             };
             if let Some(entry) = healthy {
-                return Ok(Lease { entry, is_reused: true, pool: Rc::downgrade(&self.0), _place: place });
+                return Ok(Lease { entry, is_reused: true, pool: Rc::downgrade(&self.0), _permit: permit });
             }
         }
-        self.connect(place).await
+        self.connect(permit).await
     }
 
     /// Leases a new connection, for a second try after a reused one turned out dead.
     pub async fn acquire_new(&self) -> Result<Lease<C>, AcquireError> {
-        let place = self.take_place().await?;
+        let permit = self.take_permit().await?;
         let oldest_makes_room = self.0.idle.borrow_mut().pop_front();
         drop(oldest_makes_room);
-        self.connect(place).await
+        self.connect(permit).await
     }
 
     /// Closes the idle connections, and from now on each one that is released.
@@ -195,26 +195,30 @@ impl<C: Pooled> Pool<C> {
 
     /// What the pool holds now.
     pub fn usage(&self) -> Usage {
-        Usage { leased: self.0.places.taken(), idle: self.0.idle.borrow().len(), waiting: self.0.places.waiting() }
+        Usage {
+            leased: self.0.semaphore.taken(),
+            idle: self.0.idle.borrow().len(),
+            waiting: self.0.semaphore.waiting(),
+        }
     }
 
-    async fn take_place(&self) -> Result<Place, AcquireError> {
+    async fn take_permit(&self) -> Result<Permit, AcquireError> {
         let Limits { max_connections, max_waiters, wait_timeout, .. } = self.0.limits;
-        let place = self.0.places.ask(max_connections);
-        if place.is_queued() {
-            if self.0.places.waiting() > max_waiters {
+        let permit = self.0.semaphore.acquire(max_connections);
+        if permit.is_queued() {
+            if self.0.semaphore.waiting() > max_waiters {
                 return Err(AcquireError::Full(max_waiters));
             }
-            time::timeout(wait_timeout, place.granted()).await.map_err(|_| AcquireError::TimedOut(wait_timeout))?;
+            time::timeout(wait_timeout, permit.granted()).await.map_err(|_| AcquireError::TimedOut(wait_timeout))?;
         }
-        Ok(place)
+        Ok(permit)
     }
 
-    async fn connect(&self, place: Place) -> Result<Lease<C>, AcquireError> {
+    async fn connect(&self, permit: Permit) -> Result<Lease<C>, AcquireError> {
         let connection = (self.0.connect)().await.map_err(AcquireError::Connect)?;
-        let closer = Closer(Some(Control::clone(&connection)));
+        let closer = CloseOnDrop(Some(Control::clone(&connection)));
         let entry = Entry { connection, closer, retires: time::later(time::recent(), self.0.limits.max_age) };
-        Ok(Lease { entry, is_reused: false, pool: Rc::downgrade(&self.0), _place: place })
+        Ok(Lease { entry, is_reused: false, pool: Rc::downgrade(&self.0), _permit: permit })
     }
 }
 
@@ -282,7 +286,7 @@ impl<C: Pooled> Drop for Sweep<C> {
 /// A connection that is closed when this is dropped.
 struct Entry<C> {
     connection: C,
-    closer: Closer,
+    closer: CloseOnDrop,
     retires: Instant,
 }
 
@@ -292,9 +296,9 @@ impl<C: Pooled> Entry<C> {
     }
 }
 
-struct Closer(Option<Control>);
+struct CloseOnDrop(Option<Control>);
 
-impl Drop for Closer {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.iter().for_each(Control::close);
     }
@@ -308,7 +312,7 @@ pub struct Lease<C: Pooled> {
     entry: Entry<C>,
     is_reused: bool,
     pool: Weak<Shared<C>>,
-    _place: Place,
+    _permit: Permit,
 }
 
 impl<C: Pooled> Lease<C> {

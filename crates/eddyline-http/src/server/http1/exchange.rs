@@ -8,15 +8,15 @@ use eddyline::Pipeline;
 use eddyline::channel::{Control, Pause};
 use http::{HeaderMap, StatusCode, Version};
 
-use super::output::{Output, Terms};
-use crate::body::Ender;
+use super::output::{Output, ResponseMode};
+use crate::body::EndHandle;
 use crate::http1::{BodyDecoder, BodyWriter, Framing, Piece, RequestHead};
 use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
 use crate::service::Outcome;
 use crate::{Body, BodySender, Error, IntoReply, Reply, Result};
 
 pub(super) struct Exchange {
-    terms: Terms,
+    mode: ResponseMode,
     incoming: Option<Incoming>,
     outgoing: Outgoing,
     /// Holds back the next request, or more of a body whose reader is behind.
@@ -43,7 +43,7 @@ pub(super) enum Outgoing {
 }
 
 /// What becomes of the connection after an exchange.
-pub(super) enum Sequel {
+pub(super) enum NextStep {
     NextRequest,
     Close,
     Switch(Pipeline),
@@ -100,8 +100,8 @@ impl Incoming {
 }
 
 impl Exchange {
-    pub(super) fn new(terms: Terms, incoming: Option<Incoming>, outgoing: Outgoing) -> Self {
-        Self { terms, incoming, outgoing, pause: None, has_input_ended: false }
+    pub(super) fn new(mode: ResponseMode, incoming: Option<Incoming>, outgoing: Outgoing) -> Self {
+        Self { mode, incoming, outgoing, pause: None, has_input_ended: false }
     }
 
     /// Takes what belongs to the request's body. Anything behind that has to wait for its turn.
@@ -115,14 +115,14 @@ impl Exchange {
     }
 
     /// Does what can be done now.
-    pub(super) fn advance(&mut self, output: &mut Output<'_, '_>) -> Poll<Sequel> {
+    pub(super) fn advance(&mut self, output: &mut Output<'_, '_>) -> Poll<NextStep> {
         let channel = output.channel().control();
         let context = &mut Context::from_waker(channel.waker());
         if let Outgoing::Awaited(reply) = &mut self.outgoing
             && reply.poll_settled(context).is_ready()
             && let Some(successor) = self.begin_response(output, context)
         {
-            return Poll::Ready(if self.has_input_ended { Sequel::Close } else { Sequel::Switch(successor) });
+            return Poll::Ready(if self.has_input_ended { NextStep::Close } else { NextStep::Switch(successor) });
         }
         if let Outgoing::Streaming(writer) = &mut self.outgoing
             && let Poll::Ready(written) = writer.poll(output.channel())
@@ -133,19 +133,19 @@ impl Exchange {
                 if writer.framing() == Framing::UntilClose {
                     channel.abort(eddyline::Error::other(error));
                 }
-                return Poll::Ready(Sequel::Close);
+                return Poll::Ready(NextStep::Close);
             }
             self.outgoing = Outgoing::Sent;
         }
 
         let is_answered = matches!(self.outgoing, Outgoing::Sent);
         let Some(incoming) = &mut self.incoming else {
-            let sequel = if self.terms.keep_alive { Sequel::NextRequest } else { Sequel::Close };
-            return if is_answered { Poll::Ready(sequel) } else { Poll::Pending };
+            let next_step = if self.mode.keep_alive { NextStep::NextRequest } else { NextStep::Close };
+            return if is_answered { Poll::Ready(next_step) } else { Poll::Pending };
         };
         let has_room = incoming.has_room(context);
         if is_answered && incoming.is_not_worth_reading() {
-            return Poll::Ready(Sequel::Close);
+            return Poll::Ready(NextStep::Close);
         }
         if incoming.awaits_continue && incoming.sender.is_wanted() && matches!(self.outgoing, Outgoing::Awaited(_)) {
             incoming.awaits_continue = false;
@@ -178,22 +178,22 @@ impl Exchange {
 
     /// The server is stopping: this is the last exchange, and an event stream ends.
     pub(super) fn drain(&mut self) {
-        self.terms.keep_alive = false;
+        self.mode.keep_alive = false;
         if let Outgoing::Streaming(writer) = &self.outgoing {
-            writer.body().ender().into_iter().for_each(Ender::end);
+            writer.body().end_handle().into_iter().for_each(EndHandle::end);
         }
     }
 
     /// The client has sent all that it will. A complete request is still answered.
     pub(super) fn end_input(&mut self) {
-        (self.has_input_ended, self.terms.keep_alive) = (true, false);
+        (self.has_input_ended, self.mode.keep_alive) = (true, false);
         if let Some(Err(error)) = self.incoming.as_ref().map(|incoming| incoming.decoder.end_of_input()) {
             self.fail_request(error);
         }
     }
 
     fn fail_request(&mut self, error: Error) {
-        self.terms.keep_alive = false;
+        self.mode.keep_alive = false;
         if let Some(incoming) = self.incoming.take() {
             incoming.sender.fail(error.without_cause());
         }
@@ -208,7 +208,7 @@ impl Exchange {
         let mut response = match outcome {
             Outcome::Now(response) => response,
             Outcome::Upgrade(upgrade) if upgrade.response.status != StatusCode::SWITCHING_PROTOCOLS => upgrade.response,
-            Outcome::Upgrade(upgrade) if self.incoming.is_none() && self.terms.version == Version::HTTP_11 => {
+            Outcome::Upgrade(upgrade) if self.incoming.is_none() && self.mode.version == Version::HTTP_11 => {
                 output.switch_protocols(&upgrade.response.headers);
                 return Some((upgrade.successor)());
             }
@@ -218,13 +218,13 @@ impl Exchange {
         if let Some(incoming) = &mut self.incoming {
             incoming.has_room(context);
             if incoming.is_not_worth_reading() {
-                self.terms.keep_alive = false;
+                self.mode.keep_alive = false;
             } else if mem::take(&mut incoming.awaits_continue) {
                 // The body has a reader, perhaps the response itself, and this is the last chance to ask for it.
                 output.ask_for_body();
             }
         }
-        self.outgoing = output.respond(&mut response, &mut self.terms).map_or(Outgoing::Sent, Outgoing::Streaming);
+        self.outgoing = output.respond(&mut response, &mut self.mode).map_or(Outgoing::Sent, Outgoing::Streaming);
         None
     }
 }

@@ -17,8 +17,8 @@ use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Event, Pipeline, time};
 use http::StatusCode;
 
-use self::exchange::{Exchange, Incoming, Outgoing, Sequel};
-use self::output::{Output, Terms};
+use self::exchange::{Exchange, Incoming, NextStep, Outgoing};
+use self::output::{Output, ResponseMode};
 use super::reply::contain;
 use super::{Http, Limits, Settings, describe, http2};
 use crate::http1::{HeadParser, RequestHead};
@@ -73,7 +73,7 @@ impl Connection {
             }
             // Old clients send a blank line after a body, and it is not the start of another request.
             if let Some(rest) = input.strip_prefix(b"\r\n") {
-                // The parser may have seen half of it.
+                // The parser starts afresh, since it may have counted the CR as the start of a head.
                 (*input, self.parser) = (rest, HeadParser::new(self.http.0.limits.max_head_bytes));
                 continue;
             }
@@ -98,7 +98,7 @@ impl Connection {
         let (Settings { limits, service }, info) =
             (&*self.http.0, &*self.info.get_or_insert_with(|| describe(channel)));
         let (version, keep_alive) = (head.version, head.keep_alive && !self.is_draining);
-        let mut terms = Terms { version, is_head: head.method == b"HEAD", keep_alive };
+        let mut mode = ResponseMode { version, is_head: head.method == b"HEAD", keep_alive };
         let whole_body = head.framing.exact_len().and_then(|len| input.split_off(..usize::try_from(len).ok()?));
 
         // A request and a reply are large, and copying one just after it was written costs as much as parsing it. So
@@ -122,7 +122,7 @@ impl Connection {
             }
             match &mut reply.0 {
                 Outcome::Now(response) if incoming.is_none() => {
-                    if let Some(writer) = output.respond(response, &mut terms) {
+                    if let Some(writer) = output.respond(response, &mut mode) {
                         outgoing = Some(Outgoing::Streaming(writer));
                     }
                 }
@@ -133,16 +133,16 @@ impl Connection {
             outgoing = Some(Outgoing::Awaited(failure.into_reply()));
         }
         if let Some(outgoing) = outgoing {
-            self.exchange = Some(Box::new(Exchange::new(terms, incoming, outgoing)));
+            self.exchange = Some(Box::new(Exchange::new(mode, incoming, outgoing)));
             self.advance(output);
-        } else if !terms.keep_alive {
+        } else if !mode.keep_alive {
             output.channel().close();
         }
     }
 
     fn advance(&mut self, output: &mut Output<'_, '_>) {
         let Some(exchange) = &mut self.exchange else { return };
-        let Poll::Ready(sequel) = exchange.advance(output) else {
+        let Poll::Ready(next_step) = exchange.advance(output) else {
             if self.is_draining {
                 exchange.drain();
             }
@@ -150,10 +150,10 @@ impl Connection {
         };
         (self.exchange, self.deadline) = (None, None);
         let channel = output.channel();
-        match sequel {
-            Sequel::NextRequest => {}
-            Sequel::Close => channel.close(),
-            Sequel::Switch(successor) => {
+        match next_step {
+            NextStep::NextRequest => {}
+            NextStep::Close => channel.close(),
+            NextStep::Switch(successor) => {
                 channel.switch_application(successor);
                 if self.is_draining {
                     channel.fire_event(Event::Shutdown);
@@ -256,7 +256,7 @@ fn any_request<'a>(
 #[cold]
 fn refuse(error: Error, output: &mut Output<'_, '_>) {
     tracing::debug!(channel = %output.channel().id(), %error, "refused a request");
-    output.respond(&mut error.into(), &mut { Terms::LAST });
+    output.respond(&mut error.into(), &mut { ResponseMode::CLOSING });
     output.channel().close();
 }
 
@@ -264,7 +264,8 @@ impl Application<Stream> for Connection {
     const DETECTS_TRUNCATION: bool = true;
 
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
-        // Until something is sent that is the time of the accept, even if other handlers had the channel first.
+        // The wait counts from the accept, even if other handlers had the channel first. `last_sent` gives that time
+        // until something is sent.
         self.deadline = Some(time::later(channel.last_sent(), self.http.0.limits.head_timeout));
         self.watch(channel);
     }

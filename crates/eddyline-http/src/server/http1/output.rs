@@ -23,15 +23,15 @@ thread_local! {
 
 /// What a request means for the form of its response.
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct ResponseMode {
     pub(super) version: Version,
     pub(super) is_head: bool,
     pub(super) keep_alive: bool,
 }
 
-impl Terms {
+impl ResponseMode {
     /// For answering what could not be parsed.
-    pub(super) const LAST: Self = Self { version: Version::HTTP_11, is_head: false, keep_alive: false };
+    pub(super) const CLOSING: Self = Self { version: Version::HTTP_11, is_head: false, keep_alive: false };
 }
 
 /// A channel with a buffer in front of it, which is written when this is dropped.
@@ -62,26 +62,26 @@ impl<'o, 'c> Output<'o, 'c> {
     /// Writes the head, and the body if it is small; else returns what will write it. Clears `terms.keep_alive` if the
     /// connection has to end with this response.
     #[inline]
-    pub(super) fn respond(&mut self, response: &mut Response, terms: &mut Terms) -> Option<Box<BodyWriter>> {
-        let length = response.finalize(terms.is_head);
+    pub(super) fn respond(&mut self, response: &mut Response, mode: &mut ResponseMode) -> Option<Box<BodyWriter>> {
+        let length = response.finalize(mode.is_head);
         let framing = match length.declared {
             _ if !length.is_sent => Framing::Length(0),
             Some(len) => Framing::Length(len),
-            None if terms.version == Version::HTTP_10 => Framing::UntilClose,
+            None if mode.version == Version::HTTP_10 => Framing::UntilClose,
             None => Framing::Chunked,
         };
         self.status_line(response.status);
         if response.headers.needs_review() {
-            terms.keep_alive &= !response.headers.lists("connection", "close");
+            mode.keep_alive &= !response.headers.lists("connection", "close");
             self.reviewed_fields(&response.headers);
         } else {
             self.buffer.extend_from_slice(response.headers.as_bytes());
             self.date_field();
         }
-        terms.keep_alive &= framing != Framing::UntilClose;
-        if !terms.keep_alive {
+        mode.keep_alive &= framing != Framing::UntilClose;
+        if !mode.keep_alive {
             self.buffer.extend_from_slice(b"connection: close\r\n");
-        } else if terms.version == Version::HTTP_10 {
+        } else if mode.version == Version::HTTP_10 {
             self.buffer.extend_from_slice(b"connection: keep-alive\r\n");
         }
         if let Some(len) = length.declared {

@@ -18,10 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 const MAX_OUTPUT_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Default)]
-pub(super) struct Buffers(Rc<RefCell<Both>>);
+pub(super) struct Buffers(Rc<RefCell<Contents>>);
 
 #[derive(Default)]
-struct Both {
+struct Contents {
     input: Vec<u8>,
     read: usize,
     output: Vec<u8>,
@@ -59,7 +59,7 @@ fn append(buffer: &mut Vec<u8>, bytes: &[u8]) {
 
 impl AsyncRead for Buffers {
     fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Both { input, read, .. } = &mut *self.0.borrow_mut();
+        let Contents { input, read, .. } = &mut *self.0.borrow_mut();
         if input.is_empty() {
             return Poll::Pending;
         }

@@ -1,8 +1,8 @@
 //! One HTTP/2 connection: the h2 crate, polled over two buffers.
 
-mod budget;
 mod buffers;
 mod message;
+mod quota;
 mod stream;
 
 use std::pin::Pin;
@@ -25,15 +25,15 @@ use crate::ConnectionInfo;
 pub(super) const PREFACE_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
 /// What the streams' windows share. The connection's window is their sum, so that streams which wait, for their handler
-/// or for the budget, can never take the window from the one that they are waiting for.
+/// or for the quota, can never take the window from the one that they are waiting for.
 const ALL_WINDOWS_BYTES: u32 = 64 << 20;
 /// The protocol's own first window, which a client may use before it has seen the settings.
 const MIN_STREAM_WINDOW_BYTES: u32 = 65_535;
 const MAX_STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const MAX_CONNECTION_WINDOW_BYTES: u32 = u32::MAX >> 1;
 const MAX_SEND_BUFFER_BYTES: usize = 128 << 10;
-/// How long a peer with no request open has to acknowledge the warning that the connection is closing.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a peer with no request open has to acknowledge the GOAWAY frame that says that the connection is closing.
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
     protocol: Protocol,
@@ -47,7 +47,7 @@ pub(super) struct Connection {
 }
 
 enum Protocol {
-    Greeting(Box<h2::server::Handshake<Buffers, Bytes>>),
+    Handshaking(Box<h2::server::Handshake<Buffers, Bytes>>),
     Serving(Box<h2::server::Connection<Buffers, Bytes>>),
     Over,
 }
@@ -62,7 +62,7 @@ impl Connection {
         let (buffers, limits) = (Buffers::default(), http.0.limits);
         let max_streams = limits.max_streams.max(1);
         let window = (ALL_WINDOWS_BYTES / max_streams).clamp(MIN_STREAM_WINDOW_BYTES, MAX_STREAM_WINDOW_BYTES);
-        let greeting = h2::server::Builder::new()
+        let handshake = h2::server::Builder::new()
             .max_concurrent_streams(limits.max_streams)
             .max_pending_accept_reset_streams(limits.max_streams as usize)
             .max_header_list_size(limits.max_head_bytes.try_into().unwrap_or(u32::MAX))
@@ -71,7 +71,7 @@ impl Connection {
             .max_send_buffer_size(MAX_SEND_BUFFER_BYTES)
             .handshake(buffers.clone());
         let streams = Rc::new(Streams::new(http, info, channel));
-        let protocol = Protocol::Greeting(Box::new(greeting));
+        let protocol = Protocol::Handshaking(Box::new(handshake));
         Self { protocol, buffers, streams, pause: None, first_deadline, is_draining: false }
     }
 
@@ -102,8 +102,8 @@ impl Connection {
 
     /// Ready when the connection is over.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        if let Protocol::Greeting(greeting) = &mut self.protocol {
-            self.protocol = Protocol::Serving(Box::new(ready!(Pin::new(greeting).poll(context))?));
+        if let Protocol::Handshaking(handshake) = &mut self.protocol {
+            self.protocol = Protocol::Serving(Box::new(ready!(Pin::new(handshake).poll(context))?));
             if self.is_draining {
                 self.drain();
             }
@@ -139,14 +139,14 @@ impl Connection {
     fn wind_down(&mut self, channel: &mut Channel<'_, Stream>) {
         self.drain();
         self.drive(channel);
-        channel.set_timer(channel.recent_time() + FAREWELL_TIMEOUT);
+        channel.set_timer(channel.recent_time() + GOAWAY_TIMEOUT);
     }
 
     /// When the connection will have been quiet for too long, as things stand.
     fn deadline(&self, now: Instant, channel: &Control) -> Instant {
         let (idle_timeout, last_progress) = (self.streams.http.0.limits.idle_timeout, self.streams.last_progress.get());
         let has_streams = matches!(&self.protocol, Protocol::Serving(connection) if connection.has_streams());
-        let timeout = if self.is_draining && !has_streams { FAREWELL_TIMEOUT } else { idle_timeout };
+        let timeout = if self.is_draining && !has_streams { GOAWAY_TIMEOUT } else { idle_timeout };
         let is_busy = channel.backlog() > 0 || (self.streams.running.get() > 0 && !channel.peer_has_ended());
         self.first_deadline.unwrap_or_else(|| time::later(if is_busy { now } else { last_progress }, timeout))
     }
@@ -175,7 +175,7 @@ impl Application<Stream> for Connection {
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
         match event {
             Event::Writability(true) => self.drive(channel),
-            // A peer that has ended its input gets its answers; one that has gone resets the connection at the warning.
+            // A peer that has only ended its input still gets its answers. One that has gone answers GOAWAY with a reset.
             Event::Shutdown | Event::EndOfInput => self.wind_down(channel),
             event => channel.pass(event),
         }
@@ -189,7 +189,7 @@ impl Application<Stream> for Connection {
         } else if deadline <= now {
             self.wind_down(channel);
         } else {
-            channel.set_timer(if self.is_draining { deadline.min(now + FAREWELL_TIMEOUT) } else { deadline });
+            channel.set_timer(if self.is_draining { deadline.min(now + GOAWAY_TIMEOUT) } else { deadline });
         }
     }
 }

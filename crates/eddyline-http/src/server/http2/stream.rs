@@ -18,9 +18,9 @@ use h2::{Reason, RecvStream, SendStream};
 use http::{Method, StatusCode};
 use http_body::Body as _;
 
-use super::budget::{Budget, Share};
 use super::message;
-use crate::body::{Ender, deduct, too_short};
+use super::quota::{GatherQuota, Share};
+use crate::body::{EndHandle, deduct, too_short};
 use crate::server::Http;
 use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
 use crate::server::reply::contain;
@@ -41,9 +41,9 @@ pub(super) struct Streams {
     pub(super) http: Http,
     info: Arc<ConnectionInfo>,
     channel: Control,
-    budget: Budget,
+    quota: GatherQuota,
     /// The event streams to end when the connection drains; `None` once it does.
-    endless: RefCell<Option<Vec<Ender>>>,
+    endless: RefCell<Option<Vec<EndHandle>>>,
     /// How many have a task that is at work.
     pub(super) running: Cell<u32>,
     /// How many were cancelled within the last [`CANCELLED_HOLD`].
@@ -85,7 +85,7 @@ struct Responder {
 impl Streams {
     pub(super) fn new(http: Http, info: Arc<ConnectionInfo>, channel: &Control) -> Self {
         Self {
-            budget: Budget::new(http.0.limits.max_gathered_bytes),
+            quota: GatherQuota::new(http.0.limits.max_gathered_bytes),
             http,
             info,
             channel: channel.clone(),
@@ -97,7 +97,7 @@ impl Streams {
     }
 
     pub(super) fn drain(&self) {
-        self.endless.take().into_iter().flatten().for_each(Ender::end);
+        self.endless.take().into_iter().flatten().for_each(EndHandle::end);
     }
 
     pub(super) fn begin(self: &Rc<Self>, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
@@ -139,17 +139,17 @@ impl Streams {
             return responder.send_whole(response);
         }
         self.running.set(self.running.get() + 1);
-        // Most of the rest can finish now as well, which reuses memory that is still in the cache.
+        // Most other requests finish at their first poll, so that is done here, while their memory is in the CPU cache.
         let mut serve = Box::pin(Running(self.clone()).serve(incoming, responder, reply));
         if serve.as_mut().poll(context).is_pending() {
             task::spawn_background(serve);
         }
     }
 
-    fn end_at_drain(&self, ender: Ender) {
-        let Some(endless) = &mut *self.endless.borrow_mut() else { return ender.end() };
-        endless.retain(|other| !other.is_spent());
-        endless.push(ender);
+    fn end_at_drain(&self, end_handle: EndHandle) {
+        let Some(endless) = &mut *self.endless.borrow_mut() else { return end_handle.end() };
+        endless.retain(|other| !other.is_body_gone());
+        endless.push(end_handle);
     }
 
     fn note_progress(&self) {
@@ -302,7 +302,7 @@ impl Running {
         mut reply: Reply,
     ) -> Result<(), Cancelled> {
         let (streams, is_streaming) = (&self.0, Cell::new(false));
-        let (is_receiving, share) = (Cell::new(incoming.is_some()), streams.budget.share());
+        let (is_receiving, share) = (Cell::new(incoming.is_some()), streams.quota.share());
         let mut receive = pin!(async {
             let Some(incoming) = incoming else { return Ok(()) };
             let received = streams.receive(incoming, &share, &is_streaming).await;
@@ -319,7 +319,7 @@ impl Running {
             responder.poll_reply(&mut reply, context)
         })
         .await?;
-        // The handler has done with a body that it has all of. A slow download must not hold up uploads.
+        // Once the response starts, a complete body leaves the quota, so that a slow download holds up no upload.
         if !is_receiving.get() {
             share.release();
         }
@@ -329,7 +329,7 @@ impl Running {
         };
         if let Some(outgoing) = responder.send_head(&mut response)? {
             is_streaming.set(true);
-            response.body.ender().into_iter().for_each(|ender| streams.end_at_drain(ender));
+            response.body.end_handle().into_iter().for_each(|end_handle| streams.end_at_drain(end_handle));
             let keep_receiving = async {
                 if is_receiving.get() {
                     drop(receive.as_mut().await);

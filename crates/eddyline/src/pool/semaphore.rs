@@ -1,4 +1,4 @@
-//! A fixed number of places, given out in the order in which they were asked for.
+//! A fair semaphore for one loop: its permits are given out in the order in which they were asked for.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -7,30 +7,30 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 
 #[derive(Debug, Default)]
-pub(super) struct Places {
+pub(super) struct Semaphore {
     taken: Cell<usize>,
     next_ticket: Cell<u64>,
-    /// Taking a ticket out of the queue hands its holder a place.
+    /// Taking a ticket out of the queue hands its holder a permit.
     queue: RefCell<BTreeMap<u64, Waker>>,
 }
 
-/// A place, or a ticket for one. Dropping it gives up either.
+/// A permit, or a ticket in the queue for one. Dropping it gives up either.
 #[derive(Debug)]
-pub(super) struct Place {
-    places: Rc<Places>,
+pub(super) struct Permit {
+    semaphore: Rc<Semaphore>,
     ticket: u64,
 }
 
-impl Places {
-    /// Takes one of `count` places, or else joins the queue.
-    pub(super) fn ask(self: &Rc<Self>, count: usize) -> Place {
+impl Semaphore {
+    /// Takes one of `count` permits, or else joins the queue.
+    pub(super) fn acquire(self: &Rc<Self>, count: usize) -> Permit {
         let ticket = self.next_ticket.replace(self.next_ticket.get() + 1);
         if self.taken.get() < count {
             self.taken.set(self.taken.get() + 1);
         } else {
             self.queue.borrow_mut().insert(ticket, Waker::noop().clone());
         }
-        Place { places: self.clone(), ticket }
+        Permit { semaphore: self.clone(), ticket }
     }
 
     pub(super) fn taken(&self) -> usize {
@@ -42,13 +42,13 @@ impl Places {
     }
 }
 
-impl Place {
+impl Permit {
     pub(super) fn is_queued(&self) -> bool {
-        self.places.queue.borrow().contains_key(&self.ticket)
+        self.semaphore.queue.borrow().contains_key(&self.ticket)
     }
 
     pub(super) async fn granted(&self) {
-        poll_fn(|context| match self.places.queue.borrow_mut().get_mut(&self.ticket) {
+        poll_fn(|context| match self.semaphore.queue.borrow_mut().get_mut(&self.ticket) {
             Some(waker) => {
                 waker.clone_from(context.waker());
                 Poll::Pending
@@ -59,9 +59,9 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut queue = self.places.queue.borrow_mut();
+        let mut queue = self.semaphore.queue.borrow_mut();
         if queue.remove(&self.ticket).is_some() {
             return;
         }
@@ -69,7 +69,7 @@ impl Drop for Place {
         drop(queue);
         match next {
             Some((_, waker)) => waker.wake(),
-            None => self.places.taken.set(self.places.taken.get() - 1),
+            None => self.semaphore.taken.set(self.semaphore.taken.get() - 1),
         }
     }
 }
