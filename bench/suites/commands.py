@@ -46,6 +46,7 @@ def fill(server: Server, count: int, command: str) -> None:
 def commands() -> Rows:
     with started(FIELD) as servers:
         yield from strings(servers)
+        yield from sketches_and_places(servers)
         for members, label in {10: "10 members", 1_000_000: "a million members"}.items():
             yield from collections(servers, members, label)
 
@@ -70,6 +71,20 @@ def strings(servers: dict[str, Server]) -> Rows:
         yield from both_depths(servers, f"{test.upper()}, 16 KiB", f"-r 1000 -d 16384 -t {test}", 1600 if test == "mset" else 4000)
     for test in ["set", "get"]:
         yield from both_depths(servers, f"{test.upper()}, 1 MiB", f"-c 8 -r 20 -d {1 << 20} -t {test}", 256)
+
+
+def sketches_and_places(servers: dict[str, Server]) -> Rows:
+    # A million places, evenly spread over a square degree, so that about 33 lie within 300 m of each.
+    place = "12 + i * 0.7548776662 % 1, 41 + i * 0.5698402910 % 1"
+    for server in servers.values():
+        run(server, "flushall", "sync")
+        fill(server, 1_000_000, f"'geoadd', 'places', {place}, n(i)")
+        fill(server, 200_000, "'pfadd', 'dense', i")
+    yield from both_depths(servers, "PFADD, one dense sketch", f"-r 100000000 pfadd dense {RANDOM}")
+    yield from both_depths(servers, "PFADD, 1,000 sparse sketches", f"-r 1000 pfadd sparse:{RANDOM} {RANDOM}")
+    search = f"-r 1000000 geosearch places frommember {RANDOM} byradius 300 m"
+    yield from both_depths(servers, "GEOSEARCH, 33 of a million", search, 8000)
+    yield from both_depths(servers, "GEOSEARCH, the nearest 10 with distances", f"{search} count 10 withdist", 8000)
 
 
 def collections(servers: dict[str, Server], members: int, label: str) -> Rows:

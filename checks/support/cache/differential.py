@@ -57,6 +57,17 @@ def agree(name: str, ours: Reply, theirs: Reply) -> bool:
     return name in UNORDERED | {"hgetall"} and unordered(ours, group) == unordered(theirs, group)
 
 
+def with_preparation(command: Command) -> list[Command]:
+    """The commands to send for one. The last reply is the one to compare."""
+    if command[0] in BLOCKING:
+        # In a transaction it cannot wait.
+        return [["multi"], command, ["exec"]]
+    if command[0].startswith("sort"):
+        # Redis's SORT fails if an earlier command left ERANGE in errno. Reading a valid float clears that.
+        return [["zadd", "absent", "xx", "1.5", "member"], command]
+    return [command]
+
+
 class Server:
     def __init__(self, port: int) -> None:
         self.client, self.listener = Connection(port), Connection(port)
@@ -69,10 +80,11 @@ class Server:
         self.client.run("hello", str(2 + seed % 2))
         for setting in PACKING:
             self.client.run("config", "set", setting, "3" if seed // 2 % 2 else "128")
+        self.client.run("config", "set", "hll-sparse-max-bytes", "300" if seed // 2 % 2 else "3000")
 
     def run(self, commands: list[Command]) -> tuple[list[Reply], list[Reply]]:
-        """The replies and the notifications. A blocking command runs in a transaction, so that it cannot wait."""
-        groups = [[["multi"], command, ["exec"]] if command[0] in BLOCKING else [command] for command in commands]
+        """The replies and the notifications."""
+        groups = [with_preparation(command) for command in commands]
         replies = iter(self.client.pipeline(command for group in groups for command in group))
         last_replies = [[next(replies) for _ in group][-1] for group in groups]
         self.client.run("publish", "end", "")

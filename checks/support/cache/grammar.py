@@ -103,6 +103,28 @@ zadd lex {0 <member>} {0 <member>}
 zlexcount|zremrangebylex lex <lex> <lex>
 zrangebylex|zrevrangebylex lex <lex> <lex> [limit <index> <index>]
 zrange lex <lex> <lex> bylex [rev] [limit <index> <index>] [withscores]
+lcs <string> <string> [len] [idx] [minmatchlen <count>] [withmatchlen]
+set text0|text1 <text>
+lcs text0 text1 [len] [idx] [minmatchlen <count>] [withmatchlen]
+pfadd <sketch> [{<member>}]
+pfadd <sketch> {<degrees>} {<degrees>} {<degrees>} {<degrees>} {<degrees>} {<degrees>}
+pfcount|pfmerge {<sketch>}
+get sketch0|sketch1|sketch2
+sort|sort_ro <list>|<set>|<zset> [limit <index> <index>] [asc|desc] [by string*|hash*->a] [{get <lookup>}]
+sort <list>|<set>|<zset> [limit <index> <index>] [asc|desc] [alpha] [by nosort] [{get <lookup>}] store sorted
+lpush ranked 0|1|2 <member>
+sort ranked [asc|desc] alpha by string*|hash*->a store sorted
+lrange sorted 0 -1
+geoadd <geo> [nx|xx] [ch] {<degrees> <degrees> <member>} {<degrees> <degrees> <member>}
+geopos|geohash <geo> {<member>}
+geodist <geo> <member> <member> [<unit>]
+geosearch <geo> fromlonlat <degrees> <degrees> byradius <distance> <unit> [asc|desc] [count <count>] [any] [withcoord]
+geosearch <geo> frommember <member> bybox <distance> <distance> <unit> asc|desc [withdist] [withhash] [withcoord]
+geosearchstore <geo> <geo> frommember <member> byradius <distance> <unit> [count <count>] [withhash]
+geosearchstore nearby <geo> fromlonlat <degrees> <degrees> bybox <distance> <distance> <unit> [storedist]
+georadius|georadius_ro <geo> <degrees> <degrees> <distance> <unit> [withdist] [desc] [store|storedist nearby]
+georadiusbymember|georadiusbymember_ro <geo> <member> <distance> <unit> [withcoord] [count <count>] [store nearby]
+zrange nearby 0 -1
 """.strip().splitlines()
 
 TYPES = ["string", "hash", "list", "set", "zset"]
@@ -131,6 +153,13 @@ WORDS = {
     "future": [*FUTURE, "0"],
     "time": [*FUTURE, "1", "0"],
     "timeout": ["0", "1", "0.5", "-1", "x"],
+    "text": ["".join(random.Random(seed).choices("abc", k=seed * 7)) for seed in range(30)],
+    "sketch": ["sketch0", "sketch1", "sketch2"] * 40 + KEYS,
+    "lookup": ["#", "string*", "hash*->a", "hash*->", "nothing"],
+    "geo": ["geo0", "geo1"] * 40 + ["string0"],
+    "degrees": [f"{random.Random(seed).gauss(0, 10 ** (seed % 3 - 1)) + 40:.7f}" for seed in range(3000)] + ["86", "x"],
+    "distance": ["0", "0.5", "3", "20", "150", "900", "-1"],
+    "unit": ["m", "km", "km", "KM", "mi", "ft", "yd"],
     "pattern": ["*", "*1", "?", "[a-d]", "[^s]*", "s*[01]", "\\a", "*t*"],
 }
 
@@ -141,8 +170,9 @@ def command(rng: random.Random) -> list[str]:
     template = re.sub(r"{(.*?)}", lambda part: f"{part[1]} " * rng.randint(1, 3), template)
     choices = (rng.choice(token.split("|")) for token in template.split())
     words = [rng.choice(WORDS[word[1:-1]]) if word.startswith("<") else word for word in choices]
-    # Cut short, SPOP and the scans would be well formed and have no single right answer.
-    if rng.random() < 0.1 and not words[0].endswith(("spop", "scan")):
+    # Spoilt, SPOP, the scans and the SORT of a set could be well formed and have no single right answer.
+    may_spoil = not words[0].endswith(("spop", "scan")) and (not words[0].startswith("sort") or words[1] == "ranked")
+    if rng.random() < 0.1 and may_spoil:
         # Spoil one word: drop it and the rest, replace it, or put another before it. Ranges of members are
         # defined only where all scores are equal, so they keep their key.
         at = rng.randint(2 if words[1:2] == ["lex"] else 1, len(words))

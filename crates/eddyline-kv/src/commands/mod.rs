@@ -7,13 +7,17 @@ mod bitfield;
 mod bitmaps;
 mod expiry;
 mod extended_float;
+mod geo;
 mod hashes;
+mod hyperloglog;
 mod keys;
+mod lcs;
 mod lists;
 mod members;
 mod pops;
 mod scan;
 mod sets;
+mod sort;
 mod sorted_sets;
 mod strings;
 #[cfg(test)]
@@ -38,6 +42,10 @@ pub(crate) const FAMILIES: &[(&str, &[Command])] = &[
     ("list", lists::COMMANDS),
     ("set", sets::COMMANDS),
     ("sortedset", sorted_sets::COMMANDS),
+    ("geo", geo::COMMANDS),
+    ("hyperloglog", hyperloglog::COMMANDS),
+    ("string", lcs::COMMANDS),
+    ("list", sort::COMMANDS),
 ];
 
 const OVERFLOW: Error = Error::fixed("ERR increment or decrement would overflow");

@@ -43,7 +43,7 @@ const HARMLESS: &str = "\
     acl-pubsub-default acllog-max-len active- activedefrag activerehashing always-show-logo aof- aof_rewrite_cpulist \
     appenddirname appendfilename appendfsync array- auto-aof- bgsave_cpulist bind-source-addr bio_cpulist cluster- \
     commandlog- crash- dbfilename dir disable-thp dynamic-hz enable- extended-redis-compatibility gopher-enabled \
-    hide-user-data-from-log hll- hz ignore-warnings io-threads-do-reads jemalloc- latency- lazyfree- \
+    hide-user-data-from-log hz ignore-warnings io-threads-do-reads jemalloc- latency- lazyfree- \
     list-compress-depth list-max-ziplist-entries list-max-ziplist-value locale-collate logfile \
     lua-replicate-commands masterauth masteruser max-new- maxmemory-clients maxmemory-eviction-tenacity \
     min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score- pidfile prefetch-batch-max-size \

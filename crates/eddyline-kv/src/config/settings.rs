@@ -83,6 +83,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("set-max-listpack-value", keyspace.packing.set_value, bytes(0..=i64::MAX)),
     setting!("zset-max-listpack-entries", keyspace.packing.zset_entries, integer(0..=i64::MAX)),
     setting!("zset-max-listpack-value", keyspace.packing.zset_value, bytes(0..=i64::MAX)),
+    setting!("hll-sparse-max-bytes", keyspace.hll_sparse_bytes, bytes(0..=i64::MAX)),
     setting!("notify-keyspace-events", notifications),
     setting!("slowlog-log-slower-than", slowlog_micros, integer(-1..=i64::MAX)),
     setting!("slowlog-max-len", slowlog_max_len, integer(0..=i64::MAX)),

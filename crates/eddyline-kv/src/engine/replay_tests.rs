@@ -22,6 +22,8 @@ const TEMPLATES: &[&str] = &[
     "linsert K before M M", "blpop K K 1", "brpoplpush K K 1", "blmove K K right right 1", "blmpop 1 2 K K right count N",
     "sadd K M M M M", "spop K", "spop K N", "smove K K M", "sunionstore K K K",
     "zadd K F M F M", "zincrby K F M", "zpopmin K", "bzpopmax K K 1", "bzmpop 1 1 K min count N", "zunionstore K 2 K K",
+    "pfadd K M M", "pfmerge K K", "geoadd K N F M", "geosearchstore K K frommember M byradius N00 km count N",
+    "sort K alpha limit 0 N store K", "sort K by nothing limit 1 N get k* store K",
     "multi", "exec", "exec", "exec",
     "eval \"redis.call('sadd', KEYS[1], 1, 2, 3) redis.call('spop', KEYS[1]) redis.call('expire', KEYS[1], 2)\" 1 K",
     "eval \"redis.call('select', 1) redis.call('set', KEYS[1], redis.call('time')[1]) error('late')\" 1 K",

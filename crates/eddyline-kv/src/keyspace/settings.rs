@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub(crate) max_string_bytes: usize,
     /// The most that one reply may take: the hard limit on a client's output.
     pub(crate) max_reply_bytes: usize,
+    /// The size past which a HyperLogLog becomes dense.
+    pub(crate) hll_sparse_bytes: usize,
     pub(crate) packing: Packing,
 }
 
@@ -29,6 +31,7 @@ impl Default for Settings {
             lfu_decay_minutes: 1,
             max_string_bytes: 512 << 20,
             max_reply_bytes: usize::MAX,
+            hll_sparse_bytes: 3000,
             packing: Packing::default(),
         }
     }

@@ -119,6 +119,15 @@ impl<S: Read + Write> Client<S> {
         lines.lines().map(|_| self.read()).collect::<Vec<_>>().join("; ")
     }
 
+    /// Each line is a command, `=>`, and its reply.
+    #[track_caller]
+    pub(crate) fn converse(&mut self, lines: &str) {
+        for line in lines.lines() {
+            let (command, expected) = line.trim().split_once(" => ").unwrap();
+            assert_eq!(self.call(command), expected, "{command}");
+        }
+    }
+
     pub(crate) fn call_words(&mut self, words: &[&str]) -> String {
         self.send_bytes(encode(words));
         self.read()

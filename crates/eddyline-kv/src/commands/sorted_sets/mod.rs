@@ -109,7 +109,7 @@ impl AddOptions {
     }
 }
 
-fn add(call: &mut Call<'_>, args: Args<'_>, incr: bool) -> Result {
+pub(super) fn add(call: &mut Call<'_>, args: Args<'_>, incr: bool) -> Result {
     let (options, pairs) = AddOptions::parse(&args[2..], incr)?;
     // Every score is read before anything changes. The usual single one needs no allocation.
     let first_score = pairs[0][0].float()?;
