@@ -20,6 +20,18 @@ impl Router {
         stage: &Closures,
         handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static,
     ) -> Self {
+        self.on_offloaded_with(method, path, stage, move |(), request| handler(request))
+    }
+
+    /// [`on_offloaded`](Self::on_offloaded) for a handler that uses the state of its stage's thread, such as a database
+    /// connection. Make the stage with [`closures_with`](stage::Builder::closures_with).
+    pub fn on_offloaded_with<S: 'static, R: Into<Response>>(
+        self,
+        method: Method,
+        path: &str,
+        stage: &Closures<S>,
+        handler: impl Fn(&mut S, &Request<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
         let (stage, handler, only_replies) = (stage.clone(), Arc::new(handler), method.is_safe());
         self.add(
             method,
@@ -27,7 +39,7 @@ impl Router {
             Endpoint::buffered(move |request| {
                 let (handler, request) = (handler.clone(), request.into_owned());
                 let held_bytes = request.headers().as_bytes().len() + request.target().len() + request.body().len();
-                let call = stage.run_holding(held_bytes, move || handler(&request).into());
+                let call = stage.run_with_holding(held_bytes, move |state| handler(state, &request).into());
                 let call = if only_replies { call.reply_only() } else { call };
                 Reply::later(async { call.await.unwrap_or_else(Response::from) })
             }),

@@ -1,7 +1,9 @@
 //! Handlers on a stage.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::rc::Rc;
 use std::sync::{Arc, Barrier};
 use std::thread;
 
@@ -31,7 +33,8 @@ fn offloaded_replies_keep_their_place_and_a_panic_is_a_500() {
 #[test]
 fn a_full_stage_answers_503_while_the_loop_serves_on() {
     let gate = Arc::new(Barrier::new(2));
-    let pool = stage::request("full").threads(1..=1).max_bytes(15_000).closures();
+    let pool =
+        stage::request("full").admission(stage::Admission::UntilFull).threads(1..=1).max_bytes(15_000).closures();
     let router = || {
         let gate = gate.clone();
         site().post_offloaded("/job", &pool, |_| "done").get_offloaded("/block", &pool, move |_| {
@@ -55,5 +58,20 @@ fn a_full_stage_answers_503_while_the_loop_serves_on() {
         let mut answer = String::new();
         queued.read_to_string(&mut answer).unwrap();
         assert!(answer.ends_with("done"));
+    });
+}
+
+#[test]
+fn an_offloaded_handler_uses_the_state_of_its_stages_thread() {
+    let router = || {
+        let pool = stage::service("visits").threads(1..=1).closures_with(|| Rc::new(Cell::new(0)));
+        site().on_offloaded_with(http::Method::GET, "/visits", &pool, |visits, _| {
+            visits.update(|visits| visits + 1);
+            visits.get().to_string()
+        })
+    };
+    on_each_driver(router, |address| {
+        let visit = || responses(&exchange(address, get("/visits").as_bytes())).remove(0).2;
+        assert_eq!([visit(), visit()], [b"1", b"2"]);
     });
 }

@@ -1,4 +1,4 @@
-//! Hands jobs to a handler, and confines its panics to the jobs that it had in hand.
+//! Hands jobs to a handler, and confines its panics to the jobs that it had taken.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -47,7 +47,7 @@ pub(super) type NewHandler<J, R> = Box<dyn Fn() -> Handler<J, R> + Send + Sync>;
 
 /// What became of one batch.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct BatchReport {
     pub(super) ran: usize,
     pub(super) skipped: usize,
     pub(super) panics: usize,
@@ -55,7 +55,7 @@ pub(super) struct Tally {
     pub(super) made_state: bool,
 }
 
-/// One thread's means of running a stage's jobs.
+/// One thread's instance of a stage's handler, and the batch that it is working on.
 pub(super) struct Runner<J, R> {
     handler: Option<Handler<J, R>>,
     batch: Batch<J, R>,
@@ -71,8 +71,8 @@ impl<J, R> Runner<J, R> {
     }
 
     /// Settles every job that was pushed.
-    pub(super) fn run(&mut self, stage: &str, new_handler: &NewHandler<J, R>) -> Tally {
-        let (jobs, mut tally) = (self.batch.jobs.len(), Tally::default());
+    pub(super) fn run(&mut self, stage: &str, new_handler: &NewHandler<J, R>) -> BatchReport {
+        let (jobs, mut report) = (self.batch.jobs.len(), BatchReport::default());
         while !self.batch.jobs.is_empty() {
             let before = self.batch.jobs.len();
             let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -80,25 +80,25 @@ impl<J, R> Runner<J, R> {
                 if self.batch.jobs.is_empty() {
                     return;
                 }
-                tally.made_state |= self.handler.is_none();
+                report.made_state |= self.handler.is_none();
                 // A panic may leave the state half changed, so it unwinds with the handler and is made anew.
                 let mut handler = self.handler.take().unwrap_or_else(new_handler);
                 handler(&mut self.batch);
                 self.handler = Some(handler);
             }));
             if outcome.is_err() {
-                tally.panics += 1;
+                report.panics += 1;
                 tracing::error!(stage, "a handler panicked");
             }
-            // A call that took no job costs the first one, or this would never end.
+            // If the handler took no job, the first one fails; otherwise this loop would never end.
             if self.batch.jobs.len() == before
                 && let Some((_, mut reply)) = self.batch.jobs.pop_front()
             {
                 reply.settle(Err(if outcome.is_err() { Error::Panicked } else { Error::Unanswered }));
             }
         }
-        tally.skipped = std::mem::take(&mut self.batch.skipped);
-        tally.ran = jobs - tally.skipped;
-        tally
+        report.skipped = std::mem::take(&mut self.batch.skipped);
+        report.ran = jobs - report.skipped;
+        report
     }
 }

@@ -9,7 +9,7 @@ use eddyline_driver::sys;
 
 use super::batch::{Batch, Handler};
 use super::shared::{AnyStage, Shared};
-use super::{Open, Outlet, Stage, stats};
+use super::{CloseOnDrop, Outlet, Stage, stats};
 
 /// Starts a stage that sheds load: it refuses a job that would wait too long.
 pub fn request<J>(name: impl Into<String>) -> Builder<J> {
@@ -32,6 +32,10 @@ pub fn service<J>(name: impl Into<String>) -> Builder<J> {
 }
 
 /// Which jobs a request stage refuses before its queue is full.
+///
+/// Under both rules that name a time, the stage's budget is that time, or five typical jobs if that is longer. A job
+/// that is already queued is refused if its remaining wait comes to exceed the budget, or its whole wait twice the
+/// budget. This applies only to a job from [`Stage::call`] whose caller still waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     /// Those that would wait longer than this, or than five typical jobs if that is longer. The default, at 100 ms.
@@ -173,7 +177,7 @@ impl<J: Send + 'static> Builder<J> {
             Box::new(move |batch| handler(&mut state, batch))
         });
         let shared = Arc::new(Shared::new(self.settings, self.weigh, self.links, new_handler));
-        let open = Arc::new(Open(shared.clone()));
+        let open = Arc::new(CloseOnDrop(shared.clone()));
         stats::STAGES.add(&open.0);
         Stage { shared, open }
     }

@@ -1,21 +1,21 @@
 //! The two ends of one job's reply. They meet through an ordinary [`Waker`], so any executor can await a stage.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::{fmt, mem};
 
-use super::queue::Turn;
+use super::queue::WaiterId;
 use super::shared::AnyStage;
 use super::{Error, Refusal, lock};
 
 /// The future reply to one job. The job is under way whether or not this is polled.
 pub struct Call<R> {
     slot: Result<Arc<Slot<R>>, Refusal>,
-    /// The job's place in the line before a full stage, if it ever had one.
-    line: Option<(Arc<dyn AnyStage>, Turn)>,
+    /// The job's entry among the waiters of a full stage, if it ever had one.
+    waiter: Option<(Arc<dyn AnyStage>, WaiterId)>,
     reply_only: bool,
 }
 
@@ -43,21 +43,28 @@ impl<R> Call<R> {
     }
 
     pub(super) fn refused(reason: Refusal) -> Self {
-        Self { slot: Err(reason), line: None, reply_only: false }
+        Self { slot: Err(reason), waiter: None, reply_only: false }
     }
 
-    pub(super) fn waiting(mut self, stage: Arc<dyn AnyStage>, turn: Turn) -> Self {
-        self.line = Some((stage, turn));
+    pub(super) fn waiting(mut self, stage: Arc<dyn AnyStage>, id: WaiterId) -> Self {
+        self.waiter = Some((stage, id));
         self
     }
 
-    /// Leaves the job in the line even if this call is dropped, in which case only the log can tell of a refusal.
+    /// Leaves the job among the waiters even if this call is dropped, in which case only the log can tell of a refusal.
     pub(super) fn never_withdrawn(mut self) -> Self {
         if let Err(reason) = &self.slot {
             tracing::error!(%reason, "a job that nobody may be waiting for was refused");
         }
-        self.line = None;
+        self.waiter = None;
         self
+    }
+}
+
+impl<R: Send + 'static> Call<R> {
+    /// The queue's way to this call, for refusing its job later.
+    pub(super) fn caller(&self) -> Option<Arc<dyn Caller>> {
+        Some(self.slot.clone().ok()?)
     }
 }
 
@@ -77,11 +84,11 @@ impl<R> Future for Call<R> {
 
 impl<R> Drop for Call<R> {
     fn drop(&mut self) {
-        if let (Ok(slot), true) = (&self.slot, self.reply_only) {
-            slot.unwanted.store(true, Relaxed);
+        if let Ok(slot) = &self.slot {
+            slot.demand.store(if self.reply_only { Demand::Nothing } else { Demand::EffectsOnly } as u8, Relaxed);
         }
-        if let Some((stage, turn)) = &self.line {
-            stage.withdraw(*turn);
+        if let Some((stage, id)) = &self.waiter {
+            stage.withdraw(*id);
         }
     }
 }
@@ -102,23 +109,21 @@ impl<R> Reply<R> {
     }
 
     /// The reply to a job that has no caller.
-    pub(super) fn nowhere() -> Self {
+    pub(super) fn detached() -> Self {
         Self(None)
     }
 
     /// Whether the job only computes a reply, and its caller has gone.
     pub(super) fn is_unwanted(&self) -> bool {
-        self.0.as_ref().is_some_and(|slot| slot.unwanted.load(Relaxed))
+        self.0.as_ref().is_some_and(|slot| slot.demand() == Demand::Nothing)
     }
 
     pub(super) fn settle(&mut self, outcome: Result<R, Error>) {
         let Some(slot) = self.0.take() else { return };
-        let before = mem::replace(&mut *lock(&slot.state), State::Answered(outcome));
-        // Letting go first leaves the slot to be freed by the thread that allocated it.
+        let waker = slot.answer(outcome);
+        // Dropping this reference before the wake-up leaves the slot to be freed by the thread that allocated it.
         drop(slot);
-        if let State::Awaited(Some(waker)) = before {
-            waker.wake();
-        }
+        waker.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -136,9 +141,52 @@ impl<R> fmt::Debug for Reply<R> {
     }
 }
 
+/// What is still wanted of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Demand {
+    /// Its [`Call`] is alive, and so would learn of a refusal.
+    Reply,
+    /// Its call was dropped, in the expectation that the job runs.
+    EffectsOnly,
+    /// Its call was reply-only, and was dropped.
+    Nothing,
+}
+
+/// A job's caller, whatever the type of its reply.
+pub(super) trait Caller: Send + Sync {
+    fn demand(&self) -> Demand;
+    fn refuse(&self, reason: Refusal);
+}
+
 struct Slot<R> {
     state: Mutex<State<R>>,
-    unwanted: AtomicBool,
+    /// A [`Demand`].
+    demand: AtomicU8,
+}
+
+impl<R> Slot<R> {
+    fn demand(&self) -> Demand {
+        [Demand::Reply, Demand::EffectsOnly, Demand::Nothing][usize::from(self.demand.load(Relaxed))]
+    }
+
+    /// Returns whom to wake. The first answer stands, since a job that was shed still drops its [`Reply`].
+    fn answer(&self, outcome: Result<R, Error>) -> Option<Waker> {
+        let mut state = lock(&self.state);
+        let State::Awaited(waker) = &mut *state else { return None };
+        let waker = waker.take();
+        *state = State::Answered(outcome);
+        waker
+    }
+}
+
+impl<R: Send> Caller for Slot<R> {
+    fn demand(&self) -> Demand {
+        Slot::demand(self)
+    }
+
+    fn refuse(&self, reason: Refusal) {
+        self.answer(Err(reason.into())).into_iter().for_each(Waker::wake);
+    }
 }
 
 enum State<R> {
@@ -147,8 +195,8 @@ enum State<R> {
 }
 
 pub(super) fn pair<R>() -> (Reply<R>, Call<R>) {
-    let slot = Arc::new(Slot { state: Mutex::new(State::Awaited(None)), unwanted: AtomicBool::new(false) });
-    (Reply(Some(slot.clone())), Call { slot: Ok(slot), line: None, reply_only: false })
+    let slot = Arc::new(Slot { state: Mutex::new(State::Awaited(None)), demand: AtomicU8::new(Demand::Reply as u8) });
+    (Reply(Some(slot.clone())), Call { slot: Ok(slot), waiter: None, reply_only: false })
 }
 
 fn thread_waker() -> Waker {

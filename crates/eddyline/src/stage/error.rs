@@ -6,7 +6,7 @@ use std::{fmt, io};
 /// Why a [`Call`](super::Call) has no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// The stage did not accept the job, so it did not run.
+    /// The stage did not accept the job, or shed it from its queue, so it did not run.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The handler panicked on this job.
@@ -20,7 +20,7 @@ pub enum Error {
 /// Why a stage did not accept a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    /// The queue is at its limit of jobs or of bytes, and on a service stage so is the line of callers.
+    /// The queue is at its limit of jobs or of bytes, and a service stage is at its limit of waiters too.
     #[error("the stage's queue is full; try again later, or raise `max_jobs` or `max_bytes`")]
     Full,
     /// The job would wait longer than the stage's [`Admission`](super::Admission) allows.

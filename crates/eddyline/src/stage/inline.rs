@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use super::Reply;
-use super::batch::{Runner, Tally};
+use super::batch::{BatchReport, Runner};
 use super::shared::{AnyStage, Shared};
 
 /// A stage, and this thread's [`Runner`] for it.
@@ -15,7 +15,11 @@ thread_local! {
     static RUNNERS: RefCell<Vec<Kept>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) fn run<J: Send + 'static, R: Send + 'static>(stage: &Arc<Shared<J, R>>, job: J, reply: Reply<R>) -> Tally {
+pub(super) fn run<J: Send + 'static, R: Send + 'static>(
+    stage: &Arc<Shared<J, R>>,
+    job: J,
+    reply: Reply<R>,
+) -> BatchReport {
     // The runner leaves the list while it runs, because its handler may call other inline stages.
     let kept = RUNNERS.try_with(|runners| {
         let mut runners = runners.borrow_mut();
@@ -28,9 +32,9 @@ pub(super) fn run<J: Send + 'static, R: Send + 'static>(stage: &Arc<Shared<J, R>
     });
     let typed = runner.downcast_mut::<Runner<J, R>>().expect("a stage has one type of runner");
     typed.push(job, reply);
-    let tally = typed.run(&stage.settings.name, &stage.new_handler);
+    let report = typed.run(&stage.settings.name, &stage.new_handler);
     _ = RUNNERS.try_with(|runners| runners.borrow_mut().push((owner, runner)));
-    tally
+    report
 }
 
 /// Drops this thread's state for the stages that have gone.

@@ -1,7 +1,7 @@
 //! Stages: slow work behind a bounded queue, on threads that come and go with the load.
 //!
 //! A [`request`] stage refuses a job that would wait too long. A [`service`] stage makes its callers wait instead.
-//! Either way, a job that was accepted runs, and a panic fails that job alone.
+//! Either way, a job runs unless its caller is told that it was refused, and a panic fails that job alone.
 //!
 //! ```
 //! use eddyline::stage;
@@ -22,6 +22,7 @@ mod offload;
 mod outlet;
 mod queue;
 mod shared;
+mod spin;
 mod stats;
 mod worker;
 
@@ -44,27 +45,29 @@ use shared::{AnyStage, Shared, WhenFull};
 /// When the last clone has gone, the threads finish what was accepted and end.
 pub struct Stage<J, R = ()> {
     shared: Arc<Shared<J, R>>,
-    open: Arc<Open>,
+    open: Arc<CloseOnDrop>,
 }
 
 impl<J: Send + 'static, R: Send + 'static> Stage<J, R> {
     /// Submits a job and returns its future reply.
     ///
-    /// A request stage answers [`Error::Refused`] at once if it is overloaded. A full service stage takes its callers
-    /// in turn, up to [`max_waiters`](Builder::max_waiters); dropping the call before its turn withdraws the job.
+    /// A request stage answers [`Error::Refused`] at once if it is overloaded, or later if the jobs ahead turn out
+    /// slower than it predicted. A full service stage takes its callers in turn, up to
+    /// [`max_waiters`](Builder::max_waiters); dropping the call before its turn withdraws the job.
     pub fn call(&self, job: J) -> Call<R> {
         let (reply, call) = call::pair();
         self.enter(job, reply, call)
     }
 
-    /// Submits a job if the stage accepts it now. The job runs even if the [`Call`] is dropped.
+    /// Submits a job if the stage accepts it now. The job then runs however long it has to wait, and even if the
+    /// [`Call`] is dropped.
     ///
     /// # Errors
     ///
     /// Hands the job back if the stage is full or overloaded.
     pub fn submit(&self, job: J) -> Result<Call<R>, Refused<J>> {
         let (reply, call) = call::pair();
-        self.shared.offer(job, reply, WhenFull::Refuse).map(|_| call)
+        self.shared.offer(job, reply, WhenFull::Refuse(None)).map(|_| call)
     }
 
     /// What the stage is doing now, and has done so far.
@@ -73,11 +76,12 @@ impl<J: Send + 'static, R: Send + 'static> Stage<J, R> {
     }
 
     /// Offers a job on behalf of whoever holds `call`.
-    fn enter<T>(&self, job: J, reply: Reply<R>, call: Call<T>) -> Call<T> {
-        let when_full = if self.shared.settings.admission.is_some() { WhenFull::Refuse } else { WhenFull::Wait };
+    fn enter<T: Send + 'static>(&self, job: J, reply: Reply<R>, call: Call<T>) -> Call<T> {
+        let when_full =
+            if self.shared.settings.admission.is_some() { WhenFull::Refuse(call.caller()) } else { WhenFull::Wait };
         match self.shared.offer(job, reply, when_full) {
             Ok(None) => call,
-            Ok(Some(turn)) => call.waiting(self.shared.clone(), turn),
+            Ok(Some(id)) => call.waiting(self.shared.clone(), id),
             Err(refused) => Call::refused(refused.reason),
         }
     }
@@ -95,10 +99,10 @@ impl<J, R> fmt::Debug for Stage<J, R> {
     }
 }
 
-/// Lives as long as someone can submit jobs.
-struct Open(Arc<dyn AnyStage>);
+/// Shared by a stage's clones, and closes the stage when the last of them has gone.
+struct CloseOnDrop(Arc<dyn AnyStage>);
 
-impl Drop for Open {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close();
     }

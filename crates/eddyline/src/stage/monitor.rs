@@ -1,4 +1,5 @@
-//! The one thread that visits stages with a backlog, since a pool whose threads are all blocked cannot grow by itself.
+//! The one thread that checks stages with a backlog. A stage whose threads are all stuck can neither grow its pool nor
+//! shed late jobs by itself.
 //!
 //! It starts with the first backlog and sleeps while there is none.
 
@@ -14,48 +15,49 @@ use super::shared::AnyStage;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 
-/// When a stage needs its next visit.
-pub(super) enum Watch {
-    /// Soon: its size is changing.
-    Closely,
-    Loosely,
-    Done,
+/// When a stage needs its next check.
+pub(super) enum NextCheck {
+    /// The pool's size is changing.
+    Soon,
+    Later,
+    /// The backlog has gone.
+    Never,
 }
 
-struct Visit {
+struct Check {
     stage: Arc<dyn AnyStage>,
     pause: Duration,
     due: Instant,
 }
 
-/// Visits `stage` until it says [`Watch::Done`].
+/// Checks `stage` until it says [`NextCheck::Never`].
 pub(super) fn watch(stage: Arc<dyn AnyStage>) {
-    static INBOX: LazyLock<Sender<Visit>> = LazyLock::new(|| {
-        let (inbox, visits) = channel();
+    static INBOX: LazyLock<Sender<Check>> = LazyLock::new(|| {
+        let (inbox, checks) = channel();
         let monitor = thread::Builder::new().name("stage-monitor".into());
-        monitor.spawn(move || run(&visits)).expect("the system refused a thread for the stage monitor");
+        monitor.spawn(move || run(&checks)).expect("the system refused a thread for the stage monitor");
         inbox
     });
-    _ = INBOX.send(Visit { stage, pause: SHORTEST_PAUSE, due: Instant::now() + SHORTEST_PAUSE });
+    _ = INBOX.send(Check { stage, pause: SHORTEST_PAUSE, due: Instant::now() + SHORTEST_PAUSE });
 }
 
-fn run(inbox: &Receiver<Visit>) {
+fn run(inbox: &Receiver<Check>) {
     sys::thread::use_all_cpus();
-    let mut visits: Vec<Visit> = Vec::new();
+    let mut checks: Vec<Check> = Vec::new();
     loop {
-        visits.extend(match visits.iter().map(|visit| visit.due).min() {
+        checks.extend(match checks.iter().map(|check| check.due).min() {
             Some(due) => inbox.recv_timeout(due.saturating_duration_since(Instant::now())).ok(),
             None => inbox.recv().ok(),
         });
         let now = Instant::now();
-        visits.retain_mut(|visit| {
-            if visit.due <= now {
-                visit.pause = match visit.stage.clone().inspect() {
-                    Watch::Closely => SHORTEST_PAUSE,
-                    Watch::Loosely => (visit.pause * 2).min(LONGEST_PAUSE),
-                    Watch::Done => return false,
+        checks.retain_mut(|check| {
+            if check.due <= now {
+                check.pause = match check.stage.clone().inspect() {
+                    NextCheck::Soon => SHORTEST_PAUSE,
+                    NextCheck::Later => (check.pause * 2).min(LONGEST_PAUSE),
+                    NextCheck::Never => return false,
                 };
-                visit.due = Instant::now() + visit.pause;
+                check.due = Instant::now() + check.pause;
             }
             true
         });

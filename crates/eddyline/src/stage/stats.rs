@@ -42,7 +42,7 @@ pub struct Stats {
     pub typical_job: Duration,
     /// Jobs accepted.
     pub accepted: u64,
-    /// Jobs refused.
+    /// Jobs refused, on arrival or from the queue. Those from the queue count as accepted too.
     pub refused: u64,
     /// Jobs that ran, whether or not they succeeded.
     pub completed: u64,
@@ -66,7 +66,7 @@ pub fn all() -> Vec<Stats> {
 /// Threads end with their process, so call this before leaving `main` while jobs that nobody awaits may remain.
 pub fn drain(timeout: Duration) -> bool {
     let start = Instant::now();
-    // Links lead to older stages, so by looking at the newest first no job slips past between two looks.
+    // Jobs move along links from newer stages to older ones, so checking the newest first cannot miss a moving job.
     while STAGES.alive().iter().rev().map(|stage| stage.stats()).any(|stats| stats.queued + stats.busy_threads > 0) {
         if start.elapsed() >= timeout {
             return false;

@@ -10,8 +10,9 @@ use eddyline_driver::sys::{self, thread::ThreadProbe};
 
 use super::batch::Runner;
 use super::control::Sample;
-use super::monitor::{self, Watch};
+use super::monitor::{self, NextCheck};
 use super::shared::{AnyStage, Shared, State};
+use super::spin::Spinner;
 
 /// A thread above the pool's minimum ends after this long without a job.
 const RETIRE_AFTER: Duration = Duration::from_secs(5);
@@ -24,7 +25,7 @@ thread_local! {
 
 /// One stage's threads.
 #[derive(Default)]
-pub(super) struct Crew {
+pub(super) struct Pool {
     /// Most recently used last, so that a light load keeps few threads warm and lets the rest retire.
     idle: Vec<Arc<Worker>>,
     started: Vec<Arc<Worker>>,
@@ -33,14 +34,14 @@ pub(super) struct Crew {
     watched: bool,
 }
 
-impl Crew {
+impl Pool {
     pub(super) fn threads(&self) -> usize {
         self.idle.len() + self.awake
     }
 
     pub(super) fn wake_all(&mut self) {
         self.awake += self.idle.len();
-        self.idle.drain(..).for_each(|worker| worker.thread.unpark());
+        self.idle.drain(..).for_each(|worker| worker.wake());
     }
 }
 
@@ -49,9 +50,17 @@ struct Worker {
     probe: ThreadProbe,
     /// Inside the handler, and not merely waiting for room in a further stage.
     working: AtomicBool,
+    /// Ends the thread's spinning. It is only a hint: the list of idle threads says whether there is work.
+    is_woken: AtomicBool,
 }
 
 impl Worker {
+    /// Makes no system call if the thread is still spinning.
+    fn wake(&self) {
+        self.is_woken.store(true, Relaxed);
+        self.thread.unpark();
+    }
+
     fn is_blocked_in_job(&self) -> bool {
         self.working.load(Relaxed) && !self.probe.is_runnable() && self.working.load(Relaxed)
     }
@@ -63,7 +72,7 @@ pub(super) fn is_current() -> bool {
 }
 
 /// Waits for a further stage. More threads would not help, so the pool must not take this for a job that blocks.
-pub(super) fn held_back(wait: impl FnOnce()) {
+pub(super) fn wait_for_next_stage(wait: impl FnOnce()) {
     let mark = |working| CURRENT.with(|current| current.get().map(|worker| worker.working.store(working, Relaxed)));
     mark(false);
     wait();
@@ -71,15 +80,15 @@ pub(super) fn held_back(wait: impl FnOnce()) {
 }
 
 impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
-    /// Sees to it that queued jobs will be taken, and releases the lock.
+    /// Makes sure that a thread will take the queued jobs, and releases the lock.
     pub(super) fn dispatch(self: &Arc<Self>, mut state: MutexGuard<'_, State<J, R>>) {
-        let State { queue, crew } = &mut *state;
-        // A thread on its way to the queue comes through here once it has taken its share.
-        if queue.is_empty() || crew.awake > queue.busy_threads() {
+        let State { queue, pool } = &mut *state;
+        // A thread that is awake and has no batch yet will call this again once it has taken one.
+        if queue.is_empty() || pool.awake > queue.busy_threads() {
             return;
         }
-        let worth_waking = crew.awake == 0 || queue.typical_job().is_none_or(|job| job > WAKING_COST);
-        if worth_waking && crew.awake < queue.pool_size.limit() {
+        let worth_waking = pool.awake == 0 || queue.typical_job().is_none_or(|job| job > WAKING_COST);
+        if worth_waking && pool.awake < queue.pool_size.limit() {
             self.add_thread(state);
         } else {
             self.watch(state);
@@ -87,75 +96,81 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
     }
 
     fn add_thread(self: &Arc<Self>, mut state: MutexGuard<'_, State<J, R>>) {
-        state.crew.awake += 1;
-        let idle = state.crew.idle.pop();
+        state.pool.awake += 1;
+        let idle = state.pool.idle.pop();
         drop(state);
         if let Some(worker) = idle {
-            return worker.thread.unpark();
+            return worker.wake();
         }
         let stage = self.clone();
         if let Err(error) = thread::Builder::new().name(self.settings.name.replace('\0', "")).spawn(|| stage.work()) {
             tracing::warn!(stage = self.settings.name, %error, "cannot start a thread; trying again shortly");
             let mut state = self.state();
-            state.crew.awake -= 1;
+            state.pool.awake -= 1;
             self.watch(state);
         }
     }
 
     fn watch(self: &Arc<Self>, mut state: MutexGuard<'_, State<J, R>>) {
-        if !std::mem::replace(&mut state.crew.watched, true) {
+        if !std::mem::replace(&mut state.pool.watched, true) {
             drop(state);
             monitor::watch(self.clone());
         }
     }
 
     /// Looks at what the threads are doing and lets the controller set the pool's size.
-    pub(super) fn resize(self: &Arc<Self>) -> Watch {
+    pub(super) fn resize(self: &Arc<Self>) -> NextCheck {
         let workers = {
-            let State { queue, crew } = &mut *self.state();
+            let State { queue, pool } = &mut *self.state();
             if queue.is_empty() && queue.busy_threads() <= queue.pool_size.floor() {
-                crew.watched = false;
-                queue.pool_size.rest();
-                return Watch::Done;
+                pool.watched = false;
+                queue.pool_size.forget_samples();
+                return NextCheck::Never;
             }
-            crew.started.clone()
+            pool.started.clone()
         };
         let blocked = workers.iter().filter(|worker| worker.is_blocked_in_job()).count();
         let mut state = self.state();
-        let State { queue, crew } = &mut *state;
-        let sample = Sample { awake: crew.awake, blocked, backlog: !queue.is_empty() };
+        let State { queue, pool } = &mut *state;
+        let sample = Sample { awake: pool.awake, blocked, backlog: !queue.is_empty() };
         let unsettled = queue.pool_size.observe(sample);
-        if sample.backlog && crew.awake < queue.pool_size.limit() {
+        if sample.backlog && pool.awake < queue.pool_size.limit() {
             self.add_thread(state);
         }
-        if unsettled { Watch::Closely } else { Watch::Loosely }
+        if unsettled { NextCheck::Soon } else { NextCheck::Later }
     }
 
-    /// The life of one thread.
+    /// A pool thread's main function.
     fn work(self: Arc<Self>) {
         sys::thread::use_all_cpus();
-        let worker =
-            Arc::new(Worker { thread: thread::current(), probe: ThreadProbe::current(), working: false.into() });
+        let worker = Arc::new(Worker {
+            thread: thread::current(),
+            probe: ThreadProbe::current(),
+            working: false.into(),
+            is_woken: false.into(),
+        });
         CURRENT.with(|current| _ = current.set(worker.clone()));
-        let mut runner = Runner::new();
+        let (mut runner, mut spinner) = (Runner::new(), Spinner::new(sys::thread::cpus()));
         let mut now = Instant::now();
         let mut state = self.state();
-        state.crew.started.push(worker.clone());
+        state.pool.started.push(worker.clone());
         loop {
-            let within_limit = state.crew.awake <= state.queue.pool_size.limit();
-            if within_limit && let Some(taken) = state.queue.take(now, |(job, reply)| runner.push(job, reply)) {
-                if state.queue.is_empty() && state.crew.awake > state.queue.pool_size.floor() {
-                    self.watch(state); // The pool grew for jobs that block, and these may not.
+            let within_limit = state.pool.awake <= state.queue.pool_size.limit();
+            if within_limit && let Some(batch) = state.queue.take(now, |(job, reply)| runner.push(job, reply)) {
+                if state.queue.is_empty() && state.pool.awake > state.queue.pool_size.floor() {
+                    // The pool grew for jobs that block. The monitor shrinks it again if these jobs compute.
+                    self.watch(state);
                 } else {
                     self.dispatch(state);
                 }
                 worker.working.store(true, Relaxed);
-                let tally = runner.run(&self.settings.name, &self.new_handler);
+                spinner.note_batch();
+                let report = runner.run(&self.settings.name, &self.new_handler);
                 worker.working.store(false, Relaxed);
                 now = Instant::now();
                 state = self.state();
-                state.queue.finish(taken, tally, now);
-            } else if let Some(woken) = self.rest(&worker, state) {
+                state.queue.finish(batch, report, now);
+            } else if let Some(woken) = self.wait_for_work(&worker, &mut spinner, state) {
                 (state, now) = (woken, Instant::now());
             } else {
                 return;
@@ -163,16 +178,19 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
         }
     }
 
-    /// Sleeps until there is work. `None` means that the thread has left the crew.
-    fn rest<'a>(
+    /// Sleeps until there is work. `None` means that the thread has left the pool.
+    fn wait_for_work<'a>(
         self: &'a Arc<Self>,
         worker: &Arc<Worker>,
+        spinner: &mut Spinner,
         mut state: MutexGuard<'a, State<J, R>>,
     ) -> Option<MutexGuard<'a, State<J, R>>> {
-        state.crew.awake -= 1;
+        state.pool.awake -= 1;
         if !self.is_closed() {
-            state.crew.idle.push(worker.clone());
+            state.pool.idle.push(worker.clone());
+            worker.is_woken.store(false, Relaxed);
             let mut retire_at = Some(Instant::now() + RETIRE_AFTER);
+            let mut spinner = state.queue.is_empty().then_some(spinner);
             loop {
                 if state.queue.is_empty() {
                     drop(state)
@@ -180,23 +198,24 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
                     self.watch(state)
                 }
                 match retire_at {
+                    _ if spinner.take().is_some_and(|spinner| spinner.wait_for(&worker.is_woken)) => {}
                     Some(time) => thread::park_timeout(time.saturating_duration_since(Instant::now())),
                     None => thread::park(),
                 }
                 state = self.state();
-                let Some(place) = state.crew.idle.iter().rposition(|idle| Arc::ptr_eq(idle, worker)) else {
+                let Some(place) = state.pool.idle.iter().rposition(|idle| Arc::ptr_eq(idle, worker)) else {
                     return Some(state);
                 };
                 if retire_at.take_if(|time| *time <= Instant::now()).is_some() {
                     state.queue.shrink();
-                    if state.crew.threads() > *self.settings.threads.start() {
-                        state.crew.idle.remove(place);
+                    if state.pool.threads() > *self.settings.threads.start() {
+                        state.pool.idle.remove(place);
                         break;
                     }
                 }
             }
         }
-        state.crew.started.retain(|started| !Arc::ptr_eq(started, worker));
+        state.pool.started.retain(|started| !Arc::ptr_eq(started, worker));
         self.dispatch(state);
         None
     }

@@ -198,6 +198,9 @@ on_both_drivers! {
         let cpus = || rustix::thread::sched_getaffinity(None).unwrap().count();
         handle.post(move || report.send((thread::current().name().unwrap().to_owned(), cpus())).unwrap()).unwrap();
         assert_eq!((facts.recv().unwrap(), group.started().count()), (("own-2".to_owned(), 1), 1));
+        let (report, calls) = mpsc::channel();
+        handle.post(move || report.send(eddyline::stage::service("unpinned").closures().run(cpus)).unwrap()).unwrap();
+        assert_eq!(calls.recv().unwrap().wait(), Ok(cpus()), "a stage's thread must not inherit the pinning");
         drop(group);
         assert!(handle.is_stopped());
     }

@@ -1,5 +1,6 @@
 //! Stages through their public API, from plain threads.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -85,10 +86,69 @@ fn a_request_stage_refuses_by_measured_time_long_before_it_is_full() {
     let stage = stage::request("slow").threads(1..=1).handle(|()| thread::sleep(Duration::from_millis(20)));
     replies([stage.call(()), stage.call(())]);
     wait_until(|| stage.stats().completed == 2);
-    let outcomes = replies((0..1000).map(|_| stage.call(())));
+    let outcomes: Vec<_> = (0..1000).map(|_| stage.submit(()).map_err(|refused| refused.reason)).collect();
     assert!(outcomes[..5].iter().all(Result::is_ok));
-    let overloaded = |outcome: &&_| matches!(outcome, Err(Error::Refused(Refusal::Overloaded { .. })));
+    let overloaded = |outcome: &&_| matches!(outcome, Err(Refusal::Overloaded { .. }));
     assert!(outcomes.iter().filter(overloaded).count() > 500);
+}
+
+#[test]
+fn behind_a_stuck_job_waiting_callers_are_refused_and_jobs_that_were_promised_still_run() {
+    let (gate, log) = (Gate::default(), Log::default());
+    let (held, ran) = (gate.clone(), log.clone());
+    let builder = stage::request("stuck").threads(1..=1).admission(Admission::ResponseTime(Duration::from_millis(300)));
+    let stage = builder.handle(move |job: &str| {
+        if job != "quick" {
+            held.pass();
+            ran.lock().unwrap().push(job);
+        }
+    });
+    (0..20).for_each(|_| stage.submit("quick").unwrap().wait().unwrap());
+    stage.submit("stuck").unwrap();
+    wait_until(|| stage.stats().queued == 0);
+
+    let submitted = stage.submit("submitted").unwrap();
+    drop(stage.call("dropped"));
+    drop(stage.call("unwanted").reply_only());
+    let forwarded = stage::service("before").inline(true).handle_then(&stage, |job| job).call("forwarded");
+    assert!(matches!(stage.call("awaited").wait(), Err(Error::Refused(Refusal::Overloaded { .. }))));
+    gate.open();
+    assert_eq!(replies([submitted, forwarded]), [Ok(()), Ok(())]);
+    assert_eq!(*log.lock().unwrap(), ["stuck", "submitted", "dropped", "forwarded"]);
+    assert_eq!((stage.stats().refused, stage.stats().skipped), (1, 1));
+}
+
+#[test]
+fn a_closure_whose_destructor_panics_does_not_stop_the_shedding() {
+    struct Panics;
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+
+    let (pool, gate) = (stage::request("shed").threads(1..=1).closures(), Gate::default());
+    (0..20).for_each(|_| _ = pool.run(|| ()).wait());
+    let held = gate.clone();
+    drop(pool.run(move || held.pass()));
+    wait_until(|| pool.stats().queued == 0);
+    for panics in [Panics, Panics] {
+        assert!(matches!(pool.run(move || drop(panics)).wait(), Err(Error::Refused(Refusal::Overloaded { .. }))));
+    }
+    gate.open();
+}
+
+#[test]
+fn closures_share_their_threads_state_until_a_panic_renews_it() {
+    let attempts = AtomicUsize::new(0);
+    let pool = stage::service("state").threads(1..=1).closures_with(move || {
+        assert!(attempts.fetch_add(1, SeqCst) > 0, "on purpose");
+        Rc::new(Cell::new(0))
+    });
+    let count = || pool.run_with(|jobs| jobs.replace(jobs.get() + 1)).wait();
+    assert_eq!([count(), count(), count()], [Err(Error::Panicked), Ok(0), Ok(1)]);
+    assert_eq!(pool.run(|| panic!("on purpose")).wait(), Err::<(), _>(Error::Panicked));
+    assert_eq!(count(), Ok(0));
 }
 
 #[test]

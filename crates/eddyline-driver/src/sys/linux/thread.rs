@@ -7,21 +7,27 @@ use std::sync::OnceLock;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
+/// The CPUs that the process could use before any thread was pinned. A thread inherits the single CPU of a pinned
+/// thread that starts it, so its own affinity does not tell.
+static BEFORE_PINNING: OnceLock<CpuSet> = OnceLock::new();
+
 /// Pins the calling thread to the `index`-th CPU that the process may use, wrapping round.
 pub fn pin_thread(index: usize) -> io::Result<()> {
-    // Read once, since a thread inherits the single CPU of a pinned thread that starts it.
-    static ALLOWED: OnceLock<Vec<usize>> = OnceLock::new();
     let current = sched_getaffinity(None)?;
-    let allowed = ALLOWED.get_or_init(|| (0..CpuSet::MAX_CPU).filter(|&cpu| current.is_set(cpu)).collect());
+    let allowed = BEFORE_PINNING.get_or_init(|| current);
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
     let mut only = CpuSet::new();
-    only.set(allowed[index % allowed.len()]);
+    only.set(cpus[index % cpus.len()]);
     Ok(sched_setaffinity(None, &only)?)
 }
 
 /// Undoes the pinning that this thread inherited from the loop that started it.
+///
+/// It makes no system call unless [`pin_thread`] has been used, since systemd's usual filter kills a process that sets
+/// its affinity.
 pub fn use_all_cpus() {
-    if let Ok(cpus) = sched_getaffinity(Some(rustix::process::getpid())) {
-        _ = sched_setaffinity(None, &cpus);
+    if let Some(cpus) = BEFORE_PINNING.get() {
+        _ = sched_setaffinity(None, cpus);
     }
 }
 

@@ -8,31 +8,54 @@ use crate::stage::Refusal;
 const MIN_BUDGET_JOBS: u32 = 5;
 /// What a job is taken to cost until one has been timed. Low, so that a stage's first burst passes.
 const UNTIMED_JOB: Duration = Duration::from_micros(50);
+/// A queued job is late once its wait passes this many budgets. The margin allows for jobs that vary.
+const LATE_AFTER_BUDGETS: u32 = 2;
 
-/// What stands before a new job.
+/// What stands before a job.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::stage) struct Load {
     /// Jobs that have not started.
     pub(in crate::stage) jobs_ahead: usize,
     pub(in crate::stage) threads: usize,
     pub(in crate::stage) typical_job: Option<Duration>,
-    pub(in crate::stage) longest_wait: Duration,
 }
 
-/// Refuses a job that would wait longer than the budget.
-pub(in crate::stage) fn predicted_wait(load: Load, budget: Duration) -> Result<(), Refusal> {
-    let job = load.typical_job.unwrap_or(UNTIMED_JOB);
-    let budget = budget.max(job * MIN_BUDGET_JOBS);
-    // The job in progress is half done, on average.
-    let predicted = job.as_secs_f64() * (load.jobs_ahead as f64 + 0.5) / load.threads as f64;
-    if predicted > budget.as_secs_f64() {
-        return Err(Refusal::Overloaded { retry_after: Duration::from_secs_f64(predicted) });
+impl Load {
+    fn job(self) -> Duration {
+        self.typical_job.unwrap_or(UNTIMED_JOB)
+    }
+
+    fn wait(self) -> Duration {
+        // The job in progress is half done, on average.
+        self.job().mul_f64((self.jobs_ahead as f64 + 0.5) / self.threads as f64)
+    }
+
+    fn budget(self, configured: Duration) -> Duration {
+        configured.max(self.job() * MIN_BUDGET_JOBS)
+    }
+
+    /// Until a job has been timed, the budget is unknown and no wait is too long.
+    fn is_late(self, wait: Duration, budget: Duration) -> bool {
+        self.typical_job.is_some() && wait / LATE_AFTER_BUDGETS > self.budget(budget)
+    }
+}
+
+/// Refuses a new job that would wait longer than the budget. The oldest queued job has waited `longest_wait`.
+pub(in crate::stage) fn predicted_wait(load: Load, longest_wait: Duration, budget: Duration) -> Result<(), Refusal> {
+    let predicted = load.wait();
+    if predicted > load.budget(budget) {
+        return Err(Refusal::Overloaded { retry_after: predicted });
     }
     // Jobs that hang are never timed, so the prediction is checked against what has really happened.
-    if load.typical_job.is_some() && load.longest_wait / 2 > budget {
-        return Err(Refusal::Overloaded { retry_after: load.longest_wait });
+    if load.is_late(longest_wait, budget) {
+        return Err(Refusal::Overloaded { retry_after: longest_wait });
     }
     Ok(())
+}
+
+/// Refuses a queued job that would not be admitted to its place now, or whose whole wait makes it late.
+pub(in crate::stage) fn still_in_time(load: Load, waited: Duration, budget: Duration) -> Result<(), Refusal> {
+    predicted_wait(load, waited + load.wait(), budget)
 }
 
 /// The mean time of recent jobs.
@@ -46,7 +69,7 @@ pub(in crate::stage) struct ServiceTime {
 impl ServiceTime {
     /// Short jobs are averaged by the hundred, so that one descheduled thread does not pass for a slow handler.
     const MAX_JOBS: u64 = 512;
-    /// Long ones are forgotten sooner, or the mean would take minutes to follow a change.
+    /// Long jobs are forgotten sooner, or the mean would take minutes to follow a change.
     const MIN_JOBS: u64 = 16;
     const MAX_NANOS: u64 = 200_000_000;
 
@@ -59,7 +82,7 @@ impl ServiceTime {
         self.nanos += nanos;
         self.jobs += jobs;
         self.latest = [self.latest[1], self.latest[2], nanos / jobs];
-        // Three slow jobs in a row are no accident: start afresh from them.
+        // Three jobs in a row at over four times the mean show that the work has changed, so they replace the mean.
         let fastest = self.latest.into_iter().min().unwrap_or(0);
         if fastest.saturating_mul(self.jobs) / 4 > self.nanos {
             (self.nanos, self.jobs) = (self.latest.iter().sum(), 3);
@@ -68,7 +91,7 @@ impl ServiceTime {
 
     pub(in crate::stage) fn typical(&self) -> Option<Duration> {
         let mean = self.nanos.checked_div(self.jobs)?;
-        // One delayed job would dominate the mean of so few.
+        // While there are few samples, one delayed job would dominate their mean, so the fastest recent one is used.
         let fastest = self.latest.into_iter().filter(|&nanos| nanos > 0 && self.jobs < Self::MIN_JOBS / 2).min();
         Some(Duration::from_nanos(fastest.unwrap_or(mean)))
     }
@@ -81,7 +104,7 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     fn admits(jobs_ahead: usize, threads: usize, job: Duration) -> bool {
-        predicted_wait(Load { jobs_ahead, threads, typical_job: Some(job), longest_wait: MS }, 100 * MS).is_ok()
+        predicted_wait(Load { jobs_ahead, threads, typical_job: Some(job) }, MS, 100 * MS).is_ok()
     }
 
     #[test]
@@ -93,8 +116,8 @@ mod tests {
 
     #[test]
     fn a_queue_that_has_stopped_moving_refuses_whatever_the_prediction() {
-        let load = Load { jobs_ahead: 1, threads: 1, typical_job: Some(MS), longest_wait: 201 * MS };
-        assert_eq!(predicted_wait(load, 100 * MS), Err(Refusal::Overloaded { retry_after: 201 * MS }));
+        let load = Load { jobs_ahead: 1, threads: 1, typical_job: Some(MS) };
+        assert_eq!(predicted_wait(load, 201 * MS, 100 * MS), Err(Refusal::Overloaded { retry_after: 201 * MS }));
     }
 
     #[test]

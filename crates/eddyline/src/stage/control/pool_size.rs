@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 /// How many samples in a row must agree before the size changes.
-const AGREEMENT: u32 = 3;
+const CONSECUTIVE_SAMPLES: u32 = 3;
 
 /// One look at a pool.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ impl PoolSize {
     pub(in crate::stage) fn new(threads: RangeInclusive<usize>, cpus: usize) -> Self {
         let (min, max) = threads.into_inner();
         let floor = cpus.clamp(min, max);
-        Self { cpus, floor, max, limit: floor, too_few: 0, too_many: 0, cpus_to_spare: AGREEMENT }
+        Self { cpus, floor, max, limit: floor, too_few: 0, too_many: 0, cpus_to_spare: CONSECUTIVE_SAMPLES }
     }
 
     /// How many threads may work at once.
@@ -42,9 +42,10 @@ impl PoolSize {
         self.limit
     }
 
-    /// How many threads a backlog can count on within moments: all of them, until its jobs are seen to fill the CPUs.
-    pub(in crate::stage) fn reach(&self) -> usize {
-        if self.cpus_to_spare >= AGREEMENT { self.max } else { self.limit }
+    /// How many threads to assume when predicting a wait. A pool whose jobs block reaches its maximum within
+    /// milliseconds, so that is assumed until samples show that the jobs keep the CPUs busy.
+    pub(in crate::stage) fn expected_threads(&self) -> usize {
+        if self.cpus_to_spare >= CONSECUTIVE_SAMPLES { self.max } else { self.limit }
     }
 
     /// The limit for jobs that never block.
@@ -52,8 +53,8 @@ impl PoolSize {
         self.floor
     }
 
-    /// Sampling has stopped, so the next sample starts a new row.
-    pub(in crate::stage) fn rest(&mut self) {
+    /// Sampling has stopped, so earlier samples must not count as consecutive with the next one.
+    pub(in crate::stage) fn forget_samples(&mut self) {
         (self.too_few, self.too_many) = (0, 0);
     }
 
@@ -61,19 +62,19 @@ impl PoolSize {
     pub(in crate::stage) fn observe(&mut self, Sample { awake, blocked, backlog }: Sample) -> bool {
         let runnable = awake.saturating_sub(blocked);
         if runnable < self.cpus && blocked > 0 {
-            self.cpus_to_spare = AGREEMENT.min(self.cpus_to_spare + 1);
+            self.cpus_to_spare = CONSECUTIVE_SAMPLES.min(self.cpus_to_spare + 1);
         } else if backlog && runnable >= self.cpus {
             self.cpus_to_spare = 0;
         }
         let enough = (blocked + self.cpus).clamp(self.floor, self.max);
         let too_few = backlog && enough > self.limit;
-        // Among many sleepers a few are always just waking; that is no sign of jobs that compute.
+        // Of many threads that mostly sleep, a few are always runnable, so the pool shrinks only when most are.
         let too_many = enough < self.limit && runnable > self.cpus && runnable > blocked;
         self.too_few = if too_few { self.too_few + 1 } else { 0 };
         self.too_many = if too_many { self.too_many + 1 } else { 0 };
-        if self.too_few >= AGREEMENT {
+        if self.too_few >= CONSECUTIVE_SAMPLES {
             self.limit = if runnable == 0 { enough.max(blocked * 2).min(self.max) } else { enough };
-        } else if self.too_many >= AGREEMENT {
+        } else if self.too_many >= CONSECUTIVE_SAMPLES {
             self.limit = enough;
         }
         too_few || too_many
@@ -125,10 +126,10 @@ mod tests {
     fn only_a_pool_whose_jobs_leave_cpus_unused_is_expected_to_grow() {
         let mut pool = PoolSize::new(1..=64, 2);
         settle(&mut pool, 1, |_, _| 0);
-        assert_eq!(pool.reach(), 2);
-        assert_eq!(settle(&mut pool, 100, |_, _| 3), pool.reach());
+        assert_eq!(pool.expected_threads(), 2);
+        assert_eq!(settle(&mut pool, 100, |_, _| 3), pool.expected_threads());
         assert!(settle(&mut pool, 3, |_, threads| threads) < 64);
-        assert_eq!(pool.reach(), 64);
+        assert_eq!(pool.expected_threads(), 64);
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl ResponseTime {
 
     fn steer(&mut self, percentile: f64, throughput: f64) {
         self.estimate = SMOOTHING * self.estimate + (1.0 - SMOOTHING) * percentile;
-        // A response tells of the queue as it was when the job arrived, so a cut cannot also wait for the smoothing.
+        // Response times already lag behind the queue, so a cut uses the raw percentile, not the smoothed estimate.
         if percentile > self.target {
             // While a backlog drains, every window is late whatever the rate. Cutting from the throughput, not from
             // the last rate, keeps those windows from shutting the stage.

@@ -1,6 +1,7 @@
 //! Overload on a virtual clock: random arrivals at a queue whose threads are only finishing times.
 
 use super::*;
+use crate::stage::{Call, call};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -8,7 +9,7 @@ struct Model {
     queue: Queue<Instant>,
     now: Instant,
     /// For each busy thread: when it finishes, what it took, and when that job arrived.
-    running: Vec<(Instant, Taken, Instant)>,
+    running: Vec<(Instant, RunningBatch, Instant)>,
     random: u64,
 }
 
@@ -61,13 +62,13 @@ impl Model {
             while self.running.first().is_some_and(|(end, ..)| *end <= arrival) {
                 let (end, taken, arrived) = self.running.remove(0);
                 self.now = end;
-                self.queue.finish(taken, Tally { ran: 1, ..Tally::default() }, end);
+                self.queue.finish(taken, BatchReport { ran: 1, ..BatchReport::default() }, end);
                 responses.push(end - arrived);
                 self.start_jobs(job);
             }
             self.now = arrival;
             match self.queue.admit(0, arrival) {
-                Ok(()) => self.queue.push(Entry { item: arrival, bytes: 0, arrived: arrival }),
+                Ok(()) => self.queue.push(Entry { item: arrival, bytes: 0, arrived: arrival, caller: None }),
                 Err(_) => refused += 1,
             }
             self.start_jobs(job);
@@ -123,9 +124,50 @@ fn the_response_time_controller_holds_the_90th_percentile_and_reopens() {
 fn a_burst_after_a_quiet_spell_is_not_refused_while_the_pool_can_grow() {
     let Model { mut queue, now, .. } = Model::new(Admission::PredictedWait(100 * MS), 1);
     queue.pool_size = PoolSize::new(1..=64, 2);
-    queue.ran_inline(Tally { ran: 1, ..Tally::default() }, 20 * MS);
+    queue.ran_inline(BatchReport { ran: 1, ..BatchReport::default() }, 20 * MS);
     for _ in 0..200 {
         assert_eq!(queue.admit(0, now), Ok(()));
-        queue.push(Entry { item: now, bytes: 0, arrived: now });
+        queue.push(Entry { item: now, bytes: 0, arrived: now, caller: None });
     }
+}
+
+/// A one-thread queue that has timed its jobs at 10 µs, and has admitted 100 more on that basis.
+fn after_a_burst(admission: Admission) -> (Queue<Instant>, Instant, Vec<Call<()>>) {
+    let Model { mut queue, now, .. } = Model::new(admission, 1);
+    (0..100).for_each(|_| queue.ran_inline(BatchReport { ran: 1, ..BatchReport::default() }, MS / 100));
+    let calls: Vec<Call<()>> = (0..100).map(|_| call::pair().1).collect();
+    for call in &calls {
+        assert_eq!(queue.admit(1, now), Ok(()));
+        queue.push(Entry { item: now, bytes: 1, arrived: now, caller: call.caller() });
+    }
+    (queue, now, calls)
+}
+
+#[test]
+fn a_burst_that_turns_out_slow_is_cut_to_the_jobs_that_can_still_start_in_time() {
+    for admission in [Admission::PredictedWait(100 * MS), Admission::ResponseTime(100 * MS)] {
+        let (mut queue, mut now, _calls) = after_a_burst(admission);
+        for _ in 0..3 {
+            assert!(queue.shed(now).is_empty());
+            let batch = queue.take(now, |_| ()).unwrap();
+            now += 10 * MS;
+            queue.finish(batch, BatchReport { ran: 1, ..BatchReport::default() }, now);
+        }
+        assert!(queue.shed(now).is_empty(), "one late check is not enough");
+        // The budget has room for ten jobs of 10 ms.
+        assert_eq!((queue.shed(now).len(), queue.accepted.len(), queue.bytes), (87, 10, 10));
+        assert!(queue.shed(now).is_empty());
+    }
+}
+
+#[test]
+fn quick_jobs_that_drain_after_a_pause_of_the_process_are_not_shed() {
+    let (mut queue, now, _calls) = after_a_burst(Admission::PredictedWait(100 * MS));
+    let now = now + 5000 * MS;
+    assert!(queue.shed(now).is_empty());
+    while let Some(batch) = queue.take(now, |_| ()) {
+        queue.finish(batch, BatchReport { ran: 1, ..BatchReport::default() }, now);
+    }
+    assert!(queue.shed(now).is_empty());
+    assert_eq!(queue.stats(now).refused, 0);
 }
