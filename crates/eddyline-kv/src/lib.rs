@@ -15,6 +15,7 @@ mod error;
 mod glob;
 mod keyspace;
 mod number;
+mod payload;
 pub mod resp;
 mod script;
 mod server;

@@ -1,45 +1,38 @@
 //! Compiled scripts, by the SHA-1 of their source.
+//!
+//! Programs that paste values into their source make new scripts for ever. So those that came by `EVAL` are kept within
+//! a count and a share of Lua's memory, and the ones that have not run lately make way.
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
-use mlua::RegistryKey;
-
-use super::Interpreter;
-use crate::call::Arg;
+use super::{Interpreter, Script, read_shebang};
 use crate::error::Result;
 
-/// How many scripts that came by `EVAL` are kept. Programs that paste values into their source make them for ever.
 const MAX_EVALUATED: usize = 10_000;
 
-/// A compiled script.
-#[derive(Debug)]
-pub(crate) struct Script {
-    pub(crate) sha: String,
-    /// Kept in Lua's registry, since mlua has room for only 8,000 direct references.
-    pub(super) function: RegistryKey,
-    /// What a `#!lua` line declares, if the script has one.
-    pub(crate) declared: Option<Declared>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Declared {
-    pub(crate) no_writes: bool,
-    pub(crate) allow_oom: bool,
-}
+/// Lower-case hexadecimal.
+type Sha = [u8; 40];
 
 #[derive(Debug, Default)]
 pub(crate) struct Cache {
-    scripts: HashMap<String, Cached>,
-    /// Scripts that came by `EVAL`, oldest first.
-    evaluated: VecDeque<String>,
+    scripts: HashMap<Sha, Cached>,
+    /// Scripts that came by `EVAL`, in the order in which they are considered for eviction.
+    evaluated: VecDeque<Sha>,
+    evaluated_bytes: usize,
+    loaded_bytes: usize,
 }
 
 #[derive(Debug)]
 struct Cached {
     script: Rc<Script>,
+    /// About how much of Lua's memory it holds.
+    bytes: usize,
     /// It came by `SCRIPT LOAD`, so it stays until `SCRIPT FLUSH`.
-    pinned: bool,
+    is_loaded: bool,
+    /// It has been asked for since it was last considered for eviction.
+    is_used: Cell<bool>,
 }
 
 impl Cache {
@@ -48,63 +41,61 @@ impl Cache {
     }
 
     pub(crate) fn find(&self, sha: &[u8]) -> Option<Rc<Script>> {
-        let mut sha: [u8; 40] = sha.try_into().ok()?;
+        let mut sha = Sha::try_from(sha).ok()?;
         sha.make_ascii_lowercase();
-        self.scripts.get(str::from_utf8(&sha).ok()?).map(|cached| cached.script.clone())
+        let cached = self.scripts.get(&sha)?;
+        cached.is_used.set(true);
+        Some(cached.script.clone())
     }
 
-    /// Compiles `source`, unless it is known already.
-    pub(crate) fn load(&mut self, interpreter: &mut Interpreter, source: &[u8], pinned: bool) -> Result<Rc<Script>> {
-        let sha = sha1_hex(source);
-        if let Some(cached) = self.scripts.get_mut(&sha) {
-            cached.pinned |= pinned;
-            return Ok(cached.script.clone());
+    /// Compiles `source`, unless it is known already. With `keep` it is never evicted.
+    pub(crate) fn load(&mut self, interpreter: &mut Interpreter, source: &[u8], keep: bool) -> Result<Rc<Script>> {
+        let (sha, limit) = (sha1_hex(source), interpreter.memory_limit);
+        if let Some(cached) = self.scripts.get(&sha) {
+            cached.is_used.set(true);
+        } else {
+            self.evict(limit / 8, source.len());
+            let (flags, body) = read_shebang(source)?;
+            let before = interpreter.used_memory();
+            let script = Rc::new(interpreter.compile(String::from_utf8_lossy(&sha).into(), flags, body)?);
+            // A collection meanwhile hides some of the growth.
+            let bytes = interpreter.used_memory().saturating_sub(before).max(source.len());
+            self.scripts.insert(sha, Cached { script, bytes, is_loaded: false, is_used: Cell::new(false) });
+            self.evaluated.push_back(sha);
+            self.evaluated_bytes += bytes;
         }
-        let (declared, body) = read_shebang(source)?;
-        let script = Rc::new(Script { sha: sha.clone(), function: interpreter.compile(body)?, declared });
-        if !pinned {
-            self.evaluated.push_back(sha.clone());
-            self.forget_oldest();
+        let cached = self.scripts.get_mut(&sha).expect("it is cached by now");
+        if keep && !cached.is_loaded {
+            if self.loaded_bytes + cached.bytes > limit / 2 {
+                return Err(
+                    "ERR loaded scripts would take over half of lua-memory-limit; SCRIPT FLUSH removes them".into()
+                );
+            }
+            cached.is_loaded = true;
+            self.evaluated_bytes -= cached.bytes;
+            self.loaded_bytes += cached.bytes;
+            if let Some(place) = self.evaluated.iter().rposition(|queued| *queued == sha) {
+                self.evaluated.remove(place);
+            }
         }
-        self.scripts.insert(sha, Cached { script: script.clone(), pinned });
-        Ok(script)
+        Ok(cached.script.clone())
     }
 
-    fn forget_oldest(&mut self) {
-        if self.evaluated.len() > MAX_EVALUATED
-            && let Some(oldest) = self.evaluated.pop_front()
-            && !self.scripts[&oldest].pinned
+    /// Makes room for one more script. A script that has been used goes to the back of the queue instead, once.
+    fn evict(&mut self, max_bytes: usize, wanted_bytes: usize) {
+        while (self.evaluated.len() >= MAX_EVALUATED || self.evaluated_bytes + wanted_bytes > max_bytes)
+            && let Some(sha) = self.evaluated.pop_front()
         {
-            self.scripts.remove(&oldest);
-        }
-    }
-}
-
-pub(super) fn sha1_hex(bytes: &[u8]) -> String {
-    sha1_smol::Sha1::from(bytes).digest().to_string()
-}
-
-/// What a script declares, and its body. That keeps the first line's ending, so that line numbers stay right.
-pub(crate) fn read_shebang(source: &[u8]) -> Result<(Option<Declared>, &[u8])> {
-    if !source.starts_with(b"#!") {
-        return Ok((None, source));
-    }
-    let (line, body) = source.split_at(memchr::memchr(b'\n', source).ok_or("ERR Invalid script shebang")?);
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    if let Some(engine) = words.next().filter(|engine| *engine != b"#!lua") {
-        return Err(format!("ERR Unexpected engine in script shebang: {}", engine.quoted()).into());
-    }
-    let mut declared = Declared::default();
-    for option in words {
-        let unknown = || format!("ERR Unknown lua shebang option: {}", option.quoted());
-        for flag in option.strip_prefix(b"flags=").ok_or_else(unknown)?.split(|byte| *byte == b',') {
-            match flag {
-                b"no-writes" => declared.no_writes = true,
-                b"allow-oom" => declared.allow_oom = true,
-                b"" | b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
-                _ => return Err(format!("ERR Unexpected flag in script shebang: {}", flag.quoted()).into()),
+            if self.scripts[&sha].is_used.take() {
+                self.evaluated.push_back(sha);
+            } else if let Some(evicted) = self.scripts.remove(&sha) {
+                self.evaluated_bytes -= evicted.bytes;
             }
         }
     }
-    Ok((Some(declared), body))
+}
+
+pub(super) fn sha1_hex(bytes: &[u8]) -> Sha {
+    let digest = sha1_smol::Sha1::from(bytes).digest().bytes();
+    std::array::from_fn(|index| b"0123456789abcdef"[usize::from(digest[index / 2] >> (4 - index % 2 * 4) & 15)])
 }

@@ -1,155 +1,156 @@
 //! Between Lua's values and RESP, by the rules of Redis.
 
-use mlua::{Lua, MultiValue, Table, Value as LuaValue};
+use std::io::Write;
 
-use super::library::reply_error;
-use super::{Exchange, OBJECT_BYTES, with_room};
-use crate::error::Result;
-use crate::number::FloatBuffer;
-use crate::resp::{Limits, Protocol, Value, ValueParser, Writer};
+use super::fault::{Fault, Result};
+use super::stack::{Index, Item, Stack};
+use crate::number::{FloatBuffer, parse_integer};
+use crate::resp::{Queue, Writer};
 
 /// Tables can hold themselves.
 const MAX_DEPTH: usize = 100;
+/// The digits that Lua's `tostring` gives a number.
+pub(super) const LUA_DIGITS: usize = 14;
 
-/// Makes a command of the arguments of `redis.call`. If they do not make one, writes the answer and returns false.
-pub(super) fn command(words: &MultiValue, max_bytes: usize, Exchange { command, reply, .. }: &mut Exchange) -> bool {
+/// Makes a command of the arguments of `redis.call`, or says why they do not make one.
+pub(super) fn command(stack: &Stack<'_>, command: &mut Queue) -> std::result::Result<(), &'static str> {
+    if stack.arguments() == 0 {
+        return Err("ERR Please specify at least one argument for this redis lib call");
+    }
     command.clear();
-    reply.clear();
-    for word in words {
-        match word {
-            LuaValue::String(text) => command.push_word(&text.as_bytes()),
-            LuaValue::Integer(number) => command.push_word(itoa::Buffer::new().format(*number).as_bytes()),
-            LuaValue::Number(number) => command.push_word(FloatBuffer::new().format(*number)),
-            _ => {
-                reply.error("ERR Lua redis lib command arguments must be strings or integers");
-                return false;
-            }
+    for index in 1..=stack.arguments() {
+        match stack.argument(index) {
+            Item::Text(text) => command.push_word(text),
+            Item::Number(0.0) => command.push_word(b"0"),
+            Item::Number(number) => command.push_word(FloatBuffer::new().format(number)),
+            _ => return Err("ERR Lua redis lib command arguments must be strings or integers"),
         }
         // Lua holds a string once, however many arguments it is.
-        if command.memory_bytes() > max_bytes {
-            reply.error("ERR the command is larger than lua-memory-limit");
-            return false;
+        if command.memory_bytes() > stack.host().memory_limit {
+            return Err("ERR the command is larger than lua-memory-limit");
         }
     }
     command.end_command();
-    if words.is_empty() {
-        reply.error("ERR Please specify at least one argument for this redis lib call");
-    }
-    !words.is_empty()
+    Ok(())
 }
 
-/// What `redis.call` returns for a reply. With `raise`, an error reply is raised instead.
-pub(super) fn answer(lua: &Lua, reply: &mut Writer, raise: bool) -> mlua::Result<LuaValue> {
-    let mut parser = ValueParser::default();
-    parser.limits = Limits { bulk_bytes: isize::MAX as usize, message_bytes: usize::MAX, ..Limits::default() };
-    match parser.parse(reply.as_bytes()).map_err(mlua::Error::external)? {
-        Some((Value::Error(text), _)) if raise => Err(reply_error(String::from_utf8_lossy(&text))),
-        // No value takes fewer than three bytes of RESP.
-        Some((value, len)) => with_room(lua, len / 3 * OBJECT_BYTES, || to_lua(lua, &value, reply.protocol())),
-        None => Err(mlua::Error::runtime("the command gave no reply")),
+/// Pushes the first value of a reply that the server has written, and moves `reply` past it.
+pub(super) fn push_reply(stack: &mut Stack<'_>, reply: &mut &[u8]) -> Result {
+    let end =
+        reply.iter().position(|&byte| byte == b'\r').ok_or_else(|| Fault::message("the command gave no reply"))?;
+    let (marker, line) = (reply[0], &reply[1..end]);
+    *reply = &reply[end + 2..];
+    let number = || parse_integer(line).unwrap_or(0);
+    let mut take_string = || {
+        let (string, rest) = reply.split_at(number() as usize);
+        *reply = &rest[2..];
+        string
+    };
+    match marker {
+        b'$' | b'*' if line == b"-1" => stack.push_boolean(false),
+        b'$' => stack.push_text(take_string()),
+        b':' => stack.push_number(number() as f64),
+        b'+' => push_tagged(stack, "ok", |stack| stack.push_text(line)),
+        b'-' => push_tagged(stack, "err", |stack| stack.push_text(line)),
+        b'#' => stack.push_boolean(line == b"t"),
+        b'(' => push_tagged(stack, "big_number", |stack| stack.push_text(line)),
+        b',' => push_tagged(stack, "double", |stack| {
+            stack.push_number(String::from_utf8_lossy(line).parse().unwrap_or(f64::NAN))
+        }),
+        b'=' => push_tagged(stack, "verbatim_string", |stack| {
+            let (text, table) = (take_string(), stack.push_table(0, 2)?);
+            stack.set_field(table, "format", |stack| stack.push_text(&text[..3]))?;
+            stack.set_field(table, "string", |stack| stack.push_text(&text[4..]))
+        }),
+        b'*' | b'>' => {
+            let len = number() as usize;
+            let table = stack.push_table(len, 0)?;
+            (1..=len).try_for_each(|position| {
+                push_reply(stack, reply)?;
+                stack.set_element(table, position)
+            })
+        }
+        b'%' | b'~' => push_tagged(stack, if marker == b'%' { "map" } else { "set" }, |stack| {
+            let table = stack.push_table(0, number() as usize)?;
+            (0..number()).try_for_each(|_| {
+                push_reply(stack, reply)?;
+                if marker == b'%' { push_reply(stack, reply) } else { stack.push_boolean(true) }?;
+                stack.set_pair(table)
+            })
+        }),
+        _ => stack.push_nil(),
     }
 }
 
-fn to_lua(lua: &Lua, value: &Value<'_>, protocol: Protocol) -> mlua::Result<LuaValue> {
-    let string = |bytes: &[u8]| lua.create_string(bytes).map(LuaValue::String);
-    let tagged = |tag: &str, value: LuaValue| lua.create_table_from([(tag, value)]).map(LuaValue::Table);
-    let member = |value| to_lua(lua, value, protocol);
-    match value {
-        Value::Null if protocol == Protocol::Resp2 => Ok(LuaValue::Boolean(false)),
-        Value::Null => Ok(LuaValue::Nil),
-        Value::Boolean(value) => Ok(LuaValue::Boolean(*value)),
-        Value::Integer(value) => Ok(LuaValue::Number(*value as f64)),
-        Value::Bulk(bytes) => string(bytes),
-        Value::Simple(text) => tagged("ok", string(text)?),
-        Value::Error(text) => tagged("err", string(text)?),
-        Value::Double(value) => tagged("double", LuaValue::Number(*value)),
-        Value::BigNumber(digits) => tagged("big_number", string(digits)?),
-        Value::Verbatim(text) => {
-            let fields = lua.create_table_from([("format", string(b"txt")?), ("string", string(text)?)])?;
-            tagged("verbatim_string", LuaValue::Table(fields))
-        }
-        Value::Array(values) | Value::Push(values) => {
-            let table = lua.create_table_with_capacity(values.len(), 0)?;
-            values.iter().enumerate().try_for_each(|(index, value)| table.raw_seti(index + 1, member(value)?))?;
-            Ok(LuaValue::Table(table))
-        }
-        Value::Map(pairs) => {
-            let table = lua.create_table()?;
-            pairs.iter().try_for_each(|(key, value)| table.raw_set(member(key)?, member(value)?))?;
-            tagged("map", LuaValue::Table(table))
-        }
-        Value::Set(values) => {
-            let table = lua.create_table()?;
-            values.iter().try_for_each(|value| table.raw_set(member(value)?, true))?;
-            tagged("set", LuaValue::Table(table))
-        }
-    }
+/// Pushes a table whose one field says what its value means.
+fn push_tagged<'a>(stack: &mut Stack<'a>, tag: &str, push: impl FnOnce(&mut Stack<'a>) -> Result) -> Result {
+    let table = stack.push_table(0, 1)?;
+    stack.set_field(table, tag, push)
 }
 
 /// Writes what a script returned. It reads tables raw, so no Lua code runs.
 pub(super) struct Encoder<'a> {
     pub(super) reply: &'a mut Writer,
-    /// The protocol that the script chose, which decides what its booleans mean.
-    pub(super) protocol: Protocol,
-    /// A table that holds another many times over is far larger written out than in memory.
-    pub(super) max_len: usize,
+    /// The script chose RESP3, so its booleans do not stand for 1 and null.
+    pub(super) has_booleans: bool,
 }
 
 impl Encoder<'_> {
-    pub(super) fn reply(&mut self, value: &LuaValue) -> Result {
-        if let LuaValue::Table(table) = value
-            && let LuaValue::String(text) = table.raw_get("err")?
-        {
-            return Err(text.to_string_lossy().into());
-        }
-        self.value(value, 0)
+    /// Writes the value on top of the stack. An error reply is returned instead.
+    pub(super) fn reply(&mut self, stack: &mut Stack<'_>) -> Result {
+        self.value(stack, stack.top(), 0)?;
+        error_text(self.reply).map_or(Ok(()), |text| Err(Fault::reply(text)))
     }
 
-    fn value(&mut self, value: &LuaValue, depth: usize) -> Result {
-        match value {
-            LuaValue::String(text) => self.reply.bulk(text.as_bytes()),
-            LuaValue::Integer(number) => self.reply.integer(*number),
-            LuaValue::Number(number) => self.reply.integer(*number as i64),
-            LuaValue::Boolean(value) if self.protocol == Protocol::Resp3 => self.reply.boolean(*value),
-            LuaValue::Boolean(true) => self.reply.integer(1),
-            LuaValue::Table(_) if depth == MAX_DEPTH => self.reply.error("ERR reached lua stack limit"),
-            LuaValue::Table(table) => self.table(table, depth + 1)?,
+    fn value(&mut self, stack: &mut Stack<'_>, index: Index, depth: usize) -> Result {
+        match stack.get(index) {
+            Item::Text(text) => self.reply.bulk(text),
+            Item::Number(number) => self.reply.integer(number as i64),
+            Item::Boolean(value) if self.has_booleans => self.reply.boolean(value),
+            Item::Boolean(true) => self.reply.integer(1),
+            Item::Table if depth == MAX_DEPTH => self.reply.error("ERR reached lua stack limit"),
+            Item::Table => {
+                let top = stack.top();
+                self.table(stack, index, depth + 1)?;
+                stack.truncate(top);
+            }
             _ => self.reply.null(),
         }
-        if self.reply.len() > self.max_len {
-            return Err("ERR the script's reply is larger than lua-memory-limit".into());
+        // A table that holds another many times over is far larger written out than in memory.
+        if self.reply.len() > stack.host().memory_limit {
+            return Err(Fault::reply("ERR the script's reply is larger than lua-memory-limit"));
         }
         Ok(())
     }
 
-    fn table(&mut self, table: &Table, depth: usize) -> Result {
-        if let LuaValue::String(text) = table.raw_get("err")? {
-            self.reply.error(text.as_bytes());
-        } else if let LuaValue::String(text) = table.raw_get("ok")? {
-            self.reply.simple(text.as_bytes());
-        } else if let Some(number) = as_number(&table.raw_get("double")?) {
+    fn table(&mut self, stack: &mut Stack<'_>, table: Index, depth: usize) -> Result {
+        if let Item::Text(text) = stack.push_field(table, "err")? {
+            self.reply.error(text);
+        } else if let Item::Text(text) = stack.push_field(table, "ok")? {
+            self.reply.simple(text);
+        } else if let Item::Number(number) = stack.push_field(table, "double")? {
             self.reply.double(number);
-        } else if let LuaValue::String(digits) = table.raw_get("big_number")? {
+        } else if let Item::Text(digits) = stack.push_field(table, "big_number")? {
             let blank = |byte: &u8| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte };
-            self.reply.big_number(digits.as_bytes().iter().map(blank).collect::<Vec<_>>());
-        } else if let LuaValue::Table(fields) = table.raw_get("verbatim_string")?
-            && let LuaValue::String(text) = fields.raw_get("string")?
+            self.reply.big_number(digits.iter().map(blank).collect::<Vec<_>>());
+        } else if stack.push_field(table, "verbatim_string")? == Item::Table
+            && let Item::Text(text) = stack.push_field(stack.top(), "string")?
         {
-            self.reply.verbatim(text.as_bytes());
-        } else if let LuaValue::Table(map) = table.raw_get("map")? {
-            self.reply.map(map.pairs::<LuaValue, LuaValue>().count());
-            for pair in map.pairs() {
-                let (key, value) = pair?;
-                self.value(&key, depth)?;
-                self.value(&value, depth)?;
-            }
-        } else if let LuaValue::Table(set) = table.raw_get("set")? {
-            self.reply.set(set.pairs::<LuaValue, LuaValue>().count());
-            set.pairs::<LuaValue, LuaValue>().try_for_each(|pair| self.value(&pair?.0, depth))?;
+            self.reply.verbatim(text);
+        } else if stack.push_field(table, "map")? == Item::Table {
+            self.reply.map(count_pairs(stack, stack.top())?);
+            stack.walk(stack.top(), |stack, key| {
+                self.value(stack, key, depth)?;
+                self.value(stack, key + 1, depth).map(|()| true)
+            })?;
+        } else if stack.push_field(table, "set")? == Item::Table {
+            self.reply.set(count_pairs(stack, stack.top())?);
+            stack.walk(stack.top(), |stack, key| self.value(stack, key, depth).map(|()| true))?;
         } else {
             let (array, mut len) = (self.reply.defer(), 0);
-            for value in table.sequence_values() {
-                self.value(&value?, depth)?;
+            while stack.push_element(table, len + 1)? != Item::Nil {
+                self.value(stack, stack.top(), depth)?;
+                stack.pop();
                 len += 1;
             }
             self.reply.finish_array(array, len);
@@ -158,6 +159,85 @@ impl Encoder<'_> {
     }
 }
 
-pub(super) fn as_number(value: &LuaValue) -> Option<f64> {
-    value.as_number().or(value.as_integer().map(|number| number as f64))
+/// The text of a reply that is an error.
+pub(super) fn error_text(reply: &Writer) -> Option<String> {
+    Some(String::from_utf8_lossy(reply.as_bytes().strip_prefix(b"-")?.strip_suffix(b"\r\n")?).into_owned())
+}
+
+pub(super) fn count_pairs(stack: &mut Stack<'_>, table: Index) -> Result<usize> {
+    let mut count = 0;
+    stack.walk(table, |_, _| {
+        count += 1;
+        Ok(true)
+    })?;
+    Ok(count)
+}
+
+/// How many entries a table has and its highest key, if every key is a positive integer.
+pub(super) fn sequence_shape(stack: &mut Stack<'_>, table: Index) -> Result<Option<(usize, usize)>> {
+    let mut shape = Some((0, 0));
+    stack.walk(table, |stack, key| {
+        shape = match (stack.get(key), shape) {
+            (Item::Number(key), Some((count, highest))) if key >= 1.0 && key == key as usize as f64 => {
+                Some((count + 1, highest.max(key as usize)))
+            }
+            _ => None,
+        };
+        Ok(shape.is_some())
+    })?;
+    Ok(shape)
+}
+
+/// What Lua's `tostring` gives, without the addresses of objects.
+pub(super) fn to_string(item: Item<'_>) -> String {
+    match item {
+        Item::Text(text) => String::from_utf8_lossy(text).into_owned(),
+        Item::Boolean(value) => value.to_string(),
+        Item::Number(number) => {
+            let mut text = Vec::new();
+            write_number(&mut text, number, LUA_DIGITS);
+            to_string(Item::Text(&text))
+        }
+        other => other.type_name().to_owned(),
+    }
+}
+
+/// Writes a number as C's `%g` does, with up to 14 significant `digits`.
+pub(super) fn write_number(text: &mut Vec<u8>, number: f64, digits: usize) {
+    let whole = number as i64;
+    if (whole as f64).to_bits() == number.to_bits() && whole.unsigned_abs() < 10u64.pow(digits as u32) {
+        return text.extend_from_slice(itoa::Buffer::new().format(whole).as_bytes());
+    }
+    if number.is_sign_negative() && !number.is_nan() {
+        text.push(b'-');
+    }
+    if !number.is_finite() {
+        return text.extend_from_slice(if number.is_nan() { b"nan" } else { b"inf" });
+    }
+    // The shortest form is far quicker to find, and is the rounded one too if it is short enough.
+    let start = text.len();
+    _ = write!(text, "{:e}", number.abs());
+    if memchr::memchr(b'e', &text[start..]) > Some(digits + 1) || number.is_subnormal() {
+        text.truncate(start);
+        _ = write!(text, "{:.*e}", digits - 1, number.abs());
+    }
+    let marker = start + memchr::memchr(b'e', &text[start..]).expect("the format has an exponent");
+    let exponent = parse_integer(&text[marker + 1..]).expect("an exponent is an integer");
+    text.truncate(marker);
+    if text.len() > start + 1 {
+        text.remove(start + 1);
+    }
+    while text.len() > start + 1 && text.pop_if(|digit| *digit == b'0').is_some() {}
+    let is_scientific = !(-4..digits as i64).contains(&exponent);
+    let leading_zeros = if is_scientific { 0 } else { (-exponent).max(0) as usize };
+    text.splice(start..start, std::iter::repeat_n(b'0', leading_zeros));
+    let point = start + 1 + if is_scientific { 0 } else { exponent.max(0) as usize };
+    if point < text.len() {
+        text.insert(point, b'.')
+    } else {
+        text.resize(point, b'0')
+    }
+    if is_scientific {
+        _ = write!(text, "e{exponent:+03}");
+    }
 }

@@ -1,107 +1,120 @@
-//! The Rust functions from which `sandbox.lua` builds what scripts see.
-
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use mlua::{Error, Lua, LuaString, Result, Table, Value, Variadic};
+//! The native functions from which `sandbox.lua` builds what scripts see, and those of the `redis` table.
 
 use super::cache::sha1_hex;
-use super::{Exchange, KILLED, bit, json, msgpack, structs};
+use super::fault::{Fault, Result};
+use super::stack::{Item, Native, Stack};
+use super::{ScriptFlags, Step, bit, convert, json, msgpack, strings, structs};
 use crate::resp::Protocol;
 use crate::{REDIS_VERSION, REDIS_VERSION_NUMBER};
 
 /// As in Redis, `redis.log` cuts a longer message short.
 const MAX_LOGGED_BYTES: usize = 1024;
 
-/// An error whose text starts with its own code, so it goes to the client as it is.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct ReplyError(String);
+/// Functions and their names.
+pub(super) type Library = &'static [(&'static str, Native)];
 
-pub(super) fn reply_error(text: impl Into<String>) -> Error {
-    Error::external(ReplyError(text.into()))
+const REDIS: Library = &[
+    ("call", |stack| call(stack, Step::Call, true)),
+    ("pcall", |stack| call(stack, Step::Call, false)),
+    ("acl_check_cmd", acl_check_cmd),
+    ("log", log),
+    ("setresp", setresp),
+    ("sha1hex", sha1hex),
+];
+
+/// Pushes the table that `sandbox.lua` is given.
+pub(super) fn push(stack: &mut Stack<'_>) -> Result {
+    let host = stack.push_table(0, 0)?;
+    let libraries = [
+        ("redis", REDIS),
+        ("bit", bit::LIBRARY),
+        ("cmsgpack", msgpack::LIBRARY),
+        ("string", strings::LIBRARY),
+        ("struct", structs::LIBRARY),
+    ];
+    for (name, library) in libraries {
+        stack.set_field(host, name, |stack| {
+            let table = stack.push_table(0, library.len())?;
+            library.iter().try_for_each(|&(name, native)| stack.set_field(table, name, |it| it.push_native(native, 0)))
+        })?;
+    }
+    stack.set_field(host, "version", |stack| stack.push_text(REDIS_VERSION))?;
+    stack.set_field(host, "version_number", |stack| stack.push_number(REDIS_VERSION_NUMBER.into()))?;
+    stack.set_field(host, "flags", |stack| stack.push_text(ScriptFlags::NAMES.join(" ")))?;
+    stack.set_field(host, "null", Stack::push_null)?;
+    stack.set_field(host, "pcall", Stack::push_protected_call)?;
+    stack.set_field(host, "json", |stack| stack.push_native(json::bind, 0))?;
+    stack.set_field(host, "rethrow_if_killed", |stack| {
+        stack.push_native(|stack| stack.host().check_killed().map(|()| 0), 0)
+    })?;
+    stack.set_field(host, "make_cjson", |stack| {
+        stack.push_chunk(include_bytes!("json/settings.lua"), c"=cjson", None)
+    })?;
+    stack
+        .set_field(host, "make_registrar", |stack| stack.push_chunk(include_bytes!("register.lua"), c"=register", None))
 }
 
-/// Bounds a text that is being made outside Lua's heap, from values that may hold the same string many times.
-pub(super) fn limit_result(len: usize, max_len: usize) -> Result<()> {
-    if len > max_len { Err(Error::runtime("the result is larger than lua-memory-limit")) } else { Ok(()) }
-}
-
-/// An error's own words, without mlua's prefixes and traceback.
-pub(super) fn describe(error: &Error) -> String {
-    match root_cause(error) {
-        Error::RuntimeError(message) | Error::MemoryError(message) | Error::SyntaxError { message, .. } => {
-            message.clone()
+/// Hands the arguments to the engine as a command, and returns its answer. With `raise`, an error reply is raised.
+#[inline]
+fn call(stack: &mut Stack<'_>, step: Step, raise: bool) -> Result<usize> {
+    let host = stack.host();
+    let mut exchange = host.exchange.borrow_mut();
+    exchange.reply.clear();
+    match convert::command(stack, &mut exchange.command) {
+        Err(problem) => exchange.reply.error(problem),
+        Ok(()) => {
+            drop(exchange);
+            host.stop(step)?;
+            exchange = host.exchange.borrow_mut();
         }
-        other => other.to_string(),
+    }
+    match convert::error_text(&exchange.reply) {
+        Some(text) if raise => Err(Fault::reply(text)),
+        _ => convert::push_reply(stack, &mut exchange.reply.as_bytes()).map(|()| 1),
     }
 }
 
-fn root_cause(error: &Error) -> &Error {
-    match error {
-        Error::CallbackError { cause, .. } => root_cause(cause),
-        other => other,
+fn acl_check_cmd(stack: &mut Stack<'_>) -> Result<usize> {
+    call(stack, Step::CheckAccess, true)?;
+    stack.push_boolean(stack.last() == Item::Number(1.0)).map(|()| 1)
+}
+
+fn sha1hex(stack: &mut Stack<'_>) -> Result<usize> {
+    if stack.arguments() != 1 {
+        return Err(Fault::reply("ERR wrong number of arguments"));
     }
+    let text = stack.text_argument(1).unwrap_or_default();
+    stack.push_text(sha1_hex(text)).map(|()| 1)
 }
 
-pub(super) fn host(lua: &Lua, exchange: &Rc<RefCell<Exchange>>, memory_limit: usize) -> Result<Table> {
-    let host = lua.create_table()?;
-    host.set("version", REDIS_VERSION)?;
-    host.set("version_number", REDIS_VERSION_NUMBER)?;
-    host.set("bit", bit::library(lua)?)?;
-    host.set("cjson", json::library(lua, memory_limit)?)?;
-    host.set("cmsgpack", msgpack::library(lua, memory_limit)?)?;
-    host.set("struct", structs::library(lua, memory_limit)?)?;
-    host.set("log", lua.create_function(log)?)?;
-    host.set("current_line", lua.create_function(current_line)?)?;
-
-    let sha1hex = |_: &Lua, text: Option<LuaString>| match text {
-        Some(text) => Ok(sha1_hex(&text.as_bytes())),
-        None => Err(Error::runtime("wrong number of arguments")),
-    };
-    host.set("sha1hex", lua.create_function(sha1hex)?)?;
-
-    let describe = |_: &Lua, failure: Value| match failure {
-        Value::Error(error) => Ok((describe(&error), root_cause(&error).downcast_ref::<ReplyError>().is_some())),
-        other => Ok((other.type_name().to_owned(), false)),
-    };
-    host.set("describe", lua.create_function(describe)?)?;
-
-    let shared = exchange.clone();
-    let rethrow_if_killed = move |_: &Lua, ()| if shared.borrow().killed { Err(reply_error(KILLED)) } else { Ok(()) };
-    host.set("rethrow_if_killed", lua.create_function(rethrow_if_killed)?)?;
-
-    let shared = exchange.clone();
-    let setresp = move |_: &Lua, version: i64| {
-        let protocol = Protocol::numbered(version).ok_or_else(|| Error::runtime("RESP version must be 2 or 3."))?;
-        shared.borrow_mut().reply.set_protocol(protocol);
-        Ok(())
-    };
-    host.set("setresp", lua.create_function(setresp)?)?;
-    Ok(host)
+fn setresp(stack: &mut Stack<'_>) -> Result<usize> {
+    if stack.arguments() != 1 {
+        return Err(Fault::reply("ERR redis.setresp() requires one argument."));
+    }
+    let protocol = stack.number_argument(1).ok().and_then(|version| Protocol::numbered(version as i64));
+    let protocol = protocol.ok_or_else(|| Fault::reply("ERR RESP version must be 2 or 3."))?;
+    stack.host().exchange.borrow_mut().reply.set_protocol(protocol);
+    Ok(0)
 }
 
-/// The line of the user's script that is running. Only the sandbox's few frames can be above it.
-fn current_line(lua: &Lua, (): ()) -> Result<Option<usize>> {
-    Ok((1..8).find_map(|level| {
-        lua.inspect_stack(level, |frame| {
-            frame.current_line().filter(|_| frame.source().source.as_deref() == Some("@user_script"))
-        })?
-    }))
-}
-
-fn log(_: &Lua, (level, words): (i64, Variadic<LuaString>)) -> Result<()> {
+/// Arguments that are neither strings nor numbers are left out.
+fn log(stack: &mut Stack<'_>) -> Result<usize> {
+    if stack.arguments() < 2 {
+        return Err(Fault::reply("ERR redis.log() requires two arguments or more."));
+    }
+    let level =
+        stack.number_argument(1).map_err(|_| Fault::reply("ERR First argument must be a number (log level)."))?;
     let mut line = Vec::new();
-    for word in words.iter() {
-        line.extend(word.as_bytes().iter().chain(b" ").take(MAX_LOGGED_BYTES - line.len()));
+    for word in (2..=stack.arguments()).filter_map(|index| stack.text_argument(index).ok()) {
+        line.extend(word.iter().chain(b" ").take(MAX_LOGGED_BYTES - line.len()));
     }
     let text = String::from_utf8_lossy(line.trim_ascii_end());
-    match level {
+    match level as i64 {
         0 => tracing::trace!(?text, "script"),
         1 => tracing::debug!(?text, "script"),
         2 => tracing::info!(?text, "script"),
         3 => tracing::warn!(?text, "script"),
-        _ => return Err(Error::runtime("Invalid debug level.")),
+        _ => return Err(Fault::reply("ERR Invalid debug level.")),
     }
-    Ok(())
+    Ok(0)
 }

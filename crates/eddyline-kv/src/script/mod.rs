@@ -1,51 +1,89 @@
-//! The Lua 5.1 interpreter behind `EVAL`.
+//! The Lua 5.1 interpreter behind `EVAL` and `FCALL`.
 //!
-//! Scripts run on a stack of their own and stop whenever they want a command run, and every so many instructions.
-//! So the interpreter never borrows the engine, and a script that overstays can be set aside while the loop serves
+//! It runs on a fiber, which is a stack of its own, and stops whenever a script wants a command run, and every so many
+//! instructions. So it never borrows the engine, and a script that overstays can be set aside while the loop serves
 //! `SCRIPT KILL`. Lua's own coroutines would not do: in 5.1 they cannot yield from inside `pcall`.
 
 mod bit;
 mod cache;
 mod convert;
+mod fault;
+mod flags;
+mod functions;
+mod host;
 mod json;
 mod library;
 mod msgpack;
 mod pattern;
+mod stack;
 mod strings;
 mod structs;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
 use corosensei::stack::DefaultStack;
-use corosensei::{Coroutine, CoroutineResult, Yielder};
-use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, RegistryKey, StdLib, Table, Value, VmState};
+use corosensei::{Coroutine, CoroutineResult};
 
-pub(crate) use self::cache::{Cache, Script, read_shebang};
+pub(crate) use self::cache::Cache;
+pub(crate) use self::flags::{ScriptFlags, read_shebang};
+pub(crate) use self::functions::{Libraries, Library};
+use self::host::Host;
 use crate::call::Args;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::resp::{Protocol, Queue, Writer};
 
 /// Address space only: pages are used as a script goes deeper.
 const STACK_BYTES: usize = 32 << 20;
-const INSTRUCTIONS_PER_STEP: u32 = 10_000;
-/// More than Lua needs for a table or a string, beside its contents.
-const OBJECT_BYTES: usize = 128;
-const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+pub(crate) const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+
+/// The two kinds of code, which have an interpreter each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// They find their operands in `KEYS` and `ARGV`.
+    Scripts,
+    /// A library registers them, and they take their operands as arguments.
+    Functions,
+}
+
+/// A compiled script or function.
+#[derive(Debug)]
+pub(crate) struct Script {
+    /// A script's SHA-1, or a function's name.
+    pub(crate) name: String,
+    /// `None` for a script without a `#!lua` line.
+    pub(crate) flags: Option<ScriptFlags>,
+    slot: usize,
+    exchange: Rc<RefCell<Exchange>>,
+}
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        self.exchange.borrow_mut().slots.released.push(self.slot);
+    }
+}
 
 /// Why a script has stopped.
 #[derive(Debug)]
 pub(crate) enum Step {
     /// It wants [`Exchange::command`] run, with the answer left in [`Exchange::reply`].
     Call,
+    /// It asks whether its user may run [`Exchange::command`]. The answer is left in the same place.
+    CheckAccess,
     /// It has been computing for a while.
     Tick,
     Done(Outcome),
 }
 
-/// What a script returned or raised.
+/// How a script ended.
 #[derive(Debug)]
-pub(crate) struct Outcome(mlua::Result<(bool, Value)>);
+pub(crate) struct Outcome(std::result::Result<(), Failure>);
+
+#[derive(Debug)]
+struct Failure {
+    message: String,
+    line: Option<usize>,
+}
 
 /// What a stopped script shares with the engine.
 #[derive(Debug, Default)]
@@ -53,97 +91,127 @@ pub(crate) struct Exchange {
     pub(crate) command: Queue,
     /// Its protocol is the one that the script chose with `redis.setresp`.
     pub(crate) reply: Writer,
-    /// Makes the script fail as soon as it is resumed.
-    pub(crate) killed: bool,
+    /// Makes the script fail with this error as soon as it is resumed.
+    pub(crate) kill: Option<&'static str>,
+    slots: Slots,
+    registered: Vec<Registration>,
+    used_memory: usize,
 }
 
+/// The positions in the Lua table that holds compiled functions.
+#[derive(Debug, Default)]
+struct Slots {
+    len: usize,
+    free: Vec<usize>,
+    /// Lua still holds the functions there.
+    released: Vec<usize>,
+}
+
+impl Slots {
+    fn allocate(&mut self) -> usize {
+        self.free.pop().unwrap_or_else(|| {
+            self.len += 1;
+            self.len
+        })
+    }
+
+    fn take_released(&mut self) -> Option<usize> {
+        self.released.pop().inspect(|slot| self.free.push(*slot))
+    }
+}
+
+/// One call of `redis.register_function`.
+#[derive(Debug)]
+struct Registration {
+    name: String,
+    description: Option<Vec<u8>>,
+    flags: ScriptFlags,
+    slot: usize,
+}
+
+/// An order's words are in [`Exchange::command`].
+#[derive(Clone, Copy)]
 enum Order {
-    Start(Function, Table, Table),
+    Compile { slot: usize },
+    LoadLibrary,
+    Run { slot: usize, keys: usize, protocol: Protocol },
     Resume,
     Quit,
 }
 
 /// One Lua state, which runs one script at a time.
 pub(crate) struct Interpreter {
-    lua: Lua,
-    /// The read-only globals that scripts see.
-    environment: Table,
+    dialect: Dialect,
     exchange: Rc<RefCell<Exchange>>,
     fiber: Coroutine<Order, Step, mlua::Result<()>>,
     next: Order,
     /// A script has started and not ended.
     is_running: bool,
     memory_limit: usize,
-    /// What the last full collection left.
-    live_bytes: usize,
 }
 
 impl Interpreter {
     /// `memory_limit` bounds the Lua heap, and also any one command, reply or encoded text that is made from it.
-    pub(crate) fn new(memory_limit: usize) -> Result<Self> {
-        let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
+    pub(crate) fn new(dialect: Dialect, memory_limit: usize) -> Result<Self> {
         let exchange = Rc::<RefCell<Exchange>>::default();
         let stack = DefaultStack::new(STACK_BYTES).map_err(|error| format!("ERR no stack for scripts: {error}"))?;
-        let environment = lua.create_table()?;
-        let shared = (lua.clone(), environment.clone(), exchange.clone());
+        let shared = exchange.clone();
         let mut fiber = Coroutine::with_stack(stack, move |yielder, _| {
-            serve(&shared.0, &shared.1, &shared.2, memory_limit, yielder)
+            let host = Host { dialect, memory_limit, exchange: &shared, yielder, error_line: Cell::new(None) };
+            stack::run(&host, host::serve)
         });
-        if let CoroutineResult::Return(failure) = fiber.resume(Order::Resume) {
-            failure?;
+        loop {
+            match fiber.resume(Order::Resume) {
+                CoroutineResult::Yield(Step::Done(_)) => break,
+                CoroutineResult::Yield(_) => {}
+                CoroutineResult::Return(failure) => return Err(format!("ERR cannot start Lua: {failure:?}").into()),
+            }
         }
-        lua.set_memory_limit(memory_limit)?;
-        Ok(Self {
-            lua,
-            environment,
-            exchange,
-            fiber,
-            next: Order::Resume,
-            is_running: false,
-            memory_limit,
-            live_bytes: 0,
-        })
+        Ok(Self { dialect, exchange, fiber, next: Order::Resume, is_running: false, memory_limit })
     }
 
+    /// The size of Lua's heap when the last script ended.
     pub(crate) fn used_memory(&self) -> usize {
-        self.lua.used_memory()
+        self.exchange().used_memory
     }
 
     /// Kills the script that has stopped, if there is one. Returns whether others can still be run.
     pub(crate) fn abandon_script(&mut self) -> bool {
         while self.is_running && !self.fiber.done() {
-            self.exchange().killed = true;
+            self.exchange().kill = Some(KILLED);
             self.step();
         }
         !self.fiber.done()
     }
 
-    fn compile(&mut self, source: &[u8]) -> Result<RegistryKey> {
-        self.lua.expire_registry_values();
-        self.make_room(source.len())?;
-        let chunk = self.lua.load(source).set_name("@user_script").set_mode(mlua::chunk::ChunkMode::Text);
-        let function = chunk.set_environment(self.environment.clone()).into_function();
-        function
-            .and_then(|function| self.lua.create_registry_value(function))
-            .map_err(|error| format!("ERR Error compiling script (new function): {}", library::describe(&error)).into())
+    fn compile(&mut self, name: String, flags: Option<ScriptFlags>, source: &[u8]) -> Result<Script> {
+        let slot = self.exchange().slots.allocate();
+        let script = Script { name, flags, slot, exchange: self.exchange.clone() };
+        self.order(Order::Compile { slot }, [source]);
+        loop {
+            if let Step::Done(Outcome(outcome)) = self.step() {
+                return outcome.map(|()| script).map_err(|failure| failure.message.into());
+            }
+        }
     }
 
-    /// Makes `script` the one that [`Self::step`] runs.
-    pub(crate) fn start(&mut self, script: &Script, keys: Args<'_>, arguments: Args<'_>) -> Result {
-        let bytes = keys.iter().chain(arguments).map(|word| word.len() + OBJECT_BYTES).sum();
-        self.make_room(bytes)?;
-        let table = |words: Args<'_>| self.lua.create_sequence_from(words.iter().map(mlua::LuaString::wrap));
-        self.next = with_room(&self.lua, bytes, || {
-            Ok(Order::Start(self.lua.registry_value(&script.function)?, table(keys)?, table(arguments)?))
-        })?;
-        self.is_running = true;
+    /// Makes `script` the one that [`Self::step`] runs. Its reply will be in `protocol`.
+    pub(crate) fn start(&mut self, script: &Script, keys: Args<'_>, arguments: Args<'_>, protocol: Protocol) {
+        self.order(Order::Run { slot: script.slot, keys: keys.len(), protocol }, keys.iter().chain(arguments).copied());
+    }
+
+    fn order<'a>(&mut self, order: Order, words: impl IntoIterator<Item = &'a [u8]>) {
+        (self.next, self.is_running) = (order, true);
         let mut exchange = self.exchange();
-        exchange.killed = false;
+        exchange.kill = None;
         exchange.reply.set_protocol(Protocol::Resp2);
-        Ok(())
+        exchange.command.clear();
+        words.into_iter().for_each(|word| exchange.command.push_word(word));
+        exchange.command.end_command();
     }
 
     /// Runs the script until it next stops.
+    #[inline]
     pub(crate) fn step(&mut self) -> Step {
         let order = std::mem::replace(&mut self.next, Order::Resume);
         let step = self.fiber.resume(order).as_yield().expect("the fiber returns only when told to");
@@ -151,117 +219,33 @@ impl Interpreter {
         step
     }
 
+    #[inline]
     pub(crate) fn exchange(&self) -> RefMut<'_, Exchange> {
         self.exchange.borrow_mut()
     }
 
     /// Turns the end of `script` into its reply.
     pub(crate) fn finish(&self, script: &Script, Outcome(outcome): Outcome, reply: &mut Writer) -> Result {
-        let failure = match outcome? {
-            (true, value) => {
-                let protocol = self.exchange().reply.protocol();
-                let max_len = reply.len() + self.memory_limit;
-                return convert::Encoder { reply, protocol, max_len }.reply(&value);
-            }
-            (false, Value::Table(failure)) => failure,
-            // Lua runs no message handler when it is out of memory.
-            (false, _) => {
-                self.lua.gc_collect()?;
-                return Err(self.out_of_memory());
-            }
-        };
-        let message = failure.raw_get::<mlua::LuaString>("message")?.to_string_lossy();
-        Err(match failure.raw_get::<Option<usize>>("line")? {
-            Some(line) => format!("{message} script: {}, on @user_script:{line}.", script.sha).into(),
+        let mut exchange = self.exchange();
+        if outcome.is_ok() {
+            reply.encoded(exchange.reply.as_bytes());
+        }
+        exchange.reply.clear();
+        exchange.command.clear();
+        let chunk = if self.dialect == Dialect::Scripts { "@user_script" } else { "@user_function" };
+        outcome.map_err(|Failure { message, line }| match line {
+            Some(line) => format!("{message} script: {}, on {chunk}:{line}.", script.name).into(),
             None => message.into(),
         })
-    }
-
-    fn out_of_memory(&self) -> Error {
-        format!("ERR not enough memory: scripts may use {} bytes; see lua-memory-limit", self.memory_limit).into()
-    }
-
-    /// Lua 5.1 does not collect garbage when an allocation fails, so what one script leaves could make the next fail.
-    /// This collects once garbage and `wanted_bytes` could take a quarter of the room.
-    fn make_room(&mut self, wanted_bytes: usize) -> Result {
-        if self.lua.used_memory() + wanted_bytes
-            > self.live_bytes + self.memory_limit.saturating_sub(self.live_bytes) / 4
-        {
-            self.lua.gc_collect()?;
-            self.live_bytes = self.lua.used_memory();
-        }
-        Ok(())
     }
 }
 
 impl Drop for Interpreter {
     /// Lets a stopped script fail in Lua's own way, since unwinding its stack would cross C frames.
     fn drop(&mut self) {
-        self.exchange().killed = true;
+        self.exchange().kill = Some(KILLED);
         while !self.fiber.done() {
             self.fiber.resume(Order::Quit);
         }
     }
-}
-
-impl From<mlua::Error> for Error {
-    fn from(error: mlua::Error) -> Self {
-        format!("ERR {}", library::describe(&error)).into()
-    }
-}
-
-/// Runs `make`, which allocates about `bytes` and runs no Lua code. Under a memory limit mlua wraps each allocation in
-/// a protected call, which costs several times as much, so the limit is lifted meanwhile if there is room.
-#[inline]
-fn with_room<T>(lua: &Lua, bytes: usize, make: impl FnOnce() -> mlua::Result<T>) -> mlua::Result<T> {
-    let limit = lua.set_memory_limit(0)?;
-    if lua.used_memory() + bytes + OBJECT_BYTES > limit {
-        lua.set_memory_limit(limit)?;
-    }
-    let made = make();
-    lua.set_memory_limit(limit)?;
-    made
-}
-
-/// Stops the script with [`Step::Tick`]. Hooks and libraries may borrow nothing, so they reach the fiber through a
-/// function that may.
-fn tick(lua: &Lua) -> mlua::Result<()> {
-    lua.named_registry_value::<Function>("tick")?.call(())
-}
-
-/// The life of the fiber: builds the sandbox, then runs scripts as they are ordered.
-fn serve(
-    lua: &Lua,
-    environment: &Table,
-    exchange: &Rc<RefCell<Exchange>>,
-    memory_limit: usize,
-    yielder: &Yielder<Order, Step>,
-) -> mlua::Result<()> {
-    let stop = |step| {
-        yielder.suspend(step);
-        if exchange.borrow().killed { Err(library::reply_error(KILLED)) } else { Ok(()) }
-    };
-    let call = |lua: &Lua, words: MultiValue, raise: bool| {
-        let sent = convert::command(&words, memory_limit, &mut exchange.borrow_mut());
-        if sent {
-            stop(Step::Call)?;
-        }
-        convert::answer(lua, &mut exchange.borrow_mut().reply, raise)
-    };
-    lua.scope(|scope| {
-        let host = library::host(lua, exchange, memory_limit)?;
-        host.set("call", scope.create_function(|lua, words| call(lua, words, true))?)?;
-        host.set("pcall", scope.create_function(|lua, words| call(lua, words, false))?)?;
-        lua.set_named_registry_value("tick", scope.create_function(|_, ()| stop(Step::Tick))?)?;
-        lua.set_global_hook(HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_STEP), |lua, _| {
-            tick(lua).map(|()| VmState::Continue)
-        })?;
-        strings::install(lua)?;
-        let run: Function = lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call((environment, host))?;
-        let mut order = yielder.suspend(Step::Tick);
-        while let Order::Start(function, keys, arguments) = order {
-            order = yielder.suspend(Step::Done(Outcome(run.call((function, keys, arguments)))));
-        }
-        Ok(())
-    })
 }

@@ -3,8 +3,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use mlua::{Error, Result};
 use smallvec::SmallVec;
+
+use super::Step;
+use super::fault::{Fault, Result};
+use super::host::Host;
 
 /// How many captures and repeated or optional items may be in the middle of a match.
 const MAX_DEPTH: usize = 5000;
@@ -21,35 +24,69 @@ pub(super) enum Capture {
     Position(usize),
 }
 
-/// One search of one text.
+/// Searches of one text. It stops the script every so often, and fails if the script has been killed.
 pub(super) struct Matcher<'a> {
-    text: &'a [u8],
+    pub(super) text: &'a [u8],
+    /// Those of the last match.
     pub(super) captures: SmallVec<[Capture; 4]>,
-    pause: &'a dyn Fn() -> Result<()>,
+    host: &'a Host<'a>,
     work: usize,
 }
 
 impl<'a> Matcher<'a> {
-    /// `pause` is called every so often, and ends the search if it fails.
-    pub(super) fn new(text: &'a [u8], pause: &'a dyn Fn() -> Result<()>) -> Self {
-        Self { text, captures: SmallVec::new(), pause, work: 0 }
+    pub(super) fn new(text: &'a [u8], host: &'a Host<'a>) -> Self {
+        Self { text, captures: SmallVec::new(), host, work: 0 }
     }
 
-    /// The first match at or after `from`.
+    /// The first match at or after `from`, or only at `from` if the pattern starts with `^`.
+    #[inline]
     pub(super) fn search(&mut self, pattern: &[u8], from: usize) -> Result<Option<Range<usize>>> {
-        let (pattern, last) = pattern.strip_prefix(b"^").map_or((pattern, self.text.len()), |rest| (rest, from));
-        for start in from..=last {
-            if let Some(end) = self.end_of(pattern, start, 0)? {
-                return Ok(Some(start..end));
+        let Some(anchored) = pattern.strip_prefix(b"^") else { return self.search_onwards(pattern, from) };
+        self.captures.clear();
+        Ok(self.end_of(anchored, from, 0)?.map(|end| from..end))
+    }
+
+    pub(super) fn search_onwards(&mut self, pattern: &[u8], mut from: usize) -> Result<Option<Range<usize>>> {
+        self.captures.clear();
+        let first = first_required_item(pattern);
+        while from <= self.text.len() {
+            if let Some(item) = first {
+                from += self.run_len(item, false, from, usize::MAX)?;
             }
+            if let Some(end) = self.end_of(pattern, from, 0)? {
+                return Ok(Some(from..end));
+            }
+            from += 1;
         }
         Ok(None)
+    }
+
+    /// How many bytes from `at` on, up to `most`, fit `item`. Or with `wanted` false, how many do not.
+    #[inline]
+    fn run_len(&mut self, item: &[u8], wanted: bool, at: usize, most: usize) -> Result<usize> {
+        let text = &self.text[at..][..most.min(self.text.len() - at)];
+        let end = match *item {
+            [b'.'] => (!wanted).then_some(0),
+            [literal] if !wanted => memchr::memchr(literal, text),
+            [b'[', b'^', literal, b']'] if wanted => memchr::memchr(literal, text),
+            [b'%', class] => text.iter().position(|&byte| is_of_class(class, byte) != wanted),
+            // A set may be long, so the work is counted as it is done.
+            _ => {
+                let mut len = 0;
+                while len < text.len() && self.fits_at(item, at + len)? == wanted {
+                    len += 1;
+                }
+                return Ok(len);
+            }
+        };
+        let len = end.unwrap_or(text.len());
+        self.spend(len).map(|()| len)
     }
 
     /// Where a match of `pattern` that starts at `at` ends.
     fn end_of(&mut self, mut pattern: &[u8], mut at: usize, depth: usize) -> Result<Option<usize>> {
         if depth > MAX_DEPTH {
-            return Err(Error::runtime("pattern too complex"));
+            return Err(Fault::message("pattern too complex"));
         }
         loop {
             self.spend(1)?;
@@ -60,12 +97,12 @@ impl<'a> Matcher<'a> {
                 [b'(', rest @ ..] => return self.open(Capture::Open(at), rest, at, depth),
                 [b')', rest @ ..] => return self.close(rest, at, depth),
                 [b'%', b'b', open, close, rest @ ..] => (self.balanced(*open, *close, at)?, rest),
-                [b'%', b'b', ..] => return Err(Error::runtime("unbalanced pattern")),
+                [b'%', b'b', ..] => return Err(Fault::message("unbalanced pattern")),
                 [b'%', b'f', b'[', ..] => {
                     let (set, rest) = split_item(&pattern[2..])?;
                     (self.is_frontier(set, at)?.then_some(0), rest)
                 }
-                [b'%', b'f', ..] => return Err(Error::runtime("missing '[' after '%f' in pattern")),
+                [b'%', b'f', ..] => return Err(Fault::message("missing '[' after '%f' in pattern")),
                 [b'%', digit @ b'0'..=b'9', rest @ ..] => (self.repeat_of(digit - b'0', at)?, rest),
                 _ => match split_item(pattern)? {
                     (item, [b'?', rest @ ..]) => return self.longest(item, 0..=1, rest, at, depth),
@@ -88,10 +125,7 @@ impl<'a> Matcher<'a> {
         at: usize,
         depth: usize,
     ) -> Result<Option<usize>> {
-        let mut most = 0;
-        while most < *times.end() && self.fits_at(item, at + most)? {
-            most += 1;
-        }
+        let most = self.run_len(item, true, at, *times.end())?;
         (*times.start()..=most).rev().find_map(|len| self.end_of(rest, at + len, depth + 1).transpose()).transpose()
     }
 
@@ -107,7 +141,7 @@ impl<'a> Matcher<'a> {
 
     fn open(&mut self, capture: Capture, rest: &[u8], at: usize, depth: usize) -> Result<Option<usize>> {
         if self.captures.len() == MAX_CAPTURES {
-            return Err(Error::runtime("too many captures"));
+            return Err(Fault::message("too many captures"));
         }
         self.captures.push(capture);
         let end = self.end_of(rest, at, depth + 1)?;
@@ -120,7 +154,7 @@ impl<'a> Matcher<'a> {
     fn close(&mut self, rest: &[u8], at: usize, depth: usize) -> Result<Option<usize>> {
         let innermost = self.captures.iter().enumerate().rfind(|(_, capture)| matches!(capture, Capture::Open(_)));
         let Some((index, &Capture::Open(start))) = innermost else {
-            return Err(Error::runtime("invalid pattern capture"));
+            return Err(Fault::message("invalid pattern capture"));
         };
         self.captures[index] = Capture::Text(start..at);
         let end = self.end_of(rest, at, depth + 1)?;
@@ -154,7 +188,7 @@ impl<'a> Matcher<'a> {
         let earlier = match self.captures.get(usize::from(number).wrapping_sub(1)) {
             Some(Capture::Text(range)) => &self.text[range.clone()],
             Some(Capture::Position(_)) => return Ok(None),
-            Some(Capture::Open(_)) | None => return Err(Error::runtime("invalid capture index")),
+            Some(Capture::Open(_)) | None => return Err(Fault::message("invalid capture index")),
         };
         self.spend(earlier.len())?;
         Ok(self.text[at..].starts_with(earlier).then_some(earlier.len()))
@@ -173,15 +207,26 @@ impl<'a> Matcher<'a> {
             return Ok(());
         }
         self.work = 0;
-        (self.pause)()
+        self.host.stop(Step::Tick)
     }
+}
+
+/// The item that the first byte of every match must fit, if it is plain to see.
+#[inline]
+fn first_required_item(pattern: &[u8]) -> Option<&[u8]> {
+    let pattern = pattern.strip_prefix(b"(").unwrap_or(pattern);
+    if matches!(pattern, [] | [b'(' | b')' | b'$', ..] | [b'%', b'b' | b'f' | b'0'..=b'9', ..]) {
+        return None;
+    }
+    let (item, rest) = split_item(pattern).ok()?;
+    (!matches!(rest, [b'?' | b'*' | b'-', ..])).then_some(item)
 }
 
 /// The first item of a pattern, which stands for one byte, and the rest.
 #[inline]
 fn split_item(pattern: &[u8]) -> Result<(&[u8], &[u8])> {
     let mut unread = match pattern {
-        [b'%'] => return Err(Error::runtime("malformed pattern (ends with '%')")),
+        [b'%'] => return Err(Fault::message("malformed pattern (ends with '%')")),
         [b'%', ..] => return Ok(pattern.split_at(2)),
         [b'[', b'^', members @ ..] | [b'[', members @ ..] => members,
         _ => return Ok(pattern.split_at(1)),
@@ -190,7 +235,7 @@ fn split_item(pattern: &[u8]) -> Result<(&[u8], &[u8])> {
     loop {
         unread = match unread {
             [b'%', _, rest @ ..] | [_, rest @ ..] => rest,
-            [] => return Err(Error::runtime("malformed pattern (missing ']')")),
+            [] => return Err(Fault::message("malformed pattern (missing ']')")),
         };
         if let [b']', rest @ ..] = unread {
             return Ok(pattern.split_at(pattern.len() - rest.len()));
@@ -224,20 +269,41 @@ fn is_among(mut members: &[u8], byte: u8) -> bool {
     }
 }
 
+/// The letters that name classes. Each has one bit in [`CLASSES`].
+const CLASS_LETTERS: &[u8; 10] = b"acdlpsuwxz";
+
+/// For each byte: the classes that it belongs to, and the class that it names.
+static CLASSES: [(u16, u16); 256] = {
+    let (mut table, mut byte) = ([(0, 0); 256], 0u8);
+    while byte < 0x80 {
+        let belongs = [
+            byte.is_ascii_alphabetic(),
+            byte.is_ascii_control(),
+            byte.is_ascii_digit(),
+            byte.is_ascii_lowercase(),
+            byte.is_ascii_punctuation(),
+            matches!(byte, b' ' | b'\t'..=b'\r'),
+            byte.is_ascii_uppercase(),
+            byte.is_ascii_alphanumeric(),
+            byte.is_ascii_hexdigit(),
+            byte == 0,
+        ];
+        let mut class = 0;
+        while class < CLASS_LETTERS.len() {
+            table[byte as usize].0 |= (belongs[class] as u16) << class;
+            table[byte as usize].1 |= ((byte.to_ascii_lowercase() == CLASS_LETTERS[class]) as u16) << class;
+            class += 1;
+        }
+        byte += 1;
+    }
+    table
+};
+
 /// A capital letter stands for the opposite, and what is no class for itself.
+#[inline]
 fn is_of_class(class: u8, byte: u8) -> bool {
-    let belongs = match class.to_ascii_lowercase() {
-        b'a' => byte.is_ascii_alphabetic(),
-        b'c' => byte.is_ascii_control(),
-        b'd' => byte.is_ascii_digit(),
-        b'l' => byte.is_ascii_lowercase(),
-        b'p' => byte.is_ascii_punctuation(),
-        b's' => matches!(byte, b' ' | b'\t'..=b'\r'),
-        b'u' => byte.is_ascii_uppercase(),
-        b'w' => byte.is_ascii_alphanumeric(),
-        b'x' => byte.is_ascii_hexdigit(),
-        b'z' => byte == 0,
-        _ => return class == byte,
-    };
-    belongs == class.is_ascii_lowercase()
+    match CLASSES[usize::from(class)].1 {
+        0 => class == byte,
+        bit => (CLASSES[usize::from(byte)].0 & bit != 0) == class.is_ascii_lowercase(),
+    }
 }

@@ -1,71 +1,74 @@
--- Fills `environment`, the globals that every script shares, and returns the function that runs a script.
--- Scripts reach tables only through read-only proxies, so none can leave anything behind for the next.
-local environment, host = ...
-local describe, rethrow_if_killed = host.describe, host.rethrow_if_killed
+-- Builds the globals that every script shares. Scripts reach tables only through read-only proxies, so none can leave
+-- anything behind for the next.
+local host = ...
+local error, next, pairs, rawget, type = error, next, pairs, rawget, type
+local rethrow_if_killed, try = host.rethrow_if_killed, host.pcall
 
--- Garbage counts against the memory limit, so it is collected sooner than Lua would.
-collectgarbage("setpause", 140)
 collectgarbage("setstepmul", 400)
 
 local function refuse()
   error("Attempt to modify a readonly table", 2)
 end
 
-local proxies = {}
+-- The table behind each proxy.
+local behind = {}
 
-local function read_only(contents, proxy)
-  proxy = proxy or {}
-  local metatable = { __index = contents, __newindex = refuse }
-  metatable.__metatable = setmetatable({}, { __newindex = refuse, __metatable = false })
-  proxies[proxy], proxies[metatable.__metatable] = true, true
+local function read_only(contents, metatable)
+  local proxy, shown = {}, setmetatable({}, { __newindex = refuse, __metatable = false })
+  metatable = metatable or {}
+  metatable.__index, metatable.__newindex, metatable.__metatable = contents, refuse, shown
+  behind[proxy], behind[shown] = contents, {}
   return setmetatable(proxy, metatable)
 end
 
 local function sparing_proxies(change)
   return function(target, ...)
-    if proxies[target] then refuse() end
+    if behind[target] then refuse() end
     return change(target, ...)
   end
 end
 
-table.insert = sparing_proxies(table.insert)
+local function next_through_proxies(target, key)
+  return next(behind[target] or target, key)
+end
 
--- A script that is being killed may not catch that. Other errors are caught as text, as in Redis.
-local function caught(succeeded, ...)
+local function pairs_through_proxies(target)
+  if behind[target] then return next_through_proxies, target, nil end
+  if type(target) ~= "table" then error("bad argument #1 to 'pairs' (table expected, got " .. type(target) .. ")", 2) end
+  return next, target, nil
+end
+
+-- A script that is being killed may not catch that.
+local function unless_killed(succeeded, ...)
+  if not succeeded then rethrow_if_killed() end
+  return succeeded, ...
+end
+
+-- As in Redis, `pcall` gives an error reply as its text, and `xpcall` gives its handler the table.
+local function as_text(succeeded, ...)
   if succeeded then return true, ... end
   rethrow_if_killed()
   local failure = ...
-  if type(failure) == "userdata" then return false, (describe(failure)) end
   if type(failure) == "table" and type(rawget(failure, "err")) == "string" then return false, failure.err end
   return false, failure
-end
-
-local function packed(...)
-  return { count = select("#", ...), ... }
-end
-
-local function call_packed(body, ...)
-  return packed(body(...))
-end
-
--- Lua's own `pcall` and `xpcall` overrun their stack frame if given over 19 results, which aborts a debug build.
-local function protected(...)
-  local succeeded, outcome = pcall(call_packed, ...)
-  if succeeded then return true, unpack(outcome, 1, outcome.count) end
-  if type(outcome) == "string" then outcome = outcome:match("^sandbox:%d+: (.*)") or outcome end
-  return caught(false, outcome)
-end
-
-local resume = coroutine.resume
-function coroutine.resume(...)
-  return caught(resume(...))
 end
 
 -- The handler runs after unwinding, because hooks may be off before it, and then nothing could kill it.
 local function handled(handler, succeeded, ...)
   if succeeded then return true, ... end
-  return false, (select(2, protected(handler, ...)))
+  rethrow_if_killed()
+  return false, (select(2, unless_killed(try(handler, ...))))
 end
+
+local resume = coroutine.resume
+function coroutine.resume(...)
+  return unless_killed(resume(...))
+end
+
+table.insert = sparing_proxies(table.insert)
+for name, native in pairs(host.string) do string[name] = native end
+
+local environment
 
 -- Lua 5.1 does not verify bytecode.
 local function load_text(source, name)
@@ -73,6 +76,15 @@ local function load_text(source, name)
   local chunk, problem = loadstring(source, name)
   if not chunk then return nil, problem end
   return setfenv(chunk, environment)
+end
+
+local function load_pieces(reader, name)
+  local pieces = {}
+  for piece in reader do
+    if piece == "" then break end
+    pieces[#pieces + 1] = piece
+  end
+  return load_text(table.concat(pieces), name or "=(load)")
 end
 
 local function reply(field)
@@ -86,63 +98,75 @@ local function reply(field)
   end
 end
 
-local redis = {
-  call = host.call, pcall = host.pcall, setresp = host.setresp, sha1hex = host.sha1hex, log = host.log,
-  error_reply = reply("err"), status_reply = reply("ok"),
-  LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3,
+local function set_repl(...)
+  if select("#", ...) ~= 1 then error({ err = "ERR redis.set_repl() requires two arguments." }) end
+  local targets = tonumber((...)) or 0
+  if targets < 0 or targets >= 4 then
+    error({ err = "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE." })
+  end
+end
+
+local function merged(first, second)
+  for name, value in pairs(second) do first[name] = value end
+  return first
+end
+
+local function with_no_others(globals)
+  return setmetatable(globals, {
+    __index = function(_, name)
+      error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
+    end,
+  })
+end
+
+-- A library's body has this much of `redis` too.
+local logging = {
+  log = host.redis.log, LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3,
   REDIS_VERSION = host.version, REDIS_VERSION_NUM = host.version_number,
-  -- Scripts written for Redis call these first. With no replica and no file to write, they have nothing to change.
-  replicate_commands = function() return true end, set_repl = function() end,
-  REPL_NONE = 0, REPL_AOF = 1, REPL_SLAVE = 2, REPL_REPLICA = 2, REPL_ALL = 3,
 }
 
-local globals = {
-  _G = environment, _VERSION = _VERSION,
-  assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable, ipairs = ipairs, next = next,
-  pairs = pairs, rawequal = rawequal, rawget = rawget, select = select, tonumber = tonumber, tostring = tostring,
-  type = type, unpack = unpack,
+local redis = merged(merged(host.redis, logging), {
+  error_reply = reply("err"), status_reply = reply("ok"),
+  -- These speak to a debugger, a replica or a file, so they have nothing to do here.
+  debug = function() end, breakpoint = function() return false end,
+  replicate_commands = function() return true end, set_repl = set_repl,
+  REPL_NONE = 0, REPL_AOF = 1, REPL_SLAVE = 2, REPL_REPLICA = 2, REPL_ALL = 3,
+})
+
+local globals = with_no_others({
+  _VERSION = _VERSION, assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable, ipairs = ipairs,
+  rawequal = rawequal, select = select, tonumber = tonumber, tostring = tostring, type = type, unpack = unpack,
+  next = next_through_proxies, pairs = pairs_through_proxies,
+  rawget = function(target, key) return rawget(behind[target] or target, key) end,
   rawset = sparing_proxies(rawset), setmetatable = sparing_proxies(setmetatable),
-  loadstring = load_text, pcall = protected,
-  xpcall = function(body, handler) return handled(handler, protected(body)) end,
+  load = load_pieces, loadstring = load_text,
+  pcall = function(...) return as_text(try(...)) end,
+  xpcall = function(body, handler) return handled(handler, try(body)) end,
   -- The collector's settings would outlive the script.
   collectgarbage = function(option, ...)
     if option == "stop" or option == "setpause" or option == "setstepmul" then return 0 end
     return collectgarbage(option, ...)
   end,
-  bit = read_only(host.bit), cjson = read_only(host.cjson), cmsgpack = read_only(host.cmsgpack),
+  bit = read_only(host.bit), cjson = read_only(host.make_cjson(host)), cmsgpack = read_only(host.cmsgpack),
   struct = read_only(host.struct), coroutine = read_only(coroutine),
   math = read_only(math), redis = read_only(redis), string = read_only(string), table = read_only(table),
-}
-
-setmetatable(globals, {
-  __index = function(_, name)
-    error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
-  end,
 })
-read_only(globals, environment)
+
+local access = {}
+environment = read_only(globals, access)
+globals._G = environment
 getmetatable("").__metatable = read_only({ __index = globals.string })
 
-local function locate(failure)
-  local message, has_code
-  if type(failure) == "userdata" then
-    message, has_code = describe(failure)
-  elseif type(failure) == "table" then
-    message = rawget(failure, "err")
-    has_code = type(message) == "string"
-  else
-    message = tostring(failure)
-  end
-  if type(message) ~= "string" then message = "unknown error" end
-  return { message = has_code and message or "ERR " .. message, line = host.current_line() }
+local register_function, collect = host.make_registrar(host)
+local library_globals = with_no_others({
+  redis = read_only(with_no_others(merged({ register_function = register_function }, logging))),
+})
+
+local function load_library(body)
+  access.__index = library_globals
+  local registered, failure = collect(body)
+  access.__index = globals
+  return registered or error(failure, 0)
 end
 
-local running
-
-local function first_result()
-  return (running())
-end
-
-return function(script, keys, arguments)
-  running, globals.KEYS, globals.ARGV = script, keys, arguments
-  return xpcall(first_result, locate)
-end
+return { environment, globals, load_library, {} }

@@ -2,134 +2,177 @@
 
 use std::ops::Range;
 
-use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
-
+use super::convert::{LUA_DIGITS, write_number};
+use super::fault::{Fault, Result};
+use super::library::Library;
 use super::pattern::{Capture, Matcher};
-use super::{tick, with_room};
+use super::stack::{Index, Item, Stack};
 
-/// A text, a pattern, and where to start.
-type Query = (LuaString, LuaString, Option<f64>);
+/// These replace Lua's own.
+pub(super) const LIBRARY: Library =
+    &[("find", find), ("match", match_once), ("gmatch", gmatch), ("gfind", gmatch), ("gsub", gsub)];
 
-/// What a search returns.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wanted {
-    /// The match's first and last positions, and its captures.
-    Place,
-    /// Its captures, or its text if it has none.
-    Contents,
-    Both,
-}
-
-/// Replaces Lua's own four functions.
-pub(super) fn install(lua: &Lua) -> Result<()> {
-    let string: Table = lua.globals().get("string")?;
-    string.set("find", lua.create_function(find)?)?;
-    string.set("match", lua.create_function(|lua, query| search(lua, &query, Wanted::Contents))?)?;
-    let search = lua.create_function(|lua, query| search(lua, &query, Wanted::Both))?;
-    lua.load(include_str!("strings.lua")).set_name("=string").call(search)
-}
-
-fn find(lua: &Lua, (text, pattern, start, is_plain): (LuaString, LuaString, Option<f64>, bool)) -> Result<MultiValue> {
-    if !is_plain && before_zero(&pattern.as_bytes()).iter().any(|byte| b"^$*+?.([%-".contains(byte)) {
-        return search(lua, &(text, pattern, start), Wanted::Place);
-    }
-    let (text, pattern) = (text.as_bytes(), pattern.as_bytes());
-    let from = offset(start, text.len());
-    Ok(match memchr::memmem::find(&text[from..], &pattern) {
-        Some(skipped) => positions(&(from + skipped..from + skipped + pattern.len())).into_iter().collect(),
-        None => not_found(),
-    })
-}
-
-fn search(lua: &Lua, (text, pattern, start): &Query, wanted: Wanted) -> Result<MultiValue> {
-    let (text, pause) = (text.as_bytes(), || tick(lua));
-    let mut matcher = Matcher::new(&text, &pause);
-    let Some(found) = matcher.search(before_zero(&pattern.as_bytes()), offset(*start, text.len()))? else {
-        return Ok(not_found());
+fn find(stack: &mut Stack<'_>) -> Result<usize> {
+    let (text, pattern) = (stack.text_argument(1)?, stack.text_argument(2)?);
+    let from = start(stack, text)?;
+    let mut matcher = Matcher::new(text, stack.host());
+    let is_special = |byte: &u8| matches!(byte, b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-');
+    let found = if !stack.argument(4).is_true() && before_zero(pattern).iter().any(is_special) {
+        matcher.search(before_zero(pattern), from)?
+    } else {
+        memchr::memmem::find(&text[from..], pattern).map(|skipped| from + skipped..from + skipped + pattern.len())
     };
-    if matcher.captures.is_empty() && wanted != Wanted::Place {
-        matcher.captures.push(Capture::Text(found.clone()));
+    let Some(found) = found else { return stack.push_nil().map(|()| 1) };
+    stack.push_number((found.start + 1) as f64)?;
+    stack.push_number(found.end as f64)?;
+    matcher.captures.iter().try_for_each(|capture| push_capture(stack, text, capture))?;
+    Ok(2 + matcher.captures.len())
+}
+
+fn match_once(stack: &mut Stack<'_>) -> Result<usize> {
+    let (text, pattern) = (stack.text_argument(1)?, stack.text_argument(2)?);
+    let mut matcher = Matcher::new(text, stack.host());
+    match matcher.search(before_zero(pattern), start(stack, text)?)? {
+        Some(found) => push_captures(stack, &matcher, found),
+        None => stack.push_nil().map(|()| 1),
     }
-    let place = positions(&found).into_iter().filter(|_| wanted != Wanted::Contents);
-    let captures = matcher.captures.iter().map(|capture| match capture {
-        Capture::Text(range) => {
-            with_room(lua, range.len(), || lua.create_string(&text[range.clone()])).map(Value::String)
+}
+
+fn gmatch(stack: &mut Stack<'_>) -> Result<usize> {
+    for argument in [1, 2] {
+        stack.text_argument(argument)?;
+        stack.push_copy(argument)?;
+    }
+    stack.push_number(0.0)?;
+    stack.push_native(next_match, 3).map(|()| 1)
+}
+
+/// The iterator of `gmatch`, in which `^` is no anchor.
+fn next_match(stack: &mut Stack<'_>) -> Result<usize> {
+    let [Item::Text(text), Item::Text(pattern), Item::Number(from)] = [1, 2, 3].map(|number| stack.upvalue(number))
+    else {
+        unreachable!("these are the upvalues that gmatch gives it");
+    };
+    let mut matcher = Matcher::new(text, stack.host());
+    let Some(found) = matcher.search_onwards(before_zero(pattern), from as usize)? else { return Ok(0) };
+    stack.set_upvalue(3, found.end.max(found.start + 1) as f64)?;
+    push_captures(stack, &matcher, found)
+}
+
+fn gsub(stack: &mut Stack<'_>) -> Result<usize> {
+    const REPLACEMENT: Index = 3;
+    let (text, pattern) = (stack.text_argument(1)?, before_zero(stack.text_argument(2)?));
+    let most = stack.optional_integer(4)?.unwrap_or(i64::MAX).min(if pattern.starts_with(b"^") { 1 } else { i64::MAX });
+    let template = match stack.argument(REPLACEMENT) {
+        Item::Text(_) | Item::Number(_) => Some(stack.text_argument(REPLACEMENT)?),
+        Item::Function | Item::Table => None,
+        _ => return Err(Fault::argument(REPLACEMENT, "string/function/table expected")),
+    };
+    let mut matcher = Matcher::new(text, stack.host());
+    let (mut result, mut count, mut copied, mut from) = (Vec::new(), 0, 0, 0);
+    while count < most
+        && let Some(found) = matcher.search(pattern, from)?
+    {
+        if count == 0 {
+            result.reserve(text.len() + 16);
         }
-        Capture::Position(at) => Ok(Value::Number((at + 1) as f64)),
-        Capture::Open(_) => Err(Error::runtime("unfinished capture")),
-    });
-    place.map(Ok).chain(captures).collect()
+        result.extend_from_slice(&text[copied..found.start]);
+        match template {
+            Some(template) => expand(template, &matcher, &found, &mut result, stack)?,
+            None => look_up(stack, REPLACEMENT, &matcher, &found, &mut result)?,
+        }
+        stack.host().limit_result(result.len())?;
+        (count, copied, from) = (count + 1, found.end, found.end.max(found.start + 1));
+    }
+    if count == 0 {
+        stack.push_copy(1)?;
+    } else {
+        result.extend_from_slice(&text[copied..]);
+        stack.push_text(result)?;
+    }
+    stack.push_number(count as f64).map(|()| 2)
+}
+
+/// Appends a template, in which `%0` stands for the match and `%1` to `%9` for its captures.
+#[inline]
+fn expand(
+    mut template: &[u8],
+    matcher: &Matcher<'_>,
+    found: &Range<usize>,
+    result: &mut Vec<u8>,
+    stack: &Stack<'_>,
+) -> Result {
+    while let Some(plain) = template.iter().position(|&byte| byte == b'%') {
+        result.extend_from_slice(&template[..plain]);
+        let capture = |digit: u8| matcher.captures.get(usize::from(digit - b'1'));
+        match template.get(plain + 1).copied().unwrap_or(0) {
+            b'0' => result.extend_from_slice(&matcher.text[found.clone()]),
+            b'1' if matcher.captures.is_empty() => result.extend_from_slice(&matcher.text[found.clone()]),
+            digit @ b'1'..=b'9' => match capture(digit).ok_or_else(|| Fault::message("invalid capture index"))? {
+                Capture::Text(range) => result.extend_from_slice(&matcher.text[range.clone()]),
+                Capture::Position(at) => write_number(result, (at + 1) as f64, LUA_DIGITS),
+                Capture::Open(_) => return Err(Fault::message("unfinished capture")),
+            },
+            other => result.push(other),
+        }
+        template = template.get(plain + 2..).unwrap_or_default();
+        stack.host().limit_result(result.len())?;
+    }
+    result.extend_from_slice(template);
+    Ok(())
+}
+
+/// Appends what a function or a table gives for a match.
+fn look_up(
+    stack: &mut Stack<'_>,
+    replacement: Index,
+    matcher: &Matcher<'_>,
+    found: &Range<usize>,
+    result: &mut Vec<u8>,
+) -> Result {
+    if stack.get(replacement) == Item::Function {
+        stack.push_copy(replacement)?;
+        let captures = push_captures(stack, matcher, found.clone())?;
+        stack.call(captures, None)?;
+    } else {
+        let whole = Capture::Text(found.clone());
+        push_capture(stack, matcher.text, matcher.captures.first().unwrap_or(&whole))?;
+        stack.index(replacement)?;
+    }
+    match stack.last() {
+        Item::Nil | Item::Boolean(false) => result.extend_from_slice(&matcher.text[found.clone()]),
+        Item::Text(text) => result.extend_from_slice(text),
+        Item::Number(number) => write_number(result, number, LUA_DIGITS),
+        other => return Err(Fault::message(format!("invalid replacement value (a {})", other.type_name()))),
+    }
+    stack.pop();
+    Ok(())
+}
+
+/// Pushes a match's captures, or its text if it has none, and returns how many values that makes.
+fn push_captures(stack: &mut Stack<'_>, matcher: &Matcher<'_>, found: Range<usize>) -> Result<usize> {
+    if matcher.captures.is_empty() {
+        return stack.push_text(&matcher.text[found]).map(|()| 1);
+    }
+    matcher.captures.iter().try_for_each(|capture| push_capture(stack, matcher.text, capture))?;
+    Ok(matcher.captures.len())
+}
+
+fn push_capture(stack: &mut Stack<'_>, text: &[u8], capture: &Capture) -> Result {
+    match capture {
+        Capture::Text(range) => stack.push_text(&text[range.clone()]),
+        Capture::Position(at) => stack.push_number((at + 1) as f64),
+        Capture::Open(_) => Err(Fault::message("unfinished capture")),
+    }
 }
 
 /// In Lua 5.1 a zero byte ends a pattern.
 fn before_zero(pattern: &[u8]) -> &[u8] {
-    &pattern[..memchr::memchr(0, pattern).unwrap_or(pattern.len())]
+    &pattern[..pattern.iter().position(|&byte| byte == 0).unwrap_or(pattern.len())]
 }
 
-/// Positions count from 1, or back from the end.
-fn offset(position: Option<f64>, len: usize) -> usize {
-    let position = position.unwrap_or(1.0) as i64;
-    (if position < 0 { position + len as i64 } else { position - 1 }).clamp(0, len as i64) as usize
-}
-
-fn positions(found: &Range<usize>) -> [Value; 2] {
-    [found.start + 1, found.end].map(|position| Value::Number(position as f64))
-}
-
-fn not_found() -> MultiValue {
-    MultiValue::from_iter([Value::Nil])
-}
-
-#[cfg(test)]
-mod tests {
-    use fastrand::Rng;
-    use mlua::{Function, Lua};
-
-    /// Returns a function that describes all that the string library makes of a text and a pattern.
-    const OBSERVER: &str = r#"
-        local function show(succeeded, ...)
-          local values = { ... }
-          for index = 1, select('#', ...) do values[index] = type(values[index]) .. tostring(values[index]) end
-          return succeeded and table.concat(values, ',') or 'error'
-        end
-        local function all(text, pattern)
-          local found = {}
-          for first, second in string.gmatch(text, pattern) do found[#found + 1] = show(true, first, second) end
-          return unpack(found)
-        end
-        return function(text, pattern, number)
-          local seen = {
-            show(pcall(string.find, text, pattern, number)), show(pcall(string.find, text, pattern, number, true)),
-            show(pcall(string.match, text, pattern)), show(pcall(all, text, pattern)),
-            show(pcall(string.gsub, text, pattern, function(_, second) return second end, number)),
-          }
-          -- Lua's own `gsub` overlooks an unfinished capture that the replacement does not use.
-          if not tostring(select(2, pcall(string.gsub, text, pattern, type))):find('unfinished') then
-            seen[#seen + 1] = show(pcall(string.gsub, text, pattern, '<%0%%%1%x>'))
-            seen[#seen + 1] = show(pcall(string.gsub, text, pattern, '%1%2'))
-            seen[#seen + 1] = show(pcall(string.gsub, text, pattern, { a = 7, b = false, ab = {} }))
-            seen[#seen + 1] = show(pcall(string.gsub, text, pattern, 5, number))
-          end
-          return table.concat(seen, ' ')
-        end"#;
-
-    #[test]
-    fn random_patterns_do_what_they_do_in_luas_own_library() {
-        let items = "a a b b . . * * + - ? ^ $ ( ) () (a) (.-) (%w+) [ab] [^a] []a] [a-c] [%d-] [ ] % %a %S %s %d %p %z \
-                     %. %1 %b() %bab %f[a] %f[%W] \0";
-        let items: Vec<_> = items.split(' ').collect();
-        let (theirs, ours, mut rng) = (Lua::new(), Lua::new(), Rng::with_seed(1));
-        super::install(&ours).unwrap();
-        let observers = [&theirs, &ours].map(|lua| lua.load(OBSERVER).eval::<Function>().unwrap());
-        for _ in 0..3000 {
-            let text: String = (0..rng.usize(..9))
-                .filter_map(|_| rng.choice("aaabb1 ().^]\0\x0b".as_bytes()))
-                .map(|&byte| char::from(byte))
-                .collect();
-            let pattern: String = (0..rng.usize(..6)).map(|_| items[rng.usize(..items.len())]).collect();
-            let case = (text.as_str(), pattern.as_str(), rng.i32(-4..10));
-            let [expected, seen] = observers.each_ref().map(|observer| observer.call::<String>(case).unwrap());
-            assert_eq!(seen, expected, "{case:?}");
-        }
-    }
+/// The offset that the third argument names. Positions count from 1, or back from the end.
+fn start(stack: &Stack<'_>, text: &[u8]) -> Result<usize> {
+    let (position, len) = (stack.optional_integer(3)?.unwrap_or(1), text.len() as i64);
+    Ok((if position < 0 { position + len } else { position - 1 }).clamp(0, len) as usize)
 }

@@ -1,11 +1,13 @@
-//! The `struct` library: C's numbers and strings, laid out as a format says. Alignment (`!`) is not supported.
+//! The `struct` library: C's numbers and strings, laid out as a format says.
 
-use mlua::{Error, Lua, LuaString, MultiValue, Result, Table, Value};
+use super::fault::{Fault, Result};
+use super::library::Library;
+use super::stack::{Item, Stack};
 
-use super::library::limit_result;
+pub(super) const LIBRARY: Library = &[("pack", pack), ("unpack", unpack), ("size", size)];
 
 #[derive(Clone, Copy)]
-enum Field {
+enum Kind {
     Integer {
         size: usize,
         is_signed: bool,
@@ -18,112 +20,139 @@ enum Field {
     ZeroTerminated,
 }
 
-pub(super) fn library(lua: &Lua, max_len: usize) -> Result<Table> {
-    let library = lua.create_table()?;
-    library.set("pack", lua.create_function(move |lua, arguments| pack(lua, arguments, max_len))?)?;
-    library.set("unpack", lua.create_function(unpack)?)?;
-    let size = |_: &Lua, format: LuaString| {
-        let sizes = fields(&format)?.into_iter().map(|(field, _)| field.size());
-        sizes.sum::<Option<usize>>().ok_or_else(|| Error::runtime("the format has no fixed size"))
-    };
-    library.set("size", lua.create_function(size)?)?;
-    Ok(library)
+#[derive(Clone, Copy)]
+struct Field {
+    kind: Kind,
+    is_big_endian: bool,
+    /// What `!` last asked for.
+    max_alignment: usize,
 }
 
 impl Field {
     fn size(self) -> Option<usize> {
-        match self {
-            Self::Integer { size, .. } | Self::Bytes(size @ 1..) => Some(size),
-            Self::Float => Some(4),
-            Self::Double => Some(8),
-            Self::Padding => Some(1),
-            Self::Bytes(0) | Self::ZeroTerminated => None,
+        match self.kind {
+            Kind::Integer { size, .. } | Kind::Bytes(size @ 1..) => Some(size),
+            Kind::Float => Some(4),
+            Kind::Double => Some(8),
+            Kind::Padding => Some(1),
+            Kind::Bytes(0) | Kind::ZeroTerminated => None,
         }
+    }
+
+    /// Where the field starts, if what precedes it ends at `offset`.
+    fn start(self, offset: usize) -> usize {
+        let size = if matches!(self.kind, Kind::Bytes(_)) { None } else { self.size() };
+        let mask = size.unwrap_or(1).min(self.max_alignment) - 1;
+        offset + ((mask + 1 - (offset & mask)) & mask)
     }
 }
 
-/// Each field, and whether it is big-endian.
-fn fields(format: &LuaString) -> Result<Vec<(Field, bool)>> {
-    let (format, mut is_big_endian, mut fields) = (format.to_str()?, cfg!(target_endian = "big"), Vec::new());
-    for item in format.as_bytes().chunk_by(|_, next| next.is_ascii_digit()) {
-        let count = String::from_utf8_lossy(&item[1..]).parse::<u32>().ok().map(|count| count as usize);
-        let integer = |size| Field::Integer { size, is_signed: item[0].is_ascii_lowercase() };
-        let field = match (item[0], count) {
+/// The fields of the format, which is the first argument. They are read as they are needed.
+fn fields<'a>(stack: &mut Stack<'a>) -> Result<impl Iterator<Item = Result<Field>> + use<'a>> {
+    let (mut is_big_endian, mut max_alignment) = (cfg!(target_endian = "big"), 1);
+    Ok(stack.text_argument(1)?.chunk_by(|_, next| next.is_ascii_digit()).filter_map(move |item| {
+        let count = String::from_utf8_lossy(&item[1..]).parse::<i32>().map(|count| count as usize);
+        if count.is_err() && item.len() > 1 {
+            return Some(Err(Fault::message("integral size overflow")));
+        }
+        let integer = |size| Kind::Integer { size, is_signed: item[0].is_ascii_lowercase() };
+        let kind = match (item[0], count.ok()) {
             (b'<' | b'>' | b' ', None) => {
                 is_big_endian = item == b">" || (is_big_endian && item == b" ");
-                continue;
+                return None;
+            }
+            (b'!', count) if count.is_none_or(usize::is_power_of_two) => {
+                max_alignment = count.unwrap_or(8);
+                return None;
             }
             (b'b' | b'B', None) => integer(1),
             (b'h' | b'H', None) => integer(2),
             (b'l' | b'L' | b'T', None) => integer(8),
-            (b'i' | b'I', None | Some(1..=8)) => integer(count.unwrap_or(4)),
-            (b'f', None) => Field::Float,
-            (b'd', None) => Field::Double,
-            (b'x', None) => Field::Padding,
-            (b'c', _) => Field::Bytes(count.unwrap_or(1)),
-            (b's', None) => Field::ZeroTerminated,
-            _ => return Err(Error::runtime(format!("invalid format option '{}'", item.escape_ascii()))),
+            (b'i' | b'I', count @ (None | Some(1..=8))) => integer(count.unwrap_or(4)),
+            (b'f', None) => Kind::Float,
+            (b'd', None) => Kind::Double,
+            (b'x', None) => Kind::Padding,
+            (b'c', count) => Kind::Bytes(count.unwrap_or(1)),
+            (b's', None) => Kind::ZeroTerminated,
+            _ => return Some(Err(Fault::argument(1, format!("invalid format option '{}'", item.escape_ascii())))),
         };
-        fields.push((field, is_big_endian));
-    }
-    Ok(fields)
+        Some(Ok(Field { kind, is_big_endian, max_alignment }))
+    }))
 }
 
-fn pack(lua: &Lua, (format, mut values): (LuaString, MultiValue), max_len: usize) -> Result<LuaString> {
-    let mut packed = Vec::new();
-    for (field, is_big_endian) in fields(&format)? {
-        let mut next = || values.pop_front().unwrap_or(Value::Nil);
-        let start = packed.len();
-        match field {
-            Field::Integer { size, .. } => packed.extend(&(lua.unpack::<f64>(next())? as i128).to_le_bytes()[..size]),
-            Field::Float => packed.extend(lua.unpack::<f32>(next())?.to_le_bytes()),
-            Field::Double => packed.extend(lua.unpack::<f64>(next())?.to_le_bytes()),
-            Field::Padding => packed.push(0),
-            Field::Bytes(_) | Field::ZeroTerminated => {
-                let text = lua.unpack::<LuaString>(next())?;
-                let text =
-                    if matches!(field, Field::ZeroTerminated) { text.as_bytes_with_nul() } else { text.as_bytes() };
-                packed.extend(text.get(..field.size().unwrap_or(text.len())).ok_or_else(|| too_short("string"))?);
-                limit_result(packed.len(), max_len)?;
+fn size(stack: &mut Stack<'_>) -> Result<usize> {
+    let size = fields(stack)?.try_fold(0, |offset, field| {
+        let field = field?;
+        field.size().map(|size| field.start(offset) + size).ok_or_else(|| Fault::argument(1, "it has no fixed size"))
+    })?;
+    stack.push_number(size as f64).map(|()| 1)
+}
+
+fn pack(stack: &mut Stack<'_>) -> Result<usize> {
+    let (mut packed, mut argument) = (Vec::new(), 1);
+    for field in fields(stack)? {
+        let field = field?;
+        let start = field.start(packed.len());
+        packed.resize(start, 0);
+        argument += usize::from(!matches!(field.kind, Kind::Padding));
+        match field.kind {
+            Kind::Integer { size, .. } => {
+                packed.extend(&(stack.number_argument(argument)? as i128).to_le_bytes()[..size])
+            }
+            Kind::Float => packed.extend((stack.number_argument(argument)? as f32).to_le_bytes()),
+            Kind::Double => packed.extend(stack.number_argument(argument)?.to_le_bytes()),
+            Kind::Padding => packed.push(0),
+            Kind::Bytes(_) | Kind::ZeroTerminated => {
+                let text = stack.text_argument(argument)?;
+                let wanted = text.get(..field.size().unwrap_or(text.len()));
+                packed.extend(wanted.ok_or_else(|| Fault::argument(argument, "string too short"))?);
+                packed.extend(matches!(field.kind, Kind::ZeroTerminated).then_some(0));
+                stack.host().limit_result(packed.len())?;
                 continue;
             }
         }
-        if is_big_endian {
+        if field.is_big_endian {
             packed[start..].reverse();
         }
     }
-    lua.create_string(packed)
+    stack.push_text(packed).map(|()| 1)
 }
 
-/// The values, and then the position after them. Positions count from 1.
-fn unpack(lua: &Lua, (format, data, position): (LuaString, LuaString, Option<usize>)) -> Result<MultiValue> {
-    let (data, mut values) = (data.as_bytes(), MultiValue::new());
-    let mut rest = data.get(position.unwrap_or(1).wrapping_sub(1)..).ok_or_else(|| too_short("data string"))?;
-    for (field, is_big_endian) in fields(&format)? {
-        let size = match field {
-            Field::Bytes(0) => Some(lua.unpack(values.pop_back().unwrap_or(Value::Nil))?),
-            Field::ZeroTerminated => memchr::memchr(0, rest).map(|end| end + 1),
+/// Returns the values, and then the position after them. Positions count from 1.
+fn unpack(stack: &mut Stack<'_>) -> Result<usize> {
+    let too_short = || Fault::argument(2, "data string too short");
+    let data = stack.text_argument(2)?;
+    let offset = usize::try_from(stack.optional_integer(3)?.unwrap_or(1).saturating_sub(1));
+    let mut offset = offset.map_err(|_| Fault::argument(3, "offset must be 1 or greater"))?;
+    for field in fields(stack)? {
+        let field = field?;
+        offset = field.start(offset);
+        let rest = data.get(offset..).ok_or_else(too_short)?;
+        let size = match (field.kind, stack.last()) {
+            (Kind::Bytes(0), Item::Number(size)) if stack.top() > stack.arguments() => {
+                stack.pop();
+                Some(size as usize)
+            }
+            (Kind::Bytes(0), _) => return Err(Fault::message("format 'c0' needs a previous size")),
+            (Kind::ZeroTerminated, _) => memchr::memchr(0, rest).map(|end| end + 1),
             _ => field.size(),
         };
-        let bytes = size.and_then(|size| rest.split_off(..size)).ok_or_else(|| too_short("data string"))?;
+        let bytes = size.and_then(|size| rest.get(..size)).ok_or_else(too_short)?;
+        offset += bytes.len();
         let append = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
-        let bits = || if is_big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) };
-        values.push_back(match field {
-            Field::Integer { is_signed: false, .. } => Value::Number(bits() as f64),
-            Field::Integer { size, .. } => {
-                Value::Number(((bits() as i64) << (64 - size * 8) >> (64 - size * 8)) as f64)
+        let bits = || if field.is_big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rfold(0, append) };
+        match field.kind {
+            Kind::Integer { is_signed: false, .. } => stack.push_number(bits() as f64),
+            Kind::Integer { size, .. } => {
+                stack.push_number(((bits() as i64) << (64 - size * 8) >> (64 - size * 8)) as f64)
             }
-            Field::Float => Value::Number(f32::from_bits(bits() as u32).into()),
-            Field::Double => Value::Number(f64::from_bits(bits())),
-            Field::Bytes(_) => Value::String(lua.create_string(bytes)?),
-            Field::ZeroTerminated => Value::String(lua.create_string(&bytes[..bytes.len() - 1])?),
-            Field::Padding => continue,
-        });
+            Kind::Float => stack.push_number(f32::from_bits(bits() as u32).into()),
+            Kind::Double => stack.push_number(f64::from_bits(bits())),
+            Kind::Bytes(_) => stack.push_text(bytes),
+            Kind::ZeroTerminated => stack.push_text(&bytes[..bytes.len() - 1]),
+            Kind::Padding => Ok(()),
+        }?;
     }
-    values.push_back(Value::Number((data.len() - rest.len() + 1) as f64));
-    Ok(values)
-}
-
-fn too_short(what: &str) -> Error {
-    Error::runtime(format!("{what} too short"))
+    stack.push_number((offset + 1) as f64)?;
+    Ok(stack.top() - stack.arguments())
 }

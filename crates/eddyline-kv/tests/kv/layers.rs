@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Lowest first. `value` and `keyspace` are one layer with an order of their own.
 const CRATE: &[&str] = &[
     "error glob number",
-    "resp",
+    "payload resp",
     "value+keyspace",
     "effects",
     "call",

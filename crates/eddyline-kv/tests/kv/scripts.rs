@@ -32,7 +32,7 @@ fn values_cross_between_lua_and_resp_as_in_redis() {
         ("return redis.call('echo', 0.1)", "0.1"),
         ("return redis.call('get', 'missing') == false", ":1"),
         ("return redis.pcall('lpush', KEYS[1], 1).err:sub(1, 9)", "WRONGTYPE"),
-        ("return select(2, pcall(redis.call, 'nothing'))", "ERR Unknown Redis command called from script"),
+        ("return select(2, pcall(redis.call, 'nothing'))", "ERR Unknown Redis command called from script: 'nothing'"),
         ("redis.setresp(3) redis.call('hset', 'h', 'f', 'v') return redis.call('hgetall', 'h').map.f", "v"),
         ("redis.call('select', 1) return redis.call('exists', KEYS[1])", ":0"),
         ("return redis.call('exists', KEYS[1])", ":1"),
@@ -45,8 +45,8 @@ fn values_cross_between_lua_and_resp_as_in_redis() {
 #[test]
 fn a_command_may_have_nearly_as_many_words_as_lua_can_unpack() {
     assert_replies(&[(
-        "local t = {} for i = 1, 7950 do t[i] = 'm' .. i end return redis.call('rpush', 'l', unpack(t))",
-        ":7950",
+        "local t = {} for i = 1, 7997 do t[i] = 'm' .. i end return redis.call('rpush', 'l', unpack(t))",
+        ":7997",
     )]);
 }
 
@@ -84,7 +84,7 @@ fn cjson_round_trips_any_bytes() {
     ]);
     let cases = [
         ("cjson.decode('[1,]')", "Expected value"),
-        ("cjson.decode('\"\\\\')", "Expected a valid escape"),
+        ("cjson.decode('\"\\\\')", "Expected value but found invalid escape code"),
         ("local t = {} t[1] = t cjson.encode(t)", "excessive nesting"),
         ("cjson.encode({[1e9] = 1})", "excessively sparse"),
         ("cjson.encode(0/0)", "must not be NaN"),
@@ -121,7 +121,7 @@ fn cmsgpack_and_struct_lay_out_bytes_as_in_redis() {
     ]);
     let cases = [
         ("cmsgpack.unpack(string.rep('\\145', 1e5))", "Bad data format"),
-        ("cmsgpack.unpack('\\221\\255\\255\\255\\255')", "Bad data format"),
+        ("cmsgpack.unpack('\\221\\255\\255\\255\\255')", "Missing bytes"),
         ("struct.unpack('d', 'short')", "data string too short"),
         ("struct.pack('i9', 1)", "invalid format option 'i9'"),
     ];
@@ -240,11 +240,71 @@ fn a_script_that_has_written_yields_only_to_shutdown() {
 }
 
 #[test]
-fn evaluated_scripts_are_forgotten_oldest_first_but_loaded_ones_stay() {
+fn evaluated_scripts_make_way_unless_they_are_in_use_and_loaded_ones_stay() {
     let server = Running::new(&[]);
     let mut client = server.client();
-    let sha = client.call("script load 'return 0'");
-    client.call(&(0..10_100).map(|number| format!("eval 'return {number}' 0")).collect::<Vec<_>>().join("\n"));
+    let loaded = client.call("script load 'return 0'");
+    let hot = client.call("eval 'return redis.sha1hex(ARGV[1])' 0 'return redis.sha1hex(ARGV[1])'");
+    for thousand in 0..12 {
+        client.call(&(0..1000).map(|number| format!("eval 'return {thousand}, {number}' 0\n")).collect::<String>());
+        assert_eq!(client.call(&format!("evalsha {hot} 0 x")).len(), 40);
+    }
     assert_eq!(client.info("number_of_cached_scripts"), "10001");
-    assert_eq!(client.call(&format!("evalsha {sha} 0")), ":0");
+    assert_eq!(client.call(&format!("evalsha {loaded} 0")), ":0");
+}
+
+#[test]
+fn large_scripts_never_fill_luas_memory() {
+    let server = Running::new(&["--lua-memory-limit", "8mb"]);
+    let mut client = server.client();
+    let script = |number: usize| format!("return #'{number:03}{}'", "x".repeat(200_000));
+    (0..100).for_each(|number| assert_eq!(eval(&mut client, &script(number)), ":200003"));
+    let loads: Vec<_> = (0..100).map(|number| client.call_words(&["script", "load", &script(number)])).collect();
+    assert!(loads[99].starts_with("-ERR loaded scripts would take over half of lua-memory-limit"), "{}", loads[99]);
+    assert_eq!(client.call(&format!("evalsha {} 0", loads[0])), ":200003");
+    assert_eq!(eval(&mut client, "return #string.rep('x', 500000)"), ":500000");
+}
+
+#[test]
+fn scripts_find_what_they_find_in_redis() {
+    assert_replies(&[
+        ("redis.log(redis.LOG_DEBUG, 'a', nil, false, {}, 1) redis.debug('x') return redis.breakpoint()", "nil"),
+        ("local n = 0 for name in pairs(redis) do n = n + 1 end return n", ":23"),
+        ("return {next(cjson) ~= nil, rawget(_G, 'redis') == redis, rawget(_G, 'absent') == nil}", "[:1 :1 :1]"),
+        (
+            "return select(2, xpcall(function() redis.call('incr') end, function(it) return it.err:sub(1, 9) end))",
+            "ERR Wrong",
+        ),
+        ("local piece = 'return 7' return load(function() local it = piece piece = nil return it end)()", ":7"),
+        (
+            "local own = cjson.new() own.encode_number_precision(3) return own.encode(1/3) .. cjson.encode(1/3)",
+            "0.3330.33333333333333",
+        ),
+        ("local own = cjson.new() own.encode_sparse_array(true) return own.encode({[99] = 1})", r#"{"99":1}"#),
+        ("local own = cjson.new() own.encode_invalid_numbers('null') return own.encode({1/0})", "[null]"),
+        ("return cjson.decode('[0x10, +1, -0.5e1]')", "[:16 :1 :-5]"),
+        ("return {struct.size('!4bi'), struct.unpack('!4bi', struct.pack('!4bi', 1, 2))}", "[:8 :1 :2 :9]"),
+        ("return {cmsgpack.unpack_one(cmsgpack.pack(5, 6))}", "[:1 :5]"),
+        ("return (('ab'):gsub('.', setmetatable({}, {__index = function(_, it) return it:upper() end})))", "AB"),
+    ]);
+    let cases = [
+        ("error({})", "unknown error"),
+        ("string.gsub('a', '.', function() redis.call('incr') end)", "Wrong number of args"),
+        ("string.gsub()", "user_script:1: bad argument #1 to 'gsub' (string expected, got no value)"),
+        ("redis.call('object', 'nothing')", "called from script: 'object nothing'"),
+        ("cmsgpack.unpack('\\129\\192\\1')", "table index is nil"),
+    ];
+    assert_errors(&[], &cases);
+}
+
+#[test]
+fn cjson_prints_numbers_as_c_does() {
+    let script = "local own = cjson.new()
+        for round = 1, 3000 do
+          local digits, number = round % 14 + 1, math.random(-99999, 99999) / (round % 7 + 1) * 10 ^ math.random(-20, 20)
+          own.encode_number_precision(digits)
+          if own.encode(number) ~= string.format('%.' .. digits .. 'g', number) then return {digits, own.encode(number)} end
+        end
+        return 'same'";
+    assert_replies(&[(script, "same")]);
 }

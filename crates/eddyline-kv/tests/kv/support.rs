@@ -97,18 +97,29 @@ impl<S: Read + Write> Client<S> {
 
     /// The next reply, or `closed`.
     pub(crate) fn read(&mut self) -> String {
+        self.read_with(show).unwrap_or_else(|| "closed".to_owned())
+    }
+
+    /// The bytes of the string that a command replies with.
+    pub(crate) fn call_for_bytes(&mut self, line: &str) -> Vec<u8> {
+        self.send(line);
+        self.read_with(|value| if let Value::Bulk(bytes) = value { bytes.to_vec() } else { panic!("{value:?}") })
+            .unwrap()
+    }
+
+    fn read_with<T>(&mut self, convert: impl Fn(&Value<'_>) -> T) -> Option<T> {
         let (mut parser, mut buffer) = (ValueParser::default(), vec![0; 64 << 10]);
         loop {
             if let Some((value, len)) = parser.parse(&self.unread).unwrap() {
-                let shown = show(&value);
+                let converted = convert(&value);
                 self.unread.drain(..len);
-                return shown;
+                return Some(converted);
             }
             match self.socket.read(&mut buffer) {
                 Ok(len @ 1..) => self.unread.extend(&buffer[..len]),
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("no reply came"),
                 Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                Ok(0) | Err(_) => return "closed".to_owned(),
+                Ok(0) | Err(_) => return None,
             }
         }
     }

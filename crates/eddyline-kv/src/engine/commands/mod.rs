@@ -4,6 +4,7 @@ mod clients;
 mod configure;
 mod connection;
 mod databases;
+mod functions;
 mod info;
 mod introspection;
 mod pubsub;
@@ -28,6 +29,7 @@ const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("dangerous", info::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("scripting", scripting::COMMANDS),
+    ("scripting", functions::COMMANDS),
     ("transaction", transaction::COMMANDS),
 ];
 

@@ -12,50 +12,52 @@ use smallvec::SmallVec;
 use super::databases::is_flush_mode;
 use super::transaction::run_transaction;
 use crate::call::{Arg, Args};
-use crate::engine::context::{Context, Origin, ServerCommand};
+use crate::engine::context::{Context, Entry, Origin, ServerCommand};
 use crate::engine::dispatch::{self, OUT_OF_MEMORY};
 use crate::engine::node::clients::State;
-use crate::engine::node::scripts::{READ_ONLY_SCRIPT as EVAL_RO, ScriptRun, Scripts};
+use crate::engine::node::scripts::{READ_ONLY_SCRIPT, ScriptRun};
 use crate::error::{Error, Result};
 use crate::keyspace::Room;
-use crate::script::{Script, Step};
+use crate::script::{Dialect, KILLED, Script, ScriptFlags, Step};
 use crate::table::{Command, Flags, Keys};
 
 const SLICE: Duration = Duration::from_millis(5);
-const EVAL: Flags = Flags::NOSCRIPT.union(Flags::MAY_REPLICATE);
+pub(super) const RUNS_SCRIPT: Flags = Flags::NOSCRIPT.union(Flags::MAY_REPLICATE);
 
 pub(super) const COMMANDS: &[ServerCommand] = &[
-    Command::server("eval", -3, EVAL, eval::<false>).keys(Keys::Counted(2)),
-    Command::server("eval_ro", -3, EVAL_RO, eval::<true>).keys(Keys::Counted(2)),
-    Command::server("evalsha", -3, EVAL, eval_sha::<false>).keys(Keys::Counted(2)),
-    Command::server("evalsha_ro", -3, EVAL_RO, eval_sha::<true>).keys(Keys::Counted(2)),
+    Command::server("eval", -3, RUNS_SCRIPT, eval::<false>).keys(Keys::Counted(2)),
+    Command::server("eval_ro", -3, READ_ONLY_SCRIPT, eval::<true>).keys(Keys::Counted(2)),
+    Command::server("evalsha", -3, RUNS_SCRIPT, eval_sha::<false>).keys(Keys::Counted(2)),
+    Command::server("evalsha_ro", -3, READ_ONLY_SCRIPT, eval_sha::<true>).keys(Keys::Counted(2)),
     Command::server("script|load", 3, Flags::NOSCRIPT, load),
     Command::server("script|exists", -3, Flags::NOSCRIPT, exists),
     Command::server("script|flush", -2, Flags::NOSCRIPT, flush),
-    Command::server("script|kill", 2, Flags::NOSCRIPT.union(Flags::ALLOW_BUSY), kill),
+    Command::server("script|kill", 2, Flags::NOSCRIPT.union(Flags::ALLOW_BUSY), |context, _| {
+        kill(context, Dialect::Scripts)
+    }),
 ];
 
 fn eval<const READ_ONLY: bool>(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let operands = operands(args)?;
     let script = context.node.scripts.load(args[1], false, context.node.config.lua_memory_bytes)?;
-    start_script(context, script, operands, READ_ONLY)
+    start_script(context, Dialect::Scripts, script, args, operands, READ_ONLY)
 }
 
 fn eval_sha<const READ_ONLY: bool>(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let operands = operands(args)?;
     let script = context.node.scripts.cache.find(args[1]).ok_or("NOSCRIPT No matching script. Please use EVAL.")?;
-    start_script(context, script, operands, READ_ONLY)
+    start_script(context, Dialect::Scripts, script, args, operands, READ_ONLY)
 }
 
 /// The keys and the other arguments.
-fn operands(args: Args<'_>) -> Result<(Args<'_>, Args<'_>)> {
+pub(super) fn operands(args: Args<'_>) -> Result<(Args<'_>, Args<'_>)> {
     let keys = args[2].integer()?.try_into().map_err(|_| "ERR Number of keys can't be negative")?;
     Ok(args[3..].split_at_checked(keys).ok_or("ERR Number of keys can't be greater than number of args")?)
 }
 
 fn load(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let script = context.node.scripts.load(args[2], true, context.node.config.lua_memory_bytes)?;
-    context.reply.bulk(&script.sha);
+    context.reply.bulk(&script.name);
     Ok(())
 }
 
@@ -69,32 +71,37 @@ fn flush(context: &mut Context<'_>, args: Args<'_>) -> Result {
     if !is_flush_mode(&args[2..]) {
         return Err("ERR SCRIPT FLUSH only support SYNC|ASYNC option".into());
     }
-    context.node.scripts = Scripts::default();
+    context.node.scripts.flush(Dialect::Scripts);
     context.reply.ok();
     Ok(())
 }
 
-fn kill(context: &mut Context<'_>, _: Args<'_>) -> Result {
+pub(super) fn kill(context: &mut Context<'_>, dialect: Dialect) -> Result {
     let overdue = context.node.scripts.overdue.as_ref().ok_or("NOTBUSY No scripts in execution right now.")?;
     if overdue.has_written {
         return Err("UNKILLABLE Sorry the script already executed write commands against the dataset. You can either \
             wait the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command."
             .into());
     }
-    context.node.scripts.interpreter().exchange().killed = true;
+    if overdue.dialect != dialect {
+        return Err(context.node.scripts.busy_error());
+    }
+    context.node.scripts.interpreter(dialect).exchange().kill = Some(KILLED);
     context.reply.ok();
     Ok(())
 }
 
-fn start_script(
+pub(super) fn start_script(
     context: &mut Context<'_>,
+    dialect: Dialect,
     script: Rc<Script>,
+    args: Args<'_>,
     (keys, arguments): (Args<'_>, Args<'_>),
     read_only: bool,
 ) -> Result {
-    let declared = script.declared.unwrap_or_default();
-    let is_out_of_memory = context.node.room == Room::Full && !declared.allow_oom;
-    if script.declared.is_some() && !declared.no_writes {
+    let declares = |flag| script.flags.is_some_and(|flags| flags.contains(flag));
+    let is_out_of_memory = context.node.room == Room::Full && !declares(ScriptFlags::ALLOW_OOM);
+    if script.flags.is_some() && !declares(ScriptFlags::NO_WRITES) {
         if read_only {
             return Err("ERR Can not execute a script with write flag using *_ro command.".into());
         }
@@ -102,35 +109,48 @@ fn start_script(
             return Err(OUT_OF_MEMORY);
         }
     }
-    context.node.scripts.interpreter().start(&script, keys, arguments)?;
-    let (client, db, is_read_only) = (context.session.client, context.session.db, read_only || declared.no_writes);
-    let run = ScriptRun { script, client, db, is_read_only, is_out_of_memory, has_written: false };
+    context.node.scripts.interpreter(dialect).start(&script, keys, arguments, context.reply.protocol());
+    let run = ScriptRun {
+        is_read_only: read_only || declares(ScriptFlags::NO_WRITES),
+        script,
+        dialect,
+        client: context.session.client,
+        started_at: context.node.now,
+        command: Vec::new(),
+        db: context.session.db,
+        is_out_of_memory,
+        has_written: false,
+    };
     let patience = match context.node.config.busy_threshold_ms {
         0 => Duration::MAX,
         threshold => Duration::from_millis(threshold),
     };
     let result = advance_script(context, run, patience);
-    if let Some(overdue) = &context.node.scripts.overdue {
-        tracing::warn!(sha = overdue.script.sha, "a script has passed busy-reply-threshold; SCRIPT KILL ends it");
+    if let Some(overdue) = &mut context.node.scripts.overdue {
+        tracing::warn!(name = overdue.script.name, "a script has passed busy-reply-threshold, and can now be killed");
+        if dialect == Dialect::Functions {
+            overdue.command = args.iter().map(|word| word.to_vec()).collect();
+        }
     }
     result
 }
 
 /// Runs the script until it ends and has replied, or suspends it once `patience` has run out.
 fn advance_script(context: &mut Context<'_>, mut run: ScriptRun, patience: Duration) -> Result {
-    // Most scripts end before the clock is first read.
+    /// The clock is read once for this many quick commands, and most scripts end before that.
+    const CALLS_PER_READING: u64 = 16;
     let mut started = None;
     for steps in 1u64.. {
-        match context.node.scripts.interpreter().step() {
-            Step::Done(outcome) => {
-                return context.node.scripts.interpreter().finish(&run.script, outcome, context.reply);
-            }
+        let interpreter = context.node.scripts.interpreter(run.dialect);
+        match interpreter.step() {
+            Step::Done(outcome) => return interpreter.finish(&run.script, outcome, context.reply),
             Step::Call => {
-                answer_script(context, &mut run);
-                if steps <= 4 {
+                let is_quick = answer_script(context, &mut run, call_from_script);
+                if steps % CALLS_PER_READING != 0 && (is_quick || steps <= 4) {
                     continue;
                 }
             }
+            Step::CheckAccess => _ = answer_script(context, &mut run, check_access),
             Step::Tick => {}
         }
         if started.get_or_insert_with(Instant::now).elapsed() >= patience {
@@ -166,22 +186,44 @@ pub(in crate::engine) fn continue_script(context: &mut Context<'_>) {
     }
 }
 
-/// Runs the command that the script has asked for, as its client but with the script's database and reply.
-fn answer_script(context: &mut Context<'_>, run: &mut ScriptRun) {
-    let mut exchange = mem::take(&mut *context.node.scripts.interpreter().exchange());
+/// Lets `answer` reply to the script's command, as its client but with the script's database and reply. Returns whether
+/// the command is one that cannot be slow.
+#[inline]
+fn answer_script(
+    context: &mut Context<'_>,
+    run: &mut ScriptRun,
+    answer: fn(&mut Context<'_>, &mut ScriptRun, Option<&Entry>, Args<'_>) -> Result,
+) -> bool {
+    let (command, mut reply) = {
+        let exchange = &mut *context.node.scripts.interpreter(run.dialect).exchange();
+        (mem::take(&mut exchange.command), mem::take(&mut exchange.reply))
+    };
     let clients_db = mem::replace(&mut context.session.db, run.db);
-    let inner = &mut Context { reply: &mut exchange.reply, ..context.nested(Origin::Script) };
-    let args: SmallVec<[&[u8]; 8]> = exchange.command.words(0).collect();
-    if let Err(error) = call_from_script(inner, run, &args) {
+    let inner = &mut Context { reply: &mut reply, ..context.nested(Origin::Script) };
+    let args: SmallVec<[&[u8]; 16]> = command.words(0).collect();
+    let entry = inner.commands.find(&args);
+    if let Err(error) = answer(inner, run, entry, &args) {
         dispatch::write_error(inner, &error);
     }
     drop(args);
     run.db = mem::replace(&mut context.session.db, clients_db);
-    *context.node.scripts.interpreter().exchange() = exchange;
+    let exchange = &mut *context.node.scripts.interpreter(run.dialect).exchange();
+    (exchange.command, exchange.reply) = (command, reply);
+    entry.is_some_and(|entry| entry.is_quick)
 }
 
-fn call_from_script(context: &mut Context<'_>, run: &mut ScriptRun, args: Args<'_>) -> Result {
-    let entry = context.commands.find(args).ok_or("ERR Unknown Redis command called from script")?;
+/// `redis.acl_check_cmd`.
+fn check_access(context: &mut Context<'_>, _: &mut ScriptRun, entry: Option<&Entry>, _args: Args<'_>) -> Result {
+    entry.ok_or("ERR Invalid command passed to redis.acl_check_cmd()")?;
+    context.reply.count(1);
+    Ok(())
+}
+
+fn call_from_script(context: &mut Context<'_>, run: &mut ScriptRun, entry: Option<&Entry>, args: Args<'_>) -> Result {
+    let entry = entry.ok_or_else(|| {
+        let words = if context.commands.top_level(args[0]).is_some() { 2 } else { 1 };
+        format!("ERR Unknown Redis command called from script: '{}'", args[..words].join(&b' ').quoted())
+    })?;
     let flags = entry.command.flags;
     let refusal = if !entry.command.accepts(args.len()) {
         Error::fixed("ERR Wrong number of args calling Redis command from script")

@@ -17,8 +17,6 @@ use crate::resp::Protocol;
 use crate::table::Flags;
 
 pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
-const BUSY: Error =
-    Error::fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
 
 /// Takes a command from a client. `hash` is that of its first key. Returns false if the command must wait for the end
 /// of `CLIENT PAUSE`.
@@ -75,7 +73,7 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
         return Err(not_while_subscribed(entry));
     }
     if context.node.scripts.is_busy() {
-        return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(BUSY) };
+        return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(context.node.scripts.busy_error()) };
     }
     let may_grow = match &context.session.transaction {
         Some(_) if flags.contains(Flags::NO_MULTI) => return Err("ERR Command not allowed inside a transaction".into()),
