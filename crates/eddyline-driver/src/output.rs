@@ -41,7 +41,7 @@ pub struct FileRegion {
 
 impl Output {
     /// Shared bytes shorter than this are copied, which is cheaper than another entry in a vectored send.
-    pub const MIN_SHARED_BYTES: usize = 4096;
+    pub const MIN_SHARED_BYTES: usize = 8 << 10;
 
     /// Whether nothing is queued.
     #[inline]
@@ -57,6 +57,15 @@ impl Output {
         } else {
             self.copy_past_tail(bytes);
         }
+    }
+
+    /// The chunk being filled, with room for `size_hint` more bytes. What the caller appends to it is queued.
+    #[inline]
+    pub fn tail(&mut self, size_hint: usize) -> &mut Vec<u8> {
+        if size_hint > self.tail.capacity() - self.tail.len() {
+            self.grow_tail(size_hint);
+        }
+        &mut self.tail
     }
 
     /// Queues `bytes`, without a copy unless they are few.
@@ -94,7 +103,7 @@ impl Output {
 
     /// Moves to a larger chunk while there is one, so that most sends are one piece; then fills chunk after chunk.
     fn copy_past_tail(&mut self, mut bytes: &[u8]) {
-        let fitting = bytes.len().min(pool::MAX_CHUNK_BYTES - self.tail.len());
+        let fitting = bytes.len().min(pool::MAX_CHUNK_BYTES.saturating_sub(self.tail.len()));
         pool::reserve(&mut self.tail, fitting);
         while let Some((fitting, rest)) = bytes.split_at_checked(self.tail.capacity() - self.tail.len())
             && !rest.is_empty()
@@ -105,6 +114,13 @@ impl Output {
             bytes = rest;
         }
         self.tail.extend_from_slice(bytes);
+    }
+
+    fn grow_tail(&mut self, additional: usize) {
+        if !self.tail.is_empty() && self.tail.len() + additional > pool::MAX_CHUNK_BYTES {
+            self.seal_tail();
+        }
+        pool::reserve(&mut self.tail, additional);
     }
 
     fn push(&mut self, segment: Segment) {

@@ -5,9 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::pool::AcquireError;
-use crate::stage;
-
 /// Why a channel failed. It is cheap to clone, since every party that waits on the channel gets a copy.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +29,9 @@ pub enum Error {
     /// More input waited than [`Limits::max_unread_bytes`](crate::channel::Limits::max_unread_bytes).
     #[error("more than {0} bytes of input are unread; raise `max_unread_bytes` to hold more")]
     InputOverflow(usize),
+    /// The server's [`Budget`](crate::channel::Budget) for buffered input, of this many bytes, had no room for more.
+    #[error("the server is near its total of {0} bytes for buffered input; try again later")]
+    OverBudget(usize),
     /// More output waited than [`Limits::max_backlog_bytes`](crate::channel::Limits::max_backlog_bytes).
     #[error("more than {0} bytes wait for the peer; heed `is_writable`, or raise `max_backlog_bytes`")]
     OutputOverflow(u64),
@@ -56,7 +56,7 @@ pub enum Error {
     /// The channel takes no more output.
     #[error("the channel is closed")]
     Closed,
-    /// A handler's own error.
+    /// Any other error, such as a handler's own or a stage's. [`cause`](Self::cause) gives it back.
     #[error(transparent)]
     Other(Arc<dyn std::error::Error + Send + Sync>),
 }
@@ -66,23 +66,29 @@ impl Error {
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(error.into().into())
     }
+
+    /// The error of type `E` that this one wraps, directly or further down its chain of causes.
+    pub fn cause<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let mut next: Option<&(dyn std::error::Error + 'static)> = Some(self);
+        while let Some(error) = next {
+            if let Some(found) = error.downcast_ref() {
+                return Some(found);
+            }
+            // These wrappers are transparent: their `source` skips the error that they wrap.
+            next = match (error.downcast_ref::<Self>(), error.downcast_ref::<io::Error>()) {
+                (Some(Self::Io(inner)), _) => Some(&**inner),
+                (Some(Self::Other(inner)), _) => Some(&**inner),
+                (_, Some(outer)) => outer.get_ref().map(|inner| inner as _),
+                _ => error.source(),
+            };
+        }
+        None
+    }
 }
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
-    }
-}
-
-impl From<stage::Error> for Error {
-    fn from(error: stage::Error) -> Self {
-        io::Error::from(error).into()
-    }
-}
-
-impl From<AcquireError> for Error {
-    fn from(error: AcquireError) -> Self {
-        io::Error::from(error).into()
     }
 }
 
@@ -95,6 +101,7 @@ impl From<Error> for io::Error {
             Error::Stalled(_) | Error::Idle(_) => io::ErrorKind::TimedOut,
             Error::Stopped => io::ErrorKind::ConnectionAborted,
             Error::Closed => io::ErrorKind::BrokenPipe,
+            Error::OverBudget(_) => io::ErrorKind::OutOfMemory,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)

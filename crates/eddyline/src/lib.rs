@@ -17,15 +17,19 @@
 
 #![forbid(unsafe_code)]
 
+mod broadcast;
 pub mod channel;
 pub mod cluster;
 pub mod codec;
+mod control;
 pub mod driver;
 mod error;
 pub mod event_loop;
 pub mod fs;
 pub mod group;
 pub mod handler;
+mod link;
+pub mod mailbox;
 pub mod memory;
 pub mod net;
 pub mod pipeline;
@@ -38,6 +42,7 @@ pub mod stdio;
 pub mod task;
 pub mod testing;
 pub mod time;
+mod transport;
 pub mod watch;
 pub mod watchdog;
 

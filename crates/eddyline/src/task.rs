@@ -1,19 +1,17 @@
 //! Futures on the current loop. They never change threads, so they need not be `Send`; their wakers are.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
-use async_task::{FallibleTask, Runnable};
+use async_task::FallibleTask;
 pub use futures_lite::future::yield_now;
-use slab::Slab;
 
 use crate::error::panic_message;
-use crate::event_loop::{Core, Message, current, try_current};
+use crate::event_loop::{Core, EventLoop, Message, Registration, current, running, try_current};
 
 /// Runs `future` on the current loop, which stays alive until it has finished.
 #[inline]
@@ -31,12 +29,12 @@ pub(crate) fn spawn_finishing<F: Future + 'static>(future: F) -> JoinHandle<F::O
     struct Finishing(Rc<Core>);
     impl Drop for Finishing {
         fn drop(&mut self) {
-            self.0.closing_channels.update(|count| count - 1);
+            self.0.unfinished_output.update(|count| count - 1);
         }
     }
 
     let finishing = Finishing(current());
-    finishing.0.closing_channels.update(|count| count + 1);
+    finishing.0.unfinished_output.update(|count| count + 1);
     spawn(async move {
         let _finishing = finishing;
         future.await
@@ -46,21 +44,28 @@ pub(crate) fn spawn_finishing<F: Future + 'static>(future: F) -> JoinHandle<F::O
 #[inline]
 fn start<F: Future + 'static>(future: F, keeps_alive: bool) -> JoinHandle<F::Output> {
     let core = current();
-    let (tasks, home) = (&core.tasks, core.handle.clone());
+    let home = core.handle.clone();
     let schedule = move |task| match try_current() {
-        Some(core) if core.handle == home => core.tasks.ready.borrow_mut().push_back(task),
-        _ => home.inbox().push(Message::Task(task)),
+        Some(core) if core.handle == home => core.tasks.push(task),
+        _ => home.inbox().force(Message::Task(task)),
     };
-    let mut waiting = tasks.waiting.borrow_mut();
-    let entry = waiting.vacant_entry();
-    let registration = Registration { core: core.clone(), key: entry.key(), keeps_alive, has_waker: false };
-    entry.insert(None);
-    drop(waiting);
-    tasks.keeping_alive.set(tasks.keeping_alive.get() + usize::from(keeps_alive));
-
+    let registration = Registration::new(core.clone(), keeps_alive);
     let (runnable, task) = async_task::spawn_local(Supervised { future, registration }, schedule);
-    tasks.ready.borrow_mut().push_back(runnable);
+    core.tasks.push(runnable);
     JoinHandle(Some(task.fallible()))
+}
+
+impl EventLoop {
+    /// Runs until `future` has finished and the channels that are closing have sent their last bytes.
+    /// A panic in `future` goes on to the caller.
+    pub fn block_on<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> io::Result<T> {
+        let main = self.enter(|| spawn(future));
+        if !self.run_until(|| main.is_finished())? {
+            self.enter(|| main.abort());
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "the loop was stopped"));
+        }
+        Ok(futures_lite::future::block_on(main).unwrap_or_else(|error| error.resume()))
+    }
 }
 
 /// Awaits a task's result. Dropping it lets the task run on.
@@ -114,64 +119,6 @@ impl JoinError {
     }
 }
 
-/// A loop's tasks.
-#[derive(Default)]
-pub(crate) struct Tasks {
-    ready: RefCell<VecDeque<Runnable>>,
-    /// An entry for each live task, with its waker once it has had to wait. The loop needs them to drop every future
-    /// on its own thread when it ends.
-    waiting: RefCell<Slab<Option<Waker>>>,
-    keeping_alive: Cell<usize>,
-}
-
-impl Tasks {
-    #[inline]
-    pub(crate) fn ready(&self) -> usize {
-        self.ready.borrow().len()
-    }
-
-    #[inline]
-    pub(crate) fn pop(&self) -> Option<Runnable> {
-        self.ready.borrow_mut().pop_front()
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.waiting.borrow().len()
-    }
-
-    pub(crate) fn keep_alive(&self) -> bool {
-        self.keeping_alive.get() > 0
-    }
-
-    /// Drops the future of every task that it can reach. Returns whether there were any tasks.
-    pub(crate) fn cancel_all(&self, core: &Core) -> bool {
-        let any = !self.waiting.borrow().is_empty();
-        let wakers: Vec<_> = self.waiting.borrow_mut().iter_mut().filter_map(|(_, waker)| waker.take()).collect();
-        wakers.into_iter().for_each(Waker::wake);
-        while let Some(task) = self.pop() {
-            core.call(|| drop(task));
-        }
-        any
-    }
-}
-
-/// A task's entry among its loop's [`Tasks`].
-struct Registration {
-    core: Rc<Core>,
-    key: usize,
-    keeps_alive: bool,
-    has_waker: bool,
-}
-
-impl Drop for Registration {
-    #[inline]
-    fn drop(&mut self) {
-        let tasks = &self.core.tasks;
-        tasks.keeping_alive.set(tasks.keeping_alive.get() - usize::from(self.keeps_alive));
-        let _waker = tasks.waiting.borrow_mut().remove(self.key);
-    }
-}
-
 pin_project_lite::pin_project! {
     /// A future whose panic becomes its result.
     struct Supervised<F> {
@@ -187,18 +134,15 @@ impl<F: Future> Future for Supervised<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let Registration { core, key, has_waker, .. } = this.registration;
-        match catch_unwind(AssertUnwindSafe(|| crate::watchdog::running::<F, _>(|| this.future.poll(context)))) {
+        match catch_unwind(AssertUnwindSafe(|| running::<F, _>(|| this.future.poll(context)))) {
             Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
             Ok(Poll::Pending) => {
-                if !std::mem::replace(has_waker, true) {
-                    core.tasks.waiting.borrow_mut()[*key] = Some(context.waker().clone());
-                }
+                this.registration.note_waiting(context.waker());
                 Poll::Pending
             }
             Err(panic) => {
                 let message = panic_message(&*panic);
-                core.note_panic(&message);
+                this.registration.core.note_panic(&message);
                 Poll::Ready(Err(JoinError::Panicked(message)))
             }
         }

@@ -3,48 +3,13 @@
 //! Loops always publish the type name of the handler, task or callback that they are running, which costs two stores a
 //! call. The watchdog is a thread that looks at every loop a few times within its threshold.
 
-use std::any::type_name;
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use eddyline_driver::{Label, Name};
-
+pub use crate::event_loop::activity::running;
 use crate::event_loop::{self, LoopHandle};
-
-thread_local! {
-    static RUNNING: Arc<Label> = Arc::default();
-}
-
-/// Runs `work` under the name of the type `T`, for a handler that dispatches to others and wants them to be blamed.
-#[inline(always)]
-pub fn running<T: ?Sized, R>(work: impl FnOnce() -> R) -> R {
-    struct Restore(Option<Name>);
-    impl Drop for Restore {
-        #[inline(always)]
-        fn drop(&mut self) {
-            _ = RUNNING.try_with(|label| label.set(self.0));
-        }
-    }
-    let swap = |label: &Arc<Label>| {
-        let outer = label.get();
-        label.set(Some(type_name::<T>));
-        outer
-    };
-    let _restore = Restore(RUNNING.try_with(swap).ok().flatten());
-    work()
-}
-
-/// `callback`, run under its own name.
-#[inline]
-pub(crate) fn named<F: FnOnce()>(callback: F) -> impl FnOnce() {
-    || running::<F, _>(callback)
-}
-
-pub(crate) fn this_threads_label() -> Arc<Label> {
-    RUNNING.with(Arc::clone)
-}
 
 /// A loop that has not finished a turn for too long.
 #[derive(Clone, Debug)]
@@ -89,8 +54,9 @@ impl Watchdog {
                     .into_iter()
                     .filter_map(|handle| {
                         let (id, turn) = (handle.id(), handle.busy_turn()?);
-                        let fresh = Turn { number: turn, first_seen: Instant::now(), report_after: threshold };
-                        let mut turn = busy.remove(&id).filter(|known: &Turn| known.number == turn).unwrap_or(fresh);
+                        let fresh = BusyTurn { number: turn, first_seen: Instant::now(), report_after: threshold };
+                        let mut turn =
+                            busy.remove(&id).filter(|known: &BusyTurn| known.number == turn).unwrap_or(fresh);
                         let duration = turn.first_seen.elapsed();
                         if duration >= turn.report_after {
                             turn.report_after = duration * 2;
@@ -105,7 +71,7 @@ impl Watchdog {
     }
 }
 
-struct Turn {
+struct BusyTurn {
     number: u64,
     first_seen: Instant,
     report_after: Duration,

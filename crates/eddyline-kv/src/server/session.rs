@@ -91,6 +91,7 @@ impl<B: Backend> Application<Stream> for Session<B> {
         match (event, &self.open) {
             // The engine closes the channel, after the replies that it still owes.
             (Event::EndOfInput, Some((key, _))) => self.backend.end_input(*key, None),
+            (Event::Disconnected(_), Some((key, _))) => self.backend.end_input(*key, None),
             // Many clients end TLS without saying so. Commands have their own framing, so nothing is cut short.
             (Event::Error(_), Some((key, _))) if channel.peer_has_ended() && channel.error().is_none() => {
                 self.backend.end_input(*key, None);

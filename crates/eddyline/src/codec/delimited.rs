@@ -4,6 +4,7 @@ use memchr::memmem;
 
 use super::DEFAULT_MAX_SEARCH_BYTES;
 use crate::Error;
+use crate::control::with_scratch;
 use crate::pipeline::{Context, Frames, Handler, Input, Payload, Sink, Stream};
 
 /// Frames that end in one of some delimiters. The application sees and writes them without it.
@@ -66,8 +67,12 @@ impl Delimited {
     /// Whether `frame` and the first delimiter read back as just that frame.
     fn can_carry(&self, frame: &[u8]) -> bool {
         let tail = &frame[frame.len().saturating_sub(self.longest())..];
-        let seam = [tail, &self.delimiters[0]].concat();
-        self.find(frame, 0).is_none() && self.find(&seam, 0) == Some((tail.len(), seam.len()))
+        self.find(frame, 0).is_none()
+            && with_scratch(0, |seam| {
+                seam.extend_from_slice(tail);
+                seam.extend_from_slice(&self.delimiters[0]);
+                self.find(seam, 0) == Some((tail.len(), seam.len()))
+            })
     }
 }
 
@@ -89,7 +94,12 @@ impl Handler<Stream> for Delimited {
         if !frame.as_slice().is_some_and(|frame| self.can_carry(frame)) {
             return below.refuse(Error::Malformed("a frame to be written is a file, or contains a delimiter"));
         }
-        below.write(frame);
-        below.write(Payload::Borrowed(&self.delimiters[0]));
+        match frame.to_be_copied() {
+            Some(bytes) => below.write_pair(bytes, &self.delimiters[0]),
+            None => {
+                below.write(frame);
+                below.write(Payload::Borrowed(&self.delimiters[0]));
+            }
+        }
     }
 }

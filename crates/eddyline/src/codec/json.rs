@@ -3,13 +3,13 @@
 use std::io;
 use std::marker::PhantomData;
 
-use eddyline_driver::pool;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::typed::typed_codec;
 use crate::Error;
-use crate::pipeline::{Context, Frames, Handler, Link, Sink, Text};
+use crate::control::with_scratch;
+use crate::pipeline::{Context, Frames, Handler, Sink, Text};
 
 /// Reads each frame or line as a JSON `In`, and writes each `Out` as one. It is also the name of the link above it.
 ///
@@ -37,12 +37,14 @@ impl<In: DeserializeOwned + 'static, Out: Serialize + 'static> Handler<Frames> f
     fn read(&mut self, frame: &[u8], context: &mut Context<'_, Frames, Self>) {
         match serde_json::from_slice(frame) {
             Ok(message) => context.fire(self, message),
-            Err(error) => context.fail(unreadable(&error)),
+            Err(error) => context.fail(Error::other(Unreadable(error))),
         }
     }
 
     fn write(&mut self, message: Out, below: &mut dyn Sink<Frames>) {
-        encode(&message, below, |json, below| below.write(json.into()));
+        if let Err(error) = below.try_write_with(0, |frame| serde_json::to_writer(frame, &message)) {
+            below.refuse(Error::other(error));
+        }
     }
 }
 
@@ -55,28 +57,22 @@ impl<In: DeserializeOwned + 'static, Out: Serialize + 'static> Handler<Text> for
         match serde_json::from_str(line) {
             Ok(message) => context.fire(self, message),
             Err(_) if line.trim().is_empty() => {}
-            Err(error) => context.fail(unreadable(&error)),
+            Err(error) => context.fail(Error::other(Unreadable(error))),
         }
     }
 
     fn write(&mut self, message: Out, below: &mut dyn Sink<Text>) {
-        encode(&message, below, |json, below| below.write(str::from_utf8(json).expect("JSON is UTF-8").into()));
+        with_scratch(0, |json| match serde_json::to_writer(&mut *json, &message) {
+            Ok(()) => below.write(str::from_utf8(json).expect("JSON is UTF-8").into()),
+            Err(error) => below.refuse(Error::other(error)),
+        });
     }
-}
-
-fn encode<L: Link>(message: &impl Serialize, below: &mut dyn Sink<L>, write: impl FnOnce(&[u8], &mut dyn Sink<L>)) {
-    let mut json = pool::take();
-    match serde_json::to_writer(&mut json, message) {
-        Ok(()) => write(&json, below),
-        Err(error) => below.refuse(Error::other(error)),
-    }
-    pool::give_back(json);
 }
 
 /// The parser's message may quote the peer, so it is kept to one line.
-fn unreadable(error: &serde_json::Error) -> Error {
-    Error::other(format!("cannot read a JSON message: {}", error.to_string().replace(char::is_control, "\u{fffd}")))
-}
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read a JSON message: {}", .0.to_string().replace(char::is_control, "\u{fffd}"))]
+struct Unreadable(#[source] serde_json::Error);
 
 /// A message that cannot be encoded is refused when it leaves the queue, so here any length will do for it.
 fn encoded_len(message: &impl Serialize) -> usize {

@@ -182,10 +182,17 @@ impl Handler<Stream> for LengthField {
     #[inline]
     fn write(&mut self, frame: Payload<'_>, below: &mut dyn Sink<Stream>) {
         if let Some(width) = self.plain_width
-            && let Some(body) = frame.to_be_copied()
-            && let Some(field) = Field::BigEndian(width).write(body.len() as u64, &mut [0; MAX_VARINT_BYTES])
+            && let Some(body) = frame.as_slice().filter(|body| body.len() < Payload::MIN_SHARED_BYTES)
+            && body.len() as u64 <= u64::MAX >> unused_bits(width)
         {
-            return below.write_pair(field, body);
+            let word = ((body.len() as u64) << unused_bits(width)).to_be_bytes();
+            return below.write_with(word.len() + body.len(), |buffer| {
+                // Storing the whole word and dropping its unused end is quicker than a copy of varying length.
+                let end_of_field = buffer.len() + width;
+                buffer.extend_from_slice(&word);
+                buffer.truncate(end_of_field);
+                buffer.extend_from_slice(body);
+            });
         }
         self.write_any(frame, below);
     }

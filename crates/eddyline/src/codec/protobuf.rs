@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 
-use eddyline_driver::pool;
 use prost::Message;
 
 use super::typed::typed_codec;
@@ -43,11 +42,8 @@ impl<In: Message + Default + 'static, Out: Message + 'static> Handler<Frames> fo
     }
 
     fn write(&mut self, message: Out, below: &mut dyn Sink<Frames>) {
-        let mut frame = pool::take();
-        match message.encode(&mut frame) {
-            Ok(()) => below.write((&frame).into()),
-            Err(error) => below.refuse(Error::other(error)),
+        if let Err(error) = below.try_write_with(0, |frame| message.encode(frame)) {
+            below.refuse(Error::other(error));
         }
-        pool::give_back(frame);
     }
 }

@@ -40,20 +40,6 @@ macro_rules! typed_codec {
                 message
             }
         }
-
-        impl<In, Out> crate::handler::Loggable for $codec<In, Out>
-        where
-            In: $read + std::fmt::Debug + 'static,
-            Out: $write + std::fmt::Debug + 'static,
-        {
-            fn show_read<'a>(message: &'a Self::Read<'_>) -> crate::handler::Shown<'a> {
-                crate::handler::Shown::Value(message)
-            }
-
-            fn show_write<'a>(message: &'a Self::Write<'_>) -> crate::handler::Shown<'a> {
-                crate::handler::Shown::Value(message)
-            }
-        }
     };
 }
 pub(super) use typed_codec;

@@ -1,22 +1,22 @@
 //! A loop as other threads see it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use eddyline_driver::{Driver, Label};
 
-use super::inbox::Inbox;
+use super::activity::{named, this_threads_label};
+use super::inbox::InboxSender;
 use super::stats::Counters;
-use super::{LoopOptions, LoopStats, immediate, try_current};
+use super::{LoopStats, immediate, try_current};
 use crate::registry::Registry;
-use crate::watchdog;
 
 /// Reaches a loop from any thread. It does not keep the loop alive.
 #[derive(Clone)]
 pub struct LoopHandle(Arc<Shared>);
 
 struct Shared {
-    inbox: Inbox,
+    inbox: InboxSender,
     counters: Counters,
     stop: AtomicBool,
     driver_name: &'static str,
@@ -36,7 +36,7 @@ pub fn all() -> Vec<LoopHandle> {
 /// Why a loop did not take a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PostError {
-    /// As many tasks wait as [`LoopOptions::max_posted_tasks`] allows.
+    /// As many tasks wait as [`max_posted_tasks`](super::LoopOptions::max_posted_tasks) allows.
     #[error("{0} tasks already wait for the loop; post fewer, or raise `max_posted_tasks`")]
     Full(usize),
     /// The loop has been dropped.
@@ -53,16 +53,16 @@ impl From<PostError> for std::io::Error {
 crate::opaque_debug!(LoopHandle);
 
 impl LoopHandle {
-    pub(super) fn new(driver: &dyn Driver, options: &LoopOptions) -> Self {
+    pub(super) fn new(driver: &dyn Driver, inbox: InboxSender) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let shared = Arc::new(Shared {
-            inbox: Inbox::new(driver.waker(), options.max_posted_tasks),
+            inbox,
             counters: Counters::default(),
             stop: AtomicBool::new(false),
             driver_name: driver.name(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: std::thread::current().name().unwrap_or("unnamed").to_owned(),
-            label: watchdog::this_threads_label(),
+            label: this_threads_label(),
             is_running: AtomicBool::new(false),
         });
         if !driver.is_simulated() {
@@ -88,7 +88,7 @@ impl LoopHandle {
 
     /// The number of the turn that the loop is working on, unless it is asleep or not being run.
     pub fn busy_turn(&self) -> Option<u64> {
-        (self.0.is_running.load(Ordering::Relaxed) && !self.0.inbox.doorbell.is_asleep()).then(|| self.stats().turns)
+        (self.0.is_running.load(Ordering::Relaxed) && !self.0.inbox.doorbell().is_asleep()).then(|| self.stats().turns)
     }
 
     /// Returns what it was before.
@@ -98,7 +98,7 @@ impl LoopHandle {
 
     /// Runs `task` on the loop, after the tasks that this thread posted before. An accepted task always runs.
     pub fn post(&self, task: impl FnOnce() + Send + 'static) -> Result<(), PostError> {
-        self.0.inbox.post(Box::new(watchdog::named(task)))
+        self.0.inbox.post(Box::new(named(task)))
     }
 
     /// Runs `task` on the loop, after the other tasks of its turn.
@@ -114,7 +114,7 @@ impl LoopHandle {
     /// Makes [`EventLoop::run`](super::EventLoop::run) return after the current turn.
     pub fn stop(&self) {
         self.0.stop.store(true, Ordering::Release);
-        self.0.inbox.ring();
+        self.0.inbox.wake_loop();
     }
 
     /// Whether the loop has been dropped.
@@ -137,8 +137,12 @@ impl LoopHandle {
         self.0.inbox.len()
     }
 
-    pub(crate) fn inbox(&self) -> &Inbox {
+    pub(crate) fn inbox(&self) -> &InboxSender {
         &self.0.inbox
+    }
+
+    pub(super) fn downgrade(&self) -> WeakLoopHandle {
+        WeakLoopHandle(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn counters(&self) -> &Counters {
@@ -161,3 +165,13 @@ impl PartialEq for LoopHandle {
 }
 
 impl Eq for LoopHandle {}
+
+/// A handle that does not keep the loop's shared state, and the descriptor that wakes it, in existence.
+pub(super) struct WeakLoopHandle(Weak<Shared>);
+
+impl WeakLoopHandle {
+    /// The handle, unless the loop has been dropped.
+    pub(super) fn upgrade(&self) -> Option<LoopHandle> {
+        self.0.upgrade().map(LoopHandle).filter(|handle| !handle.is_stopped())
+    }
+}

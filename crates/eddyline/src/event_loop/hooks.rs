@@ -4,8 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
-use super::{Core, current};
-use crate::watchdog::{named, running};
+use super::{Core, current, named, running};
 
 type Callback = Box<dyn FnOnce()>;
 type HookCallback = Box<dyn FnMut(&Hook)>;

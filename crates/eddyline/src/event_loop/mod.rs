@@ -1,18 +1,23 @@
 //! One thread's loop: it waits for I/O, and runs timers, tasks and hooks.
 //!
-//! The free functions here, in [`time`](crate::time) and in [`task`] act on the loop that is running on
+//! The free functions here, in [`time`](crate::time) and in [`task`](crate::task) act on the loop that is running on
 //! the calling thread, and panic if there is none. Other threads reach a loop through its [`LoopHandle`].
 
+pub(crate) mod activity;
 mod doorbell;
 mod handle;
 mod hooks;
 mod inbox;
 mod options;
+mod per_loop;
 mod sources;
 mod state;
 mod stats;
+mod tasks;
+pub(crate) mod timers;
 mod trim;
 mod turn;
+mod wheel;
 
 use std::any::Any;
 use std::io;
@@ -23,17 +28,21 @@ use std::sync::atomic;
 use eddyline_driver::Driver;
 pub use eddyline_driver::{Backend, UringOptions};
 
+pub(crate) use self::activity::{named, running};
 pub use self::handle::{LoopHandle, PostError, all};
 pub use self::hooks::{Hook, Immediate, Phase, at_close, hook, immediate, next_tick};
 pub(crate) use self::inbox::Message;
 pub use self::options::{Blocking, DriverFactory, LoopOptions, Outlook, SelectStrategy, Spinning};
+pub use self::per_loop::PerLoop;
 pub(crate) use self::sources::Source;
 pub use self::state::KeepAlive;
 pub(crate) use self::state::{Core, current, try_current};
 pub use self::stats::LoopStats;
+pub(crate) use self::tasks::Registration;
+pub(crate) use self::timers::Action;
 use self::turn::Wait;
+pub(crate) use self::wheel::Key as TimerKey;
 use crate::error::panic_message;
-use crate::task;
 
 /// A loop, owned by the thread that runs it.
 ///
@@ -89,7 +98,7 @@ impl EventLoop {
         self.drive(|core| {
             core.turn(Wait::WhileAlive)?;
             // The wait may have been for a timer, and the caller expects to see it fired.
-            core.run_timers();
+            core.timers_phase()?;
             Ok(core.is_alive())
         })
     }
@@ -99,19 +108,16 @@ impl EventLoop {
         self.drive(|core| core.turn(Wait::Never).map(|()| core.is_alive()))
     }
 
-    /// Runs until `future` has finished and the channels that are closing have sent their last bytes.
-    /// A panic in `future` goes on to the caller.
-    pub fn block_on<T: 'static>(&self, future: impl Future<Output = T> + 'static) -> io::Result<T> {
+    /// Runs until `is_done` and the output that must not be lost has left. Returns `false` if it was stopped first.
+    pub(crate) fn run_until(&self, is_done: impl Fn() -> bool) -> io::Result<bool> {
         self.drive(|core| {
-            let main = task::spawn(future);
-            while !main.is_finished() || core.closing_channels.get() > 0 {
+            while !is_done() || core.unfinished_output.get() > 0 {
                 if core.handle.take_stop() {
-                    main.abort();
-                    return Err(io::Error::new(io::ErrorKind::Interrupted, "the loop was stopped"));
+                    return Ok(false);
                 }
-                core.turn(if main.is_finished() { Wait::WhileClosing } else { Wait::WhileAlive })?;
+                core.turn(if is_done() { Wait::WhileClosing } else { Wait::WhileAlive })?;
             }
-            Ok(futures_lite::future::block_on(main).unwrap_or_else(|error| error.resume()))
+            Ok(true)
         })
     }
 

@@ -10,8 +10,7 @@ use std::task::{Wake, Waker};
 use eddyline_driver::{Outcome, Token};
 use slab::Slab;
 
-use super::{Core, LoopHandle, Message, try_current};
-use crate::time::TimerKey;
+use super::{Core, LoopHandle, Message, TimerKey, try_current};
 
 /// Owns one token. A token is reused once its source has closed, so any call but `complete` may be spurious.
 pub(crate) trait Source: Any {
@@ -163,7 +162,7 @@ impl Wake for SourceWaker {
         match try_current() {
             Some(core) if core.handle == self.handle => self.wake_here(&core),
             _ if self.handle.is_stopped() || self.queued.swap(true, Ordering::AcqRel) => {}
-            _ => self.handle.inbox().push(Message::Wake(self.clone())),
+            _ => self.handle.inbox().force(Message::Wake(self.clone())),
         }
     }
 }

@@ -8,12 +8,14 @@ use std::time::Instant;
 use eddyline_driver::{Clock, Completion, Driver};
 
 use super::hooks::Hooks;
+use super::inbox::{self, Inbox};
+use super::per_loop::Locals;
 use super::sources::Sources;
+use super::tasks::Tasks;
+use super::timers::Timers;
 use super::trim::Trimmer;
 use super::{LoopHandle, LoopOptions, Message};
 use crate::error::panic_message;
-use crate::task::Tasks;
-use crate::time::Timers;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Core>>> = const { RefCell::new(None) };
@@ -40,12 +42,15 @@ pub(crate) struct Core {
     pub(crate) is_simulated: bool,
     /// The clock as it was last read, at the start of a phase.
     pub(crate) phase_start: Cell<Instant>,
-    /// How many channels have been told to close and still have output to send.
-    pub(crate) closing_channels: Cell<usize>,
+    /// How many closing channels and file writes still have output that `block_on` must wait for.
+    pub(crate) unfinished_output: Cell<usize>,
+    pub(super) inbox: Inbox,
+    pub(super) locals: Locals,
     pub(super) hooks: Hooks,
     pub(super) options: LoopOptions,
     pub(super) completions: Cell<Vec<Completion>>,
     pub(super) last_event: Cell<Instant>,
+    pub(super) last_timers_phase: Cell<Instant>,
     pub(super) empty_wakeups: Cell<u32>,
     pub(super) trimmer: Trimmer,
     guards: Cell<usize>,
@@ -58,18 +63,22 @@ impl Core {
     pub(super) fn new(driver: Box<dyn Driver>, options: LoopOptions) -> Self {
         let clock = driver.clock();
         let now = clock();
+        let (sender, inbox) = inbox::open(driver.waker(), options.max_posted_tasks);
         Self {
-            handle: LoopHandle::new(&*driver, &options),
+            handle: LoopHandle::new(&*driver, sender),
+            inbox,
+            locals: Locals::default(),
             sources: Sources::default(),
             timers: Timers::new(now),
             tasks: Tasks::default(),
             is_simulated: driver.is_simulated(),
             phase_start: Cell::new(now),
-            closing_channels: Cell::new(0),
+            unfinished_output: Cell::new(0),
             hooks: Hooks::default(),
             options,
             completions: Cell::default(),
             last_event: Cell::new(now),
+            last_timers_phase: Cell::new(now),
             empty_wakeups: Cell::new(0),
             trimmer: Trimmer::default(),
             guards: Cell::new(0),
@@ -126,7 +135,7 @@ impl Core {
             || self.tasks.keep_alive()
             || self.timers.keep_alive()
             || self.hooks.keep_alive()
-            || !self.handle.inbox().is_empty()
+            || !self.inbox.is_empty()
     }
 
     pub(super) fn enter(self: &Rc<Self>) -> impl Drop {
@@ -141,18 +150,15 @@ impl Core {
 
     /// Ends everything that the loop holds. Destructors and close callbacks may start more, hence the rounds.
     pub(super) fn tear_down(&self) {
-        let inbox = self.handle.inbox();
+        self.inbox.close();
         loop {
-            let posts_remain = inbox.close();
-            while let Some(message) = inbox.pop() {
+            while let Some(message) = self.inbox.pop() {
                 match message {
-                    Message::Post(task) => {
-                        self.call(task);
-                        inbox.settle_posts(1);
-                    }
+                    Message::Post(task) => self.call(task),
                     message => self.contain(|| drop(message)),
                 }
             }
+            self.inbox.release();
             self.run_immediates();
             let tasks_remain = self.tasks.cancel_all(self);
             self.send_last_output();
@@ -163,13 +169,14 @@ impl Core {
             }
             self.run_close_callbacks();
             let timers_remain = self.timers.clear(self);
-            if !(self.hooks.clear(self) || timers_remain || tasks_remain || posts_remain) && tokens.is_empty() {
+            if !(self.hooks.clear(self) || timers_remain || tasks_remain) && tokens.is_empty() {
                 self.driver().close_all();
-                if !self.drop_spent() {
+                // Loop-local values go last, since any of the other destructors may use them.
+                if !self.drop_spent() && self.inbox.is_empty() && !self.locals.close(self) {
                     break;
                 }
             }
-            // Another thread may be half way through a post or a wake-up.
+            // Another thread may be half way through waking a task.
             std::thread::yield_now();
         }
         drop(self.driver.take());

@@ -12,6 +12,11 @@ const TASKS_PER_CLOCK_READ: usize = 64;
 /// The most time that a turn gives to tasks, unless the I/O ratio is 100.
 const MAX_TASK_TIME: Duration = Duration::from_millis(1);
 
+/// A loop that comes to a timer this long after its deadline was held up, and has not been watching its sockets.
+const LATE: Duration = Duration::from_millis(2);
+/// The most time that a late loop gives to input before it runs its timers.
+const MAX_CATCH_UP: Duration = Duration::from_millis(100);
+
 /// When the poll phase may block.
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
@@ -23,7 +28,7 @@ pub(super) enum Wait {
 impl Core {
     pub(super) fn turn(&self, wait: Wait) -> io::Result<()> {
         self.handle.counters().turns.add(1);
-        self.run_timers();
+        self.timers_phase()?;
         self.sources.deferred.drain(|token| self.with_source(token, |source| source.resume()));
         self.run_hooks(Phase::Idle);
         self.run_hooks(Phase::Prepare);
@@ -36,6 +41,30 @@ impl Core {
         self.run_close_callbacks();
         self.run_hooks(Phase::Close);
         Ok(())
+    }
+
+    pub(super) fn timers_phase(&self) -> io::Result<()> {
+        let now = self.now();
+        if now - self.last_timers_phase.replace(now) > LATE
+            && let Some(lateness) = self.next_timer().map(|due| now - due).filter(|&lateness| lateness > LATE)
+        {
+            self.catch_up(now + lateness.min(MAX_CATCH_UP))?;
+        }
+        self.run_timers();
+        Ok(())
+    }
+
+    /// Reads the input that arrived while the process was stopped or a callback blocked. Otherwise a timeout would blame
+    /// a peer whose answer came in time. One poll reports a bounded amount, so it may take several.
+    #[cold]
+    fn catch_up(&self, deadline: Instant) -> io::Result<()> {
+        loop {
+            let completions = self.handle.stats().completions;
+            self.poll(Wait::Never)?;
+            if self.now() >= deadline || self.handle.stats().completions == completions {
+                return Ok(());
+            }
+        }
     }
 
     fn flush(&self) {
@@ -62,18 +91,17 @@ impl Core {
 
     /// Waits, then dispatches what completed. Returns when the wait ended.
     fn poll(&self, wait: Wait) -> io::Result<Instant> {
-        let inbox = self.handle.inbox();
+        let doorbell = self.handle.inbox().doorbell();
         self.drop_spent();
         let next_trim = self.trim_when_due();
         let mut timeout = self.longest_wait(wait).into_iter().chain(next_trim).min();
-        if timeout != Some(Duration::ZERO)
-            && !inbox.doorbell.may_sleep(|| !inbox.is_empty() || self.handle.wants_stop())
+        if timeout != Some(Duration::ZERO) && !doorbell.may_sleep(|| !self.inbox.is_empty() || self.handle.wants_stop())
         {
             timeout = Some(Duration::ZERO);
         }
         let (began, mut completions) = (self.phase_start.get(), self.completions.take());
         let happened = self.driver().poll(timeout, &mut completions)?;
-        inbox.doorbell.awake();
+        doorbell.awake();
         let ended = self.now();
 
         if happened {
@@ -100,7 +128,7 @@ impl Core {
     fn longest_wait(&self, wait: Wait) -> Option<Duration> {
         let may_block = match wait {
             Wait::WhileAlive => self.is_alive(),
-            Wait::WhileClosing => self.closing_channels.get() > 0,
+            Wait::WhileClosing => self.unfinished_output.get() > 0,
             Wait::Never => false,
         };
         if !may_block || self.has_work() {
@@ -113,7 +141,7 @@ impl Core {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.sources.have_work() || self.tasks.ready() > 0 || self.hooks.have_work() || !self.handle.inbox().is_empty()
+        self.sources.have_work() || self.tasks.ready() > 0 || self.hooks.have_work() || !self.inbox.is_empty()
     }
 
     #[cold]
@@ -133,20 +161,20 @@ impl Core {
 
     /// Runs woken futures and what other threads sent, turn about, within the I/O ratio.
     fn run_tasks(&self, io_began: Instant) {
-        let inbox = self.handle.inbox();
+        let inbox = &self.inbox;
         if self.tasks.ready() == 0 && inbox.is_empty() {
             return;
         }
         let ratio = u32::from(self.options.io_ratio);
         let (mut local, mut remote, deadline) = if ratio == 100 {
-            (self.tasks.ready(), inbox.len(), None)
+            (self.tasks.ready(), self.handle.inbox().len(), None)
         } else {
             let now = self.now();
             (usize::MAX, usize::MAX, Some(now + ((now - io_began) * (100 - ratio) / ratio).min(MAX_TASK_TIME)))
         };
 
         loop {
-            let (mut ran, mut posts) = (0, 0);
+            let mut ran = 0;
             while ran < TASKS_PER_CLOCK_READ {
                 let before = ran;
                 if let Some(task) = take_one(&mut local, || self.tasks.pop()) {
@@ -154,7 +182,6 @@ impl Core {
                     ran += 1;
                 }
                 if let Some(message) = take_one(&mut remote, || inbox.pop()) {
-                    posts += usize::from(matches!(message, Message::Post(_)));
                     self.call(|| self.receive(message));
                     ran += 1;
                 }
@@ -162,7 +189,7 @@ impl Core {
                     break;
                 }
             }
-            inbox.settle_posts(posts);
+            inbox.release();
             self.handle.counters().tasks.add(ran as u64);
             if ran < TASKS_PER_CLOCK_READ || deadline.is_some_and(|deadline| self.now() >= deadline) {
                 return;

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use flate2::{Compress, Decompress, FlushCompress, FlushDecompress, Status};
 
-use crate::pipeline::{Context, Input, Outbox, Payload, Sink, Stream};
+use crate::pipeline::{Context, Input, Outbox, Payload, Sink, Stream, Tail};
 use crate::{Error, Event, Handler};
 
 /// How much comes out of one step. A pause takes effect between steps, however well the input was compressed.
@@ -70,14 +70,14 @@ impl Compression {
             format => Compress::new(level, format == Format::Zlib),
         });
         self.is_dirty = flush == FlushCompress::None;
-        let mut step = [0; STEP_BYTES];
         loop {
-            let (taken, given) = (deflater.total_in(), deflater.total_out());
-            let status = deflater.compress(bytes, &mut step, flush).map_err(Error::other)?;
+            let taken = deflater.total_in();
+            let (status, is_full) = below.try_write_with(STEP_BYTES, |buffer| {
+                let status = deflater.compress_vec(bytes, buffer, flush).map_err(Error::other)?;
+                Ok::<_, Error>((status, buffer.len() == buffer.capacity()))
+            })?;
             bytes = &bytes[(deflater.total_in() - taken) as usize..];
-            let len = (deflater.total_out() - given) as usize;
-            below.write(Payload::Borrowed(&step[..len]));
-            if status == Status::StreamEnd || (bytes.is_empty() && len < STEP_BYTES) {
+            if status == Status::StreamEnd || (bytes.is_empty() && !is_full) {
                 return Ok(());
             }
         }
@@ -138,6 +138,10 @@ impl Handler<Stream> for Compression {
         if !self.has_finished_output {
             self.outbox.push(payload, below.control());
         }
+    }
+
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<Stream>) -> Option<Tail<'a>> {
+        (!self.has_finished_output).then(|| self.outbox.tail(size_hint, below.control()))
     }
 
     fn has_room(&self, below: &dyn Sink<Stream>) -> bool {

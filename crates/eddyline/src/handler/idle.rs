@@ -4,7 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::pipeline::{Context, Event, Handler, Idle, Link, Sink};
+use crate::channel::Control;
+use crate::pipeline::{Context, Event, Handler, Idle, Link, Sink, Tail};
 use crate::time::later;
 use crate::{Error, time};
 
@@ -16,12 +17,14 @@ use crate::{Error, time};
 pub struct IdleTimeout {
     period: Duration,
     last_read: Option<Instant>,
+    /// The timer last found the channel paused.
+    was_paused: bool,
 }
 
 impl IdleTimeout {
     /// Closes after `period` of quiet.
     pub fn new(period: Duration) -> Self {
-        Self { period, last_read: None }
+        Self { period, last_read: None, was_paused: false }
     }
 }
 
@@ -43,9 +46,22 @@ impl<L: Link> Handler<L> for IdleTimeout {
         below.write(message);
     }
 
+    #[inline]
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<L>) -> Option<Tail<'a>> {
+        below.tail(size_hint)
+    }
+
+    fn woken(&mut self, context: &mut Context<'_, L, Self>) {
+        // The peer gets a whole period from the end of a long pause.
+        if self.was_paused && !context.is_paused() {
+            (self.was_paused, self.last_read) = (false, Some(context.recent_time()));
+        }
+    }
+
     fn timer(&mut self, context: &mut Context<'_, L, Self>) {
         let now = context.recent_time();
-        let is_busy = context.is_paused() || context.backlog() > 0;
+        self.was_paused = context.is_paused();
+        let is_busy = self.was_paused || context.backlog() > 0;
         let last_active = if is_busy { now } else { context.last_sent().max(self.last_read.unwrap_or(now)) };
         match later(last_active, self.period) {
             deadline if is_busy || deadline > now => context.set_timer(deadline),
@@ -55,6 +71,9 @@ impl<L: Link> Handler<L> for IdleTimeout {
 }
 
 /// Passes up [`Event::Idle`] for each period that a direction stays quiet, as heartbeats need. It never closes.
+///
+/// Input that arrives while the channel is paused counts as read, so a peer is not blamed for our back-pressure. A task
+/// gets the events from [`Connection::next`](crate::Connection::next).
 #[derive(Clone, Debug, Default)]
 pub struct IdleEvents {
     watches: Vec<Watch>,
@@ -81,17 +100,18 @@ impl IdleEvents {
         self
     }
 
-    fn deadline(&self, watch: &Watch, last_sent: Instant) -> Option<Instant> {
+    fn deadline(&self, watch: &Watch, channel: &Control) -> Option<Instant> {
+        let (last_read, last_sent) = (self.last_read.max(channel.last_withheld()), Some(channel.last_sent()));
         let last_active = match watch.kind {
-            Idle::Reader => self.last_read,
-            Idle::Writer => Some(last_sent),
-            Idle::All => self.last_read.max(Some(last_sent)),
+            Idle::Reader => last_read,
+            Idle::Writer => last_sent,
+            Idle::All => last_read.max(last_sent),
         };
         Some(later(last_active.max(watch.since)?, watch.period))
     }
 
     fn arm<L: Link>(&self, context: &mut Context<'_, L, Self>) {
-        if let Some(next) = self.watches.iter().filter_map(|watch| self.deadline(watch, context.last_sent())).min() {
+        if let Some(next) = self.watches.iter().filter_map(|watch| self.deadline(watch, context)).min() {
             context.set_timer(next);
         }
     }
@@ -117,10 +137,15 @@ impl<L: Link> Handler<L> for IdleEvents {
         below.write(message);
     }
 
+    #[inline]
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<L>) -> Option<Tail<'a>> {
+        below.tail(size_hint)
+    }
+
     fn timer(&mut self, context: &mut Context<'_, L, Self>) {
         let now = context.recent_time();
         for index in 0..self.watches.len() {
-            if self.deadline(&self.watches[index], context.last_sent()).is_some_and(|deadline| deadline <= now) {
+            if self.deadline(&self.watches[index], context).is_some_and(|deadline| deadline <= now) {
                 self.watches[index].since = Some(now);
                 let kind = self.watches[index].kind;
                 context.pass(self, Event::Idle(kind));

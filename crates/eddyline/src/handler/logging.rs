@@ -198,3 +198,26 @@ impl<W: Write> Write for Clip<W> {
         if fitting.len() == text.len() { Ok(()) } else { Err(fmt::Error) }
     }
 }
+
+/// Makes the link of a codec for the user's own types [`Loggable`].
+#[cfg(any(feature = "json", feature = "protobuf"))]
+macro_rules! loggable_codec {
+    ($codec:ident) => {
+        impl<In: Debug + 'static, Out: Debug + 'static> Loggable for crate::codec::$codec<In, Out>
+        where
+            Self: for<'a> Link<Read<'a> = In, Write<'a> = Out>,
+        {
+            fn show_read<'a>(message: &'a Self::Read<'_>) -> Shown<'a> {
+                Shown::Value(message)
+            }
+
+            fn show_write<'a>(message: &'a Self::Write<'_>) -> Shown<'a> {
+                Shown::Value(message)
+            }
+        }
+    };
+}
+#[cfg(feature = "json")]
+loggable_codec!(Json);
+#[cfg(feature = "protobuf")]
+loggable_codec!(Protobuf);

@@ -11,7 +11,7 @@ use ppp::{PartialResult, v1, v2};
 
 use crate::channel::Control;
 use crate::net::{Address, Pipelines, Protocol};
-use crate::pipeline::{Context, Input, Payload, Sink, Stream};
+use crate::pipeline::{Context, Input, Payload, Sink, Stream, Tail};
 use crate::{Application, Channel, Error, Handler, Pipeline, time};
 
 const MAX_TEXT_BYTES: usize = 107;
@@ -234,5 +234,10 @@ impl Handler<Stream> for SendProxyHeader {
     #[inline]
     fn write(&mut self, payload: Payload<'_>, below: &mut dyn Sink<Stream>) {
         below.write(payload);
+    }
+
+    #[inline]
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<Stream>) -> Option<Tail<'a>> {
+        below.tail(size_hint)
     }
 }

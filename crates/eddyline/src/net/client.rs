@@ -13,10 +13,11 @@ use futures_lite::future::BoxedLocal;
 
 use super::stagger::first_to_connect;
 use super::{Address, Connection, Endpoint, SocketOptions, lookup};
-use crate::channel::{Backpressure, Control, Limits, Setup, Transport};
+use crate::channel::{Backpressure, Budget, Control, Limits};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
 use crate::pipeline::{Builder, OwnedLink};
+use crate::transport::{Setup, Transport};
 use crate::{Pipeline, time};
 
 /// Makes connections on the current loop.
@@ -153,7 +154,13 @@ impl Source for Attempt {
             Outcome::Connected => {
                 let Some(pipeline) = self.pipeline.take() else { return self.abandon(core) };
                 let (peer, limits) = (self.peer.clone(), Rc::new(self.limits));
-                let setup = Setup { pipeline, peer, limits, backpressure: Backpressure::KeepReading };
+                let setup = Setup {
+                    pipeline,
+                    peer,
+                    limits,
+                    input_budget: Budget::unlimited(),
+                    backpressure: Backpressure::KeepReading,
+                };
                 let transport = Transport::take_over(&current(), self.token, setup);
                 self.state.replace(Progress::Connected(transport.control().clone()));
                 _ = self.report.try_send(Ok(transport.control().clone()));

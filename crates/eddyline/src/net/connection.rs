@@ -9,15 +9,29 @@ use std::future::poll_fn;
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::rc::{Rc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::sync::Once;
+use std::task::{Context, Poll, Waker, ready};
 
 use futures_lite::FutureExt;
 
-use crate::channel::{Backpressure, Channel, Control, Handle, Transport};
+use crate::channel::{Backpressure, Channel, Control, Handle};
 use crate::error::panic_message;
 use crate::event_loop::current;
 use crate::pipeline::{Builder, Link, OwnedLink};
+use crate::transport::Transport;
 use crate::{Application, Error, Event, Pipeline, task};
+
+/// The most events that wait for a task. A task that never asks for them must not be failed, so the oldest are dropped.
+const MAX_WAITING_EVENTS: usize = 1024;
+
+/// What [`Connection::next`] gives.
+#[derive(Debug)]
+pub enum Incoming<M> {
+    /// A message from the peer.
+    Message(M),
+    /// An event from a handler or the server.
+    Event(Event),
+}
 
 /// Reads and writes a pipeline's messages from a task. It derefs to [`Control`].
 ///
@@ -25,14 +39,15 @@ use crate::{Application, Error, Event, Pipeline, task};
 /// closes it in good order.
 pub struct Connection<L: OwnedLink> {
     handle: Handle<L>,
-    inbox: Rc<Inbox<L>>,
+    received: Rc<Received<L>>,
     transport: Weak<Transport>,
 }
 
 crate::opaque_debug!(Connection<L: OwnedLink>);
 
 impl<L: OwnedLink> Connection<L> {
-    /// The next message, or `None` once the peer has ended its input or the server is shutting down.
+    /// The next message, or `None` once the peer has ended its input or the server is shutting down. Events are
+    /// skipped; [`next`](Self::next) gives those too.
     #[inline]
     pub fn read(&mut self) -> impl Future<Output = Result<Option<L::Owned>, Error>> {
         poll_fn(|context| self.poll_read(context))
@@ -41,20 +56,58 @@ impl<L: OwnedLink> Connection<L> {
     /// [`read`](Self::read), for code that polls.
     #[inline]
     pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<L::Owned>, Error>> {
-        let inbox = &*self.inbox;
-        if !inbox.has_news() && inbox.holds_pause.replace(false) {
-            self.handle.remove_pause_quietly();
-            if let Some(transport) = self.transport.upgrade() {
-                transport.pull(|| inbox.has_news());
+        loop {
+            match ready!(self.poll_next(context))? {
+                Some(Incoming::Message(message)) => return Poll::Ready(Ok(Some(message))),
+                Some(Incoming::Event(event)) => note_skipped(&event),
+                None => return Poll::Ready(Ok(None)),
             }
         }
-        if let Some(message) = inbox.messages.borrow_mut().pop_front() {
-            return Poll::Ready(Ok(Some(message)));
+    }
+
+    /// Like [`read`](Self::read), but also gives the events [`Idle`](Event::Idle), [`Shutdown`](Event::Shutdown) and
+    /// [`User`](Event::User), in their order among the messages. Of those that the task has not asked for yet, the
+    /// latest 1,024 are kept.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use eddyline::{Event, Pipeline, codec::Lines, handler::IdleEvents, net::Incoming, pipeline::Idle};
+    ///
+    /// let idle = IdleEvents::new().after(Idle::Reader, Duration::from_secs(30));
+    /// let pipeline = Pipeline::new().then(Lines::new()).then(idle).spawn(async |mut connection| {
+    ///     while let Some(incoming) = connection.next().await? {
+    ///         match incoming {
+    ///             Incoming::Message(line) => connection.write(line).await?,
+    ///             Incoming::Event(Event::Idle(_)) => connection.write("are you there?").await?,
+    ///             Incoming::Event(_) => {}
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// });
+    /// ```
+    #[inline]
+    #[expect(clippy::should_implement_trait, reason = "it is async, like the `next` of a stream")]
+    pub fn next(&mut self) -> impl Future<Output = Result<Option<Incoming<L::Owned>>, Error>> {
+        poll_fn(|context| self.poll_next(context))
+    }
+
+    /// [`next`](Self::next), for code that polls.
+    #[inline]
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Incoming<L::Owned>>, Error>> {
+        let received = &*self.received;
+        if !received.has_news() && received.holds_pause.replace(false) {
+            self.handle.remove_pause_quietly();
+            if let Some(transport) = self.transport.upgrade() {
+                transport.pull(|| received.has_news());
+            }
         }
-        if let Some(end) = &*inbox.end.borrow() {
+        if let Some(incoming) = received.pop() {
+            return Poll::Ready(Ok(Some(incoming)));
+        }
+        if let Some(end) = &*received.end.borrow() {
             return Poll::Ready(end.clone().map(|()| None));
         }
-        inbox.reader.set(Some(context.waker().clone()));
+        received.reader.set(Some(context.waker().clone()));
         Poll::Pending
     }
 
@@ -81,6 +134,16 @@ impl<L: OwnedLink> Connection<L> {
     }
 }
 
+#[cold]
+fn note_skipped(event: &Event) {
+    static WARNED: Once = Once::new();
+    if matches!(event, Event::Idle(_)) {
+        WARNED.call_once(|| {
+            tracing::warn!("`Connection::read` skips the events of `IdleEvents`; call `next`, or use `IdleTimeout`");
+        });
+    }
+}
+
 impl<L: OwnedLink> Deref for Connection<L> {
     type Target = Control;
 
@@ -93,9 +156,9 @@ impl<L: OwnedLink> Drop for Connection<L> {
     fn drop(&mut self) {
         if self.has_waiting_edit() {
             // The edit may hand the channel on to another application, so it is made first.
-            self.inbox.is_abandoned.set(true);
+            self.received.is_abandoned.set(true);
             self.wake();
-        } else if !self.inbox.was_replaced.get() {
+        } else if !self.received.was_replaced.get() {
             self.close();
         }
     }
@@ -103,17 +166,23 @@ impl<L: OwnedLink> Drop for Connection<L> {
 
 impl<Top: OwnedLink, Bottom: Link> Builder<Top, Bottom> {
     /// Ends the pipeline with a task, spawned when the channel opens. When it returns the channel closes, with its
-    /// error if it has one.
+    /// error if it has one. An error that did not come from the channel itself is logged as a warning.
     pub fn spawn<F>(self, serve: impl FnOnce(Connection<Top>) -> F + 'static) -> Pipeline<Bottom>
     where
         F: Future<Output = Result<(), Error>> + 'static,
     {
-        self.finish(Postman::new(|connection: Connection<Top>| {
+        self.finish(TaskAdapter::new(|connection: Connection<Top>| {
             let control = Control::clone(&connection);
             task::spawn(async move {
                 match AssertUnwindSafe(serve(connection)).catch_unwind().await {
                     Ok(Ok(())) => {}
-                    Ok(Err(error)) => control.close_with(error),
+                    Ok(Err(error)) => {
+                        // What the peer did to the channel is routine. An error of the task's own is worth a look.
+                        if control.error().is_none() && !matches!(error, Error::Closed) {
+                            tracing::warn!(channel = %control.id(), %error, "a connection's task failed");
+                        }
+                        control.close_with(error);
+                    }
                     Err(panic) => {
                         let message = panic_message(&*panic);
                         current().note_panic(&message);
@@ -127,15 +196,18 @@ impl<Top: OwnedLink, Bottom: Link> Builder<Top, Bottom> {
     /// Ends the pipeline with a [`Connection`], which the future gives once the channel has opened.
     pub fn into_connection(self) -> (Pipeline<Bottom>, impl Future<Output = Result<Connection<Top>, Error>>) {
         let (sender, opened) = async_channel::bounded(1);
-        let pipeline = self.finish(Postman::new(move |connection| _ = sender.try_send(connection)));
+        let pipeline = self.finish(TaskAdapter::new(move |connection| _ = sender.try_send(connection)));
         (pipeline, async move { opened.recv().await.map_err(|_| Error::Closed) })
     }
 }
 
 /// What the application and its connection share.
-struct Inbox<L: OwnedLink> {
+struct Received<L: OwnedLink> {
     /// One message, unless a handler passes up several in one call.
     messages: RefCell<VecDeque<L::Owned>>,
+    /// Each event, with the number of messages that had arrived before it.
+    events: RefCell<VecDeque<(u64, Event)>>,
+    messages_taken: Cell<u64>,
     end: RefCell<Option<Result<(), Error>>>,
     reader: Cell<Option<Waker>>,
     holds_pause: Cell<bool>,
@@ -143,10 +215,30 @@ struct Inbox<L: OwnedLink> {
     was_replaced: Cell<bool>,
 }
 
-impl<L: OwnedLink> Inbox<L> {
+impl<L: OwnedLink> Received<L> {
     #[inline]
     fn has_news(&self) -> bool {
-        !self.messages.borrow().is_empty() || self.end.borrow().is_some()
+        !self.messages.borrow().is_empty() || !self.events.borrow().is_empty() || self.end.borrow().is_some()
+    }
+
+    #[inline]
+    fn pop(&self) -> Option<Incoming<L::Owned>> {
+        let taken = self.messages_taken.get();
+        if let Some((_, event)) = self.events.borrow_mut().pop_front_if(|(before, _)| *before <= taken) {
+            return Some(Incoming::Event(event));
+        }
+        let message = self.messages.borrow_mut().pop_front()?;
+        self.messages_taken.set(taken + 1);
+        Some(Incoming::Message(message))
+    }
+
+    fn push_event(&self, event: Event) {
+        let arrived = self.messages_taken.get() + self.messages.borrow().len() as u64;
+        let mut events = self.events.borrow_mut();
+        let oldest = if events.len() == MAX_WAITING_EVENTS { events.pop_front() } else { None };
+        events.push_back((arrived, event));
+        drop((events, oldest));
+        self.wake_reader();
     }
 
     #[inline]
@@ -163,93 +255,100 @@ impl<L: OwnedLink> Inbox<L> {
 }
 
 /// The application behind a connection.
-struct Postman<L: OwnedLink, F> {
-    inbox: Rc<Inbox<L>>,
+struct TaskAdapter<L: OwnedLink, F> {
+    received: Rc<Received<L>>,
     on_open: Option<F>,
     control: Option<Control>,
     /// The socket has failed, and what it had received is being decoded without a pause.
     is_salvaging: bool,
 }
 
-impl<L: OwnedLink, F> Postman<L, F> {
+impl<L: OwnedLink, F> TaskAdapter<L, F> {
     fn new(on_open: F) -> Self {
-        let inbox = Inbox {
+        let received = Received {
             messages: RefCell::default(),
+            events: RefCell::default(),
+            messages_taken: Cell::new(0),
             end: RefCell::default(),
             reader: Cell::default(),
             holds_pause: Cell::new(false),
             is_abandoned: Cell::new(false),
             was_replaced: Cell::new(false),
         };
-        Self { inbox: Rc::new(inbox), on_open: Some(on_open), control: None, is_salvaging: false }
+        Self { received: Rc::new(received), on_open: Some(on_open), control: None, is_salvaging: false }
     }
 
     #[inline]
     fn pause(&self, control: &Control) {
-        if !self.is_salvaging && !self.inbox.holds_pause.replace(true) {
+        if !self.is_salvaging && !self.received.holds_pause.replace(true) {
             control.add_pause();
         }
     }
 
     fn unpause(&self) {
-        if let Some(control) = self.control.as_ref().filter(|_| self.inbox.holds_pause.replace(false)) {
+        if let Some(control) = self.control.as_ref().filter(|_| self.received.holds_pause.replace(false)) {
             control.remove_pause();
         }
     }
 }
 
-impl<L: OwnedLink, F: FnOnce(Connection<L>) + 'static> Application<L> for Postman<L, F> {
+impl<L: OwnedLink, F: FnOnce(Connection<L>) + 'static> Application<L> for TaskAdapter<L, F> {
     fn opened(&mut self, channel: &mut Channel<'_, L>) {
         self.control = Some(channel.control().clone());
         self.pause(channel);
         let transport = Transport::of(channel).as_ref().map(Rc::downgrade).unwrap_or_default();
         if let Some(on_open) = self.on_open.take() {
-            on_open(Connection { handle: channel.handle(), inbox: self.inbox.clone(), transport });
+            on_open(Connection { handle: channel.handle(), received: self.received.clone(), transport });
         }
     }
 
     #[inline]
     fn read(&mut self, message: L::Read<'_>, channel: &mut Channel<'_, L>) {
         // Replies to earlier messages go first, which frees the memory that they share with those messages.
-        channel.deliver_mail();
-        self.inbox.messages.borrow_mut().push_back(L::own(message));
+        channel.deliver_queued();
+        self.received.messages.borrow_mut().push_back(L::own(message));
         self.pause(channel);
-        self.inbox.wake_reader();
+        self.received.wake_reader();
     }
 
     fn event(&mut self, event: Event, channel: &mut Channel<'_, L>) {
         match event {
             // The task decides when to close, so that it can still answer.
-            Event::EndOfInput => self.inbox.finish(Ok(())),
-            Event::Error(error) if matches!(error, Error::Io(_)) && channel.peer_has_ended() => {
+            Event::EndOfInput => self.received.finish(Ok(())),
+            Event::Disconnected(error) => {
                 self.is_salvaging = true;
                 self.unpause();
                 channel.set_backpressure(Backpressure::KeepReading);
-                self.inbox.finish(Err(error));
+                self.received.finish(Err(error));
             }
             Event::Error(error) => {
-                self.inbox.finish(Err(error.clone()));
+                self.received.finish(Err(error.clone()));
                 channel.close_with(error);
             }
+            Event::Shutdown => {
+                self.received.push_event(Event::Shutdown);
+                channel.pass(Event::Shutdown);
+            }
+            Event::Idle(_) | Event::User(_) => self.received.push_event(event),
             event => channel.pass(event),
         }
     }
 
     fn woken(&mut self, channel: &mut Channel<'_, L>) {
-        if self.inbox.is_abandoned.get() {
+        if self.received.is_abandoned.get() {
             channel.close();
         }
     }
 
     fn closed(&mut self, channel: &mut Channel<'_, L>) {
-        self.inbox.finish(channel.error().map_or(Ok(()), Err));
+        self.received.finish(channel.error().map_or(Ok(()), Err));
     }
 }
 
-impl<L: OwnedLink, F> Drop for Postman<L, F> {
+impl<L: OwnedLink, F> Drop for TaskAdapter<L, F> {
     fn drop(&mut self) {
-        self.inbox.was_replaced.set(true);
-        self.inbox.finish(Ok(()));
+        self.received.was_replaced.set(true);
+        self.received.finish(Ok(()));
         self.unpause();
     }
 }

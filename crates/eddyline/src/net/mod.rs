@@ -24,7 +24,7 @@ mod worker;
 pub use eddyline_driver::{Address, SocketOptions};
 
 pub use self::client::Client;
-pub use self::connection::Connection;
+pub use self::connection::{Connection, Incoming};
 pub use self::descriptors::DescriptorSocket;
 pub use self::ending::{ConnectionEnd, EndReason};
 pub use self::endpoint::Endpoint;

@@ -12,9 +12,10 @@ use slab::Slab;
 
 use super::supervision::ServerLoop;
 use super::{Address, ConnectionEnd, EndReason, Pipelines, Protocol, ServerHandle};
-use crate::channel::{Backpressure, Control, Setup, Transport};
+use crate::channel::{Backpressure, Budget, Control};
 use crate::event_loop::{contain_panic, current};
 use crate::group::Counted;
+use crate::transport::{Setup, Transport};
 use crate::{Error, Event, time};
 
 /// A shutdown first waits this long, so that a request that the kernel already has is read and answered.
@@ -72,7 +73,13 @@ async fn run(queue: Receiver<Incoming>, mut main: Pipelines, mut others: Vec<Opt
                 let reason = EndReason::Failed(Error::Panicked("while the pipeline was being made".into()));
                 return open.server.settings().on_connection_end.tell_of_unopened(peer, reason);
             };
-            let setup = Setup { pipeline, peer, limits: limits.clone(), backpressure: Backpressure::PauseReading };
+            let setup = Setup {
+                pipeline,
+                peer,
+                limits: limits.clone(),
+                input_budget: Budget::unlimited(),
+                backpressure: Backpressure::PauseReading,
+            };
             let transport = Transport::attach(&core, socket, setup);
             let key = open.channels.borrow_mut().insert(transport.control().clone());
             transport.own(Box::new(Registration { open: open.clone(), key, _under_cap: under_cap }));

@@ -2,8 +2,7 @@
 
 use super::edit::Bridge;
 use super::node::{Last, Middle, Node};
-use super::{Application, Handler, Link, Stream};
-use crate::channel::Channel;
+use super::{Application, Channel, Handler, Link, Stream};
 
 /// Everything from the link `L` up to the application.
 #[must_use = "a pipeline does nothing until it is given to a channel"]

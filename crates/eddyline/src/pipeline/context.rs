@@ -3,10 +3,10 @@
 use std::ops::Deref;
 use std::time::Instant;
 
-use super::node::{Reader, Seat, Through};
+use super::node::{HandlerState, Reader, Through};
 use super::unread::Unread;
 use super::{Event, Handler, Link, Pipeline, Sink, Stream};
-use crate::channel::Control;
+use crate::control::Control;
 
 /// A handler's view of its neighbours during one call. It derefs to the channel's [`Control`].
 ///
@@ -16,8 +16,8 @@ pub struct Context<'a, L: Link, H: Handler<L>> {
     pub below: &'a mut dyn Sink<L>,
     pub(super) control: &'a Control,
     pub(super) above: &'a mut Pipeline<H::Above>,
-    pub(super) seat: &'a mut Seat,
-    pub(super) fed: &'a mut Option<Box<dyn Fed<H::Above>>>,
+    pub(super) state: &'a mut HandlerState,
+    pub(super) fed: &'a mut Option<Box<dyn FedInput<H::Above>>>,
 }
 
 impl<L: Link, H: Handler<L>> std::fmt::Debug for Context<'_, L, H> {
@@ -51,12 +51,12 @@ impl<'a, L: Link, H: Handler<L>> Context<'a, L, H> {
 
     /// Has [`Handler::timer`] called at `deadline`. A handler has one timer, so this replaces an earlier one.
     pub fn set_timer(&mut self, deadline: Instant) {
-        self.seat.timer = self.control.timer_at(deadline);
+        self.state.timer = self.control.timer_at(deadline);
     }
 
     /// Cancels the handler's timer.
     pub fn cancel_timer(&mut self) {
-        self.seat.timer = None;
+        self.state.timer = None;
     }
 
     /// The channel, for as long as the call lasts. Clone it to keep it.
@@ -92,7 +92,7 @@ impl<L: Link, H: Handler<L>> Deref for Context<'_, L, H> {
 }
 
 /// The bytes that a handler has fed up. Only [`Stream`] has them; the trait lets code for any link hold them.
-pub(super) trait Fed<L: Link> {
+pub(super) trait FedInput<L: Link> {
     fn offer(&mut self, fresh: &[u8], reader: Reader<'_, L>);
     fn end(&mut self, reader: Reader<'_, L>);
     fn holds_bytes(&self) -> bool;

@@ -7,7 +7,7 @@ use std::any::{Any, TypeId, type_name};
 
 use super::{Handler, Link, Pipeline, Stream};
 use crate::Error;
-use crate::channel::Control;
+use crate::control::Control;
 
 /// Puts handlers under a pipeline, or trades it for another.
 pub(super) type Bridge<Above, Below> = Box<dyn FnOnce(Pipeline<Above>) -> Pipeline<Below>>;
@@ -46,6 +46,11 @@ impl Edit {
         Self { place, handler: Some(TypeId::of::<H>()), name: type_name::<H>(), bridge: Some(Box::new(bridge)) }
     }
 
+    /// Takes the next edit that waits on a channel.
+    pub(crate) fn next(control: &Control) -> Option<Box<Self>> {
+        control.next_edit()?.downcast().ok()
+    }
+
     pub(crate) fn make(self, pipeline: Pipeline) -> Edited<Stream> {
         if matches!(self.place, Place::Bottom) { self.apply(pipeline) } else { pipeline.0.edit(self) }
     }
@@ -76,40 +81,44 @@ pub(super) fn not_found(edit: &Edit) -> Error {
 impl Control {
     /// Puts `handler` next to the socket, as STARTTLS does.
     pub fn insert_first(&self, handler: impl Handler<Stream, Above = Stream>) {
-        self.queue_edit(Edit::new::<Stream, _, _>(Place::Bottom, |above| above.on(handler)));
+        self.edit(Edit::new::<Stream, _, _>(Place::Bottom, |above| above.on(handler)));
     }
 
     /// Puts `handler` just below the handler or application `H`, on the link `L`.
     pub fn insert_below<H: 'static, L: Link>(&self, handler: impl Handler<L, Above = L>) {
-        self.queue_edit(Edit::new::<H, _, _>(Place::Below, |above| above.on(handler)));
+        self.edit(Edit::new::<H, _, _>(Place::Below, |above| above.on(handler)));
     }
 
     /// Puts `handler` just above `H`, on the link `L`.
     pub fn insert_above<H: 'static, L: Link>(&self, handler: impl Handler<L, Above = L>) {
-        self.queue_edit(Edit::new::<H, _, _>(Place::Above, |above| above.on(handler)));
+        self.edit(Edit::new::<H, _, _>(Place::Above, |above| above.on(handler)));
     }
 
     /// Takes out `H`, which must have the same link on both sides. Bytes that it had fed up are still read first.
     pub fn remove<H: 'static>(&self) {
         let handler = Some(TypeId::of::<H>());
-        self.queue_edit(Edit { place: Place::Instead, handler, name: type_name::<H>(), bridge: None });
+        self.edit(Edit { place: Place::Instead, handler, name: type_name::<H>(), bridge: None });
     }
 
     /// Puts `handler`, which reads the link `L`, in the place of `H`.
     pub fn replace<H: 'static, L: Link>(&self, handler: impl Handler<L>) {
-        self.queue_edit(Edit::new::<H, _, _>(Place::Instead, |above| above.on(handler)));
+        self.edit(Edit::new::<H, _, _>(Place::Instead, |above| above.on(handler)));
     }
 
     /// Replaces the handler or application `H`, and all above it: an upgrade, or a protocol that was just recognised.
     /// Handles to the former application then report that it has closed.
     pub fn switch<H: 'static>(&self, successor: Pipeline<impl Link>) {
-        self.queue_edit(Edit::new::<H, _, _>(Place::Below, trade_for(successor)));
+        self.edit(Edit::new::<H, _, _>(Place::Below, trade_for(successor)));
     }
 
     /// Replaces the application, even one that is a closure and so has no name.
     pub fn switch_application(&self, successor: Pipeline<impl Link>) {
         let edit = Edit::new::<(), _, _>(Place::Below, trade_for(successor));
-        self.queue_edit(Edit { handler: None, name: "the application", ..edit });
+        self.edit(Edit { handler: None, name: "the application", ..edit });
+    }
+
+    fn edit(&self, edit: Edit) {
+        self.queue_edit(Box::new(edit));
     }
 }
 

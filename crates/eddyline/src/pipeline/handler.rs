@@ -2,9 +2,7 @@
 
 use std::task::Poll;
 
-use super::{Context, Event, Link, Payload, Stream};
-use crate::Error;
-use crate::channel::{Channel, Control};
+use super::{Channel, Context, Event, Link, Payload, Sink, Tail};
 
 /// One step of a pipeline. `Below` is a parameter, so that one handler can fit several links.
 ///
@@ -32,6 +30,13 @@ pub trait Handler<Below: Link>: Sized + 'static {
         below.write_encoded(bytes);
     }
 
+    /// The buffer that the handler above may encode into, in place of a call to [`write`](Self::write). A handler that
+    /// passes writes on unchanged gives `below.tail(size_hint)`, and one that gathers them gives its
+    /// [`Outbox::tail`](super::Outbox::tail). By default there is none, which costs a copy.
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<Below>) -> Option<Tail<'a>> {
+        None
+    }
+
     /// Whether a handler above that holds output should release more. Only one that holds output itself overrides it.
     fn has_room(&self, below: &dyn Sink<Below>) -> bool {
         below.has_room()
@@ -45,7 +50,7 @@ pub trait Handler<Below: Link>: Sized + 'static {
         context.pass(self, event);
     }
 
-    /// The channel's [waker](Control::waker) was used, perhaps for another handler; or a pause ended; or the peer
+    /// The channel's [waker](crate::channel::Control::waker) was used, perhaps for another handler; or a pause ended; or the peer
     /// ended its input. Runs top first.
     fn woken(&mut self, context: &mut Context<'_, Below, Self>) {}
 
@@ -53,7 +58,7 @@ pub trait Handler<Below: Link>: Sized + 'static {
     fn timer(&mut self, context: &mut Context<'_, Below, Self>) {}
 
     /// Write what you have gathered. Runs top first, in each turn in which the channel was active, and again after
-    /// each send while a handler [holds](Control::hold) output.
+    /// each send while a handler [holds](crate::channel::Control::hold) output.
     fn flush(&mut self, context: &mut Context<'_, Below, Self>) {}
 
     /// The output is ending, and everything above has been written and flushed. Write any farewell.
@@ -65,7 +70,7 @@ pub trait Handler<Below: Link>: Sized + 'static {
         Poll::Ready(())
     }
 
-    /// The socket has closed, and [`Control::error`] says if it failed. Runs once, bottom first, as the last call.
+    /// The socket has closed, and [`error`](crate::channel::Control::error) says if it failed. Runs once, bottom first, as the last call.
     /// A handler that an edit removes is just dropped.
     fn closed(&mut self, context: &mut Context<'_, Below, Self>) {}
 }
@@ -105,50 +110,4 @@ pub trait Application<L: Link>: 'static {
 
     /// See [`Handler::closed`].
     fn closed(&mut self, channel: &mut Channel<'_, L>) {}
-}
-
-/// Everything between a handler and the socket.
-pub trait Sink<L: Link> {
-    /// Passes a message down.
-    fn write(&mut self, message: L::Write<'_>);
-
-    /// Says that a message cannot be encoded. The channel closes with `error`, and drops the application's later
-    /// writes, so that the peer sees no gap. It is the program's fault and not the peer's, so it is logged.
-    #[cold]
-    fn refuse(&mut self, error: Error) {
-        tracing::error!(channel = %self.control().id(), %error, "cannot encode a message");
-        self.control().refuse_output(error);
-    }
-
-    /// Passes whole encoded messages down past the codecs, to the nearest [`Stream`] link.
-    fn write_encoded(&mut self, bytes: Payload<'_>);
-
-    /// The channel.
-    fn control(&self) -> &Control;
-
-    /// Whether the socket, and each handler on the way to it, welcomes more. A handler that [holds](Control::hold)
-    /// output releases it while this is so.
-    fn has_room(&self) -> bool;
-
-    /// The shortcut behind `write_pair`. Only the socket takes it, and returns `true`.
-    #[doc(hidden)]
-    fn copy_to_socket(&mut self, _first: &[u8], _second: &[u8]) -> bool {
-        false
-    }
-}
-
-impl dyn Sink<Stream> + '_ {
-    /// Writes two slices, such as a header and a body, for about the cost of one.
-    #[inline]
-    pub fn write_pair(&mut self, first: &[u8], second: &[u8]) {
-        if !self.copy_to_socket(first, second) {
-            self.write_each(first, second);
-        }
-    }
-
-    #[inline(never)]
-    fn write_each(&mut self, first: &[u8], second: &[u8]) {
-        self.write(first.into());
-        self.write(second.into());
-    }
 }

@@ -10,25 +10,23 @@
 //! ```
 
 mod builder;
+pub(crate) mod channel;
 mod context;
 mod edit;
-mod event;
 mod handler;
-mod link;
 mod node;
 mod outbox;
-mod stream;
-mod typed;
 mod unread;
 
 pub use self::builder::{Builder, Pipeline};
+use self::channel::Channel;
 pub use self::context::Context;
 pub(crate) use self::edit::Edit;
-pub use self::event::{Event, Idle};
-pub use self::handler::{Application, Handler, Sink};
-pub use self::link::{Frames, Link, OwnedLink, Size, Text};
-pub(crate) use self::node::{Reader, Seat, Visit};
+pub use self::handler::{Application, Handler};
+pub(crate) use self::node::{Reader, Visit};
 pub use self::outbox::{Outbox, Slice};
-pub use self::stream::{FileRegion, Input, Payload, Stream, to_shared};
-pub use self::typed::{Typed, Weigh};
 pub(crate) use self::unread::Unread;
+pub use crate::control::{Sink, Tail};
+pub use crate::link::{
+    Event, FileRegion, Frames, Idle, Input, Link, OwnedLink, Payload, Size, Stream, Text, Typed, Weigh, to_shared,
+};

@@ -3,12 +3,12 @@
 use std::any::TypeId;
 use std::task::{Poll, ready};
 
-use super::context::Fed;
+use super::context::FedInput;
 use super::edit::{self, Edit, Edited, Place};
-use super::{Application, Context, Event, Handler, Link, Payload, Pipeline, Sink, Stream};
-use crate::channel::{Channel, Control, MailboxSlot};
-use crate::time::{OwnedTimer, TimerKey};
-use crate::watchdog::running;
+use super::{Application, Channel, Context, Event, Handler, Link, Payload, Pipeline, Sink, Stream, Tail};
+use crate::control::{Control, QueuedWrites, Trigger};
+use crate::event_loop::{TimerKey, running};
+use crate::time::OwnedTimer;
 
 /// A handler and everything above it.
 pub(crate) trait Node<L: Link> {
@@ -35,7 +35,7 @@ pub(crate) enum Visit {
     Wake,
     Timer(TimerKey),
     /// Write what handles have queued.
-    DeliverMail,
+    DeliverQueued,
     Flush,
     /// Tell the application alone that its input is over.
     EndInput,
@@ -51,13 +51,15 @@ pub(crate) struct Reader<'a, L: Link> {
 
 /// What the chain keeps for each handler.
 #[derive(Default)]
-pub(crate) struct Seat {
-    pub(crate) timer: Option<OwnedTimer>,
+pub(super) struct HandlerState {
+    pub(super) timer: Option<OwnedTimer>,
     is_open: bool,
     has_finished_output: bool,
+    /// An application hears once that its input has ended, though a shutdown and the peer may both end it.
+    has_heard_end: bool,
 }
 
-impl Seat {
+impl HandlerState {
     fn open(&mut self) -> bool {
         !std::mem::replace(&mut self.is_open, true)
     }
@@ -90,18 +92,23 @@ impl<L: Link, H: Handler<L>> Sink<H::Above> for Through<'_, L, H> {
     fn has_room(&self) -> bool {
         self.0.has_room(self.1)
     }
+
+    #[inline]
+    fn tail(&mut self, size_hint: usize) -> Option<Tail<'_>> {
+        self.0.tail(size_hint, self.1)
+    }
 }
 
 pub(super) struct Middle<L: Link, H: Handler<L>> {
     handler: H,
     above: Pipeline<H::Above>,
-    fed: Option<Box<dyn Fed<H::Above>>>,
-    seat: Seat,
+    fed: Option<Box<dyn FedInput<H::Above>>>,
+    state: HandlerState,
 }
 
 impl<L: Link, H: Handler<L>> Middle<L, H> {
-    pub(super) fn new(handler: H, above: Pipeline<H::Above>, fed: Option<Box<dyn Fed<H::Above>>>) -> Self {
-        Self { handler, above, fed, seat: Seat::default() }
+    pub(super) fn new(handler: H, above: Pipeline<H::Above>, fed: Option<Box<dyn FedInput<H::Above>>>) -> Self {
+        Self { handler, above, fed, state: HandlerState::default() }
     }
 
     #[inline]
@@ -111,8 +118,8 @@ impl<L: Link, H: Handler<L>> Middle<L, H> {
         control: &Control,
         method: impl FnOnce(&mut H, &mut Context<'_, L, H>) -> T,
     ) -> T {
-        let Self { handler, above, fed, seat } = self;
-        running::<H, _>(|| method(handler, &mut Context { below, control, above, seat, fed }))
+        let Self { handler, above, fed, state } = self;
+        running::<H, _>(|| method(handler, &mut Context { below, control, above, state, fed }))
     }
 }
 
@@ -127,29 +134,29 @@ impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
 
     fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control) {
         match visit {
-            Visit::Open if self.seat.open() => self.call(below, control, H::opened),
-            Visit::Timer(key) if self.seat.take_timer(key) => return self.call(below, control, H::timer),
-            Visit::Closed if self.seat.is_open => self.call(below, control, H::closed),
+            Visit::Open if self.state.open() => self.call(below, control, H::opened),
+            Visit::Timer(key) if self.state.take_timer(key) => return self.call(below, control, H::timer),
+            Visit::Closed if self.state.is_open => self.call(below, control, H::closed),
             _ => {}
         }
         let through = &mut Through(&mut self.handler, below);
         self.above.0.visit(visit, through, control);
         match (visit, &mut self.fed) {
             (Visit::Resume, Some(fed)) => fed.offer(&[], Reader { pipeline: &mut self.above, below: through, control }),
-            (Visit::Wake, _) if self.seat.is_open => self.call(below, control, H::woken),
-            (Visit::Flush, _) if self.seat.is_open => self.call(below, control, H::flush),
+            (Visit::Wake, _) if self.state.is_open => self.call(below, control, H::woken),
+            (Visit::Flush, _) if self.state.is_open => self.call(below, control, H::flush),
             _ => {}
         }
     }
 
     fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()> {
-        if !self.seat.has_finished_output {
+        if !self.state.has_finished_output {
             ready!(self.above.0.close(&mut Through(&mut self.handler, below), control));
-            if self.seat.is_open {
+            if self.state.is_open {
                 self.call(below, control, H::flush);
                 ready!(self.call(below, control, H::close));
             }
-            self.seat.has_finished_output = true;
+            self.state.has_finished_output = true;
         }
         Poll::Ready(())
     }
@@ -195,13 +202,13 @@ impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
 
 pub(super) struct Last<L: Link, A> {
     application: A,
-    mailbox: MailboxSlot<L>,
-    seat: Seat,
+    queued: QueuedWrites<L>,
+    state: HandlerState,
 }
 
 impl<L: Link, A: Application<L>> Last<L, A> {
     pub(super) fn new(application: A) -> Self {
-        Self { application, mailbox: MailboxSlot::default(), seat: Seat::default() }
+        Self { application, queued: QueuedWrites::default(), state: HandlerState::default() }
     }
 
     #[inline]
@@ -212,7 +219,7 @@ impl<L: Link, A: Application<L>> Last<L, A> {
         method: impl FnOnce(&mut A, &mut Channel<'_, L>) -> T,
     ) -> T {
         running::<A, _>(|| {
-            method(&mut self.application, &mut Channel::new(control, below, &mut self.mailbox, &mut self.seat))
+            method(&mut self.application, &mut Channel::new(control, below, &mut self.queued, &mut self.state))
         })
     }
 }
@@ -223,20 +230,24 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
     }
 
     fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control) {
-        if !matches!(event, Event::EndOfInput) || control.end_application_input() {
-            self.call(below, control, |application, channel| application.event(event, channel));
+        if matches!(event, Event::EndOfInput) {
+            if std::mem::replace(&mut self.state.has_heard_end, true) {
+                return;
+            }
+            control.0.apply(Trigger::EndOfInput);
         }
+        self.call(below, control, |application, channel| application.event(event, channel));
     }
 
     fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control) {
         match visit {
-            Visit::Open if self.seat.open() => self.call(below, control, A::opened),
-            _ if !self.seat.is_open => {}
+            Visit::Open if self.state.open() => self.call(below, control, A::opened),
+            _ if !self.state.is_open => {}
             Visit::Wake => self.call(below, control, A::woken),
-            Visit::Timer(key) if self.seat.take_timer(key) => self.call(below, control, A::timer),
-            Visit::DeliverMail => self.mailbox.deliver(below),
+            Visit::Timer(key) if self.state.take_timer(key) => self.call(below, control, A::timer),
+            Visit::DeliverQueued => self.queued.deliver(below),
             Visit::Flush => {
-                self.mailbox.flush(below, control);
+                self.queued.flush(below, control);
                 self.call(below, control, A::flush);
             }
             Visit::EndInput => self.event(Event::EndOfInput, below, control),
@@ -246,21 +257,21 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
     }
 
     fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()> {
-        if !self.seat.has_finished_output {
-            self.mailbox.seal();
+        if !self.state.has_finished_output {
+            self.queued.seal();
             self.visit(Visit::Flush, below, control);
-            if self.seat.is_open {
+            if self.state.is_open {
                 ready!(self.call(below, control, A::close));
             }
-            self.seat.has_finished_output = true;
-            control.end_application_output();
+            self.state.has_finished_output = true;
+            control.0.apply(Trigger::ApplicationFinished);
         }
         Poll::Ready(())
     }
 
     fn write(&mut self, bytes: &[u8], below: &mut dyn Sink<L>, control: &Control) {
         if let Ok(message) = L::carry_bytes(bytes.into()) {
-            Channel::new(control, below, &mut self.mailbox, &mut self.seat).write(message);
+            Channel::new(control, below, &mut self.queued, &mut self.state).write(message);
         }
     }
 

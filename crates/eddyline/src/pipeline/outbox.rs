@@ -8,12 +8,11 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use eddyline_driver::{Output, Segment, pool};
 
-use super::{FileRegion, Payload, Sink, Size, Stream};
-use crate::channel::{Control, Held};
+use super::{FileRegion, Payload, Sink, Size, Stream, Tail};
+use crate::control::{Control, Held};
 use crate::{Error, fs};
 
-/// Smaller shared bytes are copied, so that they are in one slice with their neighbours.
-const MIN_SHARED_BYTES: usize = 16 << 10;
+const MAX_SLICE_BYTES: usize = 128 << 10;
 
 type FileRead = Pin<Box<dyn Future<Output = io::Result<Bytes>>>>;
 
@@ -66,10 +65,15 @@ impl Outbox {
         self.held.get_or_insert_with(|| channel.hold()).add(payload.size());
         match payload {
             Payload::Borrowed(bytes) => self.queue.copy(bytes),
-            Payload::Shared(bytes) if bytes.len() < MIN_SHARED_BYTES => self.queue.copy(&bytes),
             Payload::Shared(bytes) => self.queue.share(bytes),
             Payload::File(region) => self.queue.file(region),
         }
+    }
+
+    /// The answer to [`Handler::tail`](super::Handler::tail) for the handler that has this outbox.
+    #[inline]
+    pub fn tail(&mut self, size_hint: usize, channel: &Control) -> Tail<'_> {
+        Tail::new(self.queue.tail(size_hint), self.held.get_or_insert_with(|| channel.hold()))
     }
 
     /// The next slice; or `None` if there is none, there is no room below, or the disk has to be waited for. In the
@@ -81,7 +85,7 @@ impl Outbox {
         if self.is_empty() || !below.has_room() {
             return Ok(None);
         }
-        let (size, memory) = match self.front.take().or_else(|| self.queue.pop()) {
+        let (size, memory) = match self.front.take().or_else(|| self.queue.pop().map(share_if_oversized)) {
             None => return Ok(None),
             Some(Segment::Chunk(chunk)) => (Size::memory(chunk.len()), Memory::Pooled(chunk)),
             Some(Segment::Shared(mut bytes)) => {
@@ -108,6 +112,14 @@ impl Outbox {
         };
         self.front = fs::without_first(region, slice.len()).map(Segment::File);
         Ok(Some(slice))
+    }
+}
+
+/// An encoder can grow a chunk to any length, and only shared bytes can be cut into slices.
+fn share_if_oversized(segment: Segment) -> Segment {
+    match segment {
+        Segment::Chunk(chunk) if chunk.len() > MAX_SLICE_BYTES => Segment::Shared(pool::share(chunk)),
+        segment => segment,
     }
 }
 

@@ -5,12 +5,12 @@
 
 use eddyline_driver::pool;
 
-use super::context::Fed;
+use super::context::FedInput;
 use super::node::{Middle, Reader};
-use super::stream::Cursor;
-use super::{Context, Event, Handler, Input, Payload, Pipeline, Sink, Stream};
+use super::{Context, Event, Handler, Input, Payload, Pipeline, Sink, Stream, Tail};
 use crate::Error;
-use crate::channel::Control;
+use crate::control::{Control, Reservation};
+use crate::link::Cursor;
 
 /// The least that is added to a leftover before it is offered again. Each further step doubles it.
 const MIN_STEP_BYTES: usize = 512;
@@ -18,6 +18,8 @@ const MIN_STEP_BYTES: usize = 512;
 #[derive(Default)]
 pub(crate) struct Unread {
     buffer: Vec<u8>,
+    /// The buffer's share of the server's budget, once it has first been used.
+    reservation: Option<Reservation>,
     start: usize,
     scanned: usize,
     end: End,
@@ -35,7 +37,7 @@ enum End {
 
 impl Unread {
     pub(crate) fn lowest() -> Self {
-        Self { buffer: Vec::new(), start: 0, scanned: 0, end: End::NotYet, is_lowest: true }
+        Self { is_lowest: true, ..Self::default() }
     }
 
     #[inline]
@@ -114,24 +116,44 @@ impl Unread {
 
     /// Returns `false` if the bytes were dropped, because nobody will read them.
     fn keep(&mut self, bytes: &[u8], control: &Control) -> bool {
-        let limit = control.max_unread_bytes();
-        if self.len() > limit {
-            control.fail(Error::InputOverflow(limit));
+        if self.start >= self.len() {
+            // Moving no more than was taken keeps the cost of all moves within the length of the stream.
+            self.buffer.drain(..std::mem::take(&mut self.start));
+        }
+        if !control.discards_input(self.is_lowest)
+            && let Err(error) = self.make_room(bytes.len(), control)
+        {
+            control.fail(error);
         }
         if control.discards_input(self.is_lowest) {
             self.release();
             return false;
-        }
-        if self.start >= self.len() {
-            // Moving no more than was taken keeps the cost of all moves within the length of the stream.
-            self.buffer.drain(..std::mem::take(&mut self.start));
         }
         pool::reserve(&mut self.buffer, bytes.len());
         self.buffer.extend_from_slice(bytes);
         true
     }
 
-    fn release(&mut self) {
+    fn make_room(&mut self, additional: usize, control: &Control) -> Result<(), Error> {
+        let limit = control.limits().max_unread_bytes;
+        if self.len() > limit {
+            return Err(Error::InputOverflow(limit));
+        }
+        let reservation = self.reservation.get_or_insert_with(|| control.input_budget().reserve());
+        let bytes = self.buffer.len() + additional;
+        if control.may_decode(self.is_lowest) {
+            reservation.resize(bytes)?;
+        } else {
+            // The pause is ours, so the peer is not refused. The transport stops reading instead.
+            reservation.force_resize(bytes);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn release(&mut self) {
+        if let Some(reservation) = &mut self.reservation {
+            reservation.force_resize(0);
+        }
         pool::give_back(std::mem::take(&mut self.buffer));
         self.start = 0;
     }
@@ -148,7 +170,7 @@ impl Unread {
     }
 }
 
-impl Fed<Stream> for Unread {
+impl FedInput<Stream> for Unread {
     fn offer(&mut self, fresh: &[u8], reader: Reader<'_, Stream>) {
         Self::offer(self, fresh, reader);
     }
@@ -185,5 +207,10 @@ impl Handler<Stream> for Leftovers {
 
     fn write(&mut self, payload: Payload<'_>, below: &mut dyn Sink<Stream>) {
         below.write(payload);
+    }
+
+    #[inline]
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<Stream>) -> Option<Tail<'a>> {
+        below.tail(size_hint)
     }
 }

@@ -82,6 +82,12 @@ pub enum AcquireError {
     Connect(io::Error),
 }
 
+impl From<AcquireError> for crate::Error {
+    fn from(error: AcquireError) -> Self {
+        Self::other(error)
+    }
+}
+
 impl From<AcquireError> for io::Error {
     fn from(error: AcquireError) -> Self {
         match error {

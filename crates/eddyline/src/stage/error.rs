@@ -65,3 +65,9 @@ impl From<Error> for io::Error {
         }
     }
 }
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

@@ -14,9 +14,10 @@ pub use eddyline_driver::simulated::{Faults, Network};
 
 use self::memory::{MemoryDriver, Peer};
 pub use self::simulation::{for_each_seed, simulate, simulated_loop};
-use crate::channel::{Backpressure, Control, Setup, Transport};
+use crate::channel::{Backpressure, Budget, Control};
 use crate::event_loop::{LoopOptions, current};
 use crate::net::{Address, Protocol};
+use crate::transport::{Setup, Transport};
 use crate::{EventLoop, Pipeline};
 
 fn loop_on(driver: Box<dyn eddyline_driver::Driver>) -> EventLoop {
@@ -60,7 +61,13 @@ impl TestChannel {
         let event_loop = loop_on(Box::new(MemoryDriver(peer.clone())));
         let control = event_loop.enter(|| {
             let (limits, backpressure) = (Rc::default(), Backpressure::PauseReading);
-            let setup = Setup { pipeline: pipeline(), peer: Address::Ip(memory::PEER_ADDRESS), limits, backpressure };
+            let setup = Setup {
+                pipeline: pipeline(),
+                peer: Address::Ip(memory::PEER_ADDRESS),
+                limits,
+                input_budget: Budget::unlimited(),
+                backpressure,
+            };
             Transport::attach(&current(), Socket::Virtual(Box::new(())), setup).control().clone()
         });
         let channel = Self { control, peer, event_loop };
@@ -91,6 +98,7 @@ impl TestChannel {
 
     /// Whether the channel has ended its half of the connection.
     pub fn output_has_ended(&self) -> bool {
+        self.settle();
         self.peer.borrow().saw_end
     }
 

@@ -7,18 +7,14 @@
 
 mod back_off;
 mod sleep;
-mod timers;
-mod wheel;
 
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use self::back_off::BackOff;
 pub use self::sleep::{Elapsed, Sleep, Timeout, sleep, sleep_until, timeout};
-pub(crate) use self::timers::{Action, Timers};
-pub(crate) use self::wheel::Key as TimerKey;
-use crate::event_loop::{Core, current};
-use crate::watchdog::{named, running};
+pub use crate::event_loop::timers::later;
+use crate::event_loop::{Action, Core, TimerKey, current, named, running};
 
 /// The time, read afresh.
 pub fn now() -> Instant {
@@ -79,13 +75,6 @@ fn repeat<F: FnMut(&Timer) + 'static>(
         due
     };
     Timer::set(&core, first, Action::Repeat(Some(Box::new(run))))
-}
-
-/// `start + delay`, where a delay too long to reckon with, such as [`Duration::MAX`], means never.
-#[inline]
-pub fn later(start: Instant, delay: Duration) -> Instant {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-    start + delay.min(CENTURY)
 }
 
 /// A timer that has been set. Dropping this does not cancel it.

@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Action, OwnedTimer, Timer};
-use crate::event_loop::current;
+use super::{OwnedTimer, Timer};
+use crate::event_loop::{Action, current};
 
 /// Waits for `delay`, counted from this call.
 #[inline]

@@ -73,7 +73,7 @@ fn removing_a_decoder_delivers_what_it_had_decoded_before_new_input() {
 fn an_edit_that_does_not_fit_closes_the_channel_and_names_the_links() {
     type Edit = fn(&mut Channel<'_, Text>);
     let edits: [(Edit, &str); 3] = [
-        (|channel| channel.remove::<Lines>(), "Stream` to `eddyline::pipeline::link::Text`"),
+        (|channel| channel.remove::<Lines>(), "Stream` to `eddyline::link::Text`"),
         (|channel| channel.replace::<Lines, _>(FixedSize::new(1)), "must lead from the link"),
         (|channel| channel.remove::<Cipher>(), "it has no handler `suite::pipeline::Cipher`"),
     ];

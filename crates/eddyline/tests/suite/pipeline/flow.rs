@@ -143,5 +143,5 @@ fn every_request_for_write_completion_is_resolved_once() {
     channel.set_window(Some(1));
     assert_eq!(log.take(), "one:true");
     channel.reset();
-    assert_eq!(log.take(), "Error(Io(Kind(ConnectionReset))) two:false closed");
+    assert_eq!(log.take(), "Disconnected(Io(Kind(ConnectionReset))) Error(Io(Kind(ConnectionReset))) two:false closed");
 }

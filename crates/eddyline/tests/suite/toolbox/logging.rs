@@ -34,14 +34,10 @@ read 1 bytes
 00000000  61                                               |a|
 read 4 bytes
 00000000  62 0a 63 0a                                      |b.c.|
+write 3 bytes
+00000000  41 42 0a                                         |AB.|
 write 2 bytes
-00000000  41 42                                            |AB|
-write 1 bytes
-00000000  0a                                               |.|
-write 1 bytes
-00000000  43                                               |C|
-write 1 bytes
-00000000  0a                                               |.|
+00000000  43 0a                                            |C.|
 event EndOfInput
 closed
 ";

@@ -1,7 +1,8 @@
 //! Stopping and restarting a channel's input.
 
-use super::Control;
-use super::state::{due, fact, stop};
+use std::time::Instant;
+
+use super::{Control, Due, Facts, InputState, Stops};
 
 /// What a channel does about its input while its own output is backed up.
 ///
@@ -29,35 +30,42 @@ impl Control {
     /// in one call should stop when this says so, and go on in `woken`.
     #[inline]
     pub fn is_paused(&self) -> bool {
-        self.0.stops.any(stop::ANY)
+        !self.0.stops.is_empty()
+    }
+
+    /// When the peer last sent input that a pause kept from the handlers. While the socket is left unread there is no
+    /// telling, and this is the present. A handler that watches for a silent peer counts it as activity, since the
+    /// pause is not the peer's doing.
+    pub fn last_withheld(&self) -> Option<Instant> {
+        if self.0.facts.any(Facts::SOCKET_UNREAD) { Some(self.recent_time()) } else { self.0.last_withheld.get() }
     }
 
     /// Goes on feeding the socket's bytes to the lowest handlers, in spite of pauses and closing, while the guard
     /// exists. It is for a handshake that has to finish before any output can leave.
     pub fn keep_reading(&self) -> KeepReading {
         self.0.insistent_readers.set(self.0.insistent_readers.get() + 1);
-        self.0.request(due::RESUME);
+        self.0.request(Due::RESUME);
         KeepReading(self.clone())
     }
 
     /// Has the unread bytes offered again, after the current call, as far as pauses and
     /// [`keep_reading`](Self::keep_reading) allow. It is for a handler that left them for a reason of its own.
     pub fn offer_again(&self) {
-        self.0.request(due::RESUME);
+        self.0.request(Due::RESUME);
     }
 
     /// Changes what the channel does about its input while it is unwritable.
     pub fn set_backpressure(&self, backpressure: Backpressure) {
         match backpressure {
             Backpressure::PauseReading => {
-                self.0.facts.clear(fact::KEEPS_READING_WHEN_UNWRITABLE);
-                if self.0.facts.any(fact::UNWRITABLE) {
-                    self.0.stops.set(stop::BACKLOG);
+                self.0.facts.clear(Facts::KEEPS_READING_WHEN_UNWRITABLE);
+                if self.0.facts.any(Facts::UNWRITABLE) {
+                    self.0.stops.set(Stops::BACKLOG);
                 }
             }
             Backpressure::KeepReading => {
-                self.0.facts.set(fact::KEEPS_READING_WHEN_UNWRITABLE);
-                self.0.lift(stop::BACKLOG);
+                self.0.facts.set(Facts::KEEPS_READING_WHEN_UNWRITABLE);
+                self.0.lift(Stops::BACKLOG);
             }
         }
     }
@@ -65,7 +73,7 @@ impl Control {
     #[inline]
     pub(crate) fn add_pause(&self) {
         self.0.pauses.set(self.0.pauses.get() + 1);
-        self.0.stops.set(stop::PAUSED);
+        self.0.stops.set(Stops::PAUSED);
     }
 
     /// Undoes [`add_pause`](Self::add_pause) for a caller that will offer the unread bytes itself.
@@ -73,7 +81,7 @@ impl Control {
     pub(crate) fn remove_pause_quietly(&self) {
         self.0.pauses.set(self.0.pauses.get() - 1);
         if self.0.pauses.get() == 0 {
-            self.0.stops.clear(stop::PAUSED);
+            self.0.stops.clear(Stops::PAUSED);
         }
     }
 
@@ -81,26 +89,22 @@ impl Control {
     pub(crate) fn remove_pause(&self) {
         self.0.pauses.set(self.0.pauses.get() - 1);
         if self.0.pauses.get() == 0 {
-            self.0.lift(stop::PAUSED);
+            self.0.lift(Stops::PAUSED);
         }
     }
 
     #[inline]
     pub(crate) fn may_decode(&self, is_lowest: bool) -> bool {
-        !self.is_paused() || (self.insists(is_lowest) && !self.0.stops.any(stop::EDIT))
+        !self.is_paused() || (self.insists(is_lowest) && !self.0.stops.any(Stops::EDIT))
     }
 
     pub(crate) fn discards_input(&self, is_lowest: bool) -> bool {
-        self.0.stops.any(stop::CLOSING) && !self.insists(is_lowest)
-    }
-
-    pub(crate) fn max_unread_bytes(&self) -> usize {
-        self.0.limits().max_unread_bytes
+        self.0.stops.any(Stops::CLOSING) && !self.insists(is_lowest)
     }
 
     #[inline]
     fn insists(&self, is_lowest: bool) -> bool {
-        is_lowest && self.0.insistent_readers.get() > 0 && !self.0.stops.any(stop::FAILED)
+        is_lowest && self.0.insistent_readers.get() > 0 && self.0.input() < InputState::Failed
     }
 }
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use eddyline_driver::Close;
 
 use super::{Inner, SocketState};
-use crate::channel::Control;
-use crate::channel::state::{Output, State, fact, stop};
+use crate::control::{Control, Facts, InputState, OutputState, State, Trigger};
 use crate::pipeline::{Pipeline, Visit};
 use crate::{Error, time};
 
@@ -20,18 +19,18 @@ impl Inner {
     #[inline]
     pub(super) fn flush_handlers(&mut self, control: &Control) {
         let state = &*control.0;
-        if state.output.get() == Output::Open {
+        if state.output() == OutputState::Open {
             return self.visit(Visit::Flush, control);
         }
         // Handlers may have a last word about an error, and an edit may change who says farewell.
         self.settle(control);
         self.after_input(control);
-        if state.output.get() == Output::Ending {
+        if matches!(state.output(), OutputState::Ending | OutputState::Flushing) {
             let close = |pipeline: &mut Pipeline| pipeline.0.close(&mut self.wire, control).is_ready();
             let has_ended = self.pipeline.as_mut().is_none_or(close);
             self.visit(Visit::Flush, control);
             if has_ended && state.held.get() == 0 {
-                state.advance_output(Output::Draining);
+                state.apply(Trigger::HandlersFinished);
             }
         }
     }
@@ -39,12 +38,12 @@ impl Inner {
     #[inline]
     pub(super) fn flush_socket(&mut self, control: &Control) {
         let state = &*control.0;
-        if state.output.get() < Output::Finished {
+        if !state.output().is_over() {
             state.note_flushed();
             self.wire.send();
             self.wire.check_limit();
         }
-        if state.output.get() != Output::Open {
+        if state.output() != OutputState::Open {
             self.wind_down(control);
         }
         if self.deadline.is_none() && self.waits_for_progress(state) {
@@ -55,22 +54,22 @@ impl Inner {
 
     fn wind_down(&mut self, control: &Control) {
         let state = &*control.0;
-        let is_closing = state.stops.any(stop::CLOSING);
-        let peer_is_done = state.facts.any(fact::PEER_ENDED);
-        if state.output.get() == Output::Draining && self.wire.is_empty() {
-            state.advance_output(Output::Finished);
-            if !(is_closing && peer_is_done) {
+        let both_sides_are_done = control.is_closing() && control.peer_has_ended();
+        if state.output() == OutputState::Draining && self.wire.is_empty() {
+            state.apply(Trigger::AllSent);
+            if !both_sides_are_done {
                 state.core.driver().shutdown(state.token);
             }
         }
-        match state.output.get() {
-            Output::Aborted => self.close_socket(Close::Reset, control),
-            Output::Finished if is_closing && (peer_is_done || state.facts.any(fact::ABORTED)) => {
-                self.close_socket(Close::Orderly, control);
-            }
-            // Both halves have ended, and the application has kept the event only to go on writing.
-            Output::Finished if state.facts.any(fact::APPLICATION_SAW_END) && !is_closing => control.close(),
-            Output::Finished if is_closing && self.socket == SocketState::Reading => {
+        match (state.output(), state.input()) {
+            (OutputState::Aborted, _) => self.close_socket(Close::Reset, control),
+            (OutputState::Finished, InputState::Aborted) => self.close_socket(Close::Orderly, control),
+            (OutputState::Finished, _) if both_sides_are_done => self.close_socket(Close::Orderly, control),
+            // The application kept the end of its input in order to go on writing, and has now ended its output too.
+            (OutputState::Finished, InputState::Ended) => control.close(),
+            (OutputState::Finished, InputState::Closing | InputState::Failed)
+                if self.socket == SocketState::Open && !state.facts.any(Facts::SOCKET_UNREAD) =>
+            {
                 self.socket = SocketState::Lingering;
                 self.deadline = control.timer_at(time::later(state.core.now(), state.limits().linger));
             }
@@ -80,10 +79,10 @@ impl Inner {
 
     #[inline]
     fn waits_for_progress(&self, state: &State) -> bool {
-        match state.output.get() {
-            Output::Open => !self.wire.is_empty(),
-            Output::Ending | Output::Draining => true,
-            Output::Finished | Output::Aborted => false,
+        match state.output() {
+            OutputState::Open => !self.wire.is_empty(),
+            OutputState::Ending | OutputState::Flushing | OutputState::Draining => true,
+            OutputState::Finished | OutputState::Aborted => false,
         }
     }
 

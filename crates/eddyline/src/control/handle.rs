@@ -4,26 +4,24 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::feed::Feeds;
-use super::remote::RemoteMailbox;
-use super::state::stop;
-use super::{Control, Held, RemoteHandle, Transport};
+use super::remote::RemoteWrites;
+use super::{Control, Held, RemoteHandle, Sink, Stops};
 use crate::Error;
-use crate::pipeline::{Link, Sink, Size, Stream, to_shared};
+use crate::link::{Link, Size};
 
 /// A queue with room for more than this many messages is freed when it empties, so that a burst leaves nothing behind.
-const MAX_IDLE_CAPACITY: usize = 64;
+pub(super) const MAX_IDLE_CAPACITY: usize = 64;
 
 /// Writes to a channel from timers, tasks and other channels on the same loop. It derefs to [`Control`].
 ///
 /// Messages wait in a queue, in order with the application's own writes, so a handle never re-enters a pipeline.
 pub struct Handle<L: Link> {
     control: Control,
-    mailbox: Weak<Mailbox<L>>,
+    writes: Weak<Writes<L>>,
 }
 
 crate::opaque_debug!(Handle<L: Link>);
@@ -53,30 +51,36 @@ impl<L: Link> Handle<L> {
     /// Queues a message, which leaves at the end of this turn.
     #[inline]
     pub fn write(&self, message: impl Into<L::Write<'static>>) -> Result<(), WriteError> {
-        let mailbox = self.mailbox.upgrade().ok_or(WriteError::Closed)?;
-        if let Some(feeds) = mailbox.feeds.get() {
-            mailbox.queue_feeds(feeds, &self.control);
+        let writes = self.writes.upgrade().ok_or(WriteError::Closed)?;
+        if let Some(feeds) = writes.feeds.get() {
+            writes.queue_feeds(feeds, &self.control);
         }
         if !self.control.is_open() {
             return Err(WriteError::Closed);
         }
-        if !self.control.admits_write() {
+        if !self.control.admit_write() {
             return Err(WriteError::Full(self.control.limits().max_backlog_bytes));
         }
         let message = message.into();
-        let mut queue = mailbox.queue.borrow_mut();
+        let mut queue = writes.queue.borrow_mut();
         queue.held.add(queued_size::<L>(&message));
-        queue.messages.push_back(Mail::Message(message));
+        queue.messages.push_back(Queued::Message(message));
         Ok(())
     }
 
     /// A handle for other threads.
     pub fn remote(&self) -> RemoteHandle<L> {
-        let shared = match self.mailbox.upgrade().filter(|_| self.control.is_open()) {
-            Some(mailbox) => mailbox.remote.get_or_init(|| RemoteMailbox::new(&self.control, true)).clone(),
-            None => RemoteMailbox::new(&self.control, false),
-        };
-        RemoteHandle::new(shared)
+        match self.writes.upgrade().filter(|_| self.control.is_open()) {
+            Some(writes) => writes.remote.get_or_init(|| Box::new(RemoteWrites::new(&self.control))).handle(),
+            // The receiving end is dropped at once, so this handle refuses every write.
+            None => RemoteWrites::new(&self.control).handle(),
+        }
+    }
+
+    /// Whether the application that gave out this handle is still in place, and the channel takes output.
+    #[inline]
+    pub(crate) fn reaches_application(&self) -> bool {
+        self.control.is_open() && self.writes.strong_count() > 0
     }
 
     /// The channel's controls.
@@ -85,27 +89,15 @@ impl<L: Link> Handle<L> {
     }
 
     /// The application's feeds, while it can still write.
-    pub(super) fn feeds(&self) -> Option<Feeds> {
-        let mailbox = self.mailbox.upgrade().filter(|_| self.control.is_open())?;
-        Some(mailbox.feeds.get_or_init(Feeds::default).clone())
-    }
-}
-
-impl Handle<Stream> {
-    /// Like [`write`](Self::write), but where the channel is not in a call of its own, the bytes go down its pipeline
-    /// at once. That saves a copy.
-    #[inline]
-    pub(crate) fn write_through(&self, bytes: &[u8]) {
-        let transport = Transport::of(&self.control).filter(|_| self.is_open() && self.mailbox.strong_count() > 0);
-        if !transport.is_some_and(|transport| transport.try_write(bytes)) {
-            _ = self.write(to_shared(bytes));
-        }
+    pub(crate) fn feeds(&self) -> Option<Feeds> {
+        let writes = self.writes.upgrade().filter(|_| self.control.is_open())?;
+        Some(writes.feeds.get_or_init(Feeds::default).clone())
     }
 }
 
 impl<L: Link> Clone for Handle<L> {
     fn clone(&self) -> Self {
-        Self { control: self.control.clone(), mailbox: self.mailbox.clone() }
+        Self { control: self.control.clone(), writes: self.writes.clone() }
     }
 }
 
@@ -125,25 +117,25 @@ pub(super) fn queued_size<L: Link>(message: &L::Write<'static>) -> Size {
     size
 }
 
-struct Mailbox<L: Link> {
+struct Writes<L: Link> {
     queue: RefCell<Queue<L>>,
-    remote: OnceCell<Arc<RemoteMailbox<L>>>,
+    remote: OnceCell<Box<RemoteWrites<L>>>,
     feeds: OnceCell<Feeds>,
 }
 
 struct Queue<L: Link> {
-    messages: VecDeque<Mail<L>>,
+    messages: VecDeque<Queued<L>>,
     held: Held,
 }
 
-enum Mail<L: Link> {
+enum Queued<L: Link> {
     Message(L::Write<'static>),
     Encoded(Bytes),
 }
 
-impl<L: Link> Mailbox<L> {
+impl<L: Link> Writes<L> {
     #[inline]
-    fn pop(&self) -> Option<Mail<L>> {
+    fn pop(&self) -> Option<Queued<L>> {
         let mut queue = self.queue.borrow_mut();
         let message = queue.messages.pop_front()?;
         // All of the queue is about to leave, so no message has to be measured a second time.
@@ -159,17 +151,17 @@ impl<L: Link> Mailbox<L> {
 
     #[inline(never)]
     fn deliver(&self, below: &mut dyn Sink<L>, is_urgent: bool) {
-        while let Some(mail) = self.pop() {
-            match mail {
-                Mail::Message(message) => below.write(message),
-                Mail::Encoded(bytes) => below.write_encoded(bytes.into()),
+        while let Some(queued) = self.pop() {
+            match queued {
+                Queued::Message(message) => below.write(message),
+                Queued::Encoded(bytes) => below.write_encoded(bytes.into()),
             }
         }
         if let Some(remote) = self.remote.get() {
             remote.deliver(below);
         }
         match self.feeds.get() {
-            Some(feeds) if below.control().admits_write() => {
+            Some(feeds) if below.control().admit_write() => {
                 feeds.drain(is_urgent, &mut |bytes| below.write_encoded(bytes.into()))
             }
             Some(feeds) => feeds.clear(),
@@ -184,56 +176,48 @@ impl<L: Link> Mailbox<L> {
             feeds.drain(true, &mut |bytes| {
                 let mut queue = self.queue.borrow_mut();
                 queue.held.add(Size::memory(bytes.len()));
-                queue.messages.push_back(Mail::Encoded(bytes));
+                queue.messages.push_back(Queued::Encoded(bytes));
             });
         }
     }
 }
 
-impl<L: Link> Drop for Mailbox<L> {
-    fn drop(&mut self) {
-        if let Some(remote) = self.remote.get() {
-            remote.seal();
-        }
-    }
-}
+/// What an application's handles have written. The queue is made when it first asks for a handle.
+pub(crate) struct QueuedWrites<L: Link>(Option<Rc<Writes<L>>>);
 
-/// An application's mailbox, made when it first asks for a handle.
-pub(crate) struct MailboxSlot<L: Link>(Option<Rc<Mailbox<L>>>);
-
-impl<L: Link> Default for MailboxSlot<L> {
+impl<L: Link> Default for QueuedWrites<L> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<L: Link> MailboxSlot<L> {
-    pub(super) fn handle(&mut self, control: &Control) -> Handle<L> {
-        let mailbox = self.0.get_or_insert_with(|| {
+impl<L: Link> QueuedWrites<L> {
+    pub(crate) fn handle(&mut self, control: &Control) -> Handle<L> {
+        let writes = self.0.get_or_insert_with(|| {
             let queue = RefCell::new(Queue { messages: VecDeque::new(), held: control.hold() });
-            Rc::new(Mailbox { queue, remote: OnceCell::new(), feeds: OnceCell::new() })
+            Rc::new(Writes { queue, remote: OnceCell::new(), feeds: OnceCell::new() })
         });
-        Handle { control: control.clone(), mailbox: Rc::downgrade(mailbox) }
+        Handle { control: control.clone(), writes: Rc::downgrade(writes) }
     }
 
     #[inline]
     pub(crate) fn deliver(&self, below: &mut dyn Sink<L>) {
-        if let Some(mailbox) = &self.0 {
-            mailbox.deliver(below, true);
+        if let Some(writes) = &self.0 {
+            writes.deliver(below, true);
         }
     }
 
     /// Delivers for a flush. Unless a close or an edit follows, feeds may keep what they have for a later one.
     #[inline]
     pub(crate) fn flush(&self, below: &mut dyn Sink<L>, control: &Control) {
-        if let Some(mailbox) = &self.0 {
-            mailbox.deliver(below, !control.is_open() || control.0.stops.any(stop::EDIT));
+        if let Some(writes) = &self.0 {
+            writes.deliver(below, !control.is_open() || control.0.stops.any(Stops::EDIT));
         }
     }
 
     /// Refuses further writes from other threads, so that one more delivery gets all that were accepted.
     pub(crate) fn seal(&self) {
-        if let Some(remote) = self.0.as_ref().and_then(|mailbox| mailbox.remote.get()) {
+        if let Some(remote) = self.0.as_ref().and_then(|writes| writes.remote.get()) {
             remote.seal();
         }
     }

@@ -1,4 +1,18 @@
-//! What anyone on the loop may ask of a channel: its identity, its state, and its end.
+//! A channel's state, and the ways to reach it from outside its pipeline.
+//!
+//! This file has what anyone on the loop may ask of a channel: its identity, its state, and its end.
+
+mod backlog;
+mod budget;
+mod feed;
+mod flow;
+mod handle;
+mod lifecycle;
+mod limits;
+mod remote;
+mod remote_control;
+mod sink;
+mod state;
 
 use std::any::Any;
 use std::rc::Rc;
@@ -9,18 +23,31 @@ use std::{fmt, io};
 
 use eddyline_driver::Address;
 
-use super::Limits;
-use super::state::{Output, State, due, fact, stop};
+pub use self::backlog::Held;
+pub use self::budget::{Budget, OverBudget, Reservation};
+pub(crate) use self::feed::Feed;
+pub use self::flow::{Backpressure, KeepReading, Pause};
+pub(crate) use self::handle::QueuedWrites;
+pub use self::handle::{Handle, WriteError};
+pub(crate) use self::lifecycle::Trigger;
+pub use self::lifecycle::{InputState, OutputState};
+pub use self::limits::Limits;
+pub use self::remote::RemoteHandle;
+pub use self::remote_control::RemoteControl;
+pub(crate) use self::sink::with_scratch;
+pub use self::sink::{Sink, Tail};
+pub(crate) use self::state::{Due, Facts, State, Stops};
 use crate::Error;
-use crate::pipeline::{Edit, Event};
-use crate::time::{Action, OwnedTimer};
+use crate::event_loop::Action;
+use crate::link::Event;
+use crate::time::OwnedTimer;
 
 /// Identifies a channel among all that the process ever has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ChannelId(u64);
 
 impl ChannelId {
-    pub(super) fn next() -> Self {
+    fn next() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
@@ -40,7 +67,7 @@ impl fmt::Display for ChannelId {
 /// Everything about a channel but writing to it. It is cheap to clone, and safe to use at any time on the channel's
 /// loop: no method calls a handler before it returns. Holding one does not keep the channel open.
 #[derive(Clone)]
-pub struct Control(pub(super) Rc<State>);
+pub struct Control(pub(crate) Rc<State>);
 
 impl fmt::Debug for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,6 +126,11 @@ impl Control {
         self.0.high_water.set(limits.high_water_bytes);
     }
 
+    /// The total for buffered input that the channel shares with the others of its server.
+    pub fn input_budget(&self) -> &Budget {
+        &self.0.input_budget
+    }
+
     /// Says whether the channel keeps its loop running, as it does at first.
     pub fn keep_loop_alive(&self, keep: bool) {
         if !self.is_closed() {
@@ -119,13 +151,13 @@ impl Control {
     pub fn fire_event(&self, event: Event) {
         if !self.is_closed() {
             self.0.extras().events.borrow_mut().push_back(event);
-            self.0.request(due::EVENTS);
+            self.0.request(Due::EVENTS);
         }
     }
 
     /// Has every handler's `woken` called, after the current call.
     pub fn wake(&self) {
-        self.0.request(due::WAKE);
+        self.0.request(Due::WAKE);
     }
 
     /// A waker that does what [`wake`](Self::wake) does, from any thread. With it a handler can poll futures itself.
@@ -133,12 +165,16 @@ impl Control {
         self.0.extras().waker.get_or_init(|| self.0.core.source_waker(self.0.token))
     }
 
-    pub(crate) fn queue_edit(&self, edit: Edit) {
+    pub(crate) fn queue_edit(&self, edit: Box<dyn Any>) {
         if !self.is_closed() {
             self.0.extras().edits.borrow_mut().push_back(edit);
-            self.0.stops.set(stop::EDIT);
-            self.0.request(due::EDIT);
+            self.0.stops.set(Stops::EDIT);
+            self.0.request(Due::EDIT);
         }
+    }
+
+    pub(crate) fn next_edit(&self) -> Option<Box<dyn Any>> {
+        self.0.extras.get()?.edits.borrow_mut().pop_front()
     }
 
     pub(crate) fn has_waiting_edit(&self) -> bool {
@@ -155,54 +191,57 @@ impl Control {
     /// Closes in good order: stops decoding at once, sends all that was written, ends the stream and waits a little
     /// for the peer to do the same.
     pub fn close(&self) {
-        if self.0.stops.set(stop::CLOSING) {
-            self.0.mark_dirty();
-        }
-        self.close_output();
+        self.0.apply(Trigger::Close);
     }
 
     /// Sends all that was written and ends the outgoing half. Reading goes on.
     pub fn close_output(&self) {
-        self.0.advance_output(Output::Ending);
+        self.0.apply(Trigger::CloseOutput);
     }
 
     /// Closes in good order because of `error`, which first goes up the pipeline as an [`Event::Error`] so that the
     /// application can write a last message.
     pub fn fail(&self, error: Error) {
-        if self.0.stops.set(stop::FAILED) {
-            self.fire_event(Event::Error(error.clone()));
-        }
-        self.close_with(error);
+        self.report(error);
+        self.0.apply(Trigger::Fail);
     }
 
     /// Resets the connection because of `error`. Output that has not been sent is lost.
     pub fn abort(&self, error: Error) {
-        self.0.advance_output(Output::Aborted);
-        self.0.facts.set(fact::ABORTED | fact::REFUSES_WRITES);
-        self.0.mark_dirty();
-        self.fail(error);
+        self.report(error);
+        self.0.apply(Trigger::Abort);
+    }
+
+    /// How far the input has got.
+    pub fn input_state(&self) -> InputState {
+        self.0.input()
+    }
+
+    /// How far the output has got.
+    pub fn output_state(&self) -> OutputState {
+        self.0.output()
     }
 
     /// Whether the channel still takes output: nobody has closed it, or its outgoing half.
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.0.output.get() == Output::Open
+        self.0.output() == OutputState::Open
     }
 
     /// Whether the whole channel is closing or closed, and not only its outgoing half.
     pub fn is_closing(&self) -> bool {
-        self.0.stops.any(stop::CLOSING)
+        self.0.input() >= InputState::Closing
     }
 
     /// Whether the socket has been closed.
     #[inline]
     pub fn is_closed(&self) -> bool {
-        self.0.facts.any(fact::CLOSED)
+        self.0.input() == InputState::Closed
     }
 
     /// Whether the peer has ended its input, even if some of it is still unread. Handlers are woken when it does.
     pub fn peer_has_ended(&self) -> bool {
-        self.0.facts.any(fact::PEER_ENDED)
+        self.0.facts.any(Facts::PEER_ENDED)
     }
 
     /// The first error that closed the channel, or is closing it.
@@ -225,31 +264,30 @@ impl Control {
         self.error().map_or(Ok(()), Err)
     }
 
-    /// Closes in good order, and records `error` as the cause unless there is one already.
+    /// Closes in good order because of an error that has been up the pipeline already, or need not go there.
     pub(crate) fn close_with(&self, error: Error) {
-        if !self.is_closed() {
-            self.0.extras().error.get_or_init(|| error);
-            self.close();
-        }
+        self.record(error);
+        self.close();
     }
 
     /// Fails the channel and drops the application's further writes, so that the peer sees no gap between messages.
-    pub(crate) fn refuse_output(&self, error: Error) {
-        self.end_application_output();
+    fn refuse_output(&self, error: Error) {
         self.fail(error);
+        self.0.apply(Trigger::ApplicationFinished);
     }
 
-    pub(super) fn end_input_between_messages(&self) {
-        self.0.facts.set(fact::ENDS_BETWEEN_MESSAGES);
-        self.0.request(due::RESUME);
+    /// Records `error`, and sends it up the pipeline unless the channel has failed already.
+    fn report(&self, error: Error) {
+        if self.0.input() < InputState::Failed {
+            self.fire_event(Event::Error(error.clone()));
+        }
+        self.record(error);
     }
 
-    /// Returns whether this is news to the application, which hears of the end once.
-    pub(crate) fn end_application_input(&self) -> bool {
-        self.0.facts.set(fact::APPLICATION_SAW_END)
-    }
-
-    pub(crate) fn end_application_output(&self) {
-        self.0.facts.set(fact::REFUSES_WRITES);
+    /// Keeps `error` as the cause of the close, unless there is one already.
+    fn record(&self, error: Error) {
+        if !self.is_closed() {
+            self.0.extras().error.get_or_init(|| error);
+        }
     }
 }

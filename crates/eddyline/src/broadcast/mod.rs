@@ -1,24 +1,29 @@
 //! Channels on any number of loops, addressed together or by key.
 //!
-//! A broadcast is encoded once and appended to the [`inbox`] of each loop that has members. That loop's [`shard`] then
+//! A broadcast is encoded once and sent as [`mail`] to each loop that has members. That loop's [`shard`] then
 //! gives each member all of a turn's broadcasts as one slice, so the work is messages plus members, not their product.
 
 mod encoder;
-mod inbox;
+mod log;
+mod mail;
 mod shard;
 
 use std::borrow::Borrow;
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::ops::Deref;
+use std::rc::{Rc, Weak};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
 use self::encoder::Encoder;
-use self::inbox::{Inbox, Note, Pace, Ticket};
+use self::mail::{MemberAddress, Note, Pace, ShardAddress};
 use self::shard::Shard;
-use super::{ChannelId, Control, Handle};
+use crate::control::{ChannelId, Control, Handle, RemoteControl};
+use crate::event_loop::PerLoop;
 use crate::pipeline::{Handler, Link, Stream};
 use crate::{Error, task};
 
@@ -45,15 +50,17 @@ use crate::{Error, task};
 /// # Ok::<(), eddyline::channel::GroupError>(())
 /// ```
 pub struct ChannelGroup<K, L: Link = Stream> {
-    roster: Arc<Mutex<Roster<K>>>,
+    directory: Arc<Mutex<Directory<K>>>,
     pace: Arc<Pace>,
     encoder: Encoder<L>,
     max_lag_bytes: u64,
 }
 
 /// One channel of a [`ChannelGroup`], for any thread. It reaches the channel even after that has left the group.
+///
+/// It derefs to [`RemoteControl`], to abort the channel or await its close when another takes over its key.
 pub struct Member<L: Link = Stream> {
-    ticket: Arc<Ticket>,
+    address: Arc<MemberAddress>,
     encoder: Encoder<L>,
 }
 
@@ -82,8 +89,18 @@ impl From<GroupError> for Error {
 
 impl<K> Default for ChannelGroup<K> {
     fn default() -> Self {
-        let roster = Roster { keys: HashMap::new(), members: HashMap::new(), inboxes: Vec::new() };
-        Self { roster: Arc::new(roster.into()), pace: Arc::default(), encoder: Encoder::raw(), max_lag_bytes: 8 << 20 }
+        let directory = Directory {
+            keys: HashMap::new(),
+            members: HashMap::new(),
+            shards: Vec::new(),
+            local_shard: PerLoop::default(),
+        };
+        Self {
+            directory: Arc::new(directory.into()),
+            pace: Arc::default(),
+            encoder: Encoder::raw(),
+            max_lag_bytes: 8 << 20,
+        }
     }
 }
 
@@ -99,8 +116,8 @@ impl<K, L: Link> ChannelGroup<K, L> {
     /// Adds the next codec, in the order of the members' pipelines. Each message is encoded by a fresh clone of it,
     /// which belongs to no channel and so must not call [`Sink::control`](crate::pipeline::Sink::control).
     pub fn then<H: Handler<L> + Clone + Send + Sync>(self, codec: H) -> ChannelGroup<K, H::Above> {
-        let Self { roster, pace, encoder, max_lag_bytes } = self;
-        ChannelGroup { roster, pace, encoder: encoder.then(codec), max_lag_bytes }
+        let Self { directory, pace, encoder, max_lag_bytes } = self;
+        ChannelGroup { directory, pace, encoder: encoder.then(codec), max_lag_bytes }
     }
 
     /// A member that still has more than this of the group's messages unsent when another comes is reset, with
@@ -117,26 +134,21 @@ impl<K: Hash + Eq + Clone + 'static, L: Link> ChannelGroup<K, L> {
     /// group and is returned. A channel that is closing does not join.
     pub fn join(&self, key: K, channel: &Handle<L>) -> Option<Member<L>> {
         let feeds = channel.feeds()?;
-        let mut roster = lock(&self.roster);
-        roster.remove_channel(channel.id());
-        let former = roster.remove(&key);
+        let mut directory = lock(&self.directory);
+        directory.remove_channel(channel.id());
+        let former = directory.remove(&key);
 
-        roster.inboxes.retain(|inbox| inbox.is_open());
-        let shard = roster.inboxes.iter().find_map(Shard::of).unwrap_or_else(|| {
-            let shard = Shard::start(self.pace.clone());
-            roster.inboxes.push(shard.inbox.clone());
-            shard
-        });
-        let weak = Arc::downgrade(&self.roster);
-        let (ticket, feed) = shard.seat(channel.control(), self.max_lag_bytes, move |id| {
-            if let Some(roster) = weak.upgrade() {
-                lock(&roster).remove_closed(id);
+        let shard = directory.shard_of_this_loop(&self.pace);
+        let weak = Arc::downgrade(&self.directory);
+        let (address, feed) = shard.add(channel.control(), self.max_lag_bytes, move |id| {
+            if let Some(directory) = weak.upgrade() {
+                lock(&directory).remove_closed(id);
             }
         });
         feeds.add(feed);
-        roster.keys.insert(key.clone(), channel.id());
-        roster.members.insert(channel.id(), (key, ticket));
-        former.map(|ticket| self.member(ticket))
+        directory.keys.insert(key.clone(), channel.id());
+        directory.members.insert(channel.id(), (key, address));
+        former.map(|address| self.member(address))
     }
 
     /// Takes out the member under `key`. It still gets what was broadcast before.
@@ -144,7 +156,7 @@ impl<K: Hash + Eq + Clone + 'static, L: Link> ChannelGroup<K, L> {
     where
         K: Borrow<Q>,
     {
-        lock(&self.roster).remove(key).map(|ticket| self.member(ticket))
+        lock(&self.directory).remove(key).map(|address| self.member(address))
     }
 
     /// The member under `key`.
@@ -152,18 +164,18 @@ impl<K: Hash + Eq + Clone + 'static, L: Link> ChannelGroup<K, L> {
     where
         K: Borrow<Q>,
     {
-        let roster = lock(&self.roster);
-        Some(self.member(roster.members[roster.keys.get(key)?].1.clone()))
+        let directory = lock(&self.directory);
+        Some(self.member(directory.members[directory.keys.get(key)?].1.clone()))
     }
 
     /// The members' keys, in no order.
     pub fn keys(&self) -> Vec<K> {
-        lock(&self.roster).keys.keys().cloned().collect()
+        lock(&self.directory).keys.keys().cloned().collect()
     }
 
     /// How many members there are.
     pub fn len(&self) -> usize {
-        lock(&self.roster).members.len()
+        lock(&self.directory).members.len()
     }
 
     /// Whether there are none.
@@ -173,11 +185,11 @@ impl<K: Hash + Eq + Clone + 'static, L: Link> ChannelGroup<K, L> {
 
     /// Closes every member in good order, after what it has been sent.
     pub fn close_all(&self) {
-        lock(&self.roster).members.values().for_each(|(_, ticket)| ticket.post(Note::Close));
+        lock(&self.directory).members.values().for_each(|(_, address)| address.send(Note::Close));
     }
 
-    fn member(&self, ticket: Arc<Ticket>) -> Member<L> {
-        Member { ticket, encoder: self.encoder.clone() }
+    fn member(&self, address: Arc<MemberAddress>) -> Member<L> {
+        Member { address, encoder: self.encoder.clone() }
     }
 }
 
@@ -208,7 +220,7 @@ impl<K: 'static, L: Link> ChannelGroup<K, L> {
     pub async fn writable(&self) {
         loop {
             let drained = self.pace.drained.listen();
-            if lock(&self.roster).has_room() {
+            if lock(&self.directory).has_room() {
                 return;
             }
             drained.await;
@@ -218,21 +230,21 @@ impl<K: 'static, L: Link> ChannelGroup<K, L> {
     /// Returns whether there is room for more.
     fn publish(&self, message: L::Write<'_>, except: Option<ChannelId>) -> Result<bool, GroupError> {
         self.encoder.encode(message, |bytes| {
-            // One lock around all the inboxes is what gives every loop the same order.
-            let roster = lock(&self.roster);
-            if roster.inboxes.iter().any(|inbox| inbox.is_full()) {
+            // One lock around all the shards is what gives every loop the same order.
+            let directory = lock(&self.directory);
+            if directory.shards.iter().any(|shard| shard.is_full()) {
                 return Err(GroupError::Full);
             }
-            let except = except.and_then(|id| roster.members.get(&id)).map(|(_, ticket)| &**ticket);
-            roster.inboxes.iter().for_each(|inbox| inbox.broadcast(bytes, except));
-            Ok(roster.has_room())
+            let except = except.and_then(|id| directory.members.get(&id)).map(|(_, address)| &**address);
+            directory.shards.iter().for_each(|shard| shard.broadcast(bytes, except));
+            Ok(directory.has_room())
         })
     }
 }
 
 impl<K, L: Link> Clone for ChannelGroup<K, L> {
     fn clone(&self) -> Self {
-        Self { roster: self.roster.clone(), pace: self.pace.clone(), encoder: self.encoder.clone(), ..*self }
+        Self { directory: self.directory.clone(), pace: self.pace.clone(), encoder: self.encoder.clone(), ..*self }
     }
 }
 
@@ -242,66 +254,82 @@ impl<L: Link> Member<L> {
         if !self.is_open() {
             return Err(GroupError::Closed);
         }
-        if self.ticket.inbox.is_full() {
+        if self.address.shard.is_full() {
             return Err(GroupError::Full);
         }
         let bytes = self.encoder.encode(message.into(), |bytes| Ok(Bytes::copy_from_slice(bytes)))?;
-        self.ticket.post(Note::Send(bytes));
+        self.address.send(Note::Send(bytes));
         Ok(())
     }
 
     /// Closes the channel in good order, after what it has been sent.
     pub fn close(&self) {
-        self.ticket.post(Note::Close);
+        self.address.send(Note::Close);
     }
 
     /// Whether the channel took output when its loop last looked.
     pub fn is_open(&self) -> bool {
-        self.ticket.is_open.load(Ordering::Acquire)
+        self.address.is_open.load(Ordering::Acquire)
     }
+}
 
-    /// The channel's identity.
-    pub fn id(&self) -> ChannelId {
-        self.ticket.channel
+impl<L: Link> Deref for Member<L> {
+    type Target = RemoteControl;
+
+    fn deref(&self) -> &RemoteControl {
+        &self.address.control
     }
 }
 
 impl<L: Link> Clone for Member<L> {
     fn clone(&self) -> Self {
-        Self { ticket: self.ticket.clone(), encoder: self.encoder.clone() }
+        Self { address: self.address.clone(), encoder: self.encoder.clone() }
     }
 }
 
-struct Roster<K> {
+struct Directory<K> {
     keys: HashMap<K, ChannelId>,
-    members: HashMap<ChannelId, (K, Arc<Ticket>)>,
-    inboxes: Vec<Arc<Inbox>>,
+    members: HashMap<ChannelId, (K, Arc<MemberAddress>)>,
+    shards: Vec<ShardAddress>,
+    local_shard: PerLoop<RefCell<Weak<Shard>>>,
 }
 
-impl<K> Roster<K> {
+impl<K> Directory<K> {
+    fn shard_of_this_loop(&mut self, pace: &Arc<Pace>) -> Rc<Shard> {
+        let local = self.local_shard.get();
+        let running = RefCell::borrow(&local).upgrade().filter(|shard| shard.address.is_open());
+        running.unwrap_or_else(|| {
+            let shard = Shard::start(pace.clone());
+            local.replace(Rc::downgrade(&shard));
+            self.shards.retain(ShardAddress::is_open);
+            self.shards.push(shard.address.clone());
+            shard
+        })
+    }
+
     fn has_room(&self) -> bool {
-        self.inboxes.iter().all(|inbox| inbox.has_room())
+        self.shards.iter().all(|shard| shard.has_room())
     }
 }
 
-impl<K: Hash + Eq> Roster<K> {
-    fn remove<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<Arc<Ticket>>
+impl<K: Hash + Eq> Directory<K> {
+    fn remove<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<Arc<MemberAddress>>
     where
         K: Borrow<Q>,
     {
         self.remove_channel(*self.keys.get(key)?)
     }
 
-    fn remove_channel(&mut self, channel: ChannelId) -> Option<Arc<Ticket>> {
-        let (key, ticket) = self.members.remove(&channel)?;
+    fn remove_channel(&mut self, channel: ChannelId) -> Option<Arc<MemberAddress>> {
+        let (key, address) = self.members.remove(&channel)?;
         self.keys.remove(&key);
-        ticket.post(Note::Leave);
-        Some(ticket)
+        address.send(Note::Leave);
+        Some(address)
     }
 
-    /// A channel that has joined again has a new ticket, which outlives the old one's seat.
+    /// A channel that has joined again has a new, open address, which the end of its old subscription must not remove.
     fn remove_closed(&mut self, channel: ChannelId) {
-        if self.members.get(&channel).is_some_and(|(_, ticket)| !ticket.is_open.load(Ordering::Acquire)) {
+        if self.members.get(&channel).is_some_and(|(_, address)| !address.is_open.load(Ordering::Acquire)) {
             self.remove_channel(channel);
         }
     }

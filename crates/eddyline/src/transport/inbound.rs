@@ -2,9 +2,8 @@
 
 use super::{Inner, SocketState};
 use crate::Error;
-use crate::channel::Control;
-use crate::channel::state::{due, fact, stop};
-use crate::pipeline::{Event, Reader, Stream, Unread, Visit};
+use crate::control::{Control, Due, Facts, InputState, Stops};
+use crate::pipeline::{Edit, Event, Reader, Stream, Unread, Visit};
 
 /// A paused channel goes on receiving until this much is unread. Short pauses then cost no system call, and a peer
 /// that hangs up meanwhile is noticed.
@@ -30,11 +29,14 @@ impl Inner {
 
     #[inline]
     pub(super) fn receive(&mut self, bytes: &[u8], control: &Control) {
-        if control.0.due.any(due::EDIT | due::RESUME) {
+        if control.0.due.any(Due::EDIT | Due::RESUME) {
             self.settle(control);
         }
+        if control.is_paused() {
+            control.0.last_withheld.set(Some(control.recent_time()));
+        }
         self.with_reader(control, |unread, reader| unread.offer(bytes, reader));
-        if !control.0.stops.any(stop::CLOSING) {
+        if !control.is_closing() {
             self.event(Event::ReadComplete, control);
         } else if self.socket == SocketState::Lingering {
             self.note_discarded(bytes.len(), control);
@@ -42,20 +44,20 @@ impl Inner {
     }
 
     pub(super) fn end_input(&mut self, control: &Control) {
-        control.0.facts.set(fact::PEER_ENDED);
-        control.0.due.set(due::WAKE);
+        control.0.facts.set(Facts::PEER_ENDED);
+        control.0.due.set(Due::WAKE);
         self.settle(control);
         self.with_reader(control, |unread, reader| unread.end(reader));
     }
 
-    /// Tells handlers before the channel is aborted, so that one that has paused can still get what was received.
-    pub(super) fn hear_of_failure(&mut self, error: &Error, control: &Control) {
-        control.0.facts.set(fact::PEER_ENDED);
-        if !control.0.stops.any(stop::CLOSING) {
+    /// Tells handlers that the socket has failed before the channel is aborted, so that one that has paused can still
+    /// get what was received.
+    pub(super) fn disconnect(&mut self, error: &Error, control: &Control) {
+        control.0.facts.set(Facts::PEER_ENDED);
+        if !control.is_closing() {
             self.settle(control);
-            self.event(Event::Error(error.clone()), control);
+            self.event(Event::Disconnected(error.clone()), control);
             self.resume(control);
-            control.0.stops.set(stop::FAILED);
         }
     }
 
@@ -68,26 +70,26 @@ impl Inner {
     /// Does each kind of waiting work once. What handlers ask for meanwhile waits for the next pending phase.
     pub(super) fn settle(&mut self, control: &Control) {
         let state = &*control.0;
-        if state.due.clear(due::EDIT) {
+        if state.due.clear(Due::EDIT) {
             self.edit(control);
         }
-        if state.due.clear(due::UNWRITABLE) {
+        if state.due.clear(Due::UNWRITABLE) {
             self.event(Event::Writability(false), control);
         }
-        if state.due.clear(due::WRITABLE) && !state.facts.any(fact::UNWRITABLE) {
+        if state.due.clear(Due::WRITABLE) && !state.facts.any(Facts::UNWRITABLE) {
             self.event(Event::Writability(true), control);
         }
-        if state.due.clear(due::EVENTS) {
+        if state.due.clear(Due::EVENTS) {
             self.deliver_events(control);
         }
         // Handlers go on with what they had begun before they are offered more.
-        if state.due.clear(due::WAKE) {
+        if state.due.clear(Due::WAKE) {
             self.visit(Visit::Wake, control);
         }
-        if state.due.clear(due::RESUME) {
+        if state.due.clear(Due::RESUME) {
             let had_input = self.holds_input();
             self.resume(control);
-            if had_input && !state.stops.any(stop::CLOSING) {
+            if had_input && !control.is_closing() {
                 self.event(Event::ReadComplete, control);
             }
         }
@@ -100,9 +102,8 @@ impl Inner {
     }
 
     fn edit(&mut self, control: &Control) {
-        let next_edit = || control.0.extras.get()?.edits.borrow_mut().pop_front();
         self.visit(Visit::Open, control);
-        while let Some(edit) = next_edit() {
+        while let Some(edit) = Edit::next(control) {
             // What was written before an edit leaves by the old path.
             self.visit(Visit::Flush, control);
             let Some(pipeline) = self.pipeline.take() else { break };
@@ -115,9 +116,9 @@ impl Inner {
             }
             self.visit(Visit::Open, control);
         }
-        control.0.due.clear(due::EDIT);
-        control.0.stops.clear(stop::EDIT);
-        control.0.due.set(due::RESUME);
+        control.0.due.clear(Due::EDIT);
+        control.0.stops.clear(Stops::EDIT);
+        control.0.due.set(Due::RESUME);
     }
 
     fn holds_input(&self) -> bool {
@@ -128,17 +129,26 @@ impl Inner {
     #[inline]
     pub(super) fn after_input(&mut self, control: &Control) {
         let state = &*control.0;
-        if state.facts.any(fact::ENDS_BETWEEN_MESSAGES) && !control.is_paused() && !self.holds_input() {
-            state.facts.clear(fact::ENDS_BETWEEN_MESSAGES);
+        if state.input() == InputState::Stopping && !control.is_paused() && !self.holds_input() {
             self.visit(Visit::EndInput, control);
         }
-        let is_full =
-            self.unread.len() >= READ_AHEAD_BYTES && !control.may_decode(true) && !control.discards_input(true);
-        self.socket = match self.socket {
-            SocketState::Reading if is_full => SocketState::NotReading,
-            SocketState::NotReading if !is_full => SocketState::Reading,
-            _ => return,
-        };
-        state.core.driver().set_reading(state.token, !is_full);
+        let is_full = self.unread.len() > 0
+            && !control.may_decode(true)
+            && !control.discards_input(true)
+            && (self.unread.len() >= READ_AHEAD_BYTES || control.input_budget().is_tight());
+        if is_full != state.facts.any(Facts::SOCKET_UNREAD) && self.socket == SocketState::Open {
+            self.set_reading(!is_full, control);
+        }
+    }
+
+    fn set_reading(&self, reading: bool, control: &Control) {
+        let state = &*control.0;
+        if reading {
+            state.facts.clear(Facts::SOCKET_UNREAD);
+            state.last_withheld.set(Some(control.recent_time()));
+        } else {
+            state.facts.set(Facts::SOCKET_UNREAD);
+        }
+        state.core.driver().set_reading(state.token, reading);
     }
 }

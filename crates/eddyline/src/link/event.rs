@@ -20,6 +20,10 @@ pub enum Event {
     /// The server is stopping. Once the channel is between messages and not paused, the application gets
     /// [`EndOfInput`](Self::EndOfInput); keep the event to close in your own time, before the server's deadline.
     Shutdown,
+    /// The socket has failed, as when the peer resets it, so nothing more can be received or sent. Input that had
+    /// arrived is decoded next, as far as pauses allow: drop yours to get it. [`Error`](Self::Error) follows with the
+    /// same error. Nothing happens.
+    Disconnected(Error),
     /// Something failed. The channel closes with this error.
     Error(Error),
     /// A handler's own event. Nothing happens.

@@ -1,4 +1,5 @@
-//! Sources of output that is encoded already, which a channel draws on before each write of its own.
+//! A feed is a source of output that is encoded already, such as a group's broadcasts. A channel takes what its feeds
+//! have ready before each write of its own, which keeps the two in order.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,7 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 /// Whole messages, as the channel's codecs would have encoded them.
-pub(super) trait Feed {
+pub(crate) trait Feed {
     /// Whether the feed will ask for a flush shortly, and would rather be drained then.
     fn can_wait(&self) -> bool;
 
@@ -16,15 +17,15 @@ pub(super) trait Feed {
 
 /// A channel's feeds, oldest first.
 #[derive(Clone, Default)]
-pub(super) struct Feeds(Rc<RefCell<Vec<Box<dyn Feed>>>>);
+pub(crate) struct Feeds(Rc<RefCell<Vec<Box<dyn Feed>>>>);
 
 impl Feeds {
-    pub(super) fn add(&self, feed: Box<dyn Feed>) {
+    pub(crate) fn add(&self, feed: Box<dyn Feed>) {
         self.0.borrow_mut().push(feed);
     }
 
     /// Drains the feeds, and drops those that have ended. It is urgent if something has to follow what they hold.
-    pub(super) fn drain(&self, is_urgent: bool, write: &mut dyn FnMut(Bytes)) {
+    pub(crate) fn drain(&self, is_urgent: bool, write: &mut dyn FnMut(Bytes)) {
         // Taken out, because a handler that is written to may itself use a handle to this channel.
         let mut feeds = self.0.take();
         feeds.retain(|feed| (!is_urgent && feed.can_wait()) || feed.drain(write));
@@ -32,7 +33,7 @@ impl Feeds {
         self.0.replace(feeds);
     }
 
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         drop(self.0.take());
     }
 }

@@ -1,14 +1,12 @@
 //! The link of bytes without boundaries, which every pipeline starts from.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::collections::VecDeque;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 pub use eddyline_driver::FileRegion;
-use eddyline_driver::{Output, pool};
+use eddyline_driver::Output;
 
-use super::{Link, OwnedLink, Size};
+use super::{Link, OwnedLink, Size, to_shared};
 
 /// Bytes without boundaries: at the socket, and above a handler such as TLS.
 #[derive(Debug)]
@@ -44,16 +42,16 @@ impl OwnedLink for Stream {
 /// more has arrived. What it leaves belongs to the stream, and goes to whoever stands in its place after an edit.
 #[derive(Debug)]
 pub struct Input<'a> {
-    pub(super) bytes: &'a [u8],
-    pub(super) cursor: &'a mut Cursor,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) cursor: &'a mut Cursor,
 }
 
 /// What a stream and its decoder tell each other.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Cursor {
-    pub(super) taken: usize,
-    pub(super) scanned: usize,
-    pub(super) is_last: bool,
+pub(crate) struct Cursor {
+    pub(crate) taken: usize,
+    pub(crate) scanned: usize,
+    pub(crate) is_last: bool,
 }
 
 impl<'a> Input<'a> {
@@ -134,6 +132,9 @@ pub enum Payload<'a> {
 }
 
 impl Payload<'_> {
+    /// Fewer bytes than this are cheaper to copy than to share. Every part of a pipeline decides by this one size.
+    pub const MIN_SHARED_BYTES: usize = Output::MIN_SHARED_BYTES;
+
     /// How many bytes there are, and where.
     #[inline]
     pub fn size(&self) -> Size {
@@ -156,10 +157,10 @@ impl Payload<'_> {
 
     /// The bytes, if they are going to be copied anyway: they are borrowed, or too few to be worth sharing.
     #[inline]
-    pub(crate) fn to_be_copied(&self) -> Option<&[u8]> {
+    pub fn to_be_copied(&self) -> Option<&[u8]> {
         match self {
             Self::Borrowed(bytes) => Some(bytes),
-            Self::Shared(bytes) if bytes.len() < Output::MIN_SHARED_BYTES => Some(bytes),
+            Self::Shared(bytes) if bytes.len() < Self::MIN_SHARED_BYTES => Some(bytes),
             Self::Shared(_) | Self::File(_) => None,
         }
     }
@@ -213,59 +214,5 @@ impl<'a> From<Cow<'a, str>> for Payload<'a> {
 impl From<FileRegion> for Payload<'_> {
     fn from(region: FileRegion) -> Self {
         Self::File(region)
-    }
-}
-
-/// Copies `bytes` into shared memory.
-///
-/// Up to 8 KiB, copies share a block of that size, which is used again once all of them are dropped. So this seldom
-/// allocates, but a small copy that is kept for long holds its whole block: use [`Bytes::copy_from_slice`] for those.
-#[inline]
-pub fn to_shared(bytes: &[u8]) -> Bytes {
-    thread_local! {
-        static BLOCKS: RefCell<Blocks> = RefCell::new(Blocks::new());
-    }
-    if bytes.len() > Blocks::BYTES {
-        let mut copy = pool::take();
-        copy.extend_from_slice(bytes);
-        return pool::share(copy);
-    }
-    BLOCKS.with_borrow_mut(|blocks| {
-        if blocks.current.capacity() < bytes.len() {
-            blocks.renew();
-        }
-        blocks.current.extend_from_slice(bytes);
-        blocks.current.split().freeze()
-    })
-}
-
-struct Blocks {
-    current: BytesMut,
-    /// Full blocks, oldest first.
-    retired: VecDeque<BytesMut>,
-}
-
-impl Blocks {
-    const BYTES: usize = 8 << 10;
-    const MAX_RETIRED: usize = 256;
-
-    /// Starts with a whole block: an empty one could never be reclaimed, and would cost another at each round.
-    fn new() -> Self {
-        Self { current: BytesMut::with_capacity(Self::BYTES), retired: VecDeque::new() }
-    }
-
-    #[cold]
-    fn renew(&mut self) {
-        if self.current.try_reclaim(Self::BYTES) {
-            return;
-        }
-        let mut oldest = self.retired.pop_front();
-        let reclaimed = oldest.take_if(|block| block.try_reclaim(Self::BYTES));
-        let full =
-            std::mem::replace(&mut self.current, reclaimed.unwrap_or_else(|| BytesMut::with_capacity(Self::BYTES)));
-        self.retired.extend(oldest);
-        if self.retired.len() < Self::MAX_RETIRED {
-            self.retired.push_back(full);
-        }
     }
 }

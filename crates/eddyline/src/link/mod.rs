@@ -1,13 +1,22 @@
 //! What travels between two neighbours in a pipeline.
 
+mod event;
+mod shared;
+mod stream;
+mod typed;
+
 use std::borrow::Cow;
 use std::ops::{AddAssign, SubAssign};
 
 use bytes::Bytes;
 
-use super::{Payload, to_shared};
+pub use self::event::{Event, Idle};
+pub use self::shared::to_shared;
+pub(crate) use self::stream::Cursor;
+pub use self::stream::{FileRegion, Input, Payload, Stream};
+pub use self::typed::{Typed, Weigh};
 
-/// The kinds of message that two neighbouring handlers exchange. [`Typed`](super::Typed) is one for any two types.
+/// The kinds of message that two neighbouring handlers exchange. [`Typed`] is one for any two types.
 pub trait Link: 'static {
     /// What goes up. It may borrow from the receive buffer, for the length of one call.
     type Read<'a>;
@@ -17,8 +26,8 @@ pub trait Link: 'static {
     /// What a queued message counts for against the channel's water marks and limit.
     fn size(message: &Self::Write<'_>) -> Size;
 
-    /// Lets code for any link find the [`Stream`](super::Stream), which alone gives `Ok`.
-    #[doc(hidden)]
+    /// Gives `bytes` as a write on this link, if the link is a stream of bytes without boundaries, as [`Stream`] is.
+    /// Output that is encoded already, such as a broadcast, enters a pipeline at the first link that gives `Ok`.
     #[inline]
     fn carry_bytes(bytes: Payload<'_>) -> Result<Self::Write<'_>, Payload<'_>> {
         Err(bytes)

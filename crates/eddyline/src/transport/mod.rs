@@ -2,28 +2,33 @@
 
 mod inbound;
 mod outbound;
+mod wire;
 
 use std::any::Any;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use eddyline_driver::{Address, Close, Outcome, Socket, Token};
 
-use super::state::{Flags, Output, State, due, fact, stop};
-use super::wire::Wire;
-use super::{Backpressure, ChannelId, Control, Limits};
+use self::wire::Wire;
 use crate::Error;
+use crate::control::{
+    Backpressure, Budget, Control, Due, Facts, Handle, InputState, Limits, OutputState, State, Stops, Trigger,
+    WriteError,
+};
 use crate::error::panic_message;
-use crate::event_loop::{Core, Source};
+use crate::event_loop::{Core, Source, TimerKey};
+use crate::link::{Stream, to_shared};
 use crate::pipeline::{Pipeline, Unread, Visit};
-use crate::time::{OwnedTimer, TimerKey};
+use crate::time::OwnedTimer;
 
 /// What a new channel starts with.
 pub(crate) struct Setup {
     pub(crate) pipeline: Pipeline,
     pub(crate) peer: Address,
     pub(crate) limits: Rc<Limits>,
+    pub(crate) input_budget: Budget,
     pub(crate) backpressure: Backpressure,
 }
 
@@ -50,9 +55,10 @@ struct Inner {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SocketState {
-    Reading,
-    NotReading,
+    Open,
+    /// Everything has been sent, and input is discarded until the peer closes too.
     Lingering,
+    /// The driver has been told to close the socket.
     Closing,
 }
 
@@ -72,36 +78,18 @@ impl Transport {
     }
 
     fn new(core: &Rc<Core>, token: Token, setup: Setup) -> Rc<Self> {
-        let control = Control(Rc::new(State {
-            stops: Flags::default(),
-            due: Flags::default(),
-            facts: Flags::default(),
-            output: Cell::new(Output::Open),
-            token,
-            pauses: Cell::new(0),
-            insistent_readers: Cell::new(0),
-            backlog: Cell::new(0),
-            held: Cell::new(0),
-            in_files: Cell::new(0),
-            high_water: Cell::new(setup.limits.high_water_bytes),
-            sent: Cell::new(0),
-            last_sent: Cell::new(core.phase_start.get()),
-            core: core.clone(),
-            id: ChannelId::next(),
-            peer: setup.peer,
-            limits: setup.limits,
-            extras: OnceCell::new(),
-        }));
+        let control = Control(Rc::new(State::new(core, token, setup.peer, setup.limits, setup.input_budget)));
         control.set_backpressure(setup.backpressure);
-        // Handlers are opened after edits, so the first opening is an edit of nothing.
-        control.0.stops.set(stop::EDIT);
-        control.0.request(due::EDIT);
+        // The transport opens new handlers whenever it makes edits. Marking an edit as due, though none waits, has it
+        // open the first handlers before it decodes anything.
+        control.0.stops.set(Stops::EDIT);
+        control.0.request(Due::EDIT);
         core.handle.counters().channels_opened.add(1);
         let inner = Inner {
             pipeline: Some(setup.pipeline),
             unread: Unread::lowest(),
             wire: Wire::new(control.clone()),
-            socket: SocketState::Reading,
+            socket: SocketState::Open,
             deadline: None,
             undelivered: None,
             discarded: 0,
@@ -134,28 +122,15 @@ impl Transport {
     #[inline]
     pub(crate) fn pull(&self, has_message: impl Fn() -> bool) {
         if self.inner.try_borrow_mut().is_err() {
-            return self.control.0.request(due::RESUME | due::WAKE);
+            return self.control.0.request(Due::RESUME | Due::WAKE);
         }
         self.run(|inner, control| {
             inner.resume(control);
             if !has_message() {
-                inner.visit(Visit::DeliverMail, control);
+                inner.visit(Visit::DeliverQueued, control);
                 inner.visit(Visit::Wake, control);
             }
         });
-    }
-
-    /// Writes for an application on a stream. Returns `false` if the pipeline is in a call.
-    #[inline]
-    pub(super) fn try_write(&self, bytes: &[u8]) -> bool {
-        let is_free = self.inner.try_borrow_mut().is_ok();
-        if is_free {
-            self.contain(|inner, control| {
-                inner.with_reader(control, |_, reader| reader.pipeline.0.write(bytes, reader.below, control));
-            });
-            self.control.0.mark_dirty();
-        }
-        is_free
     }
 
     /// Calls into the pipeline, then does what its handlers asked for meanwhile.
@@ -163,7 +138,7 @@ impl Transport {
     fn run(&self, call: impl FnOnce(&mut Inner, &Control)) {
         self.contain(|inner, control| {
             call(inner, control);
-            if control.0.due.any(due::ANY) {
+            if !control.0.due.is_empty() {
                 inner.settle(control);
             }
             inner.after_input(control);
@@ -184,7 +159,7 @@ impl Transport {
         let (control, message) = (&self.control, panic_message(panic));
         control.0.core.note_panic(&message);
         let error = Error::Panicked(message);
-        if control.0.stops.any(stop::FAILED) { control.abort(error) } else { control.fail(error) }
+        if control.0.input() >= InputState::Failed { control.abort(error) } else { control.fail(error) }
     }
 }
 
@@ -203,8 +178,8 @@ impl Source for Transport {
             Outcome::EndOfInput => self.run(Inner::end_input),
             Outcome::Failed(error) => {
                 let error = Error::from(error);
-                self.run(|inner, control| inner.hear_of_failure(&error, control));
-                self.control.abort(error);
+                self.run(|inner, control| inner.disconnect(&error, control));
+                self.run(|_, control| control.abort(error));
             }
             _ => {}
         }
@@ -223,7 +198,7 @@ impl Source for Transport {
     }
 
     fn resume(&self) {
-        if self.control.0.facts.clear(fact::LISTED_DEFERRED) && self.control.0.due.any(due::ANY) {
+        if self.control.0.facts.clear(Facts::LISTED_DEFERRED) && !self.control.0.due.is_empty() {
             self.run(|_, _| {});
         }
     }
@@ -231,13 +206,14 @@ impl Source for Transport {
     #[inline]
     fn flush(&self) {
         let state = &*self.control.0;
-        if state.facts.any(fact::LISTED_DIRTY) {
+        if state.facts.any(Facts::LISTED_DIRTY) {
             let was_open = self.control.is_open();
-            state.facts.clear(fact::HELD_MORE);
+            state.facts.clear(Facts::HELD_MORE);
             self.contain(Inner::flush_handlers);
-            state.facts.clear(fact::LISTED_DIRTY);
-            // The channel was still listed, so what handlers began too late for this flush has not asked for another.
-            let wrote_late = state.facts.any(fact::HELD_MORE) && state.held.get() > 0 && self.control.has_room();
+            state.facts.clear(Facts::LISTED_DIRTY);
+            // While the channel is listed as dirty, `mark_dirty` does nothing. So if a handler added held output, or began
+            // to close, after its own turn in this flush, the next flush has to be requested here.
+            let wrote_late = state.facts.any(Facts::HELD_MORE) && state.held.get() > 0 && self.control.has_room();
             if wrote_late || (was_open && !self.control.is_open()) {
                 state.mark_dirty();
             }
@@ -248,7 +224,7 @@ impl Source for Transport {
     fn abandon(&self) {
         let state = &*self.control.0;
         let how = if state.backlog.get() == 0 { Close::Orderly } else { Close::Reset };
-        if state.output.get() != Output::Finished {
+        if state.output() != OutputState::Finished {
             self.control.abort(Error::Stopped);
         }
         self.inner.borrow_mut().close_socket(how, &self.control);
@@ -256,25 +232,41 @@ impl Source for Transport {
 
     fn closed(&self) {
         let (control, state) = (&self.control, &*self.control.0);
-        state.facts.set(fact::CLOSED | fact::REFUSES_WRITES);
-        state.stops.set(stop::CLOSING | stop::FAILED);
+        state.apply(Trigger::SocketClosed);
         state.core.handle.counters().channels_closed.add(1);
         if let Some(error) = control.error() {
-            tracing::debug!(channel = %state.id, peer = %state.peer, %error, "a channel failed");
+            tracing::debug!(channel = %control.id(), peer = %control.peer_address(), %error, "a channel failed");
         }
         self.contain(Inner::deliver_events);
         self.contain(|inner, control| inner.visit(Visit::Closed, control));
 
         let remains = {
             let mut inner = self.inner.borrow_mut();
+            inner.unread.release();
             (inner.pipeline.take(), inner.deadline.take(), inner.owner.take())
         };
         state.core.contain(|| drop(remains));
-        if let Some(extras) = state.extras.get() {
-            state.announce_change();
-            extras.on_closed.take().into_iter().for_each(|callback| state.core.call(callback));
-            // Any of these may hold a `Control`, and so keep the channel's state in memory.
-            drop((extras.values.take(), extras.events.take(), extras.edits.take()));
+        state.finish_closing();
+    }
+}
+
+impl Handle<Stream> {
+    /// Like [`write`](Self::write), but for borrowed bytes, which go down the channel's pipeline before this returns.
+    /// That saves a copy where one channel's input is another's output, as in a proxy. If the channel is in a call of
+    /// its own, the bytes are copied and queued instead, so this too never re-enters a handler.
+    #[inline]
+    pub fn write_through(&self, bytes: &[u8]) -> Result<(), WriteError> {
+        let transport = Transport::of(self).filter(|_| self.reaches_application());
+        let Some(transport) = transport.filter(|transport| transport.inner.try_borrow_mut().is_ok()) else {
+            return self.write(to_shared(bytes));
+        };
+        if !self.admit_write() {
+            return Err(WriteError::Full(self.limits().max_backlog_bytes));
         }
+        transport.contain(|inner, control| {
+            inner.with_reader(control, |_, reader| reader.pipeline.0.write(bytes, reader.below, control));
+        });
+        self.0.mark_dirty();
+        Ok(())
     }
 }

@@ -2,9 +2,8 @@
 
 use eddyline_driver::Output as Queue;
 
-use super::Control;
-use super::state::Output;
-use crate::pipeline::{Payload, Sink, Size, Stream};
+use crate::control::{Control, OutputState, Sink, Tail};
+use crate::link::{Payload, Size, Stream};
 
 pub(super) struct Wire {
     pub(super) control: Control,
@@ -30,7 +29,7 @@ impl Wire {
     #[inline]
     fn admit(&self, size: Size) -> bool {
         let state = &*self.control.0;
-        let is_welcome = state.output.get() <= Output::Ending;
+        let is_welcome = state.output() < OutputState::Draining;
         if is_welcome {
             state.grow_backlog(size);
         }
@@ -60,7 +59,7 @@ impl Wire {
         let waiting = self.control.0.queued_at_socket() - in_files;
         let before = std::mem::replace(&mut self.left_by_last_flush, waiting);
         if waiting > before && before > self.control.0.high_water.get() {
-            self.control.is_within_limit(before);
+            self.control.abort_if_past_limit(before);
         }
     }
 
@@ -76,7 +75,7 @@ impl Wire {
         state.note_sent(size);
         // Whoever holds more output or waits to close gets another flush.
         let more_waits = state.backlog.get() > self.in_flight.total();
-        if more_waits || state.output.get() != Output::Open {
+        if more_waits || state.output() != OutputState::Open {
             state.mark_dirty();
         }
     }
@@ -99,12 +98,9 @@ impl Sink<Stream> for Wire {
         self.write(bytes);
     }
 
-    fn copy_to_socket(&mut self, first: &[u8], second: &[u8]) -> bool {
-        if self.admit(Size::memory(first.len() + second.len())) {
-            self.gathered.copy(first);
-            self.gathered.copy(second);
-        }
-        true
+    fn tail(&mut self, size_hint: usize) -> Option<Tail<'_>> {
+        let is_welcome = self.control.0.output() < OutputState::Draining;
+        is_welcome.then(|| Tail::at_socket(self.gathered.tail(size_hint), &self.control))
     }
 
     fn control(&self) -> &Control {

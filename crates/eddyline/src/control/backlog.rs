@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use super::Control;
-use super::state::{Output, State, due, fact, stop};
-use crate::pipeline::Size;
+use super::{Control, Due, Facts, OutputState, State, Stops};
+use crate::link::Size;
 use crate::{Error, task};
 
 /// Output.
@@ -13,12 +12,12 @@ impl Control {
     /// Whoever sees `false` on an open channel gets [`Event::Writability`](crate::Event::Writability) when it drains.
     #[inline]
     pub fn is_writable(&self) -> bool {
-        !self.0.facts.any(fact::UNWRITABLE) && self.is_open()
+        !self.0.facts.any(Facts::UNWRITABLE) && self.is_open()
     }
 
     /// Waits until [`is_writable`](Self::is_writable), or fails if the channel closes first.
     pub async fn writable(&self) -> Result<(), Error> {
-        self.0.wait_until(|| !self.0.facts.any(fact::UNWRITABLE) || !self.is_open()).await;
+        self.0.wait_until(|| !self.0.facts.any(Facts::UNWRITABLE) || !self.is_open()).await;
         if self.is_open() { Ok(()) } else { Err(self.reason_closed()) }
     }
 
@@ -30,7 +29,7 @@ impl Control {
 
     /// Whether the part of the backlog that has left the pipeline is within the high water mark.
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.0.queued_at_socket() <= self.0.high_water.get()
     }
 
@@ -52,12 +51,12 @@ impl Control {
         self.0.mark_dirty();
         async move {
             let state = &*control.0;
-            let is_over = || state.output.get() >= Output::Finished;
+            let is_over = || state.output().is_over();
             state.wait_until(|| state.extras().full_flushes.get().0 > flushes_before || is_over()).await;
             let (flushes, written) = state.extras().full_flushes.get();
             let has_left = || flushes > flushes_before && state.sent.get() >= written;
             state.wait_until(|| has_left() || is_over()).await;
-            if has_left() || state.output.get() == Output::Finished { Ok(()) } else { Err(control.reason_closed()) }
+            if has_left() || state.output() == OutputState::Finished { Ok(()) } else { Err(control.reason_closed()) }
         }
     }
 
@@ -71,26 +70,27 @@ impl Control {
         self.error().unwrap_or(Error::Closed)
     }
 
-    /// Whether the application may write one more message. Enforces the hard limit.
+    /// Whether the application may write one more message. A backlog past the hard limit aborts the channel here.
     #[inline]
-    pub(super) fn admits_write(&self) -> bool {
-        !self.0.facts.any(fact::UNWRITABLE | fact::REFUSES_WRITES)
-            || (!self.0.facts.any(fact::REFUSES_WRITES) && self.is_within_limit(self.0.backlog_in_memory()))
+    pub(crate) fn admit_write(&self) -> bool {
+        if self.0.facts.any(Facts::UNWRITABLE) && self.0.output() <= OutputState::Ending {
+            self.abort_if_past_limit(self.0.backlog_in_memory());
+        }
+        self.0.output() <= OutputState::Ending
     }
 
-    /// Aborts the channel if `bytes` is past the hard limit.
-    pub(super) fn is_within_limit(&self, bytes: u64) -> bool {
+    #[cold]
+    pub(crate) fn abort_if_past_limit(&self, backlog_bytes: u64) {
         let limit = self.0.limits().max_backlog_bytes;
-        if bytes > limit {
+        if backlog_bytes > limit {
             self.abort(Error::OutputOverflow(limit));
         }
-        bytes <= limit
     }
 }
 
 impl State {
     #[inline]
-    pub(super) fn grow_backlog(&self, size: Size) {
+    pub(crate) fn grow_backlog(&self, size: Size) {
         if size.file > 0 {
             self.in_files.set(self.in_files.get() + size.file);
         }
@@ -109,7 +109,7 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn note_sent(&self, size: Size) {
+    pub(crate) fn note_sent(&self, size: Size) {
         self.shrink_backlog_quietly(size);
         self.sent.set(self.sent.get() + size.total());
         self.last_sent.set(self.core.phase_start.get());
@@ -120,7 +120,7 @@ impl State {
 
     /// Ends a flush: lets waiters know how much had been written, if handlers have passed all of it down.
     #[inline]
-    pub(super) fn note_flushed(&self) {
+    pub(crate) fn note_flushed(&self) {
         self.check_low_water();
         if let Some(extras) = self.extras.get().filter(|_| self.held.get() == 0) {
             extras.full_flushes.set((extras.full_flushes.get().0 + 1, self.sent.get() + self.backlog.get()));
@@ -129,33 +129,33 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn queued_at_socket(&self) -> u64 {
+    pub(crate) fn queued_at_socket(&self) -> u64 {
         self.backlog.get() - self.held.get()
     }
 
     #[inline]
-    pub(super) fn backlog_in_memory(&self) -> u64 {
+    pub(crate) fn backlog_in_memory(&self) -> u64 {
         self.backlog.get() - self.in_files.get()
     }
 
     #[cold]
     fn become_unwritable(&self) {
-        if self.facts.set(fact::UNWRITABLE) {
-            if !self.facts.any(fact::KEEPS_READING_WHEN_UNWRITABLE) {
-                self.stops.set(stop::BACKLOG);
+        if self.facts.set(Facts::UNWRITABLE) {
+            if !self.facts.any(Facts::KEEPS_READING_WHEN_UNWRITABLE) {
+                self.stops.set(Stops::BACKLOG);
             }
-            self.request(due::UNWRITABLE);
+            self.request(Due::UNWRITABLE);
         }
     }
 
     #[inline]
     fn check_low_water(&self) {
-        if self.facts.any(fact::UNWRITABLE)
+        if self.facts.any(Facts::UNWRITABLE)
             && self.backlog.get() <= self.limits().low_water_bytes.min(self.high_water.get())
         {
-            self.facts.clear(fact::UNWRITABLE);
-            self.lift(stop::BACKLOG);
-            self.request(due::WRITABLE);
+            self.facts.clear(Facts::UNWRITABLE);
+            self.lift(Stops::BACKLOG);
+            self.request(Due::WRITABLE);
             self.announce_change();
         }
     }
@@ -176,7 +176,7 @@ impl Held {
         self.size += size;
         state.held.set(state.held.get() + size.total());
         state.grow_backlog(size);
-        state.facts.set(fact::HELD_MORE);
+        state.facts.set(Facts::HELD_MORE);
         state.mark_dirty();
     }
 
@@ -194,6 +194,10 @@ impl Held {
         if size.total() > 0 {
             state.mark_dirty();
         }
+    }
+
+    pub(super) fn control(&self) -> &Control {
+        &self.control
     }
 
     /// How much the account holds.

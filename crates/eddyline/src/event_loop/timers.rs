@@ -7,11 +7,17 @@ use std::time::{Duration, Instant};
 use eddyline_driver::Token;
 
 use super::wheel::Wheel;
-use super::{TimerKey, later};
-use crate::event_loop::Core;
+use super::{Core, TimerKey};
+
+/// `start + delay`, where a delay too long to reckon with, such as [`Duration::MAX`], means never.
+#[inline]
+pub fn later(start: Instant, delay: Duration) -> Instant {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    start + delay.min(CENTURY)
+}
 
 /// Runs a repeating timer once and says when it is next due.
-pub(super) type Repeat = Box<dyn FnMut(&Core, TimerKey) -> Instant>;
+pub(crate) type Repeat = Box<dyn FnMut(&Core, TimerKey) -> Instant>;
 
 pub(crate) enum Action {
     Once(Box<dyn FnOnce()>),
@@ -28,7 +34,7 @@ struct Entry {
 
 pub(crate) struct Timers {
     wheel: RefCell<Wheel<Entry>>,
-    pub(super) origin: Instant,
+    pub(crate) origin: Instant,
     keeping_alive: Cell<usize>,
 }
 
@@ -38,13 +44,13 @@ impl Timers {
     }
 
     #[inline]
-    pub(super) fn insert(&self, deadline: Instant, action: Action) -> TimerKey {
+    pub(crate) fn insert(&self, deadline: Instant, action: Action) -> TimerKey {
         self.wheel.borrow_mut().insert(self.first_tick_from(deadline), self.entry(action))
     }
 
     /// Sets a timer without reading the clock. Its delay counts from the loop's next reading, so it is never early.
     #[inline]
-    pub(super) fn insert_unanchored(&self, delay: Duration, action: Action) -> TimerKey {
+    pub(crate) fn insert_unanchored(&self, delay: Duration, action: Action) -> TimerKey {
         let nanos = u64::try_from(delay.as_nanos()).unwrap_or(u64::MAX);
         self.wheel.borrow_mut().insert_unanchored(nanos, self.entry(action))
     }
@@ -72,7 +78,7 @@ impl Timers {
 
     /// Gives a waiting entry another waker. Returns `false` if it has fired.
     #[inline]
-    pub(super) fn update_waker(&self, key: TimerKey, waker: &Waker) -> bool {
+    pub(crate) fn update_waker(&self, key: TimerKey, waker: &Waker) -> bool {
         let _former = match self.wheel.borrow_mut().get_mut(key) {
             Some(Entry { action: Action::Wake(current), .. }) if current.will_wake(waker) => None,
             Some(Entry { action: Action::Wake(current), .. }) => Some(std::mem::replace(current, waker.clone())),
@@ -81,7 +87,7 @@ impl Timers {
         true
     }
 
-    pub(super) fn keep_loop_alive(&self, key: TimerKey, keep: bool) {
+    pub(crate) fn keep_loop_alive(&self, key: TimerKey, keep: bool) {
         if let Some(entry) = self.wheel.borrow_mut().get_mut(key) {
             let was = std::mem::replace(&mut entry.keeps_alive, keep);
             self.keeping_alive.set(self.keeping_alive.get() + usize::from(keep) - usize::from(was));
@@ -152,10 +158,10 @@ impl Core {
         self.timers.origin.checked_add(Duration::from_millis(self.timers.wheel.borrow().next_deadline()?))
     }
 
-    /// The timers phase. It runs only what was due when it began, so timers cannot starve I/O.
-    pub(crate) fn run_timers(&self) {
+    /// Runs only the timers that were due at the last reading of the clock, so timers cannot starve I/O.
+    pub(super) fn run_timers(&self) {
         let timers = &self.timers;
-        let now = (self.now() - timers.origin).as_millis() as u64;
+        let now = (self.phase_start.get() - timers.origin).as_millis() as u64;
         timers.wheel.borrow_mut().advance(now);
         while let Some(key) = { timers.wheel.borrow_mut().pop_due() } {
             self.handle.counters().timers.add(1);
