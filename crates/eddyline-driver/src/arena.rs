@@ -7,6 +7,7 @@ use bytes::BytesMut;
 
 use crate::Buffer;
 use crate::endpoint::Role;
+use crate::sys::datagram::Receiver;
 use crate::sys::stream;
 
 /// The most that one read takes, and the least that it asks for.
@@ -16,31 +17,35 @@ const ARENA_BYTES: usize = 320 << 10;
 
 /// One block that a poll's reads fill end to end, so that small messages share cache lines and pages.
 #[derive(Debug, Default)]
-pub(crate) struct Arena(BytesMut);
+pub(crate) struct Arena {
+    block: BytesMut,
+    /// Datagrams are copied out of this at once.
+    pub(crate) datagrams: Receiver,
+}
 
 impl Arena {
     /// Goes back to the start of the block, or to a new one if buffers from it are still held and it is full.
     pub(crate) fn rewind(&mut self) {
-        if !self.0.try_reclaim(ARENA_BYTES) && self.is_full() {
-            self.0 = BytesMut::with_capacity(ARENA_BYTES);
+        if !self.block.try_reclaim(ARENA_BYTES) && self.is_full() {
+            self.block = BytesMut::with_capacity(ARENA_BYTES);
         }
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.0.capacity() < MIN_READ_BYTES
+        self.block.capacity() < MIN_READ_BYTES
     }
 
     /// Returns the bytes, and whether they filled the room offered.
     #[expect(unsafe_code, reason = "reads into memory that is not initialised")]
     pub(crate) fn read(&mut self, fd: &OwnedFd, role: Role) -> io::Result<(Buffer, bool)> {
-        let room = self.0.capacity().min(MAX_READ_BYTES);
-        let spare = &mut self.0.spare_capacity_mut()[..room];
+        let room = self.block.capacity().min(MAX_READ_BYTES);
+        let spare = &mut self.block.spare_capacity_mut()[..room];
         let len = match role {
             Role::Stream => stream::receive(fd, spare)?,
             _ => stream::read(fd, spare)?,
         };
         // SAFETY: the block was empty, and the kernel has just written its first `len` bytes.
-        unsafe { self.0.set_len(len) };
-        Ok((self.0.split().freeze().into(), len == room))
+        unsafe { self.block.set_len(len) };
+        Ok((self.block.split().freeze().into(), len == room))
     }
 }

@@ -48,6 +48,7 @@ impl Default for UringOptions {
 ///
 /// A driver that was asked for by name and cannot start is an error, and so is an unknown name.
 pub fn open(choice: Option<Backend>, options: &UringOptions) -> io::Result<Box<dyn Driver>> {
+    crate::sys::datagram::note_driver_opened();
     let choice = match choice {
         None => from_environment()?,
         chosen => chosen,

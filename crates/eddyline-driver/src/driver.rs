@@ -2,18 +2,19 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::{Address, Buffer, Output, Segment, Socket, SocketOptions, Transfer};
+use crate::{Address, Buffer, Datagrams, Output, Segment, Socket, SocketOptions, Transfer, Transmit};
 
 /// Does one loop's I/O, on that loop's thread.
 ///
 /// The loop names each socket with a [`Token`]. A token is in use from [`accept`](Self::accept),
-/// [`attach`](Self::attach), [`connect`](Self::connect) or [`watch`](Self::watch) until its [`Outcome::Closed`], which
-/// comes exactly once and only after [`close`](Self::close). Operations do not return errors: they report
-/// [`Outcome::Failed`].
+/// [`attach`](Self::attach), [`attach_datagram`](Self::attach_datagram), [`connect`](Self::connect) or
+/// [`watch`](Self::watch) until its [`Outcome::Closed`], which comes exactly once and only after
+/// [`close`](Self::close). Operations that return no result report their errors as [`Outcome::Failed`].
 ///
 /// A driver never drops shared bytes that it was given, because their owner's destructor is the program's code, which
 /// may panic or call the driver. It hands them back through [`pop_spent`](Self::pop_spent).
@@ -56,6 +57,37 @@ pub trait Driver {
 
     /// Connects, reports [`Outcome::Connected`] and starts receiving.
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions);
+
+    /// Opens `count` UDP sockets that share one port, each peer's datagrams going to one of them. Returns them with the
+    /// address that they got. The port must be free, unless `options` says that it may be shared.
+    fn bind_datagram(
+        &mut self,
+        _address: SocketAddr,
+        _options: &SocketOptions,
+        _count: usize,
+    ) -> io::Result<(Vec<Socket>, SocketAddr)> {
+        Err(no_datagrams(self.name()))
+    }
+
+    /// Opens a UDP socket on a free port that hears from `peer` alone. Returns it with the address that it got.
+    fn connect_datagram(&mut self, _peer: SocketAddr, _options: &SocketOptions) -> io::Result<(Socket, SocketAddr)> {
+        Err(no_datagrams(self.name()))
+    }
+
+    /// Takes over a UDP socket. It reports [`Outcome::Datagrams`] once [`set_reading`](Self::set_reading) has turned it on.
+    fn attach_datagram(&mut self, _token: Token, _socket: Socket) -> io::Result<()> {
+        Err(no_datagrams(self.name()))
+    }
+
+    /// Sends from the front of `transmits` without waiting, and returns how many it sent: at least one.
+    ///
+    /// # Errors
+    ///
+    /// An error concerns the first transmit, of which nothing was sent. After `WouldBlock`, [`Outcome::Ready`] says when
+    /// to try again. A driver may refuse a transmit that has segments, and yet take them one at a time.
+    fn send_datagrams(&mut self, _token: Token, _transmits: &[Transmit<'_>]) -> io::Result<usize> {
+        Err(no_datagrams(self.name()))
+    }
 
     /// Takes over a descriptor that the caller reads and writes itself, through a duplicate.
     fn watch(&mut self, token: Token, descriptor: OwnedFd);
@@ -123,6 +155,10 @@ pub trait Driver {
     fn trim(&mut self) {}
 }
 
+fn no_datagrams(driver: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("the {driver} driver has no datagrams"))
+}
+
 /// Reads the monotonic time.
 pub type Clock = Box<dyn Fn() -> Instant>;
 
@@ -149,11 +185,15 @@ pub enum Outcome {
     Connected,
     /// Bytes arrived; never none.
     Received(Buffer),
+    /// Datagrams arrived; never none.
+    Datagrams(Datagrams),
+    /// A UDP socket has heard that a datagram which it sent was not delivered. It is still of use.
+    Undelivered(io::Error),
     /// The peer ended its half of the connection, and all that it sent has been reported.
     EndOfInput,
     /// The kernel took this many more bytes.
     Sent(u64),
-    /// A call on a watched descriptor is worth trying.
+    /// A call on a watched descriptor, or a send of datagrams, is worth trying.
     Ready(Interest),
     /// A read or write of a file is finished.
     Transferred(Box<Transfer>),

@@ -10,8 +10,9 @@ use crate::arena::Arena;
 use crate::outgoing::{MAX_SLICES, Outgoing, file_ended_early};
 use crate::output::Piece;
 use crate::report::Report;
+use crate::sys::datagram::Sender;
 use crate::sys::{errors, net, stream};
-use crate::{Address, Close, Outcome, Socket, SocketOptions};
+use crate::{Address, Close, Outcome, Socket, SocketOptions, Transmit};
 
 /// How much one socket may write before the others get a turn.
 const WRITE_BUDGET_BYTES: u64 = 2 << 20;
@@ -28,6 +29,7 @@ pub(crate) enum Role {
     /// The write end of a pipe.
     PipeWriter,
     Watched,
+    Datagram(Sender),
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ pub(crate) struct Endpoint {
     pub(crate) role: Role,
     /// Whether the loop wants input. For a watched descriptor, whether it awaits readability.
     pub(crate) reading: bool,
-    /// Whether the loop awaits a watched descriptor's writability.
+    /// Whether the loop awaits the writability of a watched descriptor or a datagram socket.
     pub(crate) awaits_writable: bool,
     input_ended: bool,
     pub(crate) failed: bool,
@@ -75,6 +77,12 @@ impl Endpoint {
         Ok(Self::new(net::start_connecting(address, options)?, Role::Connecting))
     }
 
+    pub(crate) fn datagram(socket: Socket) -> io::Result<Self> {
+        let fd = non_blocking(socket)?;
+        let role = Role::Datagram(Sender::new(&fd)?);
+        Ok(Self { reading: false, ..Self::new(fd, role) })
+    }
+
     pub(crate) fn watched(fd: OwnedFd) -> Self {
         Self { reading: false, ..Self::new(fd, Role::Watched) }
     }
@@ -103,9 +111,11 @@ impl Endpoint {
             && (!self.outgoing.is_empty() || self.role == Role::Connecting || self.awaits_writable)
     }
 
-    /// A listener stops until it is told to read again; anything else is finished.
+    /// A listener stops until it is told to read again, and a datagram socket outlives its peers. Anything else is finished.
     pub(crate) fn fail(&mut self, error: io::Error, report: &mut Report<'_>) {
-        if self.role == Role::Listener {
+        if matches!(self.role, Role::Datagram(_)) && errors::is_about_a_peer(&error) {
+            return report.push(Outcome::Undelivered(error));
+        } else if self.role == Role::Listener {
             self.reading = false;
         } else if std::mem::replace(&mut self.failed, true) {
             return;
@@ -145,6 +155,10 @@ impl Endpoint {
                 report.push(Outcome::Ready(crate::Interest::Read));
                 Ok(Readiness::Blocked)
             }
+            Role::Datagram(_) => {
+                let has_more = arena.datagrams.receive(&self.fd, |datagram| report.push_datagram(datagram));
+                has_more.map(|has_more| if has_more { Readiness::Ready } else { Readiness::Drained })
+            }
             _ => self.read(arena, report),
         };
         self.handle_error(result, report)
@@ -153,7 +167,7 @@ impl Endpoint {
     /// Does what a writable descriptor calls for.
     pub(crate) fn on_writable(&mut self, report: &mut Report<'_>) -> Readiness {
         match self.role {
-            Role::Watched => {
+            Role::Watched | Role::Datagram(_) => {
                 self.awaits_writable = false;
                 report.push(Outcome::Ready(crate::Interest::Write));
                 Readiness::Blocked
@@ -179,6 +193,14 @@ impl Endpoint {
         }
         let (sent, result) = self.write(report);
         (sent, self.handle_error(result, report))
+    }
+
+    /// After `WouldBlock` the endpoint wants output.
+    pub(crate) fn send_datagrams(&mut self, transmits: &[Transmit<'_>]) -> io::Result<usize> {
+        let Role::Datagram(sender) = self.role else { return Err(ErrorKind::InvalidInput.into()) };
+        let sent = sender.send(&self.fd, transmits);
+        self.awaits_writable |= sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        sent
     }
 
     pub(crate) fn shutdown(&mut self, report: &mut Report<'_>) {
@@ -214,8 +236,8 @@ impl Endpoint {
             ErrorKind::Interrupted => Readiness::Ready,
             _ => {
                 self.fail(error, report);
-                // Connections still wait in a failed listener's queue, and no new event will say so.
-                if self.role == Role::Listener { Readiness::Ready } else { Readiness::Blocked }
+                // A socket that outlives the error may have input waiting behind it, and no new event will say so.
+                if self.failed { Readiness::Blocked } else { Readiness::Ready }
             }
         })
     }

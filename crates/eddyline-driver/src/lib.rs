@@ -7,6 +7,7 @@
 mod arena;
 mod backend;
 mod buffer;
+mod datagram;
 mod driver;
 mod endpoint;
 mod label;
@@ -25,6 +26,7 @@ mod uring;
 
 pub use backend::{Backend, UringOptions, open};
 pub use buffer::Buffer;
+pub use datagram::{Datagram, Datagrams, Ecn, Route, Transmit};
 pub use driver::{Clock, Close, Completion, Driver, Interest, Outcome, Token};
 pub use label::{Label, Name};
 pub use output::{FileRegion, Output, Segment};

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::task::{Wake, Waker};
@@ -17,9 +18,11 @@ use crate::endpoint::{Endpoint, Readiness, Role};
 use crate::outgoing::Outgoing;
 use crate::report::{Report, Reports};
 use crate::sys::stream::{SOCKET_INPUT, with_source};
-use crate::sys::{net, platform, signal};
+use crate::sys::{datagram, net, platform, signal};
 use crate::table::Table;
-use crate::{Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token};
+use crate::{
+    Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token, Transmit,
+};
 
 const WAKER: mio::Token = mio::Token(usize::MAX);
 /// The most events fetched, and sockets served, by one poll.
@@ -83,23 +86,24 @@ impl ReadinessDriver {
     }
 
     fn add(&mut self, token: Token, endpoint: io::Result<Endpoint>) {
-        let slot = endpoint.and_then(|endpoint| {
-            // Most sockets never fill up, and are spared the events that say they are writable.
-            let interest = match endpoint.role {
-                Role::Stream => SOCKET_INPUT,
-                Role::Connecting => SOCKET_INPUT | mio::Interest::WRITABLE,
-                Role::PipeWriter => mio::Interest::READABLE | mio::Interest::WRITABLE,
-                _ => mio::Interest::READABLE,
-            };
-            let slot =
-                Slot { endpoint, interest, readable: false, writable: false, reads_until_empty: false, queued: false };
-            slot.register(self.poll.registry(), token)?;
-            Ok(slot)
-        });
-        match slot {
-            Ok(slot) => self.slots.insert(token, slot),
-            Err(error) => self.reports.about(token).push(Outcome::Failed(error)),
+        if let Err(error) = endpoint.and_then(|endpoint| self.insert(token, endpoint)) {
+            self.reports.about(token).push(Outcome::Failed(error));
         }
+    }
+
+    fn insert(&mut self, token: Token, endpoint: Endpoint) -> io::Result<()> {
+        // Most sockets never fill up, and are spared the events that say they are writable.
+        let interest = match endpoint.role {
+            Role::Stream => SOCKET_INPUT,
+            Role::Connecting => SOCKET_INPUT | mio::Interest::WRITABLE,
+            Role::PipeWriter => mio::Interest::READABLE | mio::Interest::WRITABLE,
+            _ => mio::Interest::READABLE,
+        };
+        let slot =
+            Slot { endpoint, interest, readable: false, writable: false, reads_until_empty: false, queued: false };
+        slot.register(self.poll.registry(), token)?;
+        self.slots.insert(token, slot);
+        Ok(())
     }
 
     fn note_events(&mut self) {
@@ -125,6 +129,10 @@ impl ReadinessDriver {
             if slot.can_write() {
                 slot.writable = slot.endpoint.on_writable(report) == Readiness::Ready;
                 slot.await_room(self.poll.registry(), token, report);
+                // A datagram socket would otherwise get an event for every send from now on.
+                if matches!(slot.endpoint.role, Role::Datagram(_)) {
+                    slot.set_interest(mio::Interest::READABLE, self.poll.registry(), token, report);
+                }
             }
             if slot.can_read() {
                 let readiness = slot.endpoint.on_readable(&mut self.arena, report);
@@ -159,9 +167,13 @@ impl Slot {
         with_source(&self.endpoint.fd, |source| registry.register(source, mio::Token(token.0 as usize), self.interest))
     }
 
-    /// Registering again also makes the kernel announce whatever is ready now.
     fn add_interest(&mut self, interest: mio::Interest, registry: &Registry, token: Token, report: &mut Report<'_>) {
-        self.interest |= interest;
+        self.set_interest(self.interest | interest, registry, token, report);
+    }
+
+    /// Registering again also makes the kernel announce whatever is ready now.
+    fn set_interest(&mut self, interest: mio::Interest, registry: &Registry, token: Token, report: &mut Report<'_>) {
+        self.interest = interest;
         let key = mio::Token(token.0 as usize);
         if let Err(error) = with_source(&self.endpoint.fd, |source| registry.reregister(source, key, self.interest)) {
             self.endpoint.fail(error, report);
@@ -199,6 +211,33 @@ impl Driver for ReadinessDriver {
 
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions) {
         self.add(token, Endpoint::connecting(address, options));
+    }
+
+    fn bind_datagram(
+        &mut self,
+        address: SocketAddr,
+        options: &SocketOptions,
+        count: usize,
+    ) -> io::Result<(Vec<Socket>, SocketAddr)> {
+        datagram::bind(address, options, count)
+    }
+
+    fn connect_datagram(&mut self, peer: SocketAddr, options: &SocketOptions) -> io::Result<(Socket, SocketAddr)> {
+        datagram::connect(peer, options)
+    }
+
+    fn attach_datagram(&mut self, token: Token, socket: Socket) -> io::Result<()> {
+        self.insert(token, Endpoint::datagram(socket)?)
+    }
+
+    fn send_datagrams(&mut self, token: Token, transmits: &[Transmit<'_>]) -> io::Result<usize> {
+        let slot = self.slots.get_mut(token).ok_or(io::ErrorKind::NotConnected)?;
+        let sent = slot.endpoint.send_datagrams(transmits);
+        if slot.endpoint.awaits_writable && sent.is_err() {
+            slot.writable = false;
+            slot.add_interest(mio::Interest::WRITABLE, self.poll.registry(), token, &mut self.reports.about(token));
+        }
+        sent
     }
 
     fn watch(&mut self, token: Token, descriptor: OwnedFd) {

@@ -3,7 +3,7 @@
 use std::mem;
 
 use crate::outgoing::Outgoing;
-use crate::{Completion, Outcome, Output, Segment, Token};
+use crate::{Completion, Datagram, Datagrams, Outcome, Output, Segment, Token};
 
 #[derive(Debug, Default)]
 pub(crate) struct Reports {
@@ -53,6 +53,21 @@ impl Report<'_> {
     #[inline]
     pub(crate) fn push(&mut self, outcome: Outcome) {
         self.reports.completions.push(Completion { token: self.token, outcome });
+    }
+
+    /// Datagrams that arrive in a row share one completion.
+    #[inline]
+    pub(crate) fn push_datagram(&mut self, datagram: Datagram<'_>) {
+        match self.reports.completions.last_mut() {
+            Some(Completion { token, outcome: Outcome::Datagrams(batch) }) if *token == self.token => {
+                batch.push(datagram)
+            }
+            _ => {
+                let mut batch = Datagrams::default();
+                batch.push(datagram);
+                self.push(Outcome::Datagrams(batch));
+            }
+        }
     }
 
     #[inline]

@@ -53,7 +53,7 @@ impl fmt::Display for Address {
 }
 
 /// Options for a listener, whose connections inherit them, or for an outgoing connection.
-/// `None` leaves the system's setting. TCP options are ignored on Unix sockets.
+/// `None` leaves the system's setting. TCP options are ignored on Unix and UDP sockets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SocketOptions {
     /// `TCP_NODELAY`. On by default, since the loop already batches writes.

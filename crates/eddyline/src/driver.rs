@@ -6,6 +6,6 @@
 //!   [`LoopOptions::custom_driver`](crate::event_loop::LoopOptions::custom_driver). It can wrap one that [`open`] gives.
 
 pub use eddyline_driver::{
-    Address, Backend, Buffer, Clock, Close, Completion, Driver, FileRegion, Interest, Outcome, Output, Segment, Socket,
-    SocketOptions, Token, Transfer, UringOptions, open, simulated,
+    Address, Backend, Buffer, Clock, Close, Completion, Datagram, Datagrams, Driver, Ecn, FileRegion, Interest,
+    Outcome, Output, Route, Segment, Socket, SocketOptions, Token, Transfer, Transmit, UringOptions, open, simulated,
 };

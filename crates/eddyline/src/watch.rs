@@ -107,11 +107,6 @@ impl<T> Watch<T> {
         })
     }
 
-    /// Has the next call wait for readiness first, when the caller knows that it would block.
-    pub(crate) fn expect_to_block(&self, interest: Interest) {
-        self.state.waiters(interest).streak.set(MAX_STREAK);
-    }
-
     async fn retry<R>(&self, interest: Interest, mut call: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
         let streak = &self.state.waiters(interest).streak;
         loop {

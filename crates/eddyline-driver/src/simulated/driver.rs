@@ -1,6 +1,7 @@
 //! [`SimulatedDriver`]: the [`Driver`] contract on a simulated network.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use super::world::{Id, World, real_descriptor};
 use crate::table::Table;
 use crate::{
     Address, Clock, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token,
+    Transmit,
 };
 
 /// How long, in real time, a simulation with nothing to do waits for another thread.
@@ -99,6 +101,32 @@ impl Driver for SimulatedDriver {
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions) {
         let id = self.world.borrow_mut().start_connecting(address, options);
         self.add(token, id);
+    }
+
+    fn bind_datagram(
+        &mut self,
+        address: SocketAddr,
+        options: &SocketOptions,
+        count: usize,
+    ) -> io::Result<(Vec<Socket>, SocketAddr)> {
+        let mut world = self.world.borrow_mut();
+        let (ids, address) = world.bind_datagram(address, options, count)?;
+        Ok((ids.into_iter().map(|id| world.export(id)).collect(), address))
+    }
+
+    fn connect_datagram(&mut self, peer: SocketAddr, options: &SocketOptions) -> io::Result<(Socket, SocketAddr)> {
+        let mut world = self.world.borrow_mut();
+        let (id, address) = world.connect_datagram(peer, options)?;
+        Ok((world.export(id), address))
+    }
+
+    fn attach_datagram(&mut self, token: Token, socket: Socket) -> io::Result<()> {
+        self.add(token, Ok(World::import(socket)?));
+        Ok(())
+    }
+
+    fn send_datagrams(&mut self, token: Token, transmits: &[Transmit<'_>]) -> io::Result<usize> {
+        self.world.borrow_mut().send_datagrams(*self.ids.get(token)?, transmits)
     }
 
     fn watch(&mut self, token: Token, _: OwnedFd) {

@@ -9,7 +9,7 @@ use super::world::{Id, Kind, World};
 use crate::sys::{errors, net};
 use crate::{Address, Close, Outcome, SocketOptions};
 
-const FIRST_ASSIGNED_PORT: u16 = 32_768;
+pub(super) const FIRST_ASSIGNED_PORT: u16 = 32_768;
 
 pub(super) struct Listener {
     /// Connections not yet accepted, with their peers' addresses.
@@ -88,14 +88,14 @@ impl World {
     fn listener(&mut self, id: Id) -> &mut Listener {
         match &mut self.sockets[id].kind {
             Kind::Listener(listener) => listener,
-            Kind::Stream(_) => unreachable!("socket {id} is not a listener"),
+            _ => unreachable!("socket {id} is not a listener"),
         }
     }
 
     fn all_listeners(&self) -> impl Iterator<Item = (Id, &Address, &Listener)> {
         self.listeners.iter().filter_map(|&id| match &self.sockets[id].kind {
             Kind::Listener(listener) => Some((id, &self.sockets[id].address, listener)),
-            Kind::Stream(_) => None,
+            _ => None,
         })
     }
 
@@ -123,8 +123,8 @@ impl World {
     }
 }
 
-/// Whether a listener at `bound` takes connections to `target`.
-fn covers(bound: &Address, only_v6: bool, target: &Address) -> bool {
+/// Whether a socket that is bound to `bound` takes what is sent to `target`.
+pub(super) fn covers(bound: &Address, only_v6: bool, target: &Address) -> bool {
     let (Address::Ip(bound), Address::Ip(target)) = (bound, target) else { return bound == target };
     let same_family = bound.is_ipv4() == target.is_ipv4() || (bound.is_ipv6() && !only_v6);
     bound.port() == target.port() && (bound.ip() == target.ip() || (bound.ip().is_unspecified() && same_family))

@@ -15,6 +15,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod datagram;
 mod driver;
 mod listener;
 mod stream;
@@ -32,7 +33,7 @@ use crate::Address;
 
 /// What goes wrong on a [`Network`]. Chances run from 0 to 1.
 ///
-/// The default is everything that a healthy network does and a correct program never notices: no resets.
+/// The default is everything that a healthy network does and a correct program copes with: no resets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Faults {
     /// The longest that one step, such as a delivery, is put off.
@@ -45,24 +46,49 @@ pub struct Faults {
     pub empty_wakeups: f64,
     /// The chance, at each receive, that the connection is reset.
     pub resets: f64,
+    /// The chance that a datagram is lost.
+    pub lost_datagrams: f64,
+    /// The chance that a datagram arrives twice.
+    pub duplicated_datagrams: f64,
+    /// The chance that a datagram is held back for up to 10 ms, so that later ones overtake it.
+    pub reordered_datagrams: f64,
 }
 
 impl Faults {
     /// A perfect network, on which nothing takes any time.
     pub fn none() -> Self {
-        Self { max_delay: Duration::ZERO, splits: 0.0, short_writes: 0.0, empty_wakeups: 0.0, resets: 0.0 }
+        Self {
+            max_delay: Duration::ZERO,
+            splits: 0.0,
+            short_writes: 0.0,
+            empty_wakeups: 0.0,
+            resets: 0.0,
+            lost_datagrams: 0.0,
+            duplicated_datagrams: 0.0,
+            reordered_datagrams: 0.0,
+        }
     }
 }
 
 impl Default for Faults {
     fn default() -> Self {
-        Self { max_delay: Duration::from_millis(1), splits: 0.4, short_writes: 0.3, empty_wakeups: 0.05, resets: 0.0 }
+        Self {
+            max_delay: Duration::from_millis(1),
+            splits: 0.4,
+            short_writes: 0.3,
+            empty_wakeups: 0.05,
+            resets: 0.0,
+            lost_datagrams: 0.02,
+            duplicated_datagrams: 0.02,
+            reordered_datagrams: 0.05,
+        }
     }
 }
 
 /// One machine's network. Clones share it, so a test keeps one to inspect and disturb while a loop has the driver.
 ///
-/// A connection holds 64 KiB in each direction, unless the receiver's `receive_buffer_bytes` says otherwise.
+/// A connection holds 64 KiB in each direction and a UDP socket 256 KiB, unless the receiver's `receive_buffer_bytes`
+/// says otherwise.
 #[derive(Clone)]
 pub struct Network(Rc<RefCell<World>>);
 

@@ -126,7 +126,7 @@ impl World {
     fn stream(&mut self, id: Id) -> &mut Stream {
         match &mut self.sockets[id].kind {
             Kind::Stream(stream) => stream,
-            Kind::Listener(_) => panic!("a listener was used as a connection"),
+            _ => panic!("socket {id} is not a connection"),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The simulation's state: its sockets, its clock, and the order in which sockets take their steps.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -9,6 +9,7 @@ use std::{io, mem};
 use slab::Slab;
 
 use super::Faults;
+use super::datagram::DatagramSocket;
 use super::listener::Listener;
 use super::stream::Stream;
 use crate::report::Reports;
@@ -24,6 +25,8 @@ pub(super) struct World {
     pub(super) now: Duration,
     pub(super) sockets: Slab<Node>,
     pub(super) listeners: Vec<Id>,
+    /// The datagram sockets on each port that has any.
+    pub(super) datagram_ports: HashMap<u16, Vec<Id>>,
     /// How many addresses have been handed out.
     pub(super) assigned: u32,
     /// How many connections [`Faults::resets`] has hit.
@@ -50,6 +53,7 @@ pub(super) struct Node {
 pub(super) enum Kind {
     Listener(Listener),
     Stream(Stream),
+    Datagram(Box<DatagramSocket>),
 }
 
 /// A socket that no driver has taken over. It may be dropped on any thread.
@@ -75,6 +79,7 @@ impl World {
             now: Duration::ZERO,
             sockets: Slab::new(),
             listeners: Vec::new(),
+            datagram_ports: HashMap::new(),
             assigned: 0,
             resets: 0,
             reports: Reports::default(),
@@ -110,10 +115,14 @@ impl World {
     /// Has the socket take a step after a delay. A step with nothing to do is harmless, even on a reused id.
     pub(super) fn schedule(&mut self, id: Id) {
         if !mem::replace(&mut self.sockets[id].scheduled, true) {
-            let delay = Duration::from_nanos(self.random.up_to(self.faults.max_delay.as_nanos() as u64));
-            self.scheduled += 1;
-            self.steps.push(Reverse((self.now + delay, self.scheduled, id)));
+            let delay = self.random.duration_up_to(self.faults.max_delay);
+            self.schedule_at(id, self.now + delay);
         }
+    }
+
+    pub(super) fn schedule_at(&mut self, id: Id, time: Duration) {
+        self.scheduled += 1;
+        self.steps.push(Reverse((time, self.scheduled, id)));
     }
 
     pub(super) fn next_step(&self) -> Option<Duration> {
@@ -134,6 +143,7 @@ impl World {
                 _ if node.token.is_none() => {}
                 Kind::Listener(_) => self.step_listener(id),
                 Kind::Stream(_) => self.step_stream(id),
+                Kind::Datagram(_) => self.step_datagram(id),
             }
         }
     }
@@ -142,6 +152,7 @@ impl World {
         match self.sockets.remove(id).kind {
             Kind::Listener(listener) => self.close_listener(id, listener),
             Kind::Stream(stream) => self.close_stream(stream, how),
+            Kind::Datagram(socket) => self.close_datagram(id, &socket),
         }
     }
 
@@ -179,6 +190,10 @@ impl Random {
         }
         let most = if self.chance(0.5) { len.min(8) } else { len };
         1 + self.up_to(most as u64 - 2) as usize
+    }
+
+    pub(super) fn duration_up_to(&mut self, most: Duration) -> Duration {
+        Duration::from_nanos(self.up_to(most.as_nanos() as u64))
     }
 
     fn up_to(&mut self, most: u64) -> u64 {

@@ -1,17 +1,57 @@
-//! Many datagrams to a system call, on a non-blocking socket. Outside Linux it is one to a call.
+//! Making UDP sockets. Sending and receiving differ too much between systems to share anything here.
 
-use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::{fmt, io};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use socket2::{Domain, Socket, Type};
 
-use super::platform::datagram as system;
+use super::net;
+pub use super::platform::datagram::forbid_fragmentation;
+pub(crate) use super::platform::datagram::{Receiver, Sender};
+use crate::SocketOptions;
 
-/// The most datagrams in one call.
-pub(super) const BATCH: usize = 32;
-/// Room for the largest datagram, so that none is ever cut short, and an odd number of cache lines.
-pub(super) const SLOT_BYTES: usize = (64 << 10) + 64;
+/// The kernel takes a killed process's io_uring apart some time after the process has gone, and until then its UDP
+/// ports are taken. So for this long after a process has opened its first driver, a bind waits for a port.
+const RESTART_GRACE: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+
+static FIRST_DRIVER_OPENED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub(crate) fn note_driver_opened() {
+    LazyLock::force(&FIRST_DRIVER_OPENED);
+}
+
+pub(crate) fn bind(
+    address: SocketAddr,
+    options: &SocketOptions,
+    count: usize,
+) -> io::Result<(Vec<crate::Socket>, SocketAddr)> {
+    let first = loop {
+        match bind_one(address, options) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && FIRST_DRIVER_OPENED.elapsed() < RESTART_GRACE => {
+                thread::sleep(RETRY_INTERVAL);
+            }
+            result => break result?,
+        }
+    };
+    // Set only now, so that the first bind fails if another process has the port.
+    if count > 1 {
+        first.set_reuse_port(true)?;
+    }
+    let (first, address) = with_address(first)?;
+    let sharing = SocketOptions { reuse_port: true, ..options.clone() };
+    let others = (1..count).map(|_| Ok(crate::Socket::Os(bind_one(address, &sharing)?.into())));
+    Ok(([Ok(first)].into_iter().chain(others).collect::<io::Result<_>>()?, address))
+}
+
+pub(crate) fn connect(peer: SocketAddr, options: &SocketOptions) -> io::Result<(crate::Socket, SocketAddr)> {
+    let any = if peer.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = bind_one(options.source.unwrap_or((any, 0).into()), options)?;
+    socket.connect(&peer.into())?;
+    with_address(socket)
+}
 
 /// A socket that has joined `group` and sends through the same interface: for IPv4 the one with the address
 /// `interface`, for IPv6 the one in the group's scope id.
@@ -33,79 +73,15 @@ pub fn join(group: SocketAddr, interface: Ipv4Addr) -> io::Result<UdpSocket> {
     Ok(socket.into())
 }
 
-/// Datagrams that were received together. Its memory becomes resident only as they fill it.
-pub struct Batch {
-    slots: Box<[u8]>,
-    received: Vec<(usize, SocketAddr)>,
+fn bind_one(address: SocketAddr, options: &SocketOptions) -> io::Result<Socket> {
+    let socket = net::open(&address.into(), Type::DGRAM, options)?;
+    super::platform::datagram::ask_for_details(&socket, address)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
 }
 
-impl Batch {
-    /// The datagrams, each with its sender.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], SocketAddr)> {
-        self.slots.chunks(SLOT_BYTES).zip(&self.received).map(|(slot, &(len, sender))| (&slot[..len], sender))
-    }
-
-    /// Replaces the contents with what waits at `socket`. Returns whether more may be waiting.
-    pub fn fill_from(&mut self, socket: &UdpSocket) -> io::Result<bool> {
-        self.received.clear();
-        system::receive(socket, &mut self.slots, &mut self.received)?;
-        Ok(self.received.len() == BATCH)
-    }
-}
-
-impl Default for Batch {
-    fn default() -> Self {
-        Self { slots: vec![0; BATCH * SLOT_BYTES].into(), received: Vec::with_capacity(BATCH) }
-    }
-}
-
-impl fmt::Debug for Batch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(&self.received).finish()
-    }
-}
-
-/// Datagrams waiting to be sent, in order.
-#[derive(Debug, Default)]
-pub struct Queue {
-    bytes: Vec<u8>,
-    /// Where the first waiting datagram starts.
-    start: usize,
-    waiting: VecDeque<(usize, Option<SocketAddr>)>,
-}
-
-impl Queue {
-    /// Queues a copy of a datagram. It needs no target if the socket is connected.
-    pub fn push(&mut self, datagram: &[u8], target: Option<SocketAddr>) {
-        self.bytes.extend_from_slice(datagram);
-        self.waiting.push_back((datagram.len(), target));
-    }
-
-    /// Whether nothing waits.
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
-    /// The memory that the waiting datagrams take.
-    pub fn bytes(&self) -> usize {
-        self.bytes.len() - self.start + self.waiting.len() * size_of::<(usize, Option<SocketAddr>)>()
-    }
-
-    /// Sends some from the front. An error leaves the queue as it was.
-    pub fn send_some(&mut self, socket: &UdpSocket) -> io::Result<()> {
-        let mut rest = &self.bytes[self.start..];
-        let datagrams =
-            self.waiting.iter().take(BATCH).map(|&(len, target)| (rest.split_off(..len).unwrap_or(&[]), target));
-        let sent = system::send(socket, datagrams)?;
-        self.discard(sent);
-        Ok(())
-    }
-
-    /// Drops the first `count` datagrams.
-    pub fn discard(&mut self, count: usize) {
-        self.start += self.waiting.drain(..count).map(|(len, _)| len).sum::<usize>();
-        if self.start >= self.bytes.len() / 2 {
-            self.bytes.drain(..std::mem::take(&mut self.start));
-        }
-    }
+fn with_address(socket: Socket) -> io::Result<(crate::Socket, SocketAddr)> {
+    let socket = UdpSocket::from(socket);
+    let address = socket.local_addr()?;
+    Ok((crate::Socket::Os(socket.into()), address))
 }

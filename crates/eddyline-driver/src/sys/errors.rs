@@ -6,7 +6,7 @@ use libc::{
     EACCES, ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, EMFILE, EMSGSIZE, ENETDOWN, ENETUNREACH, ENFILE, ENOBUFS,
     ENOMEM, ENOPROTOOPT, EPROTO, ETIMEDOUT,
 };
-pub(crate) use libc::{EADDRINUSE, ECONNREFUSED, ECONNRESET, EPIPE};
+pub(crate) use libc::{EADDRINUSE, EAFNOSUPPORT, ECONNREFUSED, ECONNRESET, EDESTADDRREQ, EPIPE};
 
 /// Whether the process or the system is out of descriptors or memory, so that the same call may work later.
 pub fn is_shortage(error: &io::Error) -> bool {
@@ -14,7 +14,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
 }
 
 /// Whether an error from a datagram socket says that an earlier datagram was not delivered. The socket is sound.
-pub fn is_about_a_peer(error: &io::Error) -> bool {
+pub(crate) fn is_about_a_peer(error: &io::Error) -> bool {
     is_any_of(error, &[EACCES, ECONNREFUSED, EHOSTDOWN, EHOSTUNREACH, EMSGSIZE, ENETUNREACH, ENOPROTOOPT, EPROTO])
 }
 

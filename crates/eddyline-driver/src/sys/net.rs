@@ -1,4 +1,4 @@
-//! Making stream sockets, and their addresses.
+//! Making sockets, and their addresses.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,7 +13,7 @@ use crate::{Address, Socket, SocketOptions};
 
 pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
     let socket = match inherited::listener_for(address)? {
-        Some(socket) => configure(socket, address.as_ip(), options)?,
+        Some(socket) => configure(socket, Type::STREAM, address.as_ip(), options)?,
         None => bind(&to_os(address)?, options)?,
     };
     let bound = from_os(&socket.local_addr()?);
@@ -21,7 +21,7 @@ pub(crate) fn listen(address: &Address, options: &SocketOptions) -> io::Result<(
 }
 
 fn bind(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Socket> {
-    let socket = open(address, options)?;
+    let socket = open(address, Type::STREAM, options)?;
     if let Some(path) = address.as_pathname() {
         remove_if_stale(path, address)?;
     } else if !address.is_unix() {
@@ -36,7 +36,7 @@ fn bind(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Sock
 /// The socket becomes writable when the attempt is over.
 pub(crate) fn start_connecting(address: &Address, options: &SocketOptions) -> io::Result<OwnedFd> {
     let address = to_os(address)?;
-    let socket = open(&address, options)?;
+    let socket = open(&address, Type::STREAM, options)?;
     if let Some(source) = options.source.filter(|_| !address.is_unix()) {
         socket.bind(&source.into())?;
     }
@@ -81,7 +81,7 @@ pub(crate) fn unnamed_address() -> io::Error {
 /// refuse.
 fn remove_if_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
-        let answer = open(address, &SocketOptions::default())?.connect(address);
+        let answer = open(address, Type::STREAM, &SocketOptions::default())?.connect(address);
         if answer.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             std::fs::remove_file(path)?;
         }
@@ -97,25 +97,32 @@ fn to_os(address: &Address) -> io::Result<SockAddr> {
     }
 }
 
-fn open(address: &SockAddr, options: &SocketOptions) -> io::Result<socket2::Socket> {
-    let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+pub(super) fn open(address: &SockAddr, kind: Type, options: &SocketOptions) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(address.domain(), kind, None)?;
     if options.reuse_port && !address.is_unix() {
         socket.set_reuse_port(true)?;
     }
     if address.is_ipv6() {
         socket.set_only_v6(options.only_v6)?;
     }
-    configure(socket, address.as_socket(), options)
+    configure(socket, kind, address.as_socket(), options)
 }
 
 /// Sets the options that can still change once a socket is bound.
-fn configure(socket: socket2::Socket, ip: Option<SocketAddr>, options: &SocketOptions) -> io::Result<socket2::Socket> {
+fn configure(
+    socket: socket2::Socket,
+    kind: Type,
+    ip: Option<SocketAddr>,
+    options: &SocketOptions,
+) -> io::Result<socket2::Socket> {
     socket.set_nonblocking(true)?;
     options.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
     options.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
     let Some(ip) = ip else { return Ok(socket) };
-    socket.set_tcp_nodelay(options.no_delay)?;
-    options.keep_alive.map(|idle| socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))).transpose()?;
+    if kind == Type::STREAM {
+        socket.set_tcp_nodelay(options.no_delay)?;
+        options.keep_alive.map(|idle| socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle))).transpose()?;
+    }
     if ip.is_ipv6() {
         options.hop_limit.map(|hops| socket.set_unicast_hops_v6(hops.into())).transpose()?;
         options.traffic_class.map(|class| socket.set_tclass_v6(class.into())).transpose()?;

@@ -13,13 +13,21 @@ use std::{io, ptr, slice};
 use io_uring::Submitter;
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
-pub(super) const GROUP: u16 = 0;
+/// The group of the buffers that streams share.
+pub(super) const STREAM_GROUP: u16 = 0;
 /// Buffers a power of two apart would all start in the same few cache sets.
 const STAGGER_BYTES: usize = 256;
 /// Messages up to this size leave too little resident to be worth releasing.
 const SMALL_MESSAGE_BYTES: u32 = 4096;
 /// About how much one turn should receive.
 const TURN_BYTES: u32 = 256 << 10;
+
+/// The number by which receives name a ring of buffers, and its size.
+pub(super) struct Layout {
+    pub(super) group: u16,
+    pub(super) count: u16,
+    pub(super) buffer_bytes: u32,
+}
 
 /// The kernel's `io_uring_buf`.
 #[repr(C)]
@@ -60,7 +68,10 @@ impl Buffers {
     /// # Safety
     ///
     /// The result must outlive every receive on the ring.
-    pub(super) unsafe fn register(ring: &Submitter<'_>, count: u16, buffer_bytes: u32) -> io::Result<Rc<Self>> {
+    pub(super) unsafe fn register(
+        ring: &Submitter<'_>,
+        Layout { group, count, buffer_bytes }: Layout,
+    ) -> io::Result<Rc<Self>> {
         let buffers = Self {
             entries: Mapping::new(usize::from(count) * size_of::<Entry>())?,
             memory: Mapping::new(usize::from(count) * (buffer_bytes as usize + STAGGER_BYTES))?,
@@ -73,7 +84,7 @@ impl Buffers {
             usage: Cell::new(Usage::Small),
         };
         // SAFETY: the mapping is page-aligned and has `count` entries; the caller keeps it alive.
-        unsafe { ring.register_buf_ring_with_flags(buffers.entries.start as u64, count, GROUP, 0) }?;
+        unsafe { ring.register_buf_ring_with_flags(buffers.entries.start as u64, count, group, 0) }?;
         buffers.replenish();
         Ok(Rc::new(buffers))
     }

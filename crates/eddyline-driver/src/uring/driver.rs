@@ -1,6 +1,7 @@
 //! [`UringDriver`]: routes calls and completions to the sockets' slots.
 
 use std::mem::ManuallyDrop;
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -19,10 +20,11 @@ use super::transfers::Transfers;
 use crate::arena::Arena;
 use crate::endpoint::Endpoint;
 use crate::report::{Report, Reports};
-use crate::sys::{net, signal};
+use crate::sys::{datagram, net, signal};
 use crate::table::Table;
 use crate::{
     Address, Close, Completion, Driver, Interest, Outcome, Output, Segment, Socket, SocketOptions, Token, Transfer,
+    Transmit,
 };
 
 /// A [`Driver`] on io_uring. Only the thread that made it can use it.
@@ -66,10 +68,17 @@ impl UringDriver {
         let mut ring = Ring::open(&options)?;
         // To the SQPOLL thread, pending work looks like a signal, and TCP answers a signal at an urgent mark with
         // EAGAIN. A multishot receive would then wait for more bytes, with some still unread.
-        let multishot_receive = ring.can_cap_receives()? && options.multishot_receive && options.sqpoll.is_none();
+        let multishot_datagrams = options.multishot_receive && options.sqpoll.is_none();
+        let multishot_receive = ring.can_cap_receives()? && multishot_datagrams;
         let mut driver = Self {
             options,
-            shared: Shared { ring, multishot_receive, arena: Arena::default(), spare_messages: Vec::new() },
+            shared: Shared {
+                ring,
+                multishot_receive,
+                multishot_datagrams,
+                arena: Arena::default(),
+                spare_messages: Vec::new(),
+            },
             waker,
             slots: ManuallyDrop::new(Table::new()),
             transfers: ManuallyDrop::default(),
@@ -161,6 +170,13 @@ impl UringDriver {
         }
     }
 
+    /// Lets sockets that were closed in this turn give up their ports, which they hold until their cancellations complete.
+    fn finish_closing(&mut self) -> io::Result<()> {
+        self.shared.ring.enter(Some(Duration::ZERO))?;
+        self.dispatch();
+        Ok(())
+    }
+
     /// Cancels every operation and waits for its last completion. Late results are kept for the next poll.
     fn drain(&mut self) -> io::Result<()> {
         self.draining = true;
@@ -188,6 +204,7 @@ impl Driver for UringDriver {
     }
 
     fn listen(&mut self, address: &Address, options: &SocketOptions) -> io::Result<(Socket, Address)> {
+        self.finish_closing()?;
         net::listen(address, options)
     }
 
@@ -201,6 +218,32 @@ impl Driver for UringDriver {
 
     fn connect(&mut self, token: Token, address: &Address, options: &SocketOptions) {
         self.add(token, Endpoint::connecting(address, options));
+    }
+
+    fn bind_datagram(
+        &mut self,
+        address: SocketAddr,
+        options: &SocketOptions,
+        count: usize,
+    ) -> io::Result<(Vec<Socket>, SocketAddr)> {
+        self.finish_closing()?;
+        datagram::bind(address, options, count)
+    }
+
+    fn connect_datagram(&mut self, peer: SocketAddr, options: &SocketOptions) -> io::Result<(Socket, SocketAddr)> {
+        datagram::connect(peer, options)
+    }
+
+    fn attach_datagram(&mut self, token: Token, socket: Socket) -> io::Result<()> {
+        self.slots.insert(token, Slot::new(Endpoint::datagram(socket)?)?);
+        Ok(())
+    }
+
+    fn send_datagrams(&mut self, token: Token, transmits: &[Transmit<'_>]) -> io::Result<usize> {
+        let slot = self.slots.get_mut(token).ok_or(io::ErrorKind::NotConnected)?;
+        let sent = slot.endpoint.send_datagrams(transmits);
+        slot.arm(token, &mut self.shared);
+        sent
     }
 
     fn watch(&mut self, token: Token, descriptor: OwnedFd) {
@@ -274,6 +317,7 @@ impl Driver for UringDriver {
 
     fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
         let has_work = self.restart_starved() || self.reports.has_completions();
+        self.shared.ring.datagram_buffers.iter().for_each(|buffers| _ = buffers.replenish());
         self.transfers.submit(&mut self.shared.ring);
         let is_interrupted = self.shared.ring.enter(if has_work { Some(Duration::ZERO) } else { timeout })?;
         let has_reaped = self.dispatch();
@@ -293,14 +337,14 @@ impl Driver for UringDriver {
 
     fn holds_spare_memory(&self) -> bool {
         // An SQPOLL thread may be filling a buffer at any time.
-        self.shared.ring.buffers.holds_spare_memory() && self.options.sqpoll.is_none()
+        self.shared.ring.all_buffers().any(|buffers| buffers.holds_spare_memory()) && self.options.sqpoll.is_none()
     }
 
     #[expect(unsafe_code, reason = "discards the receive buffers' pages")]
     fn trim(&mut self) {
         if self.shared.ring.is_at_rest() {
             // SAFETY: the ring is at rest.
-            unsafe { self.shared.ring.buffers.end_period() };
+            self.shared.ring.all_buffers().for_each(|buffers| unsafe { buffers.end_period() });
         }
     }
 }

@@ -4,6 +4,7 @@
 //! multishot, and land in a ring of buffers that all sockets share, so an idle socket holds none.
 
 mod buffers;
+mod datagrams;
 mod driver;
 mod listener;
 mod ring;

@@ -12,7 +12,8 @@ use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use super::UringOptions;
-use super::buffers::{self, Buffers};
+use super::buffers::{Buffers, Layout, STREAM_GROUP};
+use super::datagrams;
 
 /// Marks cancellations, whose own results prove nothing and are dropped.
 const CANCELLATION: u64 = u64::MAX;
@@ -23,6 +24,8 @@ const MIN_SHRUNK_ENTRIES: u32 = 32;
 pub(super) struct Ring {
     ring: IoUring,
     pub(super) buffers: Rc<Buffers>,
+    /// Registered when the first datagram socket needs them.
+    pub(super) datagram_buffers: Option<Rc<Buffers>>,
     /// Entries that the submission queue had no room for, in order.
     backlog: VecDeque<squeue::Entry>,
     /// Operations whose last completion has not been reaped.
@@ -55,15 +58,29 @@ impl Ring {
             None => builder.setup_defer_taskrun(),
         };
         let ring = builder.build(entries)?;
+        let layout = Layout { group: STREAM_GROUP, count: options.buffer_count, buffer_bytes: options.buffer_bytes };
         // SAFETY: the ring keeps the buffers, and leaks them if it is dropped before it is idle.
-        let buffers = unsafe { Buffers::register(&ring.submitter(), options.buffer_count, options.buffer_bytes) }?;
-        Ok(Self { ring, buffers, backlog: VecDeque::new(), in_flight: 0 })
+        let buffers = unsafe { Buffers::register(&ring.submitter(), layout) }?;
+        Ok(Self { ring, buffers, datagram_buffers: None, backlog: VecDeque::new(), in_flight: 0 })
+    }
+
+    /// Registers the buffers for datagrams if need be. Returns `false` if the kernel refuses, for want of locked memory.
+    pub(super) fn prepare_for_datagrams(&mut self) -> bool {
+        if self.datagram_buffers.is_none() {
+            // SAFETY: as in `open_with`.
+            self.datagram_buffers = unsafe { Buffers::register(&self.ring.submitter(), datagrams::LAYOUT) }.ok();
+        }
+        self.datagram_buffers.is_some()
+    }
+
+    pub(super) fn all_buffers(&self) -> impl Iterator<Item = &Rc<Buffers>> {
+        [&self.buffers].into_iter().chain(&self.datagram_buffers)
     }
 
     /// Tries a capped multishot receive on an idle ring. This also shows whether the ring may be entered at all.
     pub(super) fn can_cap_receives(&mut self) -> io::Result<bool> {
         let (socket, _) = UnixStream::pair()?;
-        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).total_len(1).build();
+        let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), STREAM_GROUP).total_len(1).build();
         // SAFETY: the entry points at no memory, and as the peer is closed it ends at once without using a buffer.
         unsafe { self.push(receive) };
         let mut reaped = Vec::new();
@@ -174,7 +191,7 @@ impl Drop for Ring {
     fn drop(&mut self) {
         // Closing a ring does not wait for its operations, and a receive may still fill a buffer.
         if !self.is_idle() {
-            mem::forget(Rc::clone(&self.buffers));
+            self.all_buffers().cloned().for_each(mem::forget);
         }
     }
 }

@@ -11,7 +11,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use io_uring::types::Fd;
 use io_uring::{cqueue, opcode, squeue};
 
-use super::buffers::GROUP;
+use super::buffers::STREAM_GROUP;
+use super::datagrams;
 use super::listener::readiness_of;
 use super::ring::Ring;
 use super::starved::Starvation;
@@ -30,6 +31,7 @@ const MAX_SPARE_MESSAGES: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {
     Receive,
+    ReceiveDatagrams,
     Send,
     AwaitReadable,
     AwaitWritable,
@@ -38,8 +40,15 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    const ALL: [Self; 6] =
-        [Self::Receive, Self::Send, Self::AwaitReadable, Self::AwaitWritable, Self::Wake, Self::Transfer];
+    const ALL: [Self; 7] = [
+        Self::Receive,
+        Self::ReceiveDatagrams,
+        Self::Send,
+        Self::AwaitReadable,
+        Self::AwaitWritable,
+        Self::Wake,
+        Self::Transfer,
+    ];
 
     pub(super) fn pack(self, token: Token) -> u64 {
         (self as u64) << 32 | u64::from(token.0)
@@ -54,6 +63,8 @@ impl Operation {
 pub(super) struct Shared {
     pub(super) ring: Ring,
     pub(super) multishot_receive: bool,
+    /// Datagrams need no cap on a multishot receive, since a turn takes no more of them than there are buffers.
+    pub(super) multishot_datagrams: bool,
     pub(super) arena: Arena,
     #[expect(clippy::vec_box, reason = "a message must not move while the kernel reads it")]
     pub(super) spare_messages: Vec<Box<Message>>,
@@ -142,16 +153,19 @@ impl Slot {
         let fd = Fd(self.listener_readiness.as_ref().unwrap_or(&self.endpoint.fd).as_raw_fd());
         let (operation, entry) = match self.endpoint.role {
             Role::Stream if shared.multishot_receive => {
-                (Operation::Receive, opcode::RecvMulti::new(fd, GROUP).total_len(RECEIVE_CAP_BYTES).build())
+                (Operation::Receive, opcode::RecvMulti::new(fd, STREAM_GROUP).total_len(RECEIVE_CAP_BYTES).build())
             }
             Role::Stream => {
-                let receive = opcode::Recv::new(fd, std::ptr::null_mut(), 0).buf_group(GROUP);
+                let receive = opcode::Recv::new(fd, std::ptr::null_mut(), 0).buf_group(STREAM_GROUP);
                 (Operation::Receive, receive.build().flags(squeue::Flags::BUFFER_SELECT))
+            }
+            Role::Datagram(_) if shared.multishot_datagrams && shared.ring.prepare_for_datagrams() => {
+                (Operation::ReceiveDatagrams, datagrams::receive_entry(fd))
             }
             _ => (Operation::AwaitReadable, opcode::PollAdd::new(fd, libc::POLLIN as u32).build()),
         };
         self.input = Some(operation);
-        // SAFETY: the entry names only the descriptor, which stays open while `input` is set.
+        // SAFETY: the entry names no memory that can be freed, and the descriptor stays open while `input` is set.
         unsafe { shared.ring.push(entry.user_data(operation.pack(token))) };
     }
 
@@ -209,26 +223,39 @@ impl Slot {
             (self.input, self.cancelling) = (None, false);
         }
         let result = entry.result();
+        let buffers = match &shared.ring.datagram_buffers {
+            Some(buffers) if operation == Operation::ReceiveDatagrams => buffers,
+            _ => &shared.ring.buffers,
+        };
         // SAFETY: this completion hands the buffer over, holding `result` bytes.
-        let filled = cqueue::buffer_select(entry.flags())
-            .map(|id| unsafe { shared.ring.buffers.take_filled(id, result.max(0) as u32) });
+        let filled =
+            cqueue::buffer_select(entry.flags()).map(|id| unsafe { buffers.take_filled(id, result.max(0) as u32) });
         match operation {
+            // A plain call gives this socket its share, however many buffers a flood at another one takes.
+            Operation::ReceiveDatagrams if result == -libc::ENOBUFS => self.read_directly(shared, report),
             _ if result < 0 => self.on_error(operation, -result, report),
             _ if self.closing || self.endpoint.failed => {}
             Operation::Receive => match filled {
                 Some(filled) if result > 0 => report.push(Outcome::Received(filled.into())),
                 _ => self.endpoint.end_input(report),
             },
+            Operation::ReceiveDatagrams => {
+                filled.inspect(|filled| datagrams::report_received(filled.bytes(), report));
+            }
             Operation::Send => {
                 self.endpoint.outgoing.advance(result as u64, report.spent());
                 report.push(Outcome::Sent(result as u64));
             }
-            Operation::AwaitReadable if self.endpoint.wants_input() => {
-                shared.arena.rewind();
-                self.endpoint.on_readable(&mut shared.arena, report);
-            }
+            Operation::AwaitReadable => self.read_directly(shared, report),
             Operation::AwaitWritable => _ = self.endpoint.on_writable(report),
-            Operation::AwaitReadable | Operation::Wake | Operation::Transfer => {}
+            Operation::Wake | Operation::Transfer => {}
+        }
+    }
+
+    fn read_directly(&mut self, shared: &mut Shared, report: &mut Report<'_>) {
+        if self.endpoint.wants_input() && !self.closing {
+            shared.arena.rewind();
+            self.endpoint.on_readable(&mut shared.arena, report);
         }
     }
 

@@ -5,6 +5,7 @@ mod rig;
 
 mod contract;
 mod counting;
+mod datagrams;
 mod descriptors;
 mod kernel;
 mod memory;

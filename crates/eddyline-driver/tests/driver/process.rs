@@ -281,6 +281,24 @@ fn a_port_is_free_as_soon_as_its_descriptor_is_closed() {
 }
 
 #[test]
+fn a_port_can_be_bound_again_in_the_turn_that_it_was_closed() {
+    in_child("", || {
+        for rig in Rig::real() {
+            let (mut rig, options) = (rig(), SocketOptions::default());
+            let ((listener, address), udp) = (rig.listen(), rig.token());
+            let (mut sockets, udp_address) = rig.driver.bind_datagram(([127, 0, 0, 1], 0).into(), &options, 1).unwrap();
+            rig.driver.attach_datagram(udp, sockets.remove(0)).unwrap();
+            rig.driver.set_reading(udp, true);
+            rig.settle();
+            rig.driver.close(listener, Close::Orderly);
+            rig.driver.listen(&address, &options).unwrap();
+            rig.driver.close(udp, Close::Orderly);
+            rig.driver.bind_datagram(udp_address, &options, 1).unwrap();
+        }
+    });
+}
+
+#[test]
 fn slow_readers_of_files_occupy_no_kernel_threads() {
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
     in_child_with_uring("", || {

@@ -44,6 +44,7 @@ pub(crate) struct Record {
     pub(crate) accepted: Vec<(Socket, Address)>,
     pub(crate) connected: bool,
     pub(crate) received: Vec<u8>,
+    pub(crate) datagrams: Vec<Vec<u8>>,
     pub(crate) ended: bool,
     pub(crate) sent: u64,
     pub(crate) ready: Vec<Interest>,
@@ -83,7 +84,9 @@ impl Rig {
     }
 
     pub(crate) fn simulated() -> Self {
-        Self::new(Box::new(Network::new(1, Faults::default()).driver()))
+        let faults =
+            Faults { lost_datagrams: 0.0, duplicated_datagrams: 0.0, reordered_datagrams: 0.0, ..Faults::default() };
+        Self::new(Box::new(Network::new(1, faults).driver()))
     }
 
     /// The real drivers that run here.
@@ -117,10 +120,14 @@ impl Rig {
                     assert!(!bytes.is_empty() && !record.ended);
                     record.received.extend_from_slice(&bytes);
                 }
+                Outcome::Datagrams(datagrams) => {
+                    assert!(!datagrams.is_empty());
+                    record.datagrams.extend(datagrams.iter().map(|(bytes, _)| bytes.to_vec()));
+                }
                 Outcome::EndOfInput => assert!(!std::mem::replace(&mut record.ended, true), "input ended twice"),
                 Outcome::Sent(count) => record.sent += count,
                 Outcome::Ready(interest) => record.ready.push(interest),
-                Outcome::Failed(error) => record.failure = Some(error),
+                Outcome::Failed(error) | Outcome::Undelivered(error) => record.failure = Some(error),
                 Outcome::Closed => record.closed = true,
                 other => panic!("unexpected {other:?}"),
             }

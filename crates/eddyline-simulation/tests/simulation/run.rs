@@ -63,6 +63,7 @@ impl Run {
             short_writes: one_of([0.0, 0.3, 0.8]),
             empty_wakeups: one_of([0.0, 0.1]),
             resets: one_of([0.0, 0.0, 0.02]),
+            ..Faults::default()
         });
         // Sizes go with the network's buffers, so that each kind of run takes about as many steps.
         let (buffer_bytes, longest_message_bytes) = if one_in(16) {

@@ -17,6 +17,7 @@ pub enum Endpoint {
 }
 
 /// Where a server is to listen.
+#[derive(PartialEq)]
 pub(super) enum ListenAddress {
     Given(Address),
     /// The inherited sockets with this name, or else those that nothing asks for by name or address. They are looked

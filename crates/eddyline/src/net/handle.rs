@@ -18,6 +18,7 @@ pub struct ServerHandle(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     addresses: Vec<Address>,
+    udp_addresses: Vec<Address>,
     settings: Settings,
     connections: Arc<AtomicUsize>,
     failure: OnceLock<Error>,
@@ -40,15 +41,20 @@ impl PartialEq for ServerHandle {
 }
 
 impl ServerHandle {
-    /// The address of the first listener, with the port that it got.
+    /// The address of the first listener, with the port that it got. UDP listeners come after the others.
     pub fn address(&self) -> &Address {
-        &self.0.addresses[0]
+        self.0.addresses.first().unwrap_or_else(|| &self.0.udp_addresses[0])
     }
 
-    /// The addresses of all listeners, in the order that they were given. Where one name stands for several inherited
-    /// sockets, the first has the name's place and the others come last.
+    /// The addresses of the stream listeners, in the order that they were given. Where one name stands for several
+    /// inherited sockets, the first has the name's place and the others come last.
     pub fn addresses(&self) -> &[Address] {
         &self.0.addresses
+    }
+
+    /// The addresses of the UDP listeners, in the order that they were given.
+    pub fn udp_addresses(&self) -> &[Address] {
+        &self.0.udp_addresses
     }
 
     /// How many connections are open.
@@ -140,15 +146,16 @@ pub(crate) struct StopGuard {
 }
 
 impl StopGuard {
-    pub(super) fn new(addresses: Vec<Address>, settings: Settings) -> Self {
+    pub(super) fn new(addresses: Vec<Address>, udp_addresses: Vec<Address>, settings: Settings) -> Self {
         let (connections, failure, drain_delay_begun, stopping, stopped) = Default::default();
-        let shared = Shared { addresses, settings, connections, failure, drain_delay_begun, stopping, stopped };
+        let shared =
+            Shared { addresses, udp_addresses, settings, connections, failure, drain_delay_begun, stopping, stopped };
         Self { server: ServerHandle(Arc::new(shared)) }
     }
 
     /// Lists `server` among this process's [`servers`], though other processes do the serving.
     pub(crate) fn served_elsewhere(server: Server, addresses: Vec<Address>) -> Self {
-        let guard = Self::new(addresses, server.settings);
+        let guard = Self::new(addresses, Vec::new(), server.settings);
         guard.server.register();
         guard
     }

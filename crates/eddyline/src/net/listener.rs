@@ -75,12 +75,24 @@ pub(super) async fn bind(
     index: usize,
     wanted: &Address,
     options: &SocketOptions,
-    mut policy: WhenTaken,
+    policy: WhenTaken,
 ) -> io::Result<Listener> {
+    let (socket, address) =
+        bind_with("listen on", wanted, policy, |address| current().driver().listen(address, options)).await?;
+    Ok(Listener { index, address, socket })
+}
+
+/// Calls `open` with `wanted`, and again as `policy` says while the address is taken. An error names the `action`.
+pub(super) async fn bind_with<T>(
+    action: &str,
+    wanted: &Address,
+    mut policy: WhenTaken,
+    open: impl Fn(&Address) -> io::Result<T>,
+) -> io::Result<T> {
     let (began, mut address, mut back_off) = (time::now(), wanted.clone(), BackOff::new(FIRST_RETRY, LONGEST_RETRY));
     loop {
-        let error = match current().driver().listen(&address, options) {
-            Ok((socket, address)) => return Ok(Listener { index, address, socket }),
+        let error = match open(&address) {
+            Ok(opened) => return Ok(opened),
             Err(error) => error,
         };
         let is_taken = error.kind() == io::ErrorKind::AddrInUse;
@@ -93,8 +105,8 @@ pub(super) async fn bind(
                 *left -= 1;
                 next.set_port(next.port() + 1);
             }
-            (_, last) if last == wanted => return Err(while_doing(format_args!("listen on {wanted}"), error)),
-            (_, last) => return Err(while_doing(format_args!("listen on any of {wanted} to {last}"), error)),
+            (_, last) if last == wanted => return Err(while_doing(format_args!("{action} {wanted}"), error)),
+            (_, last) => return Err(while_doing(format_args!("{action} any of {wanted} to {last}"), error)),
         }
     }
 }

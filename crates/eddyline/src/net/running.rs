@@ -2,7 +2,8 @@
 //!
 //! Every shape is the same two kinds of task, put on different loops: listeners accept connections and send them to
 //! workers, which open the channels. Shutdown flows the same way. Listeners stop, which closes the workers' queues;
-//! workers drain; and the server has stopped when its last task has ended.
+//! workers drain; and the server has stopped when its last task has ended. UDP listeners are a third kind, with one task
+//! on each loop that serves.
 
 use std::io;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use super::handle::StopGuard;
 use super::ingress::{Dispatcher, Route};
 use super::listener::{self, Listener};
 use super::supervision::ServerLoop;
+use super::udp::listener::BoundPort;
 use super::worker::{self, Protocols};
 use super::{Address, Ingress, Pipelines, Protocol, Server, ServerHandle, Shape, SocketOptions, WhenTaken};
 use crate::group::Group;
@@ -23,6 +25,14 @@ pub(super) enum Serving {
 }
 
 impl Serving {
+    /// The group that serves, unless the server's own loop does.
+    fn workers(&self) -> Option<&Group> {
+        match self {
+            Self::Local(_) | Self::Shared(Shape::OneLoop, _) => None,
+            Self::Shared(Shape::Dealt { workers, .. } | Shape::ReusePort(workers), _) => Some(workers),
+        }
+    }
+
     fn groups(&self) -> Vec<Group> {
         match self {
             Self::Local(_) | Self::Shared(Shape::OneLoop, _) => Vec::new(),
@@ -49,10 +59,17 @@ pub(super) async fn start(
     addresses: Vec<Address>,
     listeners: Vec<Listener>,
 ) -> io::Result<Ingress> {
-    let Server { listeners: plans, settings, on_listening, .. } = server;
-    let guard = Arc::new(StopGuard::new(addresses, settings));
+    let Server { listeners: plans, udp_listeners, settings, on_listening, .. } = server;
+    let streams: Vec<_> = plans.iter().map(|plan| &plan.address).zip(&addresses).collect();
+    let mut udp_ports = Vec::new();
+    for plan in udp_listeners {
+        udp_ports.push(plan.bind(&streams, &settings, serving.workers().map_or(1, Group::size)).await?);
+    }
+    let udp_addresses = udp_ports.iter().map(|port| port.address.into()).collect();
+    let guard = Arc::new(StopGuard::new(addresses, udp_addresses, settings));
     let (server, groups) = (guard.server.clone(), serving.groups());
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
+    start_udp(udp_ports, serving.workers(), &guard).inspect_err(|_| server.shutdown())?;
     let ingress = start_tasks(listeners, serving, others, &guard).await.inspect_err(|_| server.shutdown())?;
 
     server.register();
@@ -65,10 +82,20 @@ pub(super) async fn start(
     for address in server.addresses() {
         tracing::info!(driver = event_loop::handle().driver_name(), "listening on {address}");
     }
+    for address in server.udp_addresses() {
+        tracing::info!(driver = event_loop::handle().driver_name(), "listening on {address} for UDP");
+    }
     if let Some(callback) = on_listening {
         callback(&server);
     }
     Ok(ingress)
+}
+
+fn start_udp(ports: Vec<BoundPort>, workers: Option<&Group>, guard: &Arc<StopGuard>) -> io::Result<()> {
+    ports.into_iter().try_for_each(|port| match workers {
+        Some(group) => port.start(|index| ServerLoop::in_group(group, index, guard)),
+        None => port.start(|_| Ok(ServerLoop::own(guard))),
+    })
 }
 
 /// Returns a way in, for connections that another process accepts.

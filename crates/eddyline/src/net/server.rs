@@ -15,8 +15,10 @@ use super::endpoint::ListenAddress;
 use super::listener::{self, Listener};
 use super::running::{self, Serving};
 use super::supervision::LoopLost;
+use super::udp::listener::UdpPlan;
 use super::{
-    Address, ConnectionEnd, Endpoint, Ingress, Protocol, ServerHandle, SocketOptions, WhenTaken, run_until_signalled,
+    Address, ConnectionEnd, Endpoint, Ingress, Protocol, ServerHandle, SocketOptions, UdpProtocol, WhenTaken,
+    run_until_signalled,
 };
 use crate::channel::Limits;
 use crate::event_loop::LoopOptions;
@@ -33,6 +35,7 @@ use crate::{Error, EventLoop, Pipeline, event_loop};
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
     pub(super) listeners: Vec<Listen>,
+    pub(super) udp_listeners: Vec<UdpPlan>,
     pub(super) settings: Settings,
     shape: Option<Shape>,
     loops: Option<usize>,
@@ -92,7 +95,16 @@ impl Server {
             on_connection_end: EndHook::default(),
         };
         let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
-        Self { listeners, settings, shape: None, loops: None, loop_options, on_listening: None }.also_bind(endpoint)
+        Self {
+            listeners,
+            udp_listeners: Vec::new(),
+            settings,
+            shape: None,
+            loops: None,
+            loop_options,
+            on_listening: None,
+        }
+        .also_bind(endpoint)
     }
 
     /// Listens on another address as well.
@@ -105,6 +117,13 @@ impl Server {
     pub fn also_serve(mut self, endpoint: impl Into<Endpoint>, protocol: impl Protocol) -> io::Result<Self> {
         let address = endpoint.into().resolve_blocking()?;
         self.listeners.push(Listen { address, protocol: Some(Arc::new(protocol)) });
+        Ok(self)
+    }
+
+    /// Listens for UDP as well, with a socket on every loop that serves. If `endpoint` was also given for streams, both
+    /// have the same port, even if that was left to the system.
+    pub fn also_serve_udp(mut self, endpoint: impl Into<Endpoint>, protocol: impl UdpProtocol) -> io::Result<Self> {
+        self.udp_listeners.push(UdpPlan { address: endpoint.into().resolve_blocking()?, protocol: Arc::new(protocol) });
         Ok(self)
     }
 
@@ -213,6 +232,29 @@ impl Server {
         running::launch(self, Serving::Local(Box::new(pipelines))).await
     }
 
+    /// Like [`run`](Self::run), with UDP in place of streams on the addresses that have no protocol of their own.
+    pub fn run_udp(self, protocol: impl UdpProtocol) -> io::Result<()> {
+        self.with_udp_as_main(protocol).run(no_streams)
+    }
+
+    /// Like [`start`](Self::start), with UDP as for [`run_udp`](Self::run_udp).
+    pub fn start_udp(self, protocol: impl UdpProtocol) -> io::Result<ServerHandle> {
+        self.with_udp_as_main(protocol).start(no_streams)
+    }
+
+    /// Like [`listen`](Self::listen), with UDP as for [`run_udp`](Self::run_udp).
+    pub async fn listen_udp(self, protocol: impl UdpProtocol) -> io::Result<ServerHandle> {
+        self.with_udp_as_main(protocol).listen(no_streams).await
+    }
+
+    fn with_udp_as_main(mut self, protocol: impl UdpProtocol) -> Self {
+        let protocol: Arc<dyn UdpProtocol> = Arc::new(protocol);
+        let main = self.listeners.extract_if(.., |listen| listen.protocol.is_none());
+        self.udp_listeners
+            .splice(..0, main.map(|listen| UdpPlan { address: listen.address, protocol: protocol.clone() }));
+        self
+    }
+
     /// Sends the handle to `started`. An error is returned only before that; a later one is the server's failure.
     fn serve_in_background(
         self,
@@ -250,6 +292,11 @@ impl Server {
     }
 }
 
+/// The main protocol of a server whose stream listeners, if it has any, all have their own.
+fn no_streams() -> Pipeline {
+    unreachable!("no listener is for the main protocol")
+}
+
 /// What [`run`](Server::run) shares with a cluster.
 impl Server {
     /// The loop for a process that exists to run this server.
@@ -285,6 +332,8 @@ impl Server {
         protocol: impl Protocol,
     ) -> io::Result<Ingress> {
         self.loops.get_or_insert(1);
+        // Each process of a cluster binds the UDP ports for itself.
+        self.settings.socket.reuse_port = true;
         let shape = match self.choose_shape()? {
             Shape::ReusePort(workers) => Shape::Dealt { acceptors: None, workers },
             shape => shape,

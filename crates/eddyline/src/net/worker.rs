@@ -19,7 +19,7 @@ use crate::transport::{Setup, Transport};
 use crate::{Error, Event, time};
 
 /// A shutdown first waits this long, so that a request that the kernel already has is read and answered.
-const TIME_TO_READ: Duration = Duration::from_millis(10);
+pub(super) const TIME_TO_READ: Duration = Duration::from_millis(10);
 
 /// For each listener, its own protocol, or `None` for the server's.
 pub(super) type Protocols = Arc<[Option<Arc<dyn Protocol>>]>;

@@ -31,4 +31,5 @@ mod supervision;
 mod timers;
 mod toolbox;
 mod udp;
+mod udp_server;
 mod wake_protocol;

@@ -1,6 +1,7 @@
 //! The calls that only Linux has.
 
 pub(crate) mod child;
+mod control;
 pub(crate) mod datagram;
 pub(crate) mod disk;
 pub(crate) mod memory;
