@@ -1,4 +1,4 @@
-// Node's side of services.rs. It prints one number: the nanoseconds that a read takes, or a server's port.
+// Node's side of services.rs. It prints one number: the nanoseconds that a read or a send takes, or a server's port.
 const dgram = require("node:dgram");
 const fs = require("node:fs");
 const net = require("node:net");
@@ -29,6 +29,14 @@ if (job === "file") {
   const fd = fs.openSync(path);
   // The first round warms up the compiler.
   timeReads(fd, Number(length)).then(() => timeReads(fd, Number(length))).then(print);
+} else if (job === "bulk") {
+  const [socket, datagram, began] = [dgram.createSocket("udp4"), Buffer.alloc(1200), performance.now()];
+  const send = (sent) => {
+    const elapsed = performance.now() - began;
+    if (elapsed > ROUND_MS) return socket.close(() => print((elapsed * 1e6) / sent));
+    socket.send(datagram, Number(process.argv[3]), "127.0.0.1", () => send(sent + 1));
+  };
+  send(0);
 } else if (job === "udp") {
   const socket = dgram.createSocket("udp4", (bytes, sender) => socket.send(bytes, sender.port, sender.address));
   socket.bind(0, "127.0.0.1", () => print(socket.address().port));

@@ -1,4 +1,4 @@
-//! Cached file reads, UDP echo and a TCP connection per request, on both drivers, beside tokio and the `node` on the
+//! Cached file reads, UDP and a TCP connection per request, on both drivers, beside tokio and the `node` on the
 //! path. Arguments, if any, choose the cases whose names contain them.
 //!
 //! Each contender runs in a process of its own. An echo server has one CPU and its load has another.
@@ -23,6 +23,7 @@ const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(200);
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const FILE_BYTES: u64 = 64 << 20;
+const BULK_DATAGRAM: [u8; 1200] = [1; 1200];
 const READERS: u64 = 64;
 
 /// Gives the figure of the contestant that is named.
@@ -40,15 +41,17 @@ fn main() -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(&vec![7; FILE_BYTES as usize])?;
     let path = file.path().to_str().expect("a plain path");
-    let cases: [(&str, Measure<'_>); 6] = [
+    let cases: [(&str, Measure<'_>); 8] = [
         ("File, 4 KiB, 64 reads in flight", &|name| start(name, &["file", path, "4096"]).1),
         ("File, 1 MiB, 64 reads in flight", &|name| start(name, &["file", path, "1048576"]).1),
-        ("UDP echo, 128 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 64))),
-        ("UDP echo, 1,400 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 1400, 64))),
-        ("UDP echo, 128 B, 1 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 1))),
+        ("UDP echo, 128 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 64, 1))),
+        ("UDP echo, 1,400 B, 64 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 1400, 64, 1))),
+        ("UDP echo, 128 B, 1 in flight", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 1, 1))),
+        ("UDP echo, 128 B, 64 from one client", &|name| server_cost(name, "udp", |port| ping_udp(port, 128, 1, 64))),
+        ("UDP bulk send, 1,200 B", &bulk_send),
         ("TCP echo, a connection each", &|name| server_cost(name, "tcp", reconnect)),
     ];
-    println!("{:38}{}", "ns a read, or CPU ns an echo", CONTENDERS.map(|name| format!("{name:>10}")).concat());
+    println!("{:38}{}", "ns a read or send, or CPU ns an echo", CONTENDERS.map(|name| format!("{name:>10}")).concat());
     for (case, measure) in cases {
         if arguments.is_empty() || arguments.iter().any(|part| case.contains(part)) {
             let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(measure));
@@ -102,22 +105,40 @@ fn server_cost(name: &str, job: &str, load: impl Fn(u16) -> u32 + Sync) -> f64 {
     thread::scope(|scope| scope.spawn(measure).join().unwrap())
 }
 
-/// Each datagram in flight has a socket of its own, as separate clients would.
-fn ping_udp(port: u16, len: usize, in_flight: usize) -> u32 {
-    let sockets: Vec<_> = (0..in_flight).map(|_| std::net::UdpSocket::bind(ANY_PORT).unwrap()).collect();
+/// Each client has a socket of its own, and `depth` datagrams in flight.
+fn ping_udp(port: u16, len: usize, clients: usize, depth: usize) -> u32 {
+    let sockets: Vec<_> = (0..clients).map(|_| std::net::UdpSocket::bind(ANY_PORT).unwrap()).collect();
     let (began, mut message, mut requests) = (Instant::now(), vec![1; len], 0);
     for socket in &sockets {
         socket.connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
-        socket.send(&message).unwrap();
+        (0..depth).for_each(|_| _ = socket.send(&message).unwrap());
     }
     for socket in sockets.iter().cycle().take_while(|_| began.elapsed() < ROUND) {
         assert_eq!(socket.recv(&mut message).expect("no datagram is lost"), len);
         socket.send(&message).unwrap();
         requests += 1;
     }
-    sockets.iter().for_each(|socket| _ = socket.recv(&mut message));
+    sockets.iter().for_each(|socket| (0..depth).for_each(|_| _ = socket.recv(&mut message)));
     requests
+}
+
+/// The time that the contender takes to send a datagram, to a plain socket that reads as fast as it can on another CPU.
+fn bulk_send(name: &str) -> f64 {
+    let sink = std::net::UdpSocket::bind(ANY_PORT).unwrap();
+    let address = sink.local_addr().unwrap();
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            pin_thread(1).unwrap();
+            while sink.recv(&mut [0; 2048]).unwrap() == BULK_DATAGRAM.len() {}
+        });
+        let sender = scope.spawn(|| pin_thread(0).map(|()| start(name, &["bulk", &address.port().to_string()]).1));
+        let nanoseconds = sender.join().unwrap().unwrap();
+        while !reader.is_finished() {
+            sink.send_to(b"", address).unwrap();
+        }
+        nanoseconds
+    })
 }
 
 fn reconnect(port: u16) -> u32 {
@@ -166,6 +187,17 @@ async fn on_eddyline(arguments: Vec<String>) -> io::Result<()> {
             }
             println!("{}", (began.elapsed() / reads).as_nanos());
         }
+        "bulk" => {
+            let (socket, target) =
+                (UdpSocket::bind(ANY_PORT)?, (Ipv4Addr::LOCALHOST, arguments[2].parse().unwrap()).into());
+            let (began, mut sent) = (Instant::now(), 0);
+            while began.elapsed() < ROUND {
+                (0..1000).try_for_each(|_| socket.send_to(&BULK_DATAGRAM, target))?;
+                socket.flush().await?;
+                sent += 1000;
+            }
+            println!("{}", (began.elapsed() / sent).as_nanos());
+        }
         "udp" => {
             let socket = UdpSocket::bind(ANY_PORT)?;
             println!("{}", socket.local_address()?.port());
@@ -199,6 +231,16 @@ async fn on_tokio(job: &[&str]) -> io::Result<()> {
             }
             let reads: u32 = readers.join_all().await.into_iter().sum();
             println!("{}", (began.elapsed() / reads).as_nanos());
+            Ok(())
+        }
+        ["bulk", port] => {
+            let socket = tokio::net::UdpSocket::bind(ANY_PORT).await?;
+            let (target, began, mut sent) = ((Ipv4Addr::LOCALHOST, port.parse::<u16>().unwrap()), Instant::now(), 0);
+            while began.elapsed() < ROUND {
+                socket.send_to(&BULK_DATAGRAM, target).await?;
+                sent += 1;
+            }
+            println!("{}", (began.elapsed() / sent).as_nanos());
             Ok(())
         }
         ["udp"] => {
