@@ -193,7 +193,7 @@ impl State {
         let (was_busy, is_busy) = (former != Output::Idle, output != Output::Idle);
         if was_busy != is_busy {
             self.core.sources.keep_loop_alive(self.token, is_busy);
-            self.core.closing_channels.update(|count| count + usize::from(is_busy) - usize::from(was_busy));
+            self.core.unfinished_output.update(|count| count + usize::from(is_busy) - usize::from(was_busy));
         }
         if former == Output::Blocked && !is_busy {
             self.changed.notify(usize::MAX);
