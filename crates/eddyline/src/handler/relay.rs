@@ -4,13 +4,14 @@ use std::cell::{Cell, OnceCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
 use futures_lite::FutureExt;
 
 use crate::channel::{Backpressure, Control, InputState, Pause};
 use crate::net::{Endpoint, Pipelines, Protocol};
 use crate::pipeline::{Input, Stream};
-use crate::{Application, Channel, Client, Error, Event, Handle, Pipeline, event_loop, task};
+use crate::{Application, Channel, Client, Connection, Error, Event, Handle, Pipeline, event_loop, task};
 
 /// The indices of a relay's two sides.
 const ACCEPTED: usize = 0;
@@ -91,7 +92,8 @@ impl Relay {
     }
 
     /// Relays between two open channels of this loop, in place of their applications, which must be on the [`Stream`]
-    /// link. Input that those have not taken is relayed too. To replace a codec as well, use [`pair`](Self::pair).
+    /// link. Input that those have not taken is relayed too. To replace a codec as well, use [`pair`](Self::pair), and
+    /// for two async connections [`Connection::relay`].
     pub fn join(one: &Control, other: &Control) {
         let (first, second) = Self::pair();
         one.switch_application(first);
@@ -114,6 +116,23 @@ impl Relay {
         } else {
             tracing::warn!(channel = %accepted.id(), %error, "cannot relay");
             accepted.abort(error.into());
+        }
+    }
+}
+
+impl Connection<Stream> {
+    /// Hands this connection and `other` to a [`Relay`], with all the input that their tasks have not read.
+    pub fn relay(mut self, mut other: Self) {
+        self.forward_decoded(&other.handle());
+        other.forward_decoded(&self.handle());
+        Relay::join(&self, &other);
+    }
+
+    /// A `read` that was dropped may have left bytes in the connection, which an edit would not pass on.
+    fn forward_decoded(&mut self, to: &Handle<Stream>) {
+        let _pause = self.pause();
+        while let Poll::Ready(Ok(Some(bytes))) = self.poll_read(&mut Context::from_waker(Waker::noop())) {
+            _ = to.write(bytes);
         }
     }
 }

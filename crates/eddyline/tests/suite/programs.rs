@@ -12,14 +12,14 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use crate::support::*;
 
-struct Program {
+pub(crate) struct Program {
     child: Process,
     log: BufReader<ChildStderr>,
     address: SocketAddr,
 }
 
 /// A command that starts an example, which `cargo test` has built, after a line of shell.
-fn example(name: &str, prelude: &str) -> Command {
+pub(crate) fn example(name: &str, prelude: &str) -> Command {
     let path = example_path(name);
     let mut command = Command::new("sh");
     command.arg("-c").arg(format!("{prelude}\nexec \"$0\" 127.0.0.1:0 \"$@\"")).arg(path).stderr(Stdio::piped());
@@ -27,7 +27,7 @@ fn example(name: &str, prelude: &str) -> Command {
 }
 
 impl Program {
-    fn start(mut command: Command, backend: Backend, loops: usize) -> Self {
+    pub(crate) fn start(mut command: Command, backend: Backend, loops: usize) -> Self {
         command.env("EDDYLINE_DRIVER", backend.to_string()).env("EDDYLINE_LOOPS", loops.to_string());
         let mut child = Process::spawn(&mut command);
         let log = BufReader::new(child.stderr.take().unwrap());
@@ -42,7 +42,7 @@ impl Program {
         lines.find_map(|line| Some(line.split_once(text)?.1.to_owned())).expect("the program ended")
     }
 
-    fn connect(&self) -> TcpStream {
+    pub(crate) fn connect(&self) -> TcpStream {
         connect(self.address)
     }
 

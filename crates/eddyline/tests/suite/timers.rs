@@ -180,3 +180,27 @@ proptest! {
         prop_assert_eq!(log, expected.join(" "));
     }
 }
+
+on_both_drivers! {
+    fn input_that_came_while_the_loop_was_held_up_is_read_before_a_timeout_fires(backend) {
+        use std::io::Write;
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let order = block_on(backend, async move {
+            let log = Log::default();
+            let seen = log.clone();
+            let pipeline = eddyline::Pipeline::new().handle(move |input, _| seen.add(input.take_all().escape_ascii()));
+            eddyline::Client::new().connect(listener.local_addr().unwrap(), pipeline).await.unwrap();
+            let (mut peer, _) = listener.accept().unwrap();
+            time::sleep(ms(1)).await;
+            let timeout = time::sleep(ms(1));
+            peer.write_all(b"in-time").unwrap();
+            time::after(Duration::ZERO, log.later("timeout"));
+            // Stands for SIGSTOP, or a callback that blocks.
+            std::thread::sleep(ms(50));
+            timeout.await;
+            log.take()
+        });
+        assert_eq!(order, "in-time timeout");
+    }
+}

@@ -6,6 +6,9 @@ mod edits;
 mod events;
 mod flow;
 mod idleness;
+mod in_place;
+mod remote;
+mod states;
 
 use std::borrow::Cow;
 use std::cell::RefCell;

@@ -1,8 +1,5 @@
 //! Logging traffic.
 
-use std::io::{Read, Seek};
-use std::sync::Arc;
-
 use eddyline::Pipeline;
 use eddyline::codec::Lines;
 use eddyline::handler::{HexDump, Logging};
@@ -12,17 +9,13 @@ use crate::support::*;
 
 /// The log of a channel that receives `pieces` and then the end, without the label and identity of each entry.
 fn log_of(pipeline: Pipeline, pieces: &[&str]) -> String {
-    let file = Arc::new(tempfile::tempfile().unwrap());
-    let logger =
-        tracing_subscriber::fmt().without_time().with_level(false).with_target(false).with_writer(file.clone());
-    let id = tracing::subscriber::with_default(logger.finish(), || {
+    let mut id = String::new();
+    let log = logged_by(|| {
         let channel = TestChannel::new(pipeline);
         pieces.iter().for_each(|piece| channel.receive(piece));
         channel.end_input();
-        channel.control().id()
+        id = channel.control().id().to_string();
     });
-    let mut log = String::new();
-    (&*file).rewind().and_then(|()| (&*file).read_to_string(&mut log)).unwrap();
     log.replace(&format!("wire {id}: "), "")
 }
 

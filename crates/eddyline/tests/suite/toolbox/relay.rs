@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use eddyline::driver::Backend;
 use eddyline::handler::Relay;
-use eddyline::{Bytes, Client, Pipeline, time};
+use eddyline::pipeline::Stream;
+use eddyline::testing::TestChannel;
+use eddyline::{Bytes, Client, Connection, Error, Pipeline, time};
+use futures_lite::future::poll_once;
 use socket2::SockRef;
 
 use super::{ADDRESS, listen, simulate};
@@ -113,4 +116,102 @@ fn a_client_that_does_not_read_holds_back_the_upstream_and_then_gets_every_byte(
             assert!(received == bytes);
         });
     }
+}
+
+const UPSTREAM: &str = "127.0.0.1:7001";
+
+async fn read_to_end(connection: &mut Connection<Stream>) -> Result<String, Error> {
+    let mut text = String::new();
+    while let Some(piece) = connection.read().await? {
+        text += str::from_utf8(&piece).unwrap();
+    }
+    Ok(text)
+}
+
+/// Greets, and answers all of its input once that has ended.
+fn summariser() -> Pipeline {
+    Pipeline::new().spawn(async |mut connection| {
+        connection.write("hello;").await?;
+        let text = read_to_end(&mut connection).await?;
+        connection.write(format!("got {text}")).await
+    })
+}
+
+async fn exchange(request: &'static str) -> Result<String, Error> {
+    let mut client = Client::new().open(ADDRESS, Pipeline::new()).await?;
+    client.write(request).await?;
+    client.close_output();
+    read_to_end(&mut client).await
+}
+
+#[test]
+fn what_on_connect_writes_goes_first_and_a_failure_ends_in_good_order() {
+    for seed in 0..20 {
+        simulate(seed, async {
+            let relay = Relay::to(UPSTREAM).on_connect(|client, upstream| {
+                _ = client.write(upstream.map_or_else(|error| format!("{:?}", error.kind()), |_| "up;".to_owned()));
+            });
+            let _relay = listen(ADDRESS, move || relay.pipeline()).await;
+            assert_eq!(exchange("early").await.unwrap(), "ConnectionRefused");
+            let _upstream = listen(UPSTREAM, summariser).await;
+            assert_eq!(exchange("early").await.unwrap(), "up;hello;got early");
+        });
+    }
+}
+
+#[test]
+fn two_open_connections_are_joined_with_what_a_dropped_read_left_and_an_end_that_was_heard() {
+    for seed in 0..20 {
+        simulate(seed, async {
+            let _upstream = listen(UPSTREAM, summariser).await;
+            let _relay = listen(ADDRESS, || {
+                Pipeline::new().spawn(async |mut client| {
+                    let mut upstream = Client::new().open(UPSTREAM, Pipeline::new()).await?;
+                    for connection in [&mut client, &mut upstream] {
+                        if let Some(bytes) = poll_once(connection.read()).await.transpose()?.flatten() {
+                            connection.set_state(bytes);
+                        }
+                    }
+                    time::sleep(Duration::from_secs(1)).await;
+                    client.write("joined;").await?;
+                    for (from, to) in [(&client, &upstream), (&upstream, &client)] {
+                        to.write(from.state::<Bytes>().as_deref().cloned().unwrap_or_default()).await?;
+                    }
+                    client.relay(upstream);
+                    Ok(())
+                })
+            })
+            .await;
+            assert_eq!(exchange("early").await.unwrap(), "joined;hello;got early");
+            assert_eq!(exchange("").await.unwrap(), "joined;hello;got ");
+        });
+    }
+}
+
+#[test]
+fn a_channel_is_reset_when_the_other_pipeline_of_its_pair_is_never_used() {
+    for drops_first in [true, false] {
+        let (near, far) = Relay::pair();
+        let far = Some(far).filter(|_| !drops_first);
+        let channel = TestChannel::new(near);
+        channel.on_loop(|| drop(far));
+        assert!(channel.control().is_closed() && !channel.output_has_ended());
+    }
+}
+
+#[test]
+fn writing_through_a_handle_keeps_its_order_even_from_inside_the_channel() {
+    let channel = TestChannel::new(Pipeline::new().handle(|input, channel| {
+        let handle = channel.handle();
+        handle.write_through(input.take_all()).unwrap();
+        channel.write("b");
+        time::after(Duration::ZERO, move || {
+            handle.write("c").and_then(|()| handle.write_through(b"d")).unwrap();
+            handle.close();
+            assert!(handle.write_through(b"e").is_err());
+        });
+    }));
+    channel.receive("a");
+    channel.advance(Duration::from_millis(1));
+    assert_eq!(channel.take_output(), b"abcd");
 }
