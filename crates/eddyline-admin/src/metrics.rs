@@ -73,6 +73,8 @@ const STAGES: &[Row<stage::Stats>] = &[
 #[rustfmt::skip]
 const SERVERS: &[Row<ServerHandle>] = &[
     ("connections", Gauge, "Connections open.", |it| it.connections() as f64),
+    ("buffered_input_bytes", Gauge, "Input that counts against the budget.", |it| it.input_budget().used() as f64),
+    ("input_budget_bytes", Gauge, "The total for buffered input, or 0 for none.", |it| it.input_budget().limit().unwrap_or(0) as f64),
     ("ready", Gauge, "1 until the drain delay or a shutdown begins.", |it| f64::from(it.is_ready())),
 ];
 

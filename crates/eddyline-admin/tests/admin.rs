@@ -8,6 +8,7 @@ use std::io::Write;
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::time::Duration;
 
+use eddyline::channel::Budget;
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
 use eddyline::net::Address;
@@ -52,7 +53,10 @@ fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
         orders.inc_by(3);
         let admin = Admin::new().registry(registry).start("127.0.0.1:0").unwrap();
         let app = stage::request("a \"quoted\"\nname").closures();
-        let server = start(server(backend), Http::new(Router::new().get_offloaded("/", &app, |_| "done")));
+        let server = start(
+            server(backend).input_budget(Budget::new(1 << 20)),
+            Http::new(Router::new().get_offloaded("/", &app, |_| "done")),
+        );
         assert_eq!(["/", "/", "/missing"].map(|path| get(server.address(), path).0), [200, 200, 404]);
 
         wait_until(|| metric(&admin, "eddyline_loop_lag_seconds_count") > 0.0);
@@ -63,6 +67,7 @@ fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
             (r#"eddyline_http_responses_total{class="4xx"}"#, 1.0),
             ("eddyline_connections_opened_total", 3.0),
             ("eddyline_server_ready", 1.0),
+            ("eddyline_server_input_budget_bytes", 1_048_576.0),
             ("orders_total", 3.0),
         ] {
             assert_eq!(metric(&admin, name), expected, "{name}");

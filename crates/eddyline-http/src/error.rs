@@ -66,9 +66,15 @@ impl Error {
         &self.0.message
     }
 
+    /// The refusal of a request for which the server's input budget has no room.
+    pub(crate) fn over_budget() -> Self {
+        let message = "the server has no memory to spare for this request; try again later";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message).retry_after(Duration::from_secs(1))
+    }
+
     /// A copy, for a failure that two parties must hear of.
     pub(crate) fn without_cause(&self) -> Self {
-        Self::new(self.0.status, self.0.message.clone())
+        Self(Box::new(Details { message: self.0.message.clone(), cause: None, ..*self.0 }))
     }
 }
 

@@ -3,6 +3,7 @@
 //! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
 
 mod body;
+mod budget;
 pub mod client;
 mod error;
 mod extract;

@@ -87,6 +87,8 @@ impl Acceptor {
 
     /// Uses a configuration of your own, for revocation lists, other ciphers or another provider. Early data is turned
     /// off, and `max_fragment_size` applies to the handshake alone.
+    ///
+    /// Whatever the provider, outgoing records are encrypted by ring.
     pub fn from_rustls(mut config: ServerConfig) -> Self {
         (config.enable_secret_extraction, config.max_early_data_size) = (true, 0);
         Self { config: Arc::new(config), certificates: None, handshake_timeout: HANDSHAKE_TIMEOUT }

@@ -37,6 +37,8 @@ impl Connector {
 
     /// Uses a configuration of your own, for pinning, other ciphers or another provider. Early data is turned off, and
     /// `max_fragment_size` applies to the handshake alone.
+    ///
+    /// Whatever the provider, outgoing records are encrypted by ring.
     pub fn from_rustls(mut config: ClientConfig) -> Self {
         (config.enable_secret_extraction, config.enable_early_data) = (true, false);
         Self { config: Arc::new(config), handshake_timeout: HANDSHAKE_TIMEOUT }

@@ -6,17 +6,14 @@ use std::{fmt, mem};
 
 use eddyline::channel::KeepReading;
 use eddyline::memory::pool;
-use eddyline::pipeline::{Context, Input, Outbox, Payload, Sink, Stream};
+use eddyline::pipeline::{Context, Input, Outbox, Payload, Sink, Stream, Tail};
 use eddyline::{Error, Event, Handler, time};
 use rustls::AlertDescription;
 
 use crate::handshake::{Handshake, Role};
-use crate::record::{MAX_PLAINTEXT_BYTES, Record};
+use crate::record::Record;
 use crate::traffic::{Content, Traffic};
 use crate::{Established, Session, TlsError};
-
-/// A borrowed write of this size fills records by itself, so gathering it would only add a copy.
-const MIN_DIRECT_BYTES: usize = MAX_PLAINTEXT_BYTES / 2;
 
 /// Encrypts one connection. It comes from [`Acceptor::handler`](crate::Acceptor::handler) or
 /// [`Connector::handler`](crate::Connector::handler), and goes next to the socket.
@@ -76,9 +73,15 @@ impl Handler<Stream> for Tls {
     fn write(&mut self, payload: Payload<'_>, below: &mut dyn Sink<Stream>) {
         match payload {
             _ if self.output_has_ended => {}
-            Payload::Borrowed(bytes) if bytes.len() >= MIN_DIRECT_BYTES => self.write_large(bytes, below),
+            // A large write fills records by itself, so gathering it would only add a copy.
+            Payload::Borrowed(bytes) if bytes.len() >= Payload::MIN_SHARED_BYTES => self.write_large(bytes, below),
             payload => self.outbox.push(payload, below.control()),
         }
+    }
+
+    #[inline]
+    fn tail<'a>(&'a mut self, size_hint: usize, below: &'a mut dyn Sink<Stream>) -> Option<Tail<'a>> {
+        (!self.output_has_ended).then(|| self.outbox.tail(size_hint, below.control()))
     }
 
     fn has_room(&self, below: &dyn Sink<Stream>) -> bool {
@@ -167,6 +170,10 @@ impl Tls {
                 handshake.read(record, context.below)?;
                 if handshake.is_finished() {
                     self.finish_handshake(context)?;
+                } else if let Err(error) = handshake.count_unfinished() {
+                    self.phase = Phase::Failed;
+                    context.fail(error.into());
+                    Session::wake_waiters(context);
                 }
             }
             Phase::New(_) | Phase::Failed => {}

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use eddyline::channel::{OverBudget, Reservation};
 use eddyline::pipeline::{Sink, Stream};
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
@@ -28,6 +29,8 @@ pub(crate) struct Handshake {
     side: Side,
     /// The records of a message that is not whole yet.
     unfinished: Vec<u8>,
+    /// Their share of the input budget.
+    reservation: Reservation,
     server_name: Option<Box<str>>,
 }
 
@@ -43,7 +46,8 @@ impl Handshake {
             Role::Server(config) => Side::Server(UnbufferedServerConnection::new(config)?),
             Role::Client(config, name) => Side::Client(UnbufferedClientConnection::new(config, name)?),
         };
-        let mut handshake = Self { side, unfinished: Vec::new(), server_name: None };
+        let reservation = below.control().input_budget().reserve();
+        let mut handshake = Self { side, unfinished: Vec::new(), reservation, server_name: None };
         handshake.advance(below)?;
         Ok(handshake)
     }
@@ -58,6 +62,11 @@ impl Handshake {
         self.server_name = certificates::take_requested_name().or(self.server_name.take());
         while outcome.is_err() && self.state().wants_write() && self.step(below).is_ok() {}
         outcome
+    }
+
+    /// Counts what is kept until the next record against the input budget.
+    pub(crate) fn count_unfinished(&mut self) -> Result<(), OverBudget> {
+        self.reservation.resize(self.unfinished.len())
     }
 
     pub(crate) fn is_finished(&self) -> bool {

@@ -25,6 +25,7 @@ mod handler;
 mod handshake;
 mod pem;
 mod record;
+mod sealer;
 mod session;
 mod traffic;
 

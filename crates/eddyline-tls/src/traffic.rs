@@ -1,27 +1,27 @@
 //! The records after the handshake: data, alerts, key updates and session tickets.
 //!
-//! The ciphers and the key schedule are rustls's own. This module numbers the records, and changes keys in time.
+//! The key schedule and decryption are rustls's own. This module numbers the records, and changes keys in time.
 
-use eddyline::pipeline::{Payload, Sink, Stream};
+use eddyline::pipeline::{Sink, Stream};
 use rustls::client::ClientConnectionData;
-use rustls::crypto::cipher::{
-    AeadKey, InboundOpaqueMessage, Iv, MessageDecrypter, MessageEncrypter, OutboundPlainMessage,
-};
+use rustls::crypto::cipher::{InboundOpaqueMessage, MessageDecrypter};
 use rustls::kernel::KernelConnection;
 use rustls::server::ServerConnectionData;
 use rustls::{
     AlertDescription, ConnectionTrafficSecrets, ContentType, ExtractedSecrets, HandshakeType, InvalidMessage,
-    ProtocolVersion, SupportedCipherSuite,
+    SupportedCipherSuite,
 };
 
 use crate::TlsError;
 use crate::record::{MAX_PLAINTEXT_BYTES, Record};
+use crate::sealer::{self, Sealer};
 
 /// How many records without data may follow each other. Each costs work, and none shows up as activity.
 const MAX_RECORDS_WITHOUT_DATA: u8 = 32;
-const MAX_MESSAGE_BYTES: usize = 128 << 10;
-/// Smaller records are copied to the output, larger ones sent from where they were sealed.
-const MIN_SHARED_BYTES: usize = 4096;
+/// The longest session ticket that a client takes.
+const MAX_TICKET_BYTES: usize = 128 << 10;
+/// A server is sent only key updates, so it never has to buffer much.
+const MAX_BYTES_TO_SERVER: usize = 512;
 
 const WARNING: u8 = 1;
 const FATAL: u8 = 2;
@@ -45,7 +45,7 @@ pub(crate) enum Content<'a> {
 
 pub(crate) struct Traffic {
     suite: SupportedCipherSuite,
-    encrypter: Box<dyn MessageEncrypter>,
+    sealer: Box<Sealer>,
     decrypter: Box<dyn MessageDecrypter>,
     next_out: u64,
     next_in: u64,
@@ -70,7 +70,7 @@ impl Traffic {
     ) -> Result<Self, TlsError> {
         Ok(Self {
             suite,
-            encrypter: encrypter(suite, secrets.tx.1)?,
+            sealer: Sealer::new(suite, secrets.tx.1)?,
             decrypter: decrypter(suite, secrets.rx.1)?,
             next_out: secrets.tx.0,
             next_in: secrets.rx.0,
@@ -139,12 +139,14 @@ impl Traffic {
 
     fn read_messages(&mut self, fragment: &[u8]) -> Result<Content<'static>, TlsError> {
         let tls13 = self.tls13.as_mut().ok_or(TlsError::Unexpected("a request to renegotiate"))?;
+        let max_bytes =
+            if matches!(tls13.schedule, Schedule::Client(_)) { MAX_TICKET_BYTES } else { MAX_BYTES_TO_SERVER };
         let mut messages = std::mem::take(&mut tls13.unfinished);
         messages.extend_from_slice(fragment);
         let mut rest = messages.as_slice();
         while let Some((&[kind, high, middle, low], after_header)) = rest.split_first_chunk() {
             let len = u32::from_be_bytes([0, high, middle, low]) as usize;
-            if len > MAX_MESSAGE_BYTES {
+            if len > max_bytes {
                 return Err(TlsError::Unexpected("a handshake message that is too long"));
             }
             let Some((body, after)) = after_header.split_at_checked(len) else { break };
@@ -185,18 +187,15 @@ impl Traffic {
             Schedule::Client(client) => client.update_tx_secret(),
         }?;
         self.write_record(ContentType::Handshake, &KEY_UPDATE, below)?;
-        (self.next_out, self.encrypter) = (next, encrypter(self.suite, secrets)?);
+        (self.next_out, self.sealer) = (next, Sealer::new(self.suite, secrets)?);
         self.change_key_at = records_per_key(self.suite);
         Ok(())
     }
 
     fn write_record(&mut self, typ: ContentType, data: &[u8], below: &mut dyn Sink<Stream>) -> Result<(), TlsError> {
-        let message = OutboundPlainMessage { typ, version: ProtocolVersion::TLSv1_2, payload: data.into() };
         // Counted first, so that not even a failure can lead to a number being used twice.
         self.next_out += 1;
-        let record = self.encrypter.encrypt(message, self.next_out - 1)?.encode();
-        below.write(if record.len() < MIN_SHARED_BYTES { Payload::Borrowed(&record) } else { record.into() });
-        Ok(())
+        Ok(self.sealer.seal(self.next_out - 1, typ, data, below)?)
     }
 }
 
@@ -213,38 +212,15 @@ fn records_per_key(suite: SupportedCipherSuite) -> u64 {
     common.confidentiality_limit.saturating_sub(2)
 }
 
-fn encrypter(
-    suite: SupportedCipherSuite,
-    keys: ConnectionTrafficSecrets,
-) -> Result<Box<dyn MessageEncrypter>, TlsError> {
-    let (key, iv) = key_and_iv(keys)?;
-    Ok(match suite {
-        SupportedCipherSuite::Tls13(suite) => suite.aead_alg.encrypter(key, iv),
-        SupportedCipherSuite::Tls12(suite) => {
-            let (fixed, explicit) = iv.as_ref().split_at(suite.aead_alg.key_block_shape().fixed_iv_len);
-            suite.aead_alg.encrypter(key, fixed, explicit)
-        }
-    })
-}
-
 fn decrypter(
     suite: SupportedCipherSuite,
     keys: ConnectionTrafficSecrets,
 ) -> Result<Box<dyn MessageDecrypter>, TlsError> {
-    let (key, iv) = key_and_iv(keys)?;
+    let (_, key, iv) = sealer::unpack(keys)?;
     Ok(match suite {
         SupportedCipherSuite::Tls13(suite) => suite.aead_alg.decrypter(key, iv),
         SupportedCipherSuite::Tls12(suite) => {
             suite.aead_alg.decrypter(key, &iv.as_ref()[..suite.aead_alg.key_block_shape().fixed_iv_len])
         }
     })
-}
-
-fn key_and_iv(keys: ConnectionTrafficSecrets) -> Result<(AeadKey, Iv), rustls::Error> {
-    match keys {
-        ConnectionTrafficSecrets::Aes128Gcm { key, iv }
-        | ConnectionTrafficSecrets::Aes256Gcm { key, iv }
-        | ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv } => Ok((key, iv)),
-        _ => Err(rustls::Error::General("the cipher is neither AES-GCM nor ChaCha20-Poly1305".to_owned())),
-    }
 }

@@ -12,6 +12,7 @@ pub mod errors;
 pub mod fatal_signal;
 pub mod inherited;
 pub mod limits;
+pub mod memory_limit;
 pub mod net;
 pub mod notify;
 pub mod passing;

@@ -8,11 +8,13 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use bytes::Bytes;
+use eddyline::channel::Reservation;
 use eddyline::memory::pool;
 use http::HeaderMap;
 use http_body::Frame;
 
 use super::{NextFrame, check_len};
+use crate::budget::count_buffer;
 use crate::{Error, Result};
 
 /// The sender waits while this many bytes are unread.
@@ -40,6 +42,9 @@ struct Shared(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     unread: Vec<u8>,
+    /// For the body of a server's request, the share of the input budget that `unread` has. Once the body has been
+    /// taken whole it stays as it is until the sender is dropped, since the handler then holds those bytes.
+    reservation: Option<Reservation>,
     /// The most that the reader takes, once it waits for the body whole.
     max_whole_bytes: Option<usize>,
     /// The declared length, less what has been read.
@@ -56,8 +61,8 @@ struct State {
     waiters: Vec<Waker>,
 }
 
-pub(super) fn new(len: Option<u64>) -> (BodySender, Receiver) {
-    let state = State { remaining: len, ..State::default() };
+pub(super) fn new(len: Option<u64>, reservation: Option<Reservation>) -> (BodySender, Receiver) {
+    let state = State { remaining: len, reservation, ..State::default() };
     let shared = Shared(Arc::new(Mutex::new(state)));
     (BodySender(shared.clone()), Receiver(shared))
 }
@@ -99,12 +104,26 @@ impl BodySender {
 
     /// Adds `bytes` whether or not there is room. They are discarded if the body has been dropped.
     pub fn push(&self, bytes: &[u8]) {
+        // Only a body that has a reservation can refuse, and the server feeds those with `try_push`.
+        _ = self.try_push(bytes);
+    }
+
+    /// Like [`push`](Self::push). If the input budget has no room, the body fails and its memory is freed.
+    pub(crate) fn try_push(&self, bytes: &[u8]) -> Result<()> {
         let mut state = self.0.lock();
-        if !state.abandoned {
-            pool::reserve(&mut state.unread, bytes.len());
-            state.unread.extend_from_slice(bytes);
-            wake(state.reader.take(), state);
+        if state.abandoned {
+            return Ok(());
         }
+        let State { unread, reservation, .. } = &mut *state;
+        pool::reserve(unread, bytes.len());
+        unread.extend_from_slice(bytes);
+        let counted = reservation.as_mut().map_or(Ok(()), |reservation| count_buffer(unread, reservation));
+        if counted.is_err() {
+            state.discard_unread();
+            state.end = Some(Err(Error::over_budget()));
+        }
+        wake(state.reader.take(), state);
+        counted.map_err(|_| Error::over_budget())
     }
 
     /// Whether the reader has asked for the body yet.
@@ -160,6 +179,7 @@ impl Receiver {
         let mut state = self.0.lock();
         let was_held_up = !mem::replace(&mut state.wanted, true) || state.is_full();
         let next = if !state.unread.is_empty() {
+            state.release_budget();
             Poll::Ready(Some(Ok(Frame::data(state.take_unread()))))
         } else if let Some(end) = &mut state.end {
             Poll::Ready(mem::replace(end, Ok(None)).transpose().map(|end| end.map(|map| Frame::trailers(*map))))
@@ -206,7 +226,8 @@ impl Receiver {
 impl Drop for Receiver {
     fn drop(&mut self) {
         let mut state = self.0.lock();
-        (state.abandoned, state.unread) = (true, Vec::new());
+        state.abandoned = true;
+        state.discard_unread();
         wake_writers_if(state.end.is_none(), state);
     }
 }
@@ -234,6 +255,16 @@ impl State {
 
     fn is_full(&self) -> bool {
         self.unread.len() > self.max_whole_bytes.unwrap_or(HIGH_WATER_BYTES)
+    }
+
+    fn discard_unread(&mut self) {
+        if !mem::take(&mut self.unread).is_empty() {
+            self.release_budget();
+        }
+    }
+
+    fn release_budget(&mut self) {
+        self.reservation.iter_mut().for_each(|reservation| reservation.force_resize(0));
     }
 
     fn take_unread(&mut self) -> Bytes {

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
+use eddyline::channel::Budget;
 use eddyline::event_loop::contain_panic;
 use eddyline::pipeline::FileRegion;
 use http::StatusCode;
@@ -48,7 +49,7 @@ impl Body {
 
     /// A body that is fed by the sender, from any thread. Give its `len` if that is known.
     pub fn channel(len: Option<u64>) -> (BodySender, Self) {
-        let (sender, receiver) = channel::new(len);
+        let (sender, receiver) = channel::new(len, None);
         (sender, Self(Source::Channel(receiver)))
     }
 
@@ -125,9 +126,15 @@ impl Body {
             .unwrap_or_else(|| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
     }
 
+    /// A [`channel`](Self::channel) whose unread bytes count against `budget`.
+    pub(crate) fn counted_channel(len: Option<u64>, budget: &Budget) -> (BodySender, Self) {
+        let (sender, receiver) = channel::new(len, Some(budget.reserve()));
+        (sender, Self(Source::Channel(receiver)))
+    }
+
     /// A body that is whole after any push and may never end, so that a server that is stopping should end it.
     pub(crate) fn endless() -> (BodySender, Self) {
-        let (sender, receiver) = channel::new(None);
+        let (sender, receiver) = channel::new(None, None);
         receiver.make_endless();
         (sender, Self(Source::Channel(receiver)))
     }

@@ -172,6 +172,7 @@ impl Application<Stream> for Connection {
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
         match event {
             Event::Writability(true) => self.step(|exchange| exchange.advance(channel)),
+            Event::Disconnected(_) => self.exchange.iter_mut().for_each(Exchange::note_disconnection),
             Event::EndOfInput => self.end(None, channel),
             Event::Error(error) => {
                 channel.pass(Event::Error(error.clone()));

@@ -30,6 +30,8 @@ pub(super) struct Exchange {
     incoming: Incoming,
     has_heard: bool,
     keep_alive: bool,
+    /// The socket has failed, so the input that has arrived is read now or never.
+    is_disconnected: bool,
     /// The server is not late for anything before this.
     waiting_since: Instant,
 }
@@ -73,7 +75,17 @@ impl Exchange {
         let incoming =
             Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), response_slot };
         let (writer, waiting_since) = (Some(BodyWriter::new(body, framing)), channel.recent_time());
-        Self { lease, method, asks_to_upgrade, writer, incoming, has_heard: false, keep_alive: false, waiting_since }
+        Self {
+            lease,
+            method,
+            asks_to_upgrade,
+            writer,
+            incoming,
+            has_heard: false,
+            keep_alive: false,
+            is_disconnected: false,
+            waiting_since,
+        }
     }
 
     pub(super) fn read(mut self, input: &mut &[u8], channel: &mut Channel<'_, Stream>) -> Option<Self> {
@@ -116,10 +128,11 @@ impl Exchange {
                     Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = channel.recent_time(),
                     Poll::Ready(Ok(())) => {}
                     Poll::Ready(Err(gone)) => return self.fail(Failure::Final(Error::internal(gone))),
+                    Poll::Pending if self.is_disconnected => {}
                     Poll::Pending => *pause = Some(channel.pause()),
                 }
             }
-            Incoming::Complete if self.keep_alive && self.writer.is_none() => {
+            Incoming::Complete if self.keep_alive && self.writer.is_none() && !self.is_disconnected => {
                 self.lease.release();
                 return None;
             }
@@ -128,6 +141,14 @@ impl Exchange {
             Incoming::Complete => return None,
         }
         Some(self)
+    }
+
+    /// Lets in the input that has arrived, however far behind its reader is, since it may complete the response.
+    pub(super) fn note_disconnection(&mut self) {
+        self.is_disconnected = true;
+        if let Incoming::Body { pause, .. } = &mut self.incoming {
+            *pause = None;
+        }
     }
 
     pub(super) fn deadline(&self) -> Instant {

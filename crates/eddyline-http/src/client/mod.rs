@@ -23,6 +23,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eddyline::event_loop::PerLoop;
 use eddyline::pipeline::Stream;
 use eddyline::pool::{self, AcquireError};
 use eddyline::{Connection, while_doing};
@@ -33,23 +34,16 @@ use serde::Serialize;
 use self::exchange::Failure;
 pub(crate) use self::message::Message;
 pub(crate) use self::origin::Origin;
+use self::origin::Pools;
 use crate::{Body, Error, Headers, Response, Result};
 
-/// Sends requests from any loop. Clones share their connections, and dropping the last closes its loop's idle ones.
+/// Sends requests from any loop. Clones share their connections, and dropping the last closes the idle ones.
 ///
 /// It sends what it is given and returns what it gets: it follows no redirect and decompresses nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Client(Arc<Owner>);
-
-/// Only clients hold this, whereas their pools hold the settings too.
-#[derive(Debug, Default)]
-struct Owner(Arc<Settings>);
-
-impl Drop for Owner {
-    /// Otherwise a program that makes a client for each request would leave a connection behind for each.
-    fn drop(&mut self) {
-        origin::retire_pools(&self.0);
-    }
+pub struct Client {
+    settings: Arc<Settings>,
+    pools: PerLoop<Pools>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -93,21 +87,17 @@ impl Client {
     /// Changes the limits.
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
-        Self::with(Settings { limits, tls: self.settings().tls.clone() })
+        Self::with(Settings { limits, tls: self.settings.tls.clone() })
     }
 
     /// Changes whom it trusts for `https`, and which certificate it shows.
     #[must_use]
     pub fn tls(self, tls: Connector) -> Self {
-        Self::with(Settings { limits: self.settings().limits, tls: Some(tls.alpn(["http/1.1"])) })
+        Self::with(Settings { limits: self.settings.limits, tls: Some(tls.alpn(["http/1.1"])) })
     }
 
     fn with(settings: Settings) -> Self {
-        Self(Arc::new(Owner(Arc::new(settings))))
-    }
-
-    fn settings(&self) -> &Arc<Settings> {
-        &self.0.0
+        Self { settings: Arc::new(settings), pools: PerLoop::default() }
     }
 
     /// Starts a `GET` request.
@@ -131,7 +121,7 @@ impl Client {
 
     /// Sends `message`, and once more on a new connection if a reused one was dead and that cannot do harm.
     pub(crate) async fn send(&self, origin: &Origin, message: Message) -> Result<Answer> {
-        let pool = origin.pool(self.settings());
+        let pool = self.pools.get().get(origin, &self.settings);
         let lease = pool.acquire().await.map_err(|error| origin.unreachable(error))?;
         let (mut message, is_reused) = (message, lease.is_reused());
         let copy = if is_reused { message.copy_for_retry() } else { None };

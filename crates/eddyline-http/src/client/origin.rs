@@ -2,13 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use eddyline::event_loop;
 use eddyline::pool::Pool;
 use eddyline_tls::Connector;
 use http::Uri;
@@ -18,19 +16,27 @@ use super::Settings;
 use super::connection::Upstream;
 use crate::body::DISK;
 
-thread_local! {
-    /// A pool is owned by its connections and its callers, so it goes when the last of them does.
-    static POOLS: RefCell<HashMap<*const Settings, ClientPools>> = RefCell::default();
+/// One client's pools on one loop. A pool is owned by its connections and its callers, so it goes when the last of
+/// them does.
+#[derive(Default)]
+pub(super) struct Pools(RefCell<HashMap<Origin, Weak<OriginPool>>>);
+
+impl Pools {
+    pub(super) fn get(self: &Rc<Self>, origin: &Origin, settings: &Arc<Settings>) -> Rc<OriginPool> {
+        let known = self.0.borrow().get(origin).and_then(Weak::upgrade);
+        known.unwrap_or_else(|| {
+            let pool = OriginPool::new(origin.clone(), settings.clone(), Rc::downgrade(self));
+            self.0.borrow_mut().insert(origin.clone(), Rc::downgrade(&pool));
+            pool
+        })
+    }
 }
 
-/// The pools that keep one client's settings alive, by loop id and server.
-type ClientPools = HashMap<(u64, Origin), Weak<OriginPool>>;
-
-/// Has this thread's pools for a client keep no more connections.
-pub(super) fn retire_pools(settings: &Arc<Settings>) {
-    // When the thread is ending, the map may have gone first.
-    let pools = POOLS.try_with(|pools| pools.borrow_mut().remove(&Arc::as_ptr(settings)));
-    pools.iter().flatten().flat_map(HashMap::values).filter_map(Weak::upgrade).for_each(|pool| pool.retire());
+impl Drop for Pools {
+    /// Otherwise a program that makes a client for each request would leave a connection behind for each.
+    fn drop(&mut self) {
+        self.0.get_mut().values().filter_map(Weak::upgrade).for_each(|pool| pool.retire());
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +49,7 @@ pub(crate) struct Origin {
 pub(super) struct OriginPool {
     pub(super) origin: Origin,
     pub(super) settings: Arc<Settings>,
-    loop_id: u64,
+    listed_in: Weak<Pools>,
     pool: Pool<Upstream>,
 }
 
@@ -79,18 +85,6 @@ impl Origin {
     pub(crate) fn authority(&self) -> &str {
         self.authority.as_str()
     }
-
-    pub(super) fn pool(&self, settings: &Arc<Settings>) -> Rc<OriginPool> {
-        let loop_id = event_loop::handle().id();
-        POOLS.with_borrow_mut(|pools| {
-            let known = pools.entry(Arc::as_ptr(settings)).or_default().entry((loop_id, self.clone())).or_default();
-            known.upgrade().unwrap_or_else(|| {
-                let pool = OriginPool::new(self.clone(), settings.clone(), loop_id);
-                *known = Rc::downgrade(&pool);
-                pool
-            })
-        })
-    }
 }
 
 impl fmt::Display for Origin {
@@ -100,11 +94,11 @@ impl fmt::Display for Origin {
 }
 
 impl OriginPool {
-    fn new(origin: Origin, settings: Arc<Settings>, loop_id: u64) -> Rc<Self> {
+    fn new(origin: Origin, settings: Arc<Settings>, listed_in: Weak<Pools>) -> Rc<Self> {
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let connect = async move || this.upgrade().expect("the caller holds the pool").connect().await;
-            Self { pool: Pool::new(connect).limits(settings.limits.pool), origin, settings, loop_id }
+            Self { pool: Pool::new(connect).limits(settings.limits.pool), origin, settings, listed_in }
         })
     }
 
@@ -144,13 +138,8 @@ impl Deref for OriginPool {
 
 impl Drop for OriginPool {
     fn drop(&mut self) {
-        _ = POOLS.try_with(|pools| {
-            if let Entry::Occupied(mut known) = pools.borrow_mut().entry(Arc::as_ptr(&self.settings)) {
-                known.get_mut().remove(&(self.loop_id, self.origin.clone()));
-                if known.get().is_empty() {
-                    known.remove();
-                }
-            }
-        });
+        if let Some(pools) = self.listed_in.upgrade() {
+            pools.0.borrow_mut().remove(&self.origin);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Writing a body to a channel, no faster than the peer reads it.
 
+use std::io::Write;
 use std::task::{Context, Poll, ready};
 
 use eddyline::Channel;
@@ -13,6 +14,8 @@ use crate::{Body, Headers, Result};
 
 /// A body that is always ready gives way to other channels after this many frames.
 const MAX_FRAMES_PER_TURN: usize = 256;
+/// Sixteen hexadecimal digits and a line ending.
+const MAX_SIZE_LINE_BYTES: usize = 18;
 
 pub(crate) struct BodyWriter {
     body: Body,
@@ -72,7 +75,7 @@ impl BodyWriter {
                 channel.write(data);
             }
             Framing::Chunked => {
-                channel.write(format!("{len:x}\r\n").as_bytes());
+                channel.write_with(MAX_SIZE_LINE_BYTES, |buffer| write!(buffer, "{len:x}\r\n"));
                 channel.write(data);
                 channel.write("\r\n");
             }
@@ -86,7 +89,9 @@ impl BodyWriter {
             Framing::Length(1..) => return Err(too_short()),
             Framing::Chunked => {
                 trailers.retain(|name, _| !is_about_transport(name));
-                channel.write([b"0\r\n", trailers.as_bytes(), b"\r\n"].concat());
+                for part in [b"0\r\n", trailers.as_bytes(), b"\r\n"] {
+                    channel.write(part);
+                }
             }
             Framing::Length(0) | Framing::UntilClose => {}
         }

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use eddyline::event_loop::contain_panic;
 use http::StatusCode;
 
+use super::stats::Counters;
 use crate::http1::status_allows_body;
 use crate::service::Outcome;
 use crate::{Body, Error, IntoReply, Reply, Response, Result};
@@ -46,11 +47,11 @@ pub(super) struct Length {
 impl Response {
     /// Makes this a final response, counts it, and drops a body that HTTP forbids.
     #[inline(always)]
-    pub(super) fn finalize(&mut self, is_head: bool) -> Length {
+    pub(super) fn finalize(&mut self, is_head: bool, counters: &Counters) -> Length {
         if self.status.is_informational() {
             *self = not_final(self.status);
         }
-        super::stats::count(self.status);
+        counters.count(self.status);
         let allows_body = status_allows_body(self.status);
         let declared = match self.body.exact_len().filter(|&len| len > 0 || !is_head) {
             _ if !allows_body => None,

@@ -1,9 +1,11 @@
 //! How many responses each loop has sent. A loop writes only its own counters, so it needs no locked instruction.
 
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, Thread};
 
+use eddyline::event_loop::PerLoop;
 use http::StatusCode;
 
 /// The responses that one loop has sent, the server's own refusals included.
@@ -16,40 +18,47 @@ pub struct ResponseCounts {
     pub by_class: [u64; 5],
 }
 
-/// The counts of every living thread that has served HTTP.
+/// The counts of every living loop that has served HTTP.
 pub fn response_counts() -> Vec<ResponseCounts> {
-    let read = |counters: Arc<Counters>| ResponseCounts {
-        thread: counters.thread.clone(),
-        by_class: counters.by_class.each_ref().map(|count| count.load(Ordering::Relaxed)),
+    let read = |shared: Arc<Shared>| ResponseCounts {
+        thread: shared.thread.clone(),
+        by_class: shared.by_class.each_ref().map(|count| count.load(Ordering::Relaxed)),
     };
-    registry().iter().filter_map(Weak::upgrade).map(read).collect()
+    all_loops().iter().filter_map(Weak::upgrade).map(read).collect()
 }
 
+/// One loop's counters, as that loop holds them.
+pub(super) struct Counters(Arc<Shared>);
+
 #[repr(align(128))]
-struct Counters {
+struct Shared {
     thread: Thread,
     by_class: [AtomicU64; 5],
 }
 
-thread_local! {
-    static COUNTERS: Arc<Counters> = {
-        let counters = Arc::new(Counters { thread: thread::current(), by_class: Default::default() });
-        let mut registry = registry();
-        registry.retain(|counters| counters.strong_count() > 0);
-        registry.push(Arc::downgrade(&counters));
-        counters
-    };
-}
+impl Counters {
+    #[inline]
+    pub(super) fn of_this_loop() -> Rc<Self> {
+        static COUNTERS: LazyLock<PerLoop<Counters>> = LazyLock::new(|| PerLoop::new(Counters::new));
+        COUNTERS.get()
+    }
 
-#[inline]
-pub(super) fn count(status: StatusCode) {
-    COUNTERS.with(|counters| {
-        let count = &counters.by_class[usize::from(status.as_u16() / 100).clamp(1, 5) - 1];
+    fn new() -> Self {
+        let (shared, mut all) =
+            (Arc::new(Shared { thread: thread::current(), by_class: Default::default() }), all_loops());
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&shared));
+        Self(shared)
+    }
+
+    #[inline]
+    pub(super) fn count(&self, status: StatusCode) {
+        let count = &self.0.by_class[usize::from(status.as_u16() / 100).clamp(1, 5) - 1];
         count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
-    });
+    }
 }
 
-fn registry() -> MutexGuard<'static, Vec<Weak<Counters>>> {
-    static REGISTRY: Mutex<Vec<Weak<Counters>>> = Mutex::new(Vec::new());
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+fn all_loops() -> MutexGuard<'static, Vec<Weak<Shared>>> {
+    static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,11 @@
 //! Putting a message together from fragments, and from frames that arrive in pieces.
 
+use eddyline::channel::{Budget, Reservation};
 use eddyline::memory::pool;
 use simdutf8::compat;
 
 use super::frame::{Header, Mask, Opcode, Violation};
+use crate::budget::count_buffer;
 
 pub(super) const NOT_UTF8: &str = "WebSocket text is not valid UTF-8";
 
@@ -18,11 +20,22 @@ pub(super) struct Assembly {
     missing: u64,
     mask: Option<Mask>,
     is_final: bool,
+    /// Taken once the message has to wait for more input. One that arrives in a single read is never held.
+    reservation: Option<Reservation>,
 }
 
 impl Assembly {
     pub(super) fn new(opcode: Opcode, is_compressed: bool) -> Self {
-        Self { opcode, is_compressed, bytes: pool::take(), checked: 0, missing: 0, mask: None, is_final: false }
+        Self {
+            opcode,
+            is_compressed,
+            bytes: pool::take(),
+            checked: 0,
+            missing: 0,
+            mask: None,
+            is_final: false,
+            reservation: None,
+        }
     }
 
     pub(super) fn is_mid_frame(&self) -> bool {
@@ -45,13 +58,16 @@ impl Assembly {
     }
 
     /// Adds the start of `input`, as far as it belongs to the current frame. Returns how much that was.
-    pub(super) fn add(&mut self, input: &[u8]) -> Result<usize, Violation> {
+    pub(super) fn add(&mut self, input: &[u8], budget: &Budget) -> Result<usize, Violation> {
         let piece = &input[..self.missing.min(input.len() as u64) as usize];
         match &mut self.mask {
             Some(mask) => *mask = mask.append(piece, &mut self.bytes),
             None => self.bytes.extend_from_slice(piece),
         }
         self.missing -= piece.len() as u64;
+        if !self.is_whole() {
+            count_buffer(&mut self.bytes, self.reservation.get_or_insert_with(|| budget.reserve()))?;
+        }
         // Bad text is refused as it arrives. A whole message is checked when it is delivered.
         if self.opcode == Opcode::Text && !self.is_compressed && !self.is_whole() {
             self.checked += match compat::from_utf8(&self.bytes[self.checked..]) {

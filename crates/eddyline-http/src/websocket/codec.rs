@@ -138,7 +138,11 @@ impl Handler<Stream> for Codec {
     }
 
     fn close(&mut self, context: &mut CodecContext<'_>) -> Poll<()> {
-        let usual = if context.error().is_some() { Close::INTERNAL_ERROR } else { Close::NORMAL };
+        let usual = match context.error() {
+            None => Close::NORMAL,
+            Some(Error::OverBudget(_)) => Close::TRY_AGAIN_LATER,
+            Some(_) => Close::INTERNAL_ERROR,
+        };
         let close_frame = Outgoing::close(self.close_code.unwrap_or(usual), "");
         self.write_frame(Opcode::Close, false, close_frame.payload, context.below);
         self.output_has_ended = true;
@@ -212,12 +216,15 @@ impl Codec {
 
     /// Adds the input behind the first `skip` bytes to the message, and delivers that once it is whole.
     fn assemble(&mut self, input: Input<'_>, skip: usize, context: &mut CodecContext<'_>) -> Result<(), Violation> {
-        let added = self.assembly.as_mut().map_or(Ok(0), |assembly| assembly.add(&input.bytes()[skip..]))?;
+        let added = self
+            .assembly
+            .as_mut()
+            .map_or(Ok(0), |assembly| assembly.add(&input.bytes()[skip..], context.input_budget()))?;
         input.take(skip + added);
         let Some(whole) = self.assembly.take_if(|assembly| assembly.is_whole()) else { return Ok(()) };
         if let Some(deflate) = self.deflate.as_mut().filter(|_| whole.is_compressed) {
-            let mut message = pool::take();
-            deflate.decompress(&whole.bytes, &mut message, self.max_message_bytes)?;
+            let (mut message, mut reservation) = (pool::take(), context.input_budget().reserve());
+            deflate.decompress(&whole.bytes, &mut message, self.max_message_bytes, &mut reservation)?;
             self.deliver(whole.opcode, &message, context)?;
             pool::give_back(message);
         } else {
@@ -286,10 +293,11 @@ impl Codec {
                 below.write(payload);
             }
             (Some(mask), payload) => {
-                let mut masked = pool::take();
-                mask.append(payload.as_slice().unwrap_or_default(), &mut masked);
-                below.write_pair(header, &masked);
-                pool::give_back(masked);
+                let body = payload.as_slice().unwrap_or_default();
+                below.write_with(header.len() + body.len(), |buffer| {
+                    buffer.extend_from_slice(header);
+                    mask.append(body, buffer);
+                });
             }
         }
     }

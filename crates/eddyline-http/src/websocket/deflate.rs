@@ -4,7 +4,10 @@
 //! deflater and one inflater, not 400 KiB for each connection, and no message can reveal another through its size.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
+use eddyline::channel::Reservation;
+use eddyline::event_loop::PerLoop;
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
 use super::frame::Violation;
@@ -20,11 +23,10 @@ const MAX_WINDOW_BITS: u8 = 15;
 /// What a flush ends with. Senders leave it out, and receivers put it back.
 const TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 
-thread_local! {
-    /// By window size, from 9 bits up.
-    static DEFLATERS: RefCell<[Option<Compress>; 7]> = RefCell::default();
-    static INFLATER: RefCell<Decompress> = RefCell::new(Decompress::new(false));
-}
+/// By window size, from 9 bits up.
+static DEFLATERS: LazyLock<PerLoop<RefCell<[Option<Compress>; 7]>>> = LazyLock::new(PerLoop::default);
+static INFLATER: LazyLock<PerLoop<RefCell<Decompress>>> =
+    LazyLock::new(|| PerLoop::new(|| Decompress::new(false).into()));
 
 /// What was agreed for one connection.
 pub(super) struct Deflate {
@@ -99,31 +101,45 @@ impl Deflate {
 
     /// Compresses `message` into the empty `output`. Returns whether that made it smaller.
     pub(super) fn compress(&self, message: &[u8], output: &mut Vec<u8>) -> bool {
-        DEFLATERS.with_borrow_mut(|deflaters| {
-            let deflater = deflaters[usize::from(self.window_bits - 9)]
-                .get_or_insert_with(|| Compress::new_with_window_bits(LEVEL, false, self.window_bits));
-            output.reserve(message.len());
-            let is_done = deflater.compress_vec(message, output, FlushCompress::Sync).is_ok();
-            let is_smaller = is_done && deflater.total_in() == message.len() as u64 && output.len() < message.len();
-            deflater.reset();
-            output.truncate(output.len().saturating_sub(TAIL.len()));
-            is_smaller
-        })
+        let deflaters = DEFLATERS.get();
+        let mut deflaters = deflaters.borrow_mut();
+        let deflater = deflaters[usize::from(self.window_bits - 9)]
+            .get_or_insert_with(|| Compress::new_with_window_bits(LEVEL, false, self.window_bits));
+        output.reserve(message.len());
+        let is_done = deflater.compress_vec(message, output, FlushCompress::Sync).is_ok();
+        let is_smaller = is_done && deflater.total_in() == message.len() as u64 && output.len() < message.len();
+        deflater.reset();
+        output.truncate(output.len().saturating_sub(TAIL.len()));
+        is_smaller
     }
 
-    /// Decompresses a whole message into the empty `output`, and stops as soon as it is past `max` bytes.
-    pub(super) fn decompress(&mut self, message: &[u8], output: &mut Vec<u8>, max: usize) -> Result<(), Violation> {
+    /// Decompresses a whole message into the empty `output`, and stops as soon as it is past `max` bytes, or past what
+    /// `reservation` can grow to.
+    pub(super) fn decompress(
+        &mut self,
+        message: &[u8],
+        output: &mut Vec<u8>,
+        max: usize,
+        reservation: &mut Reservation,
+    ) -> Result<(), Violation> {
         match &mut self.own_inflater {
-            Some(inflater) => inflate(inflater, message, output, max),
-            None => INFLATER.with_borrow_mut(|inflater| {
-                inflater.reset(false);
-                inflate(inflater, message, output, max)
-            }),
+            Some(inflater) => inflate(inflater, message, output, max, reservation),
+            None => {
+                let inflater = INFLATER.get();
+                inflater.borrow_mut().reset(false);
+                inflate(&mut inflater.borrow_mut(), message, output, max, reservation)
+            }
         }
     }
 }
 
-fn inflate(inflater: &mut Decompress, message: &[u8], output: &mut Vec<u8>, max: usize) -> Result<(), Violation> {
+fn inflate(
+    inflater: &mut Decompress,
+    message: &[u8],
+    output: &mut Vec<u8>,
+    max: usize,
+    reservation: &mut Reservation,
+) -> Result<(), Violation> {
     for mut input in [message, &TAIL] {
         while !input.is_empty() || output.len() == output.capacity() {
             if output.len() == output.capacity() {
@@ -135,6 +151,7 @@ fn inflate(inflater: &mut Decompress, message: &[u8], output: &mut Vec<u8>, max:
             if output.len() > max {
                 return Err(Violation::too_large(max));
             }
+            reservation.resize(output.len())?;
             let status = status.map_err(|_| Violation::invalid_data("a compressed WebSocket message is corrupt"))?;
             input = &input[(inflater.total_in() - before) as usize..];
             // A sender may end a block with the final bit, after which a new stream starts.

@@ -1,8 +1,11 @@
 //! The wire format of one frame: its header and its mask.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use eddyline::Error;
+use eddyline::channel::OverBudget;
+use eddyline::event_loop::PerLoop;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::Close;
@@ -53,6 +56,13 @@ impl Violation {
     #[cold]
     pub(super) fn too_large(max: usize) -> Self {
         Self::new(Close::TOO_LARGE, Error::other(format!("a WebSocket message exceeds the {max}-byte limit")))
+    }
+}
+
+impl From<OverBudget> for Violation {
+    #[cold]
+    fn from(error: OverBudget) -> Self {
+        Self::new(Close::TRY_AGAIN_LATER, error.into())
     }
 }
 
@@ -133,17 +143,15 @@ pub(super) struct Mask([u8; 4]);
 impl Mask {
     /// A mask that nobody can predict, so that no payload can be made to look like HTTP to a proxy on the way.
     pub(super) fn random() -> Self {
-        thread_local! {
-            static UNUSED: RefCell<Vec<[u8; 4]>> = const { RefCell::new(Vec::new()) };
-        }
-        UNUSED.with_borrow_mut(|unused| {
-            loop {
-                match unused.pop() {
-                    Some(mask) => return Self(mask),
-                    None => unused.extend(random_bytes::<1024>().as_chunks::<4>().0),
-                }
+        static UNUSED: LazyLock<PerLoop<RefCell<Vec<[u8; 4]>>>> = LazyLock::new(PerLoop::default);
+        let unused = UNUSED.get();
+        let mut unused = unused.borrow_mut();
+        loop {
+            match unused.pop() {
+                Some(mask) => return Self(mask),
+                None => unused.extend(random_bytes::<1024>().as_chunks::<4>().0),
             }
-        })
+        }
     }
 
     /// Masks or unmasks `from` into the start of `into`.

@@ -175,6 +175,8 @@ impl Close {
     pub const TOO_LARGE: u16 = 1009;
     /// The application failed, or its peer did not answer a ping.
     pub const INTERNAL_ERROR: u16 = 1011;
+    /// The server had no memory to spare for a message.
+    pub const TRY_AGAIN_LATER: u16 = 1013;
 
     /// How the peer ended its side, from the end of the input until the channel has closed.
     pub fn of(channel: &Control) -> Option<Rc<Self>> {

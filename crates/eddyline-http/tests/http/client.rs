@@ -255,3 +255,37 @@ fn each_loop_of_a_thread_has_its_own_connections_and_closes_them_when_idle() {
         earlier_loops.extend(stays.then_some(event_loop));
     }
 }
+
+#[test]
+fn a_response_that_arrived_whole_before_a_reset_is_not_cut_though_its_reader_is_behind() {
+    for backend in crate::sockets::drivers() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let (go_on, next_step) = std::sync::mpsc::channel();
+        let head = "HTTP/1.1 200 OK\r\ncontent-length: 71000\r\n\r\n";
+        std::thread::spawn(move || {
+            use std::io::{Read, Write};
+            let (mut stream, _) = listener.accept().unwrap();
+            // Closing with the rest of the request unread resets the connection.
+            stream.read_exact(&mut [0]).unwrap();
+            for part in [[head.as_bytes(), &[b'x'; 70_000]].concat(), vec![b'x'; 1000]] {
+                stream.write_all(&part).unwrap();
+                next_step.recv().unwrap()
+            }
+        });
+        crate::common::block_on(backend, async move {
+            let response = Client::new().get(url).await.unwrap();
+            let until = async |has_happened: &dyn Fn(eddyline::event_loop::LoopStats) -> bool| {
+                while !has_happened(eddyline::event_loop::handle().stats()) {
+                    eddyline::time::sleep(std::time::Duration::from_millis(1)).await;
+                }
+            };
+            for received in [70_000, 71_000] {
+                until(&|stats| stats.bytes_received == (head.len() + received) as u64).await;
+                go_on.send(()).unwrap();
+            }
+            until(&|stats| stats.open_channels() == 0).await;
+            assert_eq!(response.body.collect(1 << 20).await.unwrap().len(), 71_000);
+        });
+    }
+}

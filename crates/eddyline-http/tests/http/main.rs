@@ -1,5 +1,6 @@
 //! The crate's behaviour, through its public API.
 
+mod budget;
 mod client;
 mod codec;
 #[path = "../../../eddyline/tests/suite/support.rs"]

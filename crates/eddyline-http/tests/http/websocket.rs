@@ -17,13 +17,13 @@ use proptest::test_runner::RngSeed;
 use crate::support::{pattern, seconds};
 
 pub(crate) const TEXT: u8 = 0x81;
-const BINARY: u8 = 0x82;
+pub(crate) const BINARY: u8 = 0x82;
 pub(crate) const CLOSE: u8 = 0x88;
 pub(crate) const PING: u8 = 0x89;
 const PONG: u8 = 0x8a;
 const FINAL: u8 = 0x80;
 pub(crate) const COMPRESSED: u8 = 0x40;
-const DEFLATE: &str = "Sec-WebSocket-Extensions: permessage-deflate\r\n";
+pub(crate) const DEFLATE: &str = "Sec-WebSocket-Extensions: permessage-deflate\r\n";
 
 thread_local! {
     static HEARD: RefCell<Vec<String>> = RefCell::default();
@@ -73,7 +73,7 @@ pub(crate) fn site(options: Options) -> Router {
         })
 }
 
-fn request(path: &str, fields: &str) -> String {
+pub(crate) fn request(path: &str, fields: &str) -> String {
     format!(
         "GET {path} HTTP/1.1\r\nHost: example.org:8080\r\nUpgrade: WebSocket\r\nConnection: keep-alive, Upgrade\r\n\
          Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n{fields}\r\n"
@@ -98,7 +98,7 @@ fn open(path: &str) -> TestChannel {
 }
 
 /// A frame as a client sends it.
-fn frame(first: u8, body: impl AsRef<[u8]>) -> Vec<u8> {
+pub(crate) fn frame(first: u8, body: impl AsRef<[u8]>) -> Vec<u8> {
     let (body, mask) = (body.as_ref(), [0x37, 0xfa, 0x21, 0x3d]);
     let len = match body.len() {
         len @ 0..126 => vec![0x80 | len as u8],
@@ -128,7 +128,7 @@ fn closing(code: u16) -> (u8, Vec<u8>) {
     (CLOSE, code.to_be_bytes().to_vec())
 }
 
-fn deflate(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn deflate(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(bytes).and_then(|()| encoder.flush()).unwrap();
     encoder.get_ref().strip_suffix(&[0, 0, 0xff, 0xff]).unwrap().to_vec()

@@ -8,6 +8,7 @@ use futures_lite::FutureExt;
 
 use super::server::Settings;
 use super::{Address, Server};
+use crate::channel::Budget;
 use crate::registry::Registry;
 use crate::{Error, event_loop, time};
 
@@ -60,6 +61,11 @@ impl ServerHandle {
     /// How many connections are open.
     pub fn connections(&self) -> usize {
         self.0.connections.load(Ordering::Acquire)
+    }
+
+    /// Its total for buffered input, which tells how much is in use.
+    pub fn input_budget(&self) -> &Budget {
+        &self.0.settings.input_budget
     }
 
     /// Begins a graceful shutdown: the server stops accepting, sends [`Event::Shutdown`](crate::Event::Shutdown) up

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use async_channel::Sender;
 use eddyline_driver::Socket;
 
 use super::handle::StopGuard;
 use super::supervision::ServerLoop;
-use super::worker::{self, Incoming, Protocols};
+use super::worker::{self, Accepted, Protocols, Queue};
 use super::{Address, EndReason, Protocol, ServerHandle};
 use crate::group::{Counted, Group};
 
@@ -40,7 +40,7 @@ impl Ingress {
             drop((socket, under_cap));
             EndReason::Refused
         } else {
-            match self.route.send(Incoming { socket, peer: peer.clone(), listener, under_cap, in_transit: None }) {
+            match self.route.send(Accepted { socket, peer: peer.clone(), listener, under_cap, in_transit: None }) {
                 Ok(()) => return self.is_refusing.set(false),
                 Err(error) => EndReason::Failed(error.into()),
             }
@@ -55,28 +55,31 @@ impl Ingress {
 /// Where an ingress sends its connections.
 #[derive(Clone)]
 pub(super) enum Route {
-    To(Sender<Incoming>),
+    To(Queue),
     Among(Arc<Dispatcher>),
 }
 
 impl Route {
-    fn send(&self, mut incoming: Incoming) -> io::Result<()> {
+    fn send(&self, mut accepted: Accepted) -> io::Result<()> {
         let worker = match self {
             Self::To(worker) => worker,
             Self::Among(dispatcher) => {
                 let index = dispatcher.group.choose_index();
-                incoming.in_transit = Some(dispatcher.group.expect_connection(index));
-                dispatcher.worker(index)?
+                accepted.in_transit = Some(dispatcher.group.expect_connection(index));
+                dispatcher.worker(index).or_else(|error| dispatcher.substitute(&error))?
             }
         };
-        worker.try_send(incoming).map_err(|_| io::Error::other("the worker's loop has stopped"))
+        worker.send(accepted).map_err(io::Error::other)
     }
 }
 
 /// Spreads connections over a group's loops, and starts a worker on each when it is first chosen.
 pub(super) struct Dispatcher {
     group: Group,
-    workers: Box<[OnceLock<Sender<Incoming>>]>,
+    workers: Box<[OnceLock<Queue>]>,
+    /// A worker on an accepting loop, started only if none of the group's loops can be.
+    last_resort: OnceLock<Queue>,
+    has_warned: AtomicBool,
     main: Arc<dyn Protocol>,
     others: Protocols,
     guard: Arc<StopGuard>,
@@ -84,14 +87,28 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub(super) fn new(group: Group, main: Arc<dyn Protocol>, others: Protocols, guard: Arc<StopGuard>) -> Self {
-        Self { workers: (0..group.size()).map(|_| OnceLock::new()).collect(), group, main, others, guard }
+        let (workers, (last_resort, has_warned)) =
+            ((0..group.size()).map(|_| OnceLock::new()).collect(), Default::default());
+        Self { workers, last_resort, has_warned, group, main, others, guard }
     }
 
-    fn worker(&self, index: usize) -> io::Result<&Sender<Incoming>> {
+    fn worker(&self, index: usize) -> io::Result<&Queue> {
         if let Some(worker) = self.workers[index].get() {
             return Ok(worker);
         }
         let worker = worker::start(&ServerLoop::in_group(&self.group, index, &self.guard)?, &self.main, &self.others)?;
         Ok(self.workers[index].get_or_init(|| worker))
+    }
+
+    /// A running worker, for a connection whose own could not be started, as when the descriptors have run out.
+    fn substitute(&self, error: &io::Error) -> io::Result<&Queue> {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(%error, "cannot start a loop; running loops take its connections until it can be started");
+        }
+        if let Some(worker) = self.workers.iter().chain([&self.last_resort]).find_map(OnceLock::get) {
+            return Ok(worker);
+        }
+        let worker = worker::start(&ServerLoop::own(&self.guard), &self.main, &self.others)?;
+        Ok(self.last_resort.get_or_init(|| worker))
     }
 }

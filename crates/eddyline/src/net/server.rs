@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use eddyline_driver::Socket;
 use eddyline_driver::sys::inherited;
+use eddyline_driver::sys::memory_limit::memory_limit;
 
 use super::ending::EndHook;
 use super::endpoint::ListenAddress;
@@ -20,7 +21,7 @@ use super::{
     Address, ConnectionEnd, Endpoint, Ingress, Protocol, ServerHandle, SocketOptions, UdpProtocol, WhenTaken,
     run_until_signalled,
 };
-use crate::channel::Limits;
+use crate::channel::{Budget, Limits};
 use crate::event_loop::LoopOptions;
 use crate::group::{self, Group, GroupOptions};
 use crate::{Error, EventLoop, Pipeline, event_loop};
@@ -57,6 +58,7 @@ pub(super) struct Listen {
 pub(super) struct Settings {
     pub(super) socket: SocketOptions,
     pub(super) limits: Limits,
+    pub(super) input_budget: Budget,
     pub(super) when_taken: WhenTaken,
     pub(super) max_connections: usize,
     pub(super) drain_delay: Duration,
@@ -88,6 +90,7 @@ impl Server {
         let settings = Settings {
             socket: SocketOptions::default(),
             limits: Limits::default(),
+            input_budget: Budget::new(default_input_budget()),
             when_taken: WhenTaken::Fail,
             max_connections: 1 << 20,
             drain_delay: Duration::ZERO,
@@ -155,6 +158,13 @@ impl Server {
     /// The limits of each connection.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = limits;
+        self
+    }
+
+    /// The total of the input that all its connections may buffer. Servers that are given clones of one [`Budget`] share
+    /// it. By default each has 1 GiB, or a quarter of the machine's or its control group's memory if that is less.
+    pub fn input_budget(mut self, budget: Budget) -> Self {
+        self.settings.input_budget = budget;
         self
     }
 
@@ -295,6 +305,11 @@ impl Server {
 /// The main protocol of a server whose stream listeners, if it has any, all have their own.
 fn no_streams() -> Pipeline {
     unreachable!("no listener is for the main protocol")
+}
+
+fn default_input_budget() -> usize {
+    const MAX_BYTES: u64 = 1 << 30;
+    (memory_limit() / 4).min(MAX_BYTES) as usize
 }
 
 /// What [`run`](Server::run) shares with a cluster.

@@ -6,17 +6,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_channel::{Receiver, Sender};
 use eddyline_driver::Socket;
 use slab::Slab;
 
 use super::supervision::ServerLoop;
 use super::{Address, ConnectionEnd, EndReason, Pipelines, Protocol, ServerHandle};
-use crate::channel::{Backpressure, Budget, Control};
+use crate::channel::{Backpressure, Control};
 use crate::event_loop::{contain_panic, current};
 use crate::group::Counted;
 use crate::transport::{Setup, Transport};
-use crate::{Error, Event, time};
+use crate::{Error, Event, mailbox, time};
 
 /// A shutdown first waits this long, so that a request that the kernel already has is read and answered.
 pub(super) const TIME_TO_READ: Duration = Duration::from_millis(10);
@@ -24,8 +23,11 @@ pub(super) const TIME_TO_READ: Duration = Duration::from_millis(10);
 /// For each listener, its own protocol, or `None` for the server's.
 pub(super) type Protocols = Arc<[Option<Arc<dyn Protocol>>]>;
 
+pub(super) type Queue = mailbox::Sender<Vec<Accepted>>;
+type Receiver = mailbox::Receiver<Vec<Accepted>>;
+
 /// An accepted connection on its way to a worker.
-pub(super) struct Incoming {
+pub(super) struct Accepted {
     pub(super) socket: Socket,
     pub(super) peer: Address,
     pub(super) listener: usize,
@@ -36,11 +38,7 @@ pub(super) struct Incoming {
 }
 
 /// Starts a worker on any loop, and returns its queue.
-pub(super) fn start(
-    server_loop: &ServerLoop,
-    main: &Arc<dyn Protocol>,
-    others: &Protocols,
-) -> io::Result<Sender<Incoming>> {
+pub(super) fn start(server_loop: &ServerLoop, main: &Arc<dyn Protocol>, others: &Protocols) -> io::Result<Queue> {
     let (sender, queue) = new_queue();
     let (main, others, server) = (main.clone(), others.clone(), server_loop.server().clone());
     server_loop.spawn(move || run(queue, main.on_loop(), on_loop(&others), server))?;
@@ -48,15 +46,15 @@ pub(super) fn start(
 }
 
 /// Starts a worker on the current loop, and returns its queue.
-pub(super) fn start_local(server_loop: &ServerLoop, main: Pipelines, others: &Protocols) -> Sender<Incoming> {
+pub(super) fn start_local(server_loop: &ServerLoop, main: Pipelines, others: &Protocols) -> Queue {
     let ((sender, queue), others) = (new_queue(), on_loop(others));
     server_loop.spawn_local(|| run(queue, main, others, server_loop.server().clone()));
     sender
 }
 
 /// The connection cap bounds it.
-fn new_queue() -> (Sender<Incoming>, Receiver<Incoming>) {
-    async_channel::unbounded()
+fn new_queue() -> (Queue, Receiver) {
+    mailbox::bounded(usize::MAX)
 }
 
 fn on_loop(protocols: &Protocols) -> Vec<Option<Pipelines>> {
@@ -64,28 +62,31 @@ fn on_loop(protocols: &Protocols) -> Vec<Option<Pipelines>> {
 }
 
 /// Serves what comes from `queue`, with `others[listener]` if there is one and otherwise with `main`.
-async fn run(queue: Receiver<Incoming>, mut main: Pipelines, mut others: Vec<Option<Pipelines>>, server: ServerHandle) {
+async fn run(queue: Receiver, mut main: Pipelines, mut others: Vec<Option<Pipelines>>, server: ServerHandle) {
     let (core, limits) = (current(), Rc::new(server.settings().limits));
     let open = Rc::new(OpenChannels { channels: RefCell::default(), emptied: event_listener::Event::new(), server });
-    while let Ok(Incoming { socket, peer, listener, under_cap, in_transit }) = queue.recv().await {
-        core.call(|| {
-            let Some(pipeline) = contain_panic(others[listener].as_mut().unwrap_or(&mut main)) else {
-                let reason = EndReason::Failed(Error::Panicked("while the pipeline was being made".into()));
-                return open.server.settings().on_connection_end.tell_of_unopened(peer, reason);
-            };
-            let setup = Setup {
-                pipeline,
-                peer,
-                limits: limits.clone(),
-                input_budget: Budget::unlimited(),
-                backpressure: Backpressure::PauseReading,
-            };
-            let transport = Transport::attach(&core, socket, setup);
-            let key = open.channels.borrow_mut().insert(transport.control().clone());
-            transport.own(Box::new(Registration { open: open.clone(), key, _under_cap: under_cap }));
-            transport.open();
-        });
-        drop(in_transit);
+    let mut batch = Vec::new();
+    while let Some(_receipt) = queue.receive(&mut batch).await {
+        for Accepted { socket, peer, listener, under_cap, in_transit } in batch.drain(..) {
+            core.call(|| {
+                let Some(pipeline) = contain_panic(others[listener].as_mut().unwrap_or(&mut main)) else {
+                    let reason = EndReason::Failed(Error::Panicked("while the pipeline was being made".into()));
+                    return open.server.settings().on_connection_end.tell_of_unopened(peer, reason);
+                };
+                let setup = Setup {
+                    pipeline,
+                    peer,
+                    limits: limits.clone(),
+                    input_budget: open.server.input_budget().clone(),
+                    backpressure: Backpressure::PauseReading,
+                };
+                let transport = Transport::attach(&core, socket, setup);
+                let key = open.channels.borrow_mut().insert(transport.control().clone());
+                transport.own(Box::new(Registration { open: open.clone(), key, _under_cap: under_cap }));
+                transport.open();
+            });
+            drop(in_transit);
+        }
     }
     open.drain().await;
 }

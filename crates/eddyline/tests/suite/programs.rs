@@ -184,6 +184,17 @@ on_both_drivers! {
         expect_echo(&mut last, b"served in the end");
     }
 
+    fn a_connection_whose_loop_cannot_be_started_is_served_by_a_running_one(backend) {
+        for started_workers in [0, 1] {
+            let program = Program::start(example("echo", ""), backend, 2);
+            let mut earlier: Vec<_> = (0..started_workers).map(|_| program.connect()).collect();
+            earlier.iter_mut().for_each(|stream| expect_echo(stream, b"x"));
+            let one_more = Some(fs::read_dir(format!("/proc/{}/fd", program.child.id())).unwrap().count() as u64 + 1);
+            prlimit(Some(program.pid()), Resource::Nofile, Rlimit { current: one_more, maximum: one_more }).unwrap();
+            expect_echo(&mut program.connect(), b"served");
+        }
+    }
+
     fn an_idle_server_is_never_scheduled(backend) {
         let program = Program::start(example("echo", ""), backend, 2);
         let mut streams = [program.connect(), program.connect()];

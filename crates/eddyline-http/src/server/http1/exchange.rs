@@ -18,6 +18,8 @@ use crate::{Body, BodySender, Error, IntoReply, Reply, Result};
 pub(super) struct Exchange {
     mode: ResponseMode,
     incoming: Option<Incoming>,
+    /// Keeps a body that has arrived in the input budget, until the response starts.
+    received: Option<BodySender>,
     outgoing: Outgoing,
     /// Holds back the next request, or more of a body whose reader is behind.
     pause: Option<Pause>,
@@ -50,9 +52,9 @@ pub(super) enum NextStep {
 }
 
 impl Incoming {
-    pub(super) fn new(head: &RequestHead<'_>, timeout: Duration) -> (Self, Body) {
+    pub(super) fn new(head: &RequestHead<'_>, timeout: Duration, channel: &Control) -> (Self, Body) {
         let declared_len = head.framing.exact_len();
-        let (sender, body) = Body::channel(declared_len);
+        let (sender, body) = Body::counted_channel(declared_len, channel.input_budget());
         let incoming = Self {
             decoder: BodyDecoder::new(head.framing),
             sender,
@@ -72,7 +74,7 @@ impl Incoming {
                 Piece::Data(data) => {
                     self.deadline.note_bytes(data.len());
                     self.discarded_bytes = self.discarded_bytes.map(|discarded| discarded + data.len() as u64);
-                    self.sender.push(data);
+                    self.sender.try_push(data)?;
                 }
                 Piece::Incomplete => return Ok(false),
                 Piece::End(trailers) => {
@@ -101,14 +103,14 @@ impl Incoming {
 
 impl Exchange {
     pub(super) fn new(mode: ResponseMode, incoming: Option<Incoming>, outgoing: Outgoing) -> Self {
-        Self { mode, incoming, outgoing, pause: None, has_input_ended: false }
+        Self { mode, incoming, received: None, outgoing, pause: None, has_input_ended: false }
     }
 
     /// Takes what belongs to the request's body. Anything behind that has to wait for its turn.
     pub(super) fn read(&mut self, input: &mut &[u8], channel: &Control) {
         match self.incoming.as_mut().map(|incoming| incoming.feed(input)) {
             Some(Ok(false)) => {}
-            Some(Ok(true)) => self.incoming = None,
+            Some(Ok(true)) => self.received = self.incoming.take().map(|incoming| incoming.sender),
             Some(Err(error)) => self.fail_request(error),
             None => self.pause = Some(channel.pause()),
         }
@@ -116,7 +118,7 @@ impl Exchange {
 
     /// Does what can be done now.
     pub(super) fn advance(&mut self, output: &mut Output<'_, '_>) -> Poll<NextStep> {
-        let channel = output.channel().control();
+        let channel = output.channel.control();
         let context = &mut Context::from_waker(channel.waker());
         if let Outgoing::Awaited(reply) = &mut self.outgoing
             && reply.poll_settled(context).is_ready()
@@ -125,7 +127,7 @@ impl Exchange {
             return Poll::Ready(if self.has_input_ended { NextStep::Close } else { NextStep::Switch(successor) });
         }
         if let Outgoing::Streaming(writer) = &mut self.outgoing
-            && let Poll::Ready(written) = writer.poll(output.channel())
+            && let Poll::Ready(written) = writer.poll(output.channel)
         {
             if let Err(error) = written {
                 tracing::warn!(channel = %channel.id(), %error, "a response was cut short");
@@ -205,6 +207,7 @@ impl Exchange {
     /// Writes the head of the settled reply. Returns the pipeline that takes over, if it is an upgrade.
     fn begin_response(&mut self, output: &mut Output<'_, '_>, context: &mut Context<'_>) -> Option<Pipeline> {
         let Outgoing::Awaited(Reply(outcome)) = mem::replace(&mut self.outgoing, Outgoing::Sent) else { return None };
+        self.received = None;
         let mut response = match outcome {
             Outcome::Now(response) => response,
             Outcome::Upgrade(upgrade) if upgrade.response.status != StatusCode::SWITCHING_PROTOCOLS => upgrade.response,

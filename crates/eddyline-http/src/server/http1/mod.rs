@@ -115,7 +115,7 @@ impl Connection {
                     limits.max_body_bytes,
                     Cow::Borrowed(info),
                 )),
-                _ => service.call(any_request(head, whole_body, &mut incoming, limits, info)),
+                _ => service.call(any_request(head, whole_body, &mut incoming, limits, info, channel)),
             };
             if matches!(reply.0, Outcome::Later(_)) && incoming.is_none() {
                 let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
@@ -136,7 +136,7 @@ impl Connection {
             self.exchange = Some(Box::new(Exchange::new(mode, incoming, outgoing)));
             self.advance(output);
         } else if !mode.keep_alive {
-            output.channel().close();
+            output.channel.close();
         }
     }
 
@@ -149,7 +149,7 @@ impl Connection {
             return;
         };
         (self.exchange, self.deadline) = (None, None);
-        let channel = output.channel();
+        let channel = &mut *output.channel;
         match next_step {
             NextStep::NextRequest => {}
             NextStep::Close => channel.close(),
@@ -242,9 +242,10 @@ fn any_request<'a>(
     incoming: &mut Option<Incoming>,
     limits: &Limits,
     info: &'a Arc<ConnectionInfo>,
+    channel: &Control,
 ) -> Request<'a> {
     let content = whole_body.map(Content::Borrowed).unwrap_or_else(|| {
-        let (arriving, body) = Incoming::new(&head, limits.body_timeout);
+        let (arriving, body) = Incoming::new(&head, limits.body_timeout, channel);
         *incoming = Some(arriving);
         Content::Owned(body)
     });
@@ -255,9 +256,9 @@ fn any_request<'a>(
 /// Answers what is not a request, after which the stream cannot be trusted.
 #[cold]
 fn refuse(error: Error, output: &mut Output<'_, '_>) {
-    tracing::debug!(channel = %output.channel().id(), %error, "refused a request");
+    tracing::debug!(channel = %output.channel.id(), %error, "refused a request");
     output.respond(&mut error.into(), &mut { ResponseMode::CLOSING });
-    output.channel().close();
+    output.channel.close();
 }
 
 impl Application<Stream> for Connection {
@@ -293,6 +294,11 @@ impl Application<Stream> for Connection {
             (Event::EndOfInput, Some(exchange)) => {
                 exchange.end_input();
                 self.resume(channel);
+            }
+            // The channel had no room for the part of a head that has arrived.
+            (Event::Error(error @ eddyline::Error::OverBudget(_)), None) => {
+                refuse(Error::over_budget(), &mut Output::new(channel));
+                channel.pass(Event::Error(error));
             }
             (event, _) => channel.pass(event),
         }

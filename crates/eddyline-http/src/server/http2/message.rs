@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use eddyline::event_loop::PerLoop;
 use eddyline::time;
 use http::header::{CONTENT_LENGTH, COOKIE, DATE, HOST};
 use http::{HeaderMap, HeaderValue, Method, Version};
@@ -13,6 +14,7 @@ use crate::http1::check_host;
 use crate::request::Content;
 use crate::server::date::{self, Date};
 use crate::server::reply::Length;
+use crate::server::stats::Counters;
 use crate::target::Target;
 use crate::{ConnectionInfo, Error, Headers, Request, Response, Result};
 
@@ -61,7 +63,7 @@ pub(super) fn request<'a>(
 
 /// The head of `response`, which is made final.
 pub(super) fn response(response: &mut Response, is_head: bool) -> Result<(http::Response<()>, Length)> {
-    let length = response.finalize(is_head);
+    let length = response.finalize(is_head, &Counters::of_this_loop());
     let mut fields = HeaderMap::try_from(&response.headers)?;
     if response.headers.needs_review() {
         let date = fields.remove(DATE);
@@ -86,14 +88,11 @@ pub(super) fn strip(fields: &mut HeaderMap) {
 }
 
 fn date_value() -> HeaderValue {
-    thread_local! {
-        static CACHED: RefCell<HeaderValue> = const { RefCell::new(HeaderValue::from_static("")) };
+    static CACHED: LazyLock<PerLoop<RefCell<HeaderValue>>> =
+        LazyLock::new(|| PerLoop::new(|| HeaderValue::from_static("").into()));
+    let (date, cached): (Date, _) = (date::at(time::recent()), CACHED.get());
+    if cached.borrow().as_bytes() != date {
+        cached.replace(HeaderValue::from_bytes(&date).expect("a date is printable"));
     }
-    let date: Date = date::at(time::recent());
-    CACHED.with_borrow_mut(|cached| {
-        if cached.as_bytes() != date {
-            *cached = HeaderValue::from_bytes(&date).expect("a date is printable");
-        }
-        cached.clone()
-    })
+    cached.borrow().clone()
 }

@@ -18,7 +18,7 @@ use eddyline::{Application, Channel, Event, time};
 
 use self::buffers::Buffers;
 use self::stream::Streams;
-use super::Http;
+use super::{Http, Limits};
 use crate::ConnectionInfo;
 
 /// How every HTTP/2 connection starts. h2 checks the rest of the preface.
@@ -34,6 +34,10 @@ const MAX_CONNECTION_WINDOW_BYTES: u32 = u32::MAX >> 1;
 const MAX_SEND_BUFFER_BYTES: usize = 128 << 10;
 /// How long a peer with no request open has to acknowledge the GOAWAY frame that says that the connection is closing.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(2);
+
+fn stream_window(limits: &Limits) -> u32 {
+    (ALL_WINDOWS_BYTES / limits.max_streams.max(1)).clamp(MIN_STREAM_WINDOW_BYTES, MAX_STREAM_WINDOW_BYTES)
+}
 
 pub(super) struct Connection {
     protocol: Protocol,
@@ -61,7 +65,7 @@ impl Connection {
     ) -> Self {
         let (buffers, limits) = (Buffers::default(), http.0.limits);
         let max_streams = limits.max_streams.max(1);
-        let window = (ALL_WINDOWS_BYTES / max_streams).clamp(MIN_STREAM_WINDOW_BYTES, MAX_STREAM_WINDOW_BYTES);
+        let window = stream_window(&limits);
         let handshake = h2::server::Builder::new()
             .max_concurrent_streams(limits.max_streams)
             .max_pending_accept_reset_streams(limits.max_streams as usize)

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use eddyline::channel::Control;
+use eddyline::channel::{Control, OverBudget};
 use eddyline::{task, time};
 use futures_lite::FutureExt;
 use h2::server::SendResponse;
@@ -18,8 +18,8 @@ use h2::{Reason, RecvStream, SendStream};
 use http::{Method, StatusCode};
 use http_body::Body as _;
 
-use super::message;
 use super::quota::{GatherQuota, Share};
+use super::{message, stream_window};
 use crate::body::{EndHandle, deduct, too_short};
 use crate::server::Http;
 use crate::server::limits::{BodyDeadline, MAX_DISCARDED_BYTES};
@@ -122,9 +122,12 @@ impl Streams {
             None
         } else {
             let len = request.headers.content_length();
-            let (sender, body) = Body::channel(len);
+            let (sender, body) = Body::counted_channel(len, self.channel.input_budget());
             let sender = Rc::new(sender);
-            first.iter().for_each(|first| sender.push(first));
+            if let Some(Err(error)) = first.map(|first| sender.try_push(&first)) {
+                discard_for_a_while(stream);
+                return responder.send_whole(&mut error.into());
+            }
             request.set_body(body);
             responder.awaits_continue = request.headers.lists("expect", "100-continue").then(|| sender.clone());
             Some(Incoming { stream, sender, declares_len: len.is_some() })
@@ -161,7 +164,7 @@ impl Streams {
         let Incoming { mut stream, sender, declares_len } = incoming;
         let mut deadline = BodyDeadline::new(self.http.0.limits.body_timeout);
         let reset = |_| Error::bad_request("the body was cut short");
-        let mut discarded_bytes = 0;
+        let (mut discarded_bytes, mut in_h2) = (0, self.channel.input_budget().reserve());
         let received = async {
             loop {
                 let has_room = poll_fn(|context| {
@@ -171,15 +174,22 @@ impl Streams {
                     }
                     if readiness.is_pending() {
                         deadline.renew();
+                        // While this stream waits, h2 goes on buffering for it, up to its window.
+                        in_h2.resize(stream_window(&self.http.0.limits) as usize)?;
                     }
-                    readiness
+                    readiness.map(Ok::<_, OverBudget>)
                 });
-                let is_unwanted = has_room.await.is_err();
+                let Ok(readiness) = has_room.await else {
+                    discard_for_a_while(stream);
+                    return Err(Error::over_budget());
+                };
+                in_h2.force_resize(stream.flow_control().used_capacity().min(in_h2.bytes()));
+                let is_unwanted = readiness.is_err();
                 if is_unwanted {
                     share.release();
                 }
                 if discarded_bytes > MAX_DISCARDED_BYTES {
-                    task::spawn_background(time::timeout(UNWANTED_BODY_LINGER, discard(stream)));
+                    discard_for_a_while(stream);
                     return Ok(None);
                 }
                 let arrival = async { Some(stream.data().await) }.or(async {
@@ -191,7 +201,10 @@ impl Streams {
                         let data = data.map_err(reset)?;
                         deadline.note_bytes(data.len());
                         discarded_bytes += if is_unwanted { data.len() as u64 } else { 0 };
-                        sender.push(&data);
+                        if let Err(error) = sender.try_push(&data) {
+                            discard_for_a_while(stream);
+                            return Err(error);
+                        }
                         stream.flow_control().release_capacity(data.len()).map_err(reset)?;
                     }
                     Some(None) => return stream.trailers().await.map_err(reset),
@@ -264,10 +277,12 @@ impl Streams {
     }
 }
 
-async fn discard(mut stream: RecvStream) {
-    while let Some(Ok(data)) = stream.data().await
-        && stream.flow_control().release_capacity(data.len()).is_ok()
-    {}
+fn discard_for_a_while(mut stream: RecvStream) {
+    task::spawn_background(time::timeout(UNWANTED_BODY_LINGER, async move {
+        while let Some(Ok(data)) = stream.data().await
+            && stream.flow_control().release_capacity(data.len()).is_ok()
+        {}
+    }));
 }
 
 /// The first piece of a request's body, if it came with the head, as a small body does.
@@ -303,6 +318,8 @@ impl Running {
     ) -> Result<(), Cancelled> {
         let (streams, is_streaming) = (&self.0, Cell::new(false));
         let (is_receiving, share) = (Cell::new(incoming.is_some()), streams.quota.share());
+        // This keeps a gathered body in the input budget until the response starts.
+        let sender = incoming.as_ref().map(|incoming| incoming.sender.clone());
         let mut receive = pin!(async {
             let Some(incoming) = incoming else { return Ok(()) };
             let received = streams.receive(incoming, &share, &is_streaming).await;
@@ -319,6 +336,7 @@ impl Running {
             responder.poll_reply(&mut reply, context)
         })
         .await?;
+        drop(sender);
         // Once the response starts, a complete body leaves the quota, so that a slow download holds up no upload.
         if !is_receiving.get() {
             share.release();
