@@ -28,6 +28,18 @@ pub enum Segment {
     File(FileRegion),
 }
 
+impl Segment {
+    /// How many bytes it has.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Chunk(bytes) => bytes.len() as u64,
+            Self::Shared(bytes) => bytes.len() as u64,
+            Self::File(region) => region.len,
+        }
+    }
+}
+
 /// A range of an open file. If the file turns out shorter, the send fails.
 #[derive(Clone, Debug)]
 pub struct FileRegion {
@@ -75,8 +87,14 @@ impl Output {
 
     /// Queues a range of a file.
     pub fn file(&mut self, region: FileRegion) {
-        if region.len > 0 {
-            self.push(Segment::File(region));
+        self.push(Segment::File(region));
+    }
+
+    /// Queues a segment as it is, such as one from another queue.
+    pub fn push(&mut self, segment: Segment) {
+        if segment.size() > 0 {
+            self.seal_tail();
+            self.sealed.push_back(segment);
         }
     }
 
@@ -121,11 +139,6 @@ impl Output {
             self.seal_tail();
         }
         pool::reserve(&mut self.tail, additional);
-    }
-
-    fn push(&mut self, segment: Segment) {
-        self.seal_tail();
-        self.sealed.push_back(segment);
     }
 
     fn seal_tail(&mut self) {

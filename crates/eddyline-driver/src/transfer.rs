@@ -27,10 +27,11 @@ pub(crate) enum Data {
 
 /// A read asks for this much first, then for as much again as it has, so that memory follows what the file holds.
 const FIRST_READ_BYTES: usize = 4 << 20;
-/// The most that is copied on the loop's own thread.
-pub(crate) const MAX_INLINE_BYTES: usize = 256 << 10;
 
 impl Transfer {
+    /// The most that is copied on the loop's own thread.
+    pub const MAX_INLINE_BYTES: usize = 256 << 10;
+
     /// Reads `len` bytes, or as many as there are before the end of the file.
     pub fn read(file: Arc<File>, offset: u64, len: usize) -> Self {
         Self { file, offset: Some(offset), data: Data::Read { filled: Vec::new(), wanted: len } }
@@ -107,17 +108,18 @@ impl Transfer {
         }
     }
 
-    /// Takes what the page cache holds of a small read. It never waits, and leaves errors for the next attempt to find.
-    pub fn read_cached(&mut self) {
-        while let (Data::Read { filled, wanted: wanted @ 1..=MAX_INLINE_BYTES }, Some(offset)) =
-            (&mut self.data, self.offset)
-        {
-            let Some(count) = disk::read_cached(&self.file, make_room(filled, *wanted), offset) else { return };
+    /// Takes what the page cache holds of a read, and never waits. After an error the transfer can still be finished.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if some of it is not cached, and `Unsupported` if the file system cannot say.
+    pub fn read_cached(&mut self) -> io::Result<()> {
+        while let (Data::Read { filled, wanted: wanted @ 1.. }, Some(offset)) = (&mut self.data, self.offset) {
+            let count = disk::read_cached(&self.file, make_room(filled, *wanted), offset)?;
             // SAFETY: the call has just written `count` bytes.
-            if unsafe { self.advance(count) }.is_err() {
-                return;
-            }
+            unsafe { self.advance(count) }?;
         }
+        Ok(())
     }
 
     /// Does the rest with blocking calls.

@@ -1,15 +1,18 @@
 //! Opening files below a directory, and calls on files that must not wait for the disk.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags, openat};
+use rustix::io::Errno;
 
 use super::platform;
-pub(crate) use super::platform::disk::{append, read_cached};
+pub(crate) use super::platform::disk::read_cached;
+pub use super::platform::disk::{identity, is_in_memory, is_on_overlay, load};
 
 /// Without the last two, opening a FIFO would wait for a writer and opening a terminal could adopt it.
 pub(super) const FOR_READING: OFlags =
@@ -27,24 +30,75 @@ pub fn open_beneath_cached(root: &Path, path: &Path) -> io::Result<File> {
     platform::disk::open_beneath_cached(root, path)
 }
 
-/// Whether the page cache has the byte of `file` at `offset`. False also where the system cannot say.
-pub fn is_cached(file: &File, offset: u64) -> bool {
-    read_cached(file, &mut [MaybeUninit::uninit()], offset) == Some(1)
+/// Succeeds if the page cache has the byte of `file` at `offset`. The error is `Unsupported` where the file system
+/// cannot say.
+pub fn probe(file: &File, offset: u64) -> io::Result<()> {
+    match read_cached(file, &mut [MaybeUninit::uninit()], offset)? {
+        0 => Err(ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
+    }
 }
 
-/// Returns how many bytes it wrote to the start of `room`.
+/// Returns how many bytes it wrote to the start of `room`. As with io_uring, a pipe or a terminal ignores the offset.
 pub(crate) fn read_at(file: &File, room: &mut [MaybeUninit<u8>], offset: u64) -> io::Result<usize> {
-    Ok(rustix::io::pread(file, room, offset)?.0.len())
+    match rustix::io::pread(file, &mut *room, offset).map(|(read, _)| read.len()) {
+        Err(Errno::SPIPE) => when_ready(file, PollFlags::IN, || Ok(rustix::io::read(file, &mut *room)?.0.len())),
+        read => Ok(read?),
+    }
 }
 
+/// As with io_uring, a pipe or a terminal ignores the offset.
 pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
-    file.write_at(bytes, offset)
+    match file.write_at(bytes, offset) {
+        Err(error) if error.kind() == ErrorKind::NotSeekable => write(file, bytes),
+        written => written,
+    }
+}
+
+pub(crate) fn append(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    match platform::disk::append(file, bytes) {
+        Err(error) if error.kind() == ErrorKind::NotSeekable => write(file, bytes),
+        // Some devices, and the files of /proc, take no flags with a write. Not all of them have an end to seek to.
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            _ = file.seek(SeekFrom::End(0));
+            write(file, bytes)
+        }
+        written => written,
+    }
+}
+
+fn write(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    when_ready(file, PollFlags::OUT, move || file.write(bytes))
+}
+
+/// Makes `call` block even if the descriptor is non-blocking.
+fn when_ready(file: &File, ready: PollFlags, mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => _ = poll(&mut [PollFd::new(file, ready)], None)?,
+            result => return result,
+        }
+    }
+}
+
+/// [`open_beneath`] without the kernel's help. It resolves the path, and then opens it one name at a time, following
+/// no link. A name that has become a link in between therefore fails, and cannot lead out.
+pub(super) fn open_stepwise(root: &Path, path: &Path) -> io::Result<File> {
+    let as_directory = platform::disk::FOR_SEARCHING | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut directory = rustix::fs::open(root, as_directory, Mode::empty())?;
+    let resolved = without_links(root, path)?;
+    let mut names = resolved.iter();
+    let last = names.next_back().unwrap_or(".".as_ref());
+    for name in names {
+        directory = openat(&directory, name, as_directory | OFlags::NOFOLLOW, Mode::empty())?;
+    }
+    Ok(openat(&directory, last, FOR_READING | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
 /// Where `path` really is, relative to `root`.
-pub(super) fn without_links(root: &Path, path: &Path) -> io::Result<PathBuf> {
+fn without_links(root: &Path, path: &Path) -> io::Result<PathBuf> {
     // Any other error would tell what exists outside the root.
     let target = root.join(path).canonicalize().map_err(|_| ErrorKind::NotFound)?;
     let below = target.strip_prefix(root.canonicalize()?).map_err(|_| ErrorKind::NotFound)?;
-    Ok(Path::new(".").join(below))
+    Ok(below.to_owned())
 }

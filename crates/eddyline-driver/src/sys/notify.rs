@@ -20,6 +20,15 @@ pub enum ChangeKind {
     Overflow,
 }
 
+/// Which changes to a directory's entries are noticed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Entries that come and go.
+    Names,
+    /// Changes to their contents and attributes too.
+    Contents,
+}
+
 /// One change in a directory that a [`Notifier`] watches.
 #[derive(Debug)]
 pub struct Notice {
@@ -47,9 +56,15 @@ impl Notifier {
         system::open().map(Self)
     }
 
-    /// Watches a directory's entries, and returns the number that its notices carry.
-    pub fn add(&self, directory: &Path) -> io::Result<i32> {
-        system::add(&self.0, directory)
+    /// Watches a directory's entries, and returns the number that its notices carry. Adding a directory again gives the
+    /// same number, and never narrows its scope.
+    pub fn add(&self, directory: &Path, scope: Scope) -> io::Result<i32> {
+        system::add(&self.0, directory, scope)
+    }
+
+    /// Stops watching a directory, unless that has stopped by itself because the directory is gone.
+    pub fn remove(&self, directory: i32) {
+        system::remove(&self.0, directory);
     }
 
     /// Some of the waiting notices, or [`WouldBlock`](io::ErrorKind::WouldBlock).

@@ -12,7 +12,7 @@ use io_uring::{opcode, squeue};
 use super::ring::Ring;
 use super::slot::Operation;
 use crate::report::Report;
-use crate::transfer::{Data, MAX_INLINE_BYTES, make_room};
+use crate::transfer::{Data, make_room};
 use crate::{Outcome, Segment, Token, Transfer};
 
 /// The most that are with the kernel at once. Each may occupy one of its worker threads.
@@ -47,8 +47,11 @@ impl Transfers {
             let transfer = place.insert(transfer);
             let (fd, offset) = (Fd(transfer.file.as_raw_fd()), transfer.offset);
             // The ring would copy cached pages on the loop's own thread, however many there are.
-            let flags =
-                if transfer.remaining() > MAX_INLINE_BYTES { squeue::Flags::ASYNC } else { squeue::Flags::empty() };
+            let flags = if transfer.remaining() > Transfer::MAX_INLINE_BYTES {
+                squeue::Flags::ASYNC
+            } else {
+                squeue::Flags::empty()
+            };
             let entry = match &mut transfer.data {
                 Data::Read { filled, wanted } => {
                     let room = make_room(filled, *wanted);

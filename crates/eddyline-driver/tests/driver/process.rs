@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use eddyline_driver::sys::signal::watch_signal;
-use eddyline_driver::sys::{limits, passing, thread};
+use eddyline_driver::sys::{disk, limits, passing, thread};
 use eddyline_driver::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, sched_getaffinity, set_capabilities};
@@ -51,11 +51,15 @@ fn open_default() -> std::io::Result<Box<dyn Driver>> {
 
 /// Makes one system call fail, as a container's profile does.
 fn deny(call: libc::c_long, errno: i32) {
+    filter(call, libc::SECCOMP_RET_ERRNO | errno as u32);
+}
+
+fn filter(call: libc::c_long, action: u32) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | errno as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, action),
         step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -129,6 +133,50 @@ fn an_old_kernel_falls_back() {
     in_child("", || {
         deny(libc::SYS_io_uring_setup, libc::EINVAL);
         expect_fallback("Linux 6.1");
+    });
+}
+
+#[test]
+fn without_openat2_a_file_still_opens_only_beneath_its_root() {
+    in_child("", || {
+        let top = tempfile::tempdir().unwrap();
+        let root = top.path().join("root");
+        std::fs::create_dir_all(root.join("inner")).unwrap();
+        std::fs::write(root.join("inner/page"), "page").unwrap();
+        std::fs::write(top.path().join("secret"), "secret").unwrap();
+        let links = [
+            ("relative", "inner/page".into()),
+            ("absolute", root.join("inner/page")),
+            ("folder", "inner".into()),
+            ("out", "../secret".into()),
+            ("absolute-out", top.path().join("secret")),
+            ("up", "..".into()),
+        ];
+        links.iter().for_each(|(name, to)| std::os::unix::fs::symlink(to, root.join(name)).unwrap());
+        let read = |path: &str| disk::open_beneath(&root, path.as_ref()).and_then(std::io::read_to_string);
+        for errno in [None, Some(libc::ENOSYS), Some(libc::EPERM)] {
+            if let Some(errno) = errno {
+                deny(libc::SYS_openat2, errno);
+                let cached = disk::open_beneath_cached(&root, "inner/page".as_ref());
+                assert_eq!(cached.unwrap_err().kind(), ErrorKind::WouldBlock);
+            }
+            for path in ["inner/page", "relative", "absolute", "folder/page", "inner/../relative"] {
+                assert_eq!(read(path).unwrap(), "page", "{path}");
+            }
+            for path in ["out", "absolute-out", "up/secret", "../secret", "missing"] {
+                assert_eq!(read(path).unwrap_err().kind(), ErrorKind::NotFound, "{path}");
+            }
+            assert!(disk::open_beneath(&root, ".".as_ref()).unwrap().metadata().unwrap().is_dir());
+        }
+    });
+}
+
+#[test]
+fn a_process_that_pins_nothing_never_sets_its_affinity() {
+    in_child("", || {
+        filter(libc::SYS_sched_setaffinity, libc::SECCOMP_RET_KILL_PROCESS);
+        thread::use_all_cpus();
+        assert!(thread::cpus() > 0);
     });
 }
 

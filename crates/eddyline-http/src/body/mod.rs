@@ -1,7 +1,6 @@
 //! Message bodies: bytes in memory, a range of a file, or a stream.
 
 mod channel;
-mod file;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -12,6 +11,7 @@ use std::{fmt, mem};
 use bytes::{Buf, Bytes};
 use eddyline::channel::Budget;
 use eddyline::event_loop::contain_panic;
+use eddyline::fs::RegionReader;
 use eddyline::pipeline::FileRegion;
 use http::StatusCode;
 use http_body::{Body as _, Frame, SizeHint};
@@ -19,8 +19,6 @@ use http_body::{Body as _, Frame, SizeHint};
 pub(crate) use self::channel::EndHandle;
 use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
-pub(crate) use self::file::DISK;
-use self::file::FileBody;
 use crate::error::BoxError;
 use crate::{Error, Result};
 
@@ -34,7 +32,7 @@ pub struct Body(pub(crate) Source);
 pub(crate) enum Source {
     Plain(Cow<'static, [u8]>),
     Shared(Bytes),
-    File(Box<FileBody>),
+    File(Box<RegionReader>),
     Channel(Receiver),
     Stream(Pin<Box<dyn http_body::Body<Data = Bytes, Error = Error> + Send>>),
 }
@@ -113,7 +111,7 @@ impl Body {
     pub(crate) fn poll_next(&mut self, context: &mut Context<'_>) -> NextFrame {
         let bytes = match &mut self.0 {
             Source::Plain(_) | Source::Shared(_) => self.take_bytes(),
-            Source::File(file) => ready!(file.poll_bytes(context))?,
+            Source::File(file) => ready!(file.poll_read(context, usize::MAX))?,
             Source::Channel(receiver) => return receiver.poll_next(context),
             Source::Stream(stream) => return stream.as_mut().poll_frame(context),
         };
@@ -265,7 +263,7 @@ impl From<Bytes> for Body {
 
 impl From<FileRegion> for Body {
     fn from(region: FileRegion) -> Self {
-        Self(Source::File(Box::new(FileBody::new(region))))
+        Self(Source::File(Box::new(RegionReader::new(region))))
     }
 }
 

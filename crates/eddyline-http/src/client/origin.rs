@@ -14,7 +14,6 @@ use http::uri::Authority;
 
 use super::Settings;
 use super::connection::Upstream;
-use crate::body::DISK;
 
 /// One client's pools on one loop. A pool is owned by its connections and its callers, so it goes when the last of
 /// them does.
@@ -123,7 +122,7 @@ async fn system_connector() -> io::Result<&'static Connector> {
     static LOADED: OnceLock<io::Result<Connector>> = OnceLock::new();
     let loaded = match LOADED.get() {
         Some(loaded) => loaded,
-        None => DISK.run(|| LOADED.get_or_init(Connector::new)).await?,
+        None => eddyline::fs::run_blocking(|| LOADED.get_or_init(Connector::new)).await?,
     };
     loaded.as_ref().map_err(|error| io::Error::new(error.kind(), error))
 }

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use rustix::fs::{AtFlags, Dir, FileType, fstat, statat};
 
 use super::Site;
-use super::lookup::Pace;
+use super::lookup::Mode;
 use crate::{Html, Response};
 
 const MAX_ENTRIES: usize = 100_000;
@@ -72,7 +72,7 @@ enum Kind {
 fn kind_of(site: &Site, path: &Path, directory: &File, name: &OsStr) -> Option<Kind> {
     let mut status = statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
     if FileType::from_raw_mode(status.st_mode) == FileType::Symlink {
-        status = fstat(site.open(path.join(name), Pace::Blocking).ok()??.file).ok()?;
+        status = fstat(site.open(path.join(name), Mode::Blocking).ok()??.file).ok()?;
     }
     match FileType::from_raw_mode(status.st_mode) {
         FileType::Directory => Some(Kind::Directory),

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use eddyline::driver::Transfer;
+use eddyline::fs;
+use eddyline::pipeline::FileRegion;
 use rustix::io::Errno;
 
 use super::Site;
@@ -25,7 +26,7 @@ pub(super) struct Lookup {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pace {
+pub(super) enum Mode {
     /// For the loop: whatever would wait for the disk fails with `WouldBlock`.
     CachesOnly,
     Blocking,
@@ -39,7 +40,7 @@ pub(super) enum Found {
     Nothing,
 }
 
-/// Everything that is said about a file comes from its descriptor, so a replacement cannot slip in between.
+/// An open file. Its metadata comes from the descriptor, so it describes this file even if the name is replaced.
 pub(super) struct Opened {
     path: PathBuf,
     pub(super) file: File,
@@ -47,39 +48,39 @@ pub(super) struct Opened {
 }
 
 impl Lookup {
-    pub(super) fn run(&self, pace: Pace) -> io::Result<Found> {
+    pub(super) fn run(&self, mode: Mode) -> io::Result<Found> {
         let path = &self.path.relative;
         if self.path.ends_in_slash {
             for name in INDEX_FILES {
-                if let Some(index) = self.site.open(path.join(name), pace)?.filter(Opened::is_file) {
-                    return self.load(index, pace);
+                if let Some(index) = self.site.open(path.join(name), mode)?.filter(Opened::is_file) {
+                    return self.load(index, mode);
                 }
             }
             if !self.site.lists_directories {
                 return Ok(Found::Nothing);
             }
         }
-        let Some(opened) = self.site.open(path.clone(), pace)? else { return Ok(Found::Nothing) };
+        let Some(opened) = self.site.open(path.clone(), mode)? else { return Ok(Found::Nothing) };
         match (self.path.ends_in_slash, opened.metadata.is_dir()) {
-            (false, false) if opened.is_file() => self.load(opened, pace),
+            (false, false) if opened.is_file() => self.load(opened, mode),
             (false, true) => Ok(Found::Directory),
-            (true, true) if pace == Pace::CachesOnly => Err(ErrorKind::WouldBlock.into()),
+            (true, true) if mode == Mode::CachesOnly => Err(ErrorKind::WouldBlock.into()),
             (true, true) => listing::read(&self.site, path, &opened.file).map(Found::Listing),
             (_, false) => Ok(Found::Nothing),
         }
     }
 
-    fn load(&self, plain: Opened, pace: Pace) -> io::Result<Found> {
+    fn load(&self, plain: Opened, mode: Mode) -> io::Result<Found> {
         let mut origins = vec![self.origin(&plain)];
         let media_type = mime_guess::from_path(&plain.path).first_raw();
-        let (coding, chosen) = match self.variant(&plain, pace)? {
+        let (coding, chosen) = match self.variant(&plain, mode)? {
             Some((coding, variant)) => {
                 origins.push(self.origin(&variant));
                 (Some(coding), variant)
             }
             None => (None, plain),
         };
-        let content = read(chosen.file, chosen.metadata.len(), pace)?;
+        let content = read(chosen.file, chosen.metadata.len(), mode)?;
         Ok(Found::Asset(Asset::new(content, origins, media_type, coding, self.now)))
     }
 
@@ -87,10 +88,10 @@ impl Lookup {
         Origin { path: self.site.root.join(&opened.path).components().collect(), stamp: Stamp::of(&opened.metadata) }
     }
 
-    /// The best precompressed twin of `plain` that the client accepts.
-    fn variant(&self, plain: &Opened, pace: Pace) -> io::Result<Option<(Coding, Opened)>> {
+    /// The best precompressed variant of `plain` that the client accepts.
+    fn variant(&self, plain: &Opened, mode: Mode) -> io::Result<Option<(Coding, Opened)>> {
         for coding in self.codings.iter() {
-            match self.site.open(plain.path.with_added_extension(coding.extension), pace) {
+            match self.site.open(plain.path.with_added_extension(coding.extension), mode) {
                 Ok(Some(variant)) if variant.is_file() && !variant.is_older_than(plain) => {
                     return Ok(Some((coding, variant)));
                 }
@@ -104,12 +105,12 @@ impl Lookup {
 
 impl Site {
     /// Gives `None` if `path` names nothing below the root.
-    pub(super) fn open(&self, path: PathBuf, pace: Pace) -> io::Result<Option<Opened>> {
+    pub(super) fn open(&self, path: PathBuf, mode: Mode) -> io::Result<Option<Opened>> {
         // The last two are what a socket and a device without a driver give.
         const ABSENT: [Errno; 5] = [Errno::NOTDIR, Errno::NAMETOOLONG, Errno::LOOP, Errno::NXIO, Errno::NODEV];
-        let opened = match pace {
-            Pace::CachesOnly => eddyline::fs::open_beneath_cached(&self.root, &path),
-            Pace::Blocking => eddyline::fs::open_beneath(&self.root, &path),
+        let opened = match mode {
+            Mode::CachesOnly => fs::open_beneath_cached(&self.root, &path),
+            Mode::Blocking => fs::open_beneath(&self.root, &path),
         };
         match opened {
             Ok(file) => {
@@ -122,7 +123,7 @@ impl Site {
         }
     }
 
-    /// Secrets are looked at each time, because keys are renewed and logs are rotated.
+    /// Each secret's path is looked up anew, because renewing a key or rotating a log gives it another inode.
     pub(super) fn is_secret(&self, device: u64, inode: u64) -> bool {
         self.secrets
             .iter()
@@ -144,14 +145,14 @@ impl Opened {
     }
 }
 
-fn read(file: File, len: u64, pace: Pace) -> io::Result<Content> {
+fn read(file: File, len: u64, mode: Mode) -> io::Result<Content> {
     if len > MAX_SMALL_BYTES {
         return Ok(Content::File(Arc::new(file), len));
     }
-    let mut read = Transfer::read(Arc::new(file), 0, len as usize);
-    match pace {
-        Pace::CachesOnly => read.read_cached(),
-        Pace::Blocking => read.finish_blocking()?,
-    }
-    if read.is_finished() { Ok(Content::Memory(read.into_bytes().into())) } else { Err(ErrorKind::WouldBlock.into()) }
+    let whole = FileRegion { file: Arc::new(file), offset: 0, len };
+    let bytes = match mode {
+        Mode::CachesOnly => fs::read_region_cached(whole),
+        Mode::Blocking => fs::read_region(whole),
+    };
+    Ok(Content::Memory(bytes?.into()))
 }

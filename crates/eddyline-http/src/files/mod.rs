@@ -15,14 +15,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use eddyline::time;
+use eddyline::{fs, time, while_doing};
 use http::{Method, StatusCode};
 
 use self::asset::Codings;
 use self::conditions::Conditions;
-use self::lookup::{Found, Lookup, Pace};
+use self::lookup::{Found, Lookup, Mode};
 use self::path::SitePath;
-use crate::body::DISK;
 use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
 
 /// Serves the files below a directory, with index files, types, ranges, validators and precompressed variants.
@@ -58,8 +57,8 @@ impl Files {
     /// If that is not a directory that can be read.
     pub fn new(directory: impl AsRef<Path>) -> io::Result<Self> {
         let directory = directory.as_ref();
-        let root = eddyline::fs::open_beneath(directory, Path::new(".")).and_then(|_| std::path::absolute(directory));
-        let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot serve {directory:?}: {error}"));
+        let root = fs::open_beneath(directory, Path::new(".")).and_then(|_| std::path::absolute(directory));
+        let explain = |error| while_doing(format_args!("serve {directory:?}"), error);
         Ok(Self(Arc::new(Site { id: new_id(), root: root.map_err(explain)?, ..Site::default() })))
     }
 
@@ -111,12 +110,12 @@ impl Files {
     fn look_up(&self, wanted: Wanted, codings: Codings, request: Request<'_>) -> Result<Reply> {
         let path = SitePath::decode(wanted.url_path(&request), &self.0)?;
         let lookup = Lookup { site: self.0.clone(), path, codings, now: time::system_now() };
-        match lookup.run(Pace::CachesOnly) {
+        match lookup.run(Mode::CachesOnly) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             found => return self.answer(found, wanted, codings, request),
         }
         let (files, request) = (self.clone(), request.into_owned());
-        let found = DISK.run(move || lookup.run(Pace::Blocking)).reply_only();
+        let found = fs::run_blocking(move || lookup.run(Mode::Blocking)).reply_only();
         Ok(Reply::later(async move { files.answer(found.await.map_err(io::Error::from)?, wanted, codings, request) }))
     }
 
@@ -143,7 +142,7 @@ impl Files {
             }
             Ok(Found::Nothing | Found::Listing(_)) => return Err(StatusCode::NOT_FOUND.into()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(StatusCode::FORBIDDEN.into()),
-            Err(error) => return Err(Error::internal(format!("cannot read {url_path:?}: {error}"))),
+            Err(error) => return Err(Error::internal(while_doing(format_args!("read {url_path:?}"), error))),
         };
         Ok(response.into_reply())
     }

@@ -16,6 +16,8 @@ use crate::{Body, Headers, Result};
 const MAX_FRAMES_PER_TURN: usize = 256;
 /// Sixteen hexadecimal digits and a line ending.
 const MAX_SIZE_LINE_BYTES: usize = 18;
+/// A file is written in ranges of this size, so that its message stays under way until the peer has nearly all of it.
+const FILE_FRAME_BYTES: u64 = 1 << 20;
 
 pub(crate) struct BodyWriter {
     body: Body,
@@ -39,12 +41,12 @@ impl BodyWriter {
             if !channel.is_writable() {
                 return Poll::Pending;
             }
-            let context = &mut Context::from_waker(channel.control().waker());
             if let Source::File(file) = &mut self.body.0 {
-                let part = ready!(file.poll_payload(context))?;
-                self.write(part, channel)?;
+                let part = file.take_region(FILE_FRAME_BYTES);
+                self.write(part.into(), channel)?;
                 continue;
             }
+            let context = &mut Context::from_waker(channel.control().waker());
             let frame = ready!(self.body.poll_contained(context)).transpose()?;
             match frame.map(http_body::Frame::into_data) {
                 Some(Ok(data)) => self.write(data.into(), channel)?,

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use eddyline::EventLoop;
 use eddyline::pipeline::FileRegion;
-use eddyline::{EventLoop, stage};
 use eddyline_http::{Body, Files, Headers, Http, Router, gzip};
 use rustix::fs::{Advice, CWD, FileType, Mode, fadvise, mknodat};
 use tempfile::TempDir;
@@ -396,12 +396,8 @@ fn evict(file: &File) {
     fadvise(file, 0, None, Advice::DontNeed).unwrap();
 }
 
-fn disk_jobs() -> u64 {
-    stage::all().iter().filter(|stats| &*stats.name == "http-files").map(|stats| stats.accepted).sum()
-}
-
 #[test]
-fn cold_files_are_read_on_a_stage() {
+fn cold_files_arrive_whole() {
     let site = Site::with(&[]);
     site.serve(|visitor| {
         for len in [1000, 5 << 20] {
@@ -410,17 +406,10 @@ fn cold_files_are_read_on_a_stage() {
             assert!(visitor.fetch("/cold", &[]).2 == pattern(len));
         }
     });
-    let file = File::open(site.path("cold")).unwrap();
-    let file = Arc::new(file);
-    // A fast disk can answer between the two steps of one attempt, and a file system in memory has nothing cold.
-    let needs_the_stage = |_| {
-        evict(&file);
-        let (is_cold, before) = (!eddyline::fs::is_cached(&file, 4 << 20), disk_jobs());
-        let body = Body::from(FileRegion { file: file.clone(), offset: 0, len: 1 << 20 });
-        assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
-        !is_cold || disk_jobs() > before
-    };
-    assert!((0..10).any(needs_the_stage));
+    let file = Arc::new(File::open(site.path("cold")).unwrap());
+    evict(&file);
+    let body = Body::from(FileRegion { file, offset: 0, len: 1 << 20 });
+    assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
 }
 
 #[test]

@@ -13,6 +13,7 @@ use async_channel::Receiver;
 use bytes::Bytes;
 use eddyline_driver::{Outcome, Transfer};
 
+use super::page_cache::PageCache;
 use super::{Request, at_path, blocking, cannot};
 use crate::event_loop::{Core, Source, current};
 
@@ -24,7 +25,7 @@ const WRITE_OVERHEAD_BYTES: usize = 512;
 /// An open file on the current loop. Clones share it, and it closes with the last of them.
 ///
 /// Writes happen in the order of the calls, and every operation waits for the writes called before it, awaited or not.
-/// Reads run side by side.
+/// Reads run side by side. A pipe or a terminal can be opened too; it ignores offsets.
 #[derive(Clone, Debug)]
 pub struct File(Rc<Shared>);
 
@@ -32,6 +33,7 @@ pub struct File(Rc<Shared>);
 struct Shared {
     file: Arc<std::fs::File>,
     path: PathBuf,
+    cache: PageCache,
     /// Closes when the latest write has finished.
     latest_write: RefCell<Option<Receiver<()>>>,
     unwritten_bytes: Cell<usize>,
@@ -59,7 +61,13 @@ impl File {
         let opening = at_path("open", &path, move |path| options.open(path));
         Request::reading(async {
             let file = Arc::new(opening.await?);
-            Ok(Self(Rc::new(Shared { file, path, latest_write: RefCell::new(None), unwritten_bytes: Cell::new(0) })))
+            Ok(Self(Rc::new(Shared {
+                file,
+                path,
+                cache: PageCache::new(),
+                latest_write: RefCell::new(None),
+                unwritten_bytes: Cell::new(0),
+            })))
         })
     }
 
@@ -73,7 +81,7 @@ impl File {
         let (shared, writes) = (self.0.clone(), self.earlier_writes());
         Request::reading(async move {
             writes.await;
-            read(shared.file.clone(), offset, len).await.map_err(|error| cannot("read", &shared.path, &error))
+            shared.read(offset, len).await.map_err(|error| cannot("read", &shared.path, error))
         })
     }
 
@@ -93,7 +101,7 @@ impl File {
 
     /// Waits until the earlier writes have reached the disk.
     pub fn sync(&self) -> Request<()> {
-        Request::changing(self.after_writes("sync", std::fs::File::sync_all))
+        Request::changing(self.after_writes("sync", sync))
     }
 
     /// The file's size, kind and times.
@@ -106,7 +114,7 @@ impl File {
         if shared.unwritten_bytes.get() >= MAX_UNWRITTEN_BYTES {
             let full =
                 io::Error::new(io::ErrorKind::WouldBlock, "64 MiB are waiting to be written; await earlier writes");
-            return Request::reading(async move { Err(cannot("write", &shared.path, &full)) });
+            return Request::reading(async move { Err(cannot("write", &shared.path, full)) });
         }
         shared.unwritten_bytes.update(|bytes| bytes + cost);
         let (writes, (unfinished, finished)) = (self.earlier_writes(), async_channel::bounded(1));
@@ -116,7 +124,7 @@ impl File {
             let result = finish(Transfer::write(shared.file.clone(), offset, bytes)).await;
             shared.unwritten_bytes.update(|bytes| bytes - cost);
             drop(unfinished);
-            result.map(drop).map_err(|error| cannot("write", &shared.path, &error))
+            result.map(drop).map_err(|error| cannot("write", &shared.path, error))
         })
     }
 
@@ -143,17 +151,28 @@ impl File {
     }
 }
 
-/// Reads at once from the page cache, and otherwise off the loop.
-pub(super) async fn read(file: Arc<std::fs::File>, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-    let mut transfer = Transfer::read(file, offset, len);
-    // What the page cache holds would make a simulation differ from run to run.
-    if !current().is_simulated {
-        transfer.read_cached();
+impl Shared {
+    /// Reads at once from the page cache, and otherwise off the loop.
+    async fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut read = Transfer::read(self.file.clone(), offset, len);
+        self.cache.read_cached(&mut read);
+        if read.is_finished() {
+            Ok(read.into_bytes())
+        } else if self.cache.would_record(&read) {
+            let cache = self.cache.clone();
+            blocking(move || cache.read_blocking(read)).await
+        } else {
+            finish(read).await.map(Transfer::into_bytes)
+        }
     }
-    if !transfer.is_finished() {
-        transfer = finish(transfer).await?;
+}
+
+/// A pipe or a terminal has nothing to sync, and calls that invalid.
+fn sync(file: &std::fs::File) -> io::Result<()> {
+    match file.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput && !file.metadata()?.is_file() => Ok(()),
+        synced => synced,
     }
-    Ok(transfer.into_bytes())
 }
 
 /// Finishes a transfer on the driver if it can, and otherwise on the stage.

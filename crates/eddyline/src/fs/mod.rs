@@ -15,8 +15,11 @@
 //! ```
 
 mod file;
+mod page_cache;
+mod recent;
 mod region;
 mod request;
+mod resolution;
 mod watcher;
 
 use std::ffi::OsString;
@@ -26,15 +29,15 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-pub use eddyline_driver::sys::disk::{is_cached, open_beneath, open_beneath_cached};
+pub use eddyline_driver::sys::disk::{open_beneath, open_beneath_cached};
 
 pub use self::file::File;
-pub(crate) use self::region::{SLICE_BYTES, first_slice, without_first};
+pub use self::region::{RegionReader, read_region, read_region_cached};
+pub(crate) use self::region::{SEND_WINDOW_BYTES, SLICE_BYTES};
 pub use self::request::Request;
 pub use self::watcher::{Change, ChangeKind, Watcher, watch};
-use crate::stage::{self, Closures};
-
-static FILES: LazyLock<Closures> = LazyLock::new(|| stage::service("files").closures());
+use crate::error::while_doing;
+use crate::stage::{self, Call, Closures};
 
 /// One name in a directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +86,7 @@ pub fn create_directory(path: impl AsRef<Path>) -> Request<()> {
 pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Request<()> {
     let (from, to) = (from.as_ref().to_owned(), to.as_ref().to_owned());
     let action = format!("rename {} to", from.display());
-    Request::changing(blocking(move || fs::rename(from, &to).map_err(|error| cannot(&action, &to, &error))))
+    Request::changing(blocking(move || fs::rename(from, &to).map_err(|error| cannot(&action, &to, error))))
 }
 
 /// Removes a file, a symbolic link or an empty directory.
@@ -91,6 +94,12 @@ pub fn remove(path: impl AsRef<Path>) -> Request<()> {
     let remove =
         |path: &Path| if path.symlink_metadata()?.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) };
     Request::changing(at_path("remove", path, remove))
+}
+
+/// Runs `work`, which may wait for the disk, on the `files` stage. It needs no loop.
+pub fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Call<T> {
+    static FILES: LazyLock<Closures> = LazyLock::new(|| stage::service("files").closures());
+    FILES.run(work)
 }
 
 type Boxed<T> = std::pin::Pin<Box<dyn Future<Output = io::Result<T>>>>;
@@ -102,14 +111,14 @@ fn at_path<T: Send + 'static>(
     call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Boxed<T> {
     let path = path.as_ref().to_owned();
-    blocking(move || call(&path).map_err(|error| cannot(action, &path, &error)))
+    blocking(move || call(&path).map_err(|error| cannot(action, &path, error)))
 }
 
 fn blocking<T: Send + 'static>(call: impl FnOnce() -> io::Result<T> + Send + 'static) -> Boxed<T> {
-    let call = FILES.run(call);
+    let call = run_blocking(call);
     Box::pin(async { call.await? })
 }
 
-fn cannot(action: &str, path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+fn cannot(action: &str, path: &Path, error: io::Error) -> io::Error {
+    while_doing(format_args!("{action} {}", path.display()), error)
 }

@@ -1,27 +1,176 @@
-//! Reading a file region a slice at a time, for output that cannot go by sendfile.
+//! Reading a file region, without ever waiting for the disk on a loop.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use eddyline_driver::FileRegion;
+use eddyline_driver::{FileRegion, Segment, Transfer};
 
-use super::file;
+use super::page_cache::PageCache;
+use super::run_blocking;
+use crate::stage::Call;
 
 /// Small enough to stay in the CPU's cache between being read and being used.
 pub(crate) const SLICE_BYTES: usize = 64 << 10;
+/// The most that is checked or loaded at once for sendfile. More would have longer to leave the page cache again.
+pub(crate) const SEND_WINDOW_BYTES: u64 = 1 << 20;
 
-/// The start of a region that is not empty. It is an error if the file has nothing there.
-pub(crate) async fn first_slice(region: FileRegion) -> io::Result<Bytes> {
-    let slice = file::read(region.file, region.offset, region.len.min(SLICE_BYTES as u64) as usize).await?;
-    if slice.is_empty() {
-        let problem = "a file is shorter than the range that was being sent from it";
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, problem));
-    }
-    Ok(slice.into())
+/// Reads a [`FileRegion`] piece by piece. What the page cache holds comes at once, and the rest from the `files` stage,
+/// so it never blocks. It reads only when polled, and works from any thread or executor.
+///
+/// ```
+/// use eddyline::{fs::RegionReader, pipeline::FileRegion};
+///
+/// async fn count_lines(region: FileRegion) -> std::io::Result<usize> {
+///     let (mut reader, mut lines) = (RegionReader::new(region), 0);
+///     while reader.remaining() > 0 {
+///         let piece = std::future::poll_fn(|context| reader.poll_read(context, 64 << 10)).await?;
+///         lines += piece.iter().filter(|&&byte| byte == b'\n').count();
+///     }
+///     Ok(lines)
+/// }
+/// ```
+#[derive(Debug)]
+pub struct RegionReader {
+    /// What has not been handed out.
+    rest: FileRegion,
+    cache: PageCache,
+    /// The start of `rest`, if more was read than the caller then had room for.
+    buffered: Bytes,
+    /// The stage's work on the start of `rest`.
+    fetching: Option<Call<io::Result<Fetched>>>,
 }
 
-/// What is left of `region` after `len` bytes, if anything.
-pub(crate) fn without_first(region: FileRegion, len: usize) -> Option<FileRegion> {
-    let len = len as u64;
-    (region.len > len).then(|| FileRegion { offset: region.offset + len, len: region.len - len, ..region })
+#[derive(Debug)]
+enum Fetched {
+    /// This many bytes are now in the page cache.
+    Cached(u64),
+    Read(Vec<u8>),
+}
+
+impl RegionReader {
+    /// A reader at the start of `region`.
+    #[inline]
+    pub fn new(region: FileRegion) -> Self {
+        Self { rest: region, cache: PageCache::new(), buffered: Bytes::new(), fetching: None }
+    }
+
+    /// How many bytes are left.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.rest.len
+    }
+
+    /// The next bytes: at most `max_len`, and at most 256 KiB. There are none only if none are left or wanted.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, and `UnexpectedEof` if it ends before the region does.
+    pub fn poll_read(&mut self, context: &mut Context<'_>, max_len: usize) -> Poll<io::Result<Bytes>> {
+        let len = self.rest.len.min(max_len.min(Transfer::MAX_INLINE_BYTES) as u64) as usize;
+        while len > 0 && self.buffered.is_empty() {
+            if self.fetching.is_some() {
+                ready!(self.poll_fetched(context))?;
+                continue;
+            }
+            let mut read = Transfer::read(self.rest.file.clone(), self.rest.offset, len);
+            self.cache.read_cached(&mut read);
+            if read.is_finished() {
+                self.buffer(read.into_bytes())?;
+            } else {
+                let cache = self.cache.clone();
+                self.fetching = Some(run_blocking(move || cache.read_blocking(read).map(Fetched::Read)).reply_only());
+            }
+        }
+        Poll::Ready(Ok(self.take_buffered(len)))
+    }
+
+    /// Skips up to `max_len` bytes and returns them as a region, such as for writing to a channel.
+    #[inline]
+    pub fn take_region(&mut self, max_len: u64) -> FileRegion {
+        let taken = FileRegion { len: self.rest.len.min(max_len), ..self.rest.clone() };
+        (self.buffered, self.fetching) = (Bytes::new(), None);
+        self.advance(taken.len);
+        taken
+    }
+
+    /// The next part of a region that is not used up, in a form that a driver can send without waiting for the disk:
+    /// a range that is cached, or else bytes in memory.
+    pub(crate) fn poll_sendable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Segment>> {
+        if self.fetching.is_none() {
+            let (FileRegion { file, offset, len }, cache) = (&self.rest, &self.cache);
+            let (offset, len) = (*offset, SEND_WINDOW_BYTES.min(*len));
+            if let cached @ 1.. = cache.cached_len(file, offset, len) {
+                return Poll::Ready(Ok(Segment::File(self.take_region(cached))));
+            }
+            let (file, cache) = (file.clone(), cache.clone());
+            let fetch = move || match cache.load(&file, offset, len) {
+                Some(cached) => Ok(Fetched::Cached(cached)),
+                None => {
+                    let read = Transfer::read(file, offset, Transfer::MAX_INLINE_BYTES.min(len as usize));
+                    cache.read_blocking(read).map(Fetched::Read)
+                }
+            };
+            self.fetching = Some(run_blocking(fetch).reply_only());
+        }
+        // A range that was just loaded is not probed again, so that a send makes progress however short memory is.
+        let len = ready!(self.poll_fetched(context))?;
+        let segment = if self.buffered.is_empty() {
+            Segment::File(self.take_region(len))
+        } else {
+            Segment::Shared(self.take_buffered(usize::MAX))
+        };
+        Poll::Ready(Ok(segment))
+    }
+
+    /// Waits for the stage, and returns how many bytes it fetched. Those that it read go to `buffered`.
+    fn poll_fetched(&mut self, context: &mut Context<'_>) -> Poll<io::Result<u64>> {
+        let fetched = ready!(Pin::new(self.fetching.as_mut().expect("a fetch is under way")).poll(context));
+        self.fetching = None;
+        Poll::Ready(match fetched?? {
+            Fetched::Cached(0) => Err(ended_early()),
+            Fetched::Cached(len) => Ok(len),
+            Fetched::Read(bytes) => self.buffer(bytes).map(|()| self.buffered.len() as u64),
+        })
+    }
+
+    fn buffer(&mut self, bytes: Vec<u8>) -> io::Result<()> {
+        self.buffered = bytes.into();
+        if self.buffered.is_empty() { Err(ended_early()) } else { Ok(()) }
+    }
+
+    fn take_buffered(&mut self, max_len: usize) -> Bytes {
+        let bytes = self.buffered.split_to(self.buffered.len().min(max_len));
+        self.advance(bytes.len() as u64);
+        bytes
+    }
+
+    #[inline]
+    fn advance(&mut self, len: u64) {
+        self.rest.offset = self.rest.offset.saturating_add(len);
+        self.rest.len -= len;
+    }
+}
+
+/// Reads a region whole, or as far as the file goes. It may wait for the disk, so call it from [`run_blocking`].
+pub fn read_region(region: FileRegion) -> io::Result<Vec<u8>> {
+    let (cache, read) = read_from_cache(region);
+    if read.is_finished() { Ok(read.into_bytes()) } else { cache.read_blocking(read) }
+}
+
+/// Like [`read_region`], but fails with `WouldBlock` unless the region is cached and has at most 256 KiB.
+pub fn read_region_cached(region: FileRegion) -> io::Result<Vec<u8>> {
+    let (_, read) = read_from_cache(region);
+    if read.is_finished() { Ok(read.into_bytes()) } else { Err(ErrorKind::WouldBlock.into()) }
+}
+
+fn read_from_cache(FileRegion { file, offset, len }: FileRegion) -> (PageCache, Transfer) {
+    let (cache, mut read) = (PageCache::new(), Transfer::read(file, offset, len.try_into().unwrap_or(usize::MAX)));
+    cache.read_cached(&mut read);
+    (cache, read)
+}
+
+fn ended_early() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "a file is shorter than the range that was being sent from it")
 }

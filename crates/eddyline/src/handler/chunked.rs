@@ -64,14 +64,13 @@ impl Chunks<'static> {
         Self::stream(stream::iter(chunks).map(Ok::<_, Error>))
     }
 
-    /// A file region in chunks of 64 KiB, read without stalling the loop. A bare stream does better with the region
-    /// itself, which goes by sendfile.
+    /// A file region in chunks of 64 KiB, for a link of frames. On a plain stream, write the region itself: that
+    /// needs no copy. Neither waits for the disk on the loop.
     pub fn file(region: FileRegion) -> Self {
-        Self::stream(stream::try_unfold(fs::without_first(region, 0), async |rest| {
-            let Some(region) = rest else { return Ok::<_, Error>(None) };
-            let slice = fs::first_slice(region.clone()).await?;
-            let rest = fs::without_first(region, slice.len());
-            Ok(Some((slice, rest)))
+        let mut reader = fs::RegionReader::new(region);
+        Self::stream(stream::poll_fn(move |context| match reader.remaining() {
+            0 => Poll::Ready(None),
+            _ => reader.poll_read(context, fs::SLICE_BYTES).map(Some),
         }))
     }
 }

@@ -2,19 +2,17 @@
 
 use std::io;
 use std::ops::Deref;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use eddyline_driver::{Output, Segment, pool};
 
-use super::{FileRegion, Payload, Sink, Size, Stream, Tail};
+use super::{Payload, Sink, Size, Stream, Tail};
 use crate::control::{Control, Held};
-use crate::{Error, fs};
+use crate::Error;
+use crate::fs::{self, RegionReader};
 
 const MAX_SLICE_BYTES: usize = 128 << 10;
-
-type FileRead = Pin<Box<dyn Future<Output = io::Result<Bytes>>>>;
 
 /// Output that waits in a handler which has to see every byte. It counts towards the channel's backlog.
 ///
@@ -24,13 +22,17 @@ type FileRead = Pin<Box<dyn Future<Output = io::Result<Bytes>>>>;
 #[derive(Default)]
 pub struct Outbox {
     /// What is left of the segment that is coming out.
-    front: Option<Segment>,
+    front: Option<Front>,
     queue: Output,
-    read: Option<FileRead>,
     held: Option<Held>,
 }
 
 crate::opaque_debug!(Outbox);
+
+enum Front {
+    Shared(Bytes),
+    File(Box<RegionReader>),
+}
 
 /// The next bytes of an [`Outbox`]: at least one, and at most 128 KiB.
 #[derive(Debug)]
@@ -85,33 +87,34 @@ impl Outbox {
         if self.is_empty() || !below.has_room() {
             return Ok(None);
         }
-        let (size, memory) = match self.front.take().or_else(|| self.queue.pop().map(share_if_oversized)) {
-            None => return Ok(None),
-            Some(Segment::Chunk(chunk)) => (Size::memory(chunk.len()), Memory::Pooled(chunk)),
-            Some(Segment::Shared(mut bytes)) => {
-                let slice = bytes.split_to(bytes.len().min(fs::SLICE_BYTES));
-                self.front = (!bytes.is_empty()).then_some(Segment::Shared(bytes));
-                (Size::memory(slice.len()), Memory::Shared(slice))
-            }
-            Some(Segment::File(region)) => {
-                let Some(slice) = self.read_file(region, below.control())? else { return Ok(None) };
-                (Size { memory: 0, file: slice.len() as u64 }, Memory::Shared(slice))
-            }
+        let next = match self.front.take() {
+            Some(Front::Shared(bytes)) => Some(self.split_shared(bytes)),
+            Some(Front::File(reader)) => self.read_file(reader, below.control())?,
+            None => match self.queue.pop().map(share_if_oversized) {
+                None => None,
+                Some(Segment::Chunk(chunk)) => Some((Size::memory(chunk.len()), Memory::Pooled(chunk))),
+                Some(Segment::Shared(bytes)) => Some(self.split_shared(bytes)),
+                Some(Segment::File(region)) => self.read_file(Box::new(RegionReader::new(region)), below.control())?,
+            },
         };
+        let Some((size, memory)) = next else { return Ok(None) };
         if let Some(held) = &mut self.held {
             held.remove(size);
         }
         Ok(Some(Slice(memory)))
     }
 
-    fn read_file(&mut self, region: FileRegion, channel: &Control) -> io::Result<Option<Bytes>> {
-        let mut read = self.read.take().unwrap_or_else(|| Box::pin(fs::first_slice(region.clone())));
-        let Poll::Ready(slice) = read.as_mut().poll(&mut Context::from_waker(channel.waker()))? else {
-            (self.read, self.front) = (Some(read), Some(Segment::File(region)));
-            return Ok(None);
-        };
-        self.front = fs::without_first(region, slice.len()).map(Segment::File);
-        Ok(Some(slice))
+    fn split_shared(&mut self, mut bytes: Bytes) -> (Size, Memory) {
+        let slice = bytes.split_to(bytes.len().min(fs::SLICE_BYTES));
+        self.front = (!bytes.is_empty()).then_some(Front::Shared(bytes));
+        (Size::memory(slice.len()), Memory::Shared(slice))
+    }
+
+    fn read_file(&mut self, mut reader: Box<RegionReader>, channel: &Control) -> io::Result<Option<(Size, Memory)>> {
+        let read = reader.poll_read(&mut Context::from_waker(channel.waker()), fs::SLICE_BYTES)?;
+        self.front = (reader.remaining() > 0).then_some(Front::File(reader));
+        let Poll::Ready(slice) = read else { return Ok(None) };
+        Ok(Some((Size { memory: 0, file: slice.len() as u64 }, Memory::Shared(slice))))
     }
 }
 

@@ -1,13 +1,20 @@
 //! The bottom of the way down: where output gathers, and from where it goes to the driver.
 
-use eddyline_driver::Output as Queue;
+use std::io;
+use std::task::{Context, Poll};
+
+use eddyline_driver::{Output as Queue, Segment};
 
 use crate::control::{Control, OutputState, Sink, Tail};
 use crate::link::{Payload, Size, Stream};
+use crate::fs::{RegionReader, SEND_WINDOW_BYTES};
 
 pub(super) struct Wire {
     pub(super) control: Control,
     gathered: Queue,
+    /// The rest of a file region that the driver has been given only part of, or none. It precedes `gathered`.
+    region: Option<Box<RegionReader>>,
+    /// The bytes of `region` and of the regions in `gathered`.
     gathered_in_files: u64,
     /// What the driver has been given and has not reported as sent.
     in_flight: Size,
@@ -18,7 +25,7 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn new(control: Control) -> Self {
         let (gathered, in_flight) = (Queue::default(), Size::default());
-        Self { control, gathered, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
+        Self { control, gathered, region: None, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -39,16 +46,58 @@ impl Wire {
     /// Hands what has gathered to the driver, unless a send is still under way.
     #[inline]
     pub(super) fn send(&mut self) {
-        let state = &*self.control.0;
-        if self.in_flight.total() == 0 && !self.gathered.is_empty() {
-            let file = std::mem::take(&mut self.gathered_in_files);
-            self.in_flight = Size { memory: state.queued_at_socket() - file, file };
+        if self.in_flight.total() > 0 || (self.gathered.is_empty() && self.region.is_none()) {
+            return;
+        }
+        let output = if self.gathered_in_files == 0 {
+            self.in_flight = Size { memory: self.control.0.queued_at_socket(), file: 0 };
+            std::mem::take(&mut self.gathered)
+        } else {
+            match self.take_sendable() {
+                Ok(output) => output,
+                Err(error) => return self.control.abort(error.into()),
+            }
+        };
+        if !output.is_empty() {
+            let state = &*self.control.0;
             state.last_sent.set(state.core.phase_start.get());
-            let sent = state.core.driver().send(state.token, std::mem::take(&mut self.gathered));
+            let sent = state.core.driver().send(state.token, output);
             if sent > 0 {
                 self.note_sent(sent);
             }
         }
+    }
+
+    /// Takes the output up to the first byte that sendfile would wait for, and counts it as in flight. That byte is
+    /// then being fetched off the loop, and another flush follows when it has come.
+    fn take_sendable(&mut self) -> io::Result<Queue> {
+        let (mut sendable, mut region) = (Queue::default(), self.region.take().map(|region| *region));
+        let context = &mut Context::from_waker(self.control.waker());
+        loop {
+            let segment = match region.as_mut().filter(|region| region.remaining() > 0) {
+                Some(_) if self.in_flight.file >= SEND_WINDOW_BYTES => break,
+                Some(region) => {
+                    let Poll::Ready(segment) = region.poll_sendable(context)? else { break };
+                    self.in_flight.file += segment.size();
+                    self.gathered_in_files -= segment.size();
+                    segment
+                }
+                None => match self.gathered.pop() {
+                    None => return Ok(sendable),
+                    Some(Segment::File(next)) => {
+                        region = Some(RegionReader::new(next));
+                        continue;
+                    }
+                    Some(segment) => {
+                        self.in_flight.memory += segment.size();
+                        segment
+                    }
+                },
+            };
+            sendable.push(segment);
+        }
+        self.region = region.map(Box::new);
+        Ok(sendable)
     }
 
     /// The hard limit, for what handlers write of their own accord. The application's writes are checked one by one;

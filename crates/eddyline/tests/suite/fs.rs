@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -120,9 +121,37 @@ on_both_drivers! {
             fs::write(&path, "").await.unwrap();
             let read_only = File::open(&path).await.unwrap().append("x").await.unwrap_err();
             for (error, action) in [(missing, "open"), (read_only, "write")] {
+                let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+                assert!(cause.is_some_and(|cause| cause.raw_os_error().is_some()), "{error:?}");
                 assert!(error.to_string().starts_with(&format!("cannot {action} {}: ", path.display())), "{error}");
             }
             assert_eq!(File::open(&directory).await.unwrap().read_at(0, 1).await.unwrap_err().kind(), ErrorKind::IsADirectory);
+        });
+    }
+
+    fn a_pipe_ignores_offsets_and_waits_for_its_other_end_even_if_non_blocking(backend) {
+        in_directory(backend, async |directory| {
+            let (path, bytes) = (directory.join("pipe"), pattern(1 << 20));
+            rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into()).unwrap();
+            for flags in [0, libc::O_NONBLOCK] {
+                let open = || File::open_with(&path, std::fs::File::options().read(true).write(true).custom_flags(flags));
+                let (writer, reader) = (open().await.unwrap(), open().await.unwrap());
+                let read = reader.read_at(9, bytes.len() + 3);
+                writer.append(bytes.clone()).await.unwrap();
+                writer.write_at(5, "end").await.unwrap();
+                writer.sync().await.unwrap();
+                assert!(read.await.unwrap() == [&bytes[..], b"end"].concat());
+            }
+        });
+    }
+
+    fn devices_and_the_files_of_proc_can_be_appended_to(backend) {
+        block_on(backend, async {
+            let append = async |path, bytes: String| File::open_to_append(path).await.unwrap().append(bytes).await;
+            append("/dev/null", "x".into()).await.unwrap();
+            assert_eq!(append("/dev/full", "x".into()).await.unwrap_err().kind(), ErrorKind::StorageFull);
+            let setting = "/proc/self/oom_score_adj";
+            append(setting, std::fs::read_to_string(setting).unwrap()).await.unwrap();
         });
     }
 
@@ -172,10 +201,68 @@ on_both_drivers! {
             let (link, target) = (directory.join("link"), directory.join("elsewhere/target"));
             fs::create_directory(target.parent().unwrap()).await.unwrap();
             std::fs::write(&target, "old").unwrap();
-            std::os::unix::fs::symlink(&target, &link).unwrap();
+            symlink(&target, &link).unwrap();
             let mut watcher = fs::watch(&link).await.unwrap();
             std::fs::write(&target, "new").unwrap();
             expect(&mut watcher, &link, ChangeKind::Modified).await;
+        });
+    }
+
+    fn a_file_is_followed_through_every_update_of_a_config_map(backend) {
+        in_directory(backend, async |directory| {
+            let publish = |version: u32| {
+                std::fs::create_dir(directory.join(format!("..{version}"))).unwrap();
+                std::fs::write(directory.join(format!("..{version}/settings")), version.to_string()).unwrap();
+                symlink(format!("..{version}"), directory.join("..data_tmp")).unwrap();
+                std::fs::rename(directory.join("..data_tmp"), directory.join("..data")).unwrap();
+                _ = std::fs::remove_dir_all(directory.join(format!("..{}", version - 1)));
+            };
+            let path = directory.join("settings");
+            publish(1);
+            symlink("..data/settings", &path).unwrap();
+            let mut watcher = fs::watch(&path).await.unwrap();
+            for version in 2..6 {
+                publish(version);
+                assert_eq!(watcher.next().await.unwrap(), Change { path: path.clone(), kind: ChangeKind::Created });
+            }
+            std::fs::write(&path, "edited in place").unwrap();
+            assert_eq!(watcher.next().await.unwrap().kind, ChangeKind::Modified);
+        });
+    }
+
+    fn a_file_is_followed_when_a_directory_above_it_goes_and_comes_back(backend) {
+        in_directory(backend, async |directory| {
+            let path = directory.join("a/b/settings");
+            let make = || std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, "x")).unwrap();
+            assert_eq!(fs::watch(&path).await.unwrap_err().kind(), ErrorKind::NotFound);
+            make();
+            let mut watcher = fs::watch(&path).await.unwrap();
+            for is_renamed in [true, false] {
+                let top = directory.join("a");
+                if is_renamed { std::fs::rename(top, directory.join("old")) } else { std::fs::remove_dir_all(top) }.unwrap();
+                expect(&mut watcher, &path, ChangeKind::Removed).await;
+                std::fs::write(directory.join("old/b/settings"), "of no interest").unwrap();
+                make();
+                assert_eq!(watcher.next().await.unwrap().kind, ChangeKind::Created);
+                std::fs::write(&path, "edited in place").unwrap();
+                expect(&mut watcher, &path, ChangeKind::Modified).await;
+            }
+        });
+    }
+
+    fn a_directory_is_followed_when_its_link_is_turned_even_through_a_cycle(backend) {
+        in_directory(backend, async |directory| {
+            let current = directory.join("current");
+            let turn = |to: &str| symlink(to, directory.join("next")).and_then(|()| std::fs::rename(directory.join("next"), &current)).unwrap();
+            ["one", "two"].iter().for_each(|name| std::fs::create_dir(directory.join(name)).unwrap());
+            turn("one");
+            let mut watcher = fs::watch(&current).await.unwrap();
+            for (to, kind) in [("current", ChangeKind::Removed), ("one/../two", ChangeKind::Created)] {
+                turn(to);
+                assert_eq!(watcher.next().await.unwrap(), Change { path: current.clone(), kind });
+            }
+            ["one/stale", "two/fresh"].iter().for_each(|name| std::fs::write(directory.join(name), "").unwrap());
+            assert_eq!(watcher.next().await.unwrap(), Change { path: current.join("fresh"), kind: ChangeKind::Created });
         });
     }
 }

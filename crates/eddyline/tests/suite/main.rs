@@ -26,6 +26,7 @@ mod pipeline;
 mod pool;
 mod process;
 mod programs;
+mod regions;
 mod server;
 mod simulation;
 mod socks5;

@@ -9,16 +9,22 @@ use std::path::Path;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::sys::notify::{ChangeKind, Notice};
+use crate::sys::notify::{ChangeKind, Notice, Scope};
 
 pub(crate) fn open() -> io::Result<OwnedFd> {
     Ok(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)
 }
 
-pub(crate) fn add(fd: &OwnedFd, directory: &Path) -> io::Result<i32> {
-    let entries = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::MODIFY | WatchFlags::ATTRIB;
-    let itself = WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
-    Ok(inotify::add_watch(fd, directory, entries | itself | WatchFlags::EXCL_UNLINK)?)
+pub(crate) fn add(fd: &OwnedFd, directory: &Path, scope: Scope) -> io::Result<i32> {
+    let mut flags = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE;
+    if scope == Scope::Contents {
+        flags |= WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
+    }
+    Ok(inotify::add_watch(fd, directory, flags | WatchFlags::MASK_ADD | WatchFlags::ONLYDIR | WatchFlags::EXCL_UNLINK)?)
+}
+
+pub(crate) fn remove(fd: &OwnedFd, directory: i32) {
+    _ = inotify::remove_watch(fd, directory);
 }
 
 pub(crate) fn read(fd: &OwnedFd) -> io::Result<Vec<Notice>> {
