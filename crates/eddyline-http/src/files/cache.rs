@@ -1,15 +1,17 @@
 //! Each loop's cache of assets, which never answers with a version older than the request.
 //!
 //! An entry counts only after a `stat` that began later than the loop last received anything, so the requests of one
-//! turn share a single call. The whole cache is dropped a second after it was made, because a write through a memory
+//! turn share a single call. The whole cache is emptied a second after its first entry, because a write through a memory
 //! map changes no timestamp. That also keeps its paths hot in the kernel, and leaves an idle server holding nothing.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use eddyline::{event_loop, time};
+use eddyline::event_loop::{self, PerLoop};
+use eddyline::time;
 
 use super::asset::{Asset, Codings, Content, Stamp};
 
@@ -20,15 +22,12 @@ const OVERHEAD_BYTES: usize = 1 << 10;
 /// What an open file is charged, which allows a loop about 128 of them.
 const DESCRIPTOR_BYTES: usize = MAX_BYTES / 128;
 
-thread_local! {
-    /// The timer that ends the cache is its owner, so that it also ends with its loop.
-    static CURRENT: RefCell<Weak<RefCell<Cache>>> = RefCell::default();
-}
+static CACHE: LazyLock<PerLoop<RefCell<Cache>>> = LazyLock::new(PerLoop::default);
 
 #[derive(Default)]
 struct Cache {
     by_path: HashMap<Box<str>, Vec<Entry>>,
-    /// Replaced entries stay charged until the cache ends.
+    /// Replaced entries stay charged until the cache is emptied.
     bytes: usize,
 }
 
@@ -41,7 +40,7 @@ struct Entry {
 
 #[inline]
 pub(super) fn get(site: u64, url_path: &str, codings: Codings) -> Option<Rc<Asset>> {
-    let cache = CURRENT.with_borrow(Weak::upgrade)?;
+    let cache = CACHE.try_get()?;
     let cache = &mut cache.borrow_mut();
     let entries = cache.by_path.get_mut(url_path)?;
     let place = entries.iter().position(|entry| entry.is_for(site, codings))?;
@@ -57,24 +56,19 @@ pub(super) fn put(site: u64, url_path: &str, codings: Codings, asset: Asset) {
     if !asset.is_settled || event_loop::is_simulated() {
         return;
     }
-    let cache = CURRENT.with_borrow(Weak::upgrade).unwrap_or_else(begin);
+    let cache = CACHE.get();
     let cache = &mut cache.borrow_mut();
     let content_bytes = if let Content::Memory(bytes) = &asset.content { bytes.len() } else { DESCRIPTOR_BYTES };
     let bytes = cache.bytes + content_bytes + url_path.len() + OVERHEAD_BYTES;
     if bytes <= MAX_BYTES {
+        if cache.bytes == 0 {
+            time::after(LIFETIME, || drop(CACHE.get().take())).keep_loop_alive(false);
+        }
         cache.bytes = bytes;
         let entries = cache.by_path.entry(url_path.into()).or_default();
         entries.retain(|entry| !entry.is_for(site, codings));
         entries.push(Entry { site, codings, asset: Rc::new(asset), checked: Cell::new(None) });
     }
-}
-
-fn begin() -> Rc<RefCell<Cache>> {
-    let cache = Rc::default();
-    let owner = Rc::clone(&cache);
-    time::after(LIFETIME, move || drop(owner)).keep_loop_alive(false);
-    CURRENT.set(Rc::downgrade(&cache));
-    cache
 }
 
 impl Entry {

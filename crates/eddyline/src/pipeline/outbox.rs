@@ -8,8 +8,8 @@ use bytes::Bytes;
 use eddyline_driver::{Output, Segment, pool};
 
 use super::{Payload, Sink, Size, Stream, Tail};
-use crate::control::{Control, Held};
 use crate::Error;
+use crate::control::{Control, Held};
 use crate::fs::{self, RegionReader};
 
 const MAX_SLICE_BYTES: usize = 128 << 10;

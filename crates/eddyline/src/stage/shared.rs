@@ -1,5 +1,6 @@
 //! What a stage's callers, its threads and the monitor share, and the way in for every job.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,19 +8,21 @@ use std::time::Instant;
 
 use eddyline_driver::sys;
 
-use super::batch::NewHandler;
+use super::batch::{NewHandler, Runner};
 use super::builder::Settings;
 use super::call::Caller;
 use super::monitor::NextCheck;
 use super::queue::{Entry, Queue, WaiterId};
 use super::worker::Pool;
 use super::{Refused, Reply, Stats, inline, lock};
-use crate::event_loop;
+use crate::event_loop::{self, PerLoop};
 
 pub(super) struct Shared<J, R> {
     id: u64,
     pub(super) settings: Settings,
     pub(super) new_handler: NewHandler<J, R>,
+    /// For jobs that run inline on a loop.
+    pub(super) loop_runner: PerLoop<Cell<Option<Runner<J, R>>>>,
     weigh: fn(&J) -> usize,
     links: Vec<Arc<dyn AnyStage>>,
     closed: AtomicBool,
@@ -66,7 +69,16 @@ impl<J: Send + 'static, R: Send + 'static> Shared<J, R> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let queue = Queue::new(&settings, sys::thread::cpus(), Instant::now());
         let state = Mutex::new(State { queue, pool: Pool::default() });
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), settings, new_handler, weigh, links, closed: false.into(), state }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            settings,
+            new_handler,
+            loop_runner: PerLoop::default(),
+            weigh,
+            links,
+            closed: false.into(),
+            state,
+        }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State<J, R>> {

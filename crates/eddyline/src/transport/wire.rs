@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 use eddyline_driver::{Output as Queue, Segment};
 
 use crate::control::{Control, OutputState, Sink, Tail};
-use crate::link::{Payload, Size, Stream};
 use crate::fs::{RegionReader, SEND_WINDOW_BYTES};
+use crate::link::{Payload, Size, Stream};
 
 pub(super) struct Wire {
     pub(super) control: Control,

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::Shutdown;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use eddyline::stage::{self, Offload, Stage};
 use eddyline::testing::TestChannel;
 
 use crate::stage::Gate;
-use crate::support::{ask, block_on, read_all, read_line, server, start, wait_until};
+use crate::support::{ask, block_on, event_loop, read_all, read_line, server, start, wait_until};
 
 type Upper = Stage<String, String>;
 
@@ -113,6 +114,23 @@ on_both_drivers! {
         assert_eq!(read_all(&mut bad), b"C\n");
     }
 
+    fn an_inline_stages_state_ends_with_its_loop_or_with_the_stage(backend) {
+        let state = Arc::new(());
+        let shared = state.clone();
+        let stage = stage::service("per loop").inline(true).handle_with(move || shared.clone(), |state, ()| Arc::strong_count(state));
+        let (first, second) = (event_loop(backend), event_loop(backend));
+        let holders = |event_loop: &eddyline::EventLoop| event_loop.enter(|| stage.call(()).wait().unwrap());
+        assert_eq!([holders(&first), holders(&first), holders(&second)], [3, 3, 4]);
+        drop(second);
+        assert_eq!(holders(&first), 3);
+        drop(stage);
+        first.block_on(async move {
+            while Arc::strong_count(&state) > 1 {
+                eddyline::task::yield_now().await;
+            }
+        }).unwrap();
+    }
+
     fn futures_await_jobs_that_run_on_other_threads(backend) {
         block_on(backend, async {
             let calls: Vec<_> = (0..1000).map(|n| stage::spawn_blocking(move || (n, thread::current().id()))).collect();
@@ -132,4 +150,20 @@ fn on_a_simulated_loop_a_stage_runs_inline_and_a_panic_fails_one_message() {
     channel.receive("4\n0\n5\n");
     assert_eq!(channel.take_output(), b"25\nthe stage's handler panicked on this job\n20\n");
     assert_eq!(stage.stats().threads, 0);
+}
+
+#[test]
+fn simulated_loops_share_a_stages_state_as_they_would_share_its_one_thread() {
+    let stage = stage::service("counts").threads(1..=1).handle_with(
+        || 0,
+        |count, _: String| {
+            *count += 1;
+            count.to_string()
+        },
+    );
+    for expected in [b"1\n", b"2\n"] {
+        let channel = TestChannel::new(pipeline((&stage).into()));
+        channel.receive("next\n");
+        assert_eq!(channel.take_output(), expected);
+    }
 }

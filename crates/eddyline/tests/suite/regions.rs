@@ -131,8 +131,9 @@ on_both_drivers! {
         });
         let mut client = running.connect();
         (0..ranges.len() as u8).for_each(|index| client.write_all(&[index]).unwrap());
-        client.shutdown(std::net::Shutdown::Write).unwrap();
-        assert!(read_all(&mut client) == expected.concat());
+        let mut received = vec![0; expected.concat().len()];
+        client.read_exact(&mut received).unwrap();
+        assert!(received == expected.concat());
     }
 
     fn readers_that_are_slow_absent_or_gone_hold_up_nobody(backend) {
