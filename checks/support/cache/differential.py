@@ -5,6 +5,7 @@ import random
 import shlex
 
 import grammar
+import stream_grammar
 from resp import Command, Connection, Reply
 from servers import free_port, serving
 
@@ -12,9 +13,9 @@ from servers import free_port, serving
 UNORDERED = {"keys", "hkeys", "hvals", "smembers", "sinter", "sunion", "sdiff", "spop"}
 RANDOM = {"hrandfield", "srandmember", "zrandmember"}
 CLOCKED = {"ttl": 5, "pttl": 5000, "expiretime": 5, "pexpiretime": 5000}
-BLOCKING = {"blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop"}
+BLOCKING = {"blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop", "xread", "xreadgroup"}
 PACKING = ["hash-max-listpack-entries", "set-max-intset-entries", "set-max-listpack-entries",
-           "zset-max-listpack-entries", "list-max-listpack-size"]
+           "zset-max-listpack-entries", "list-max-listpack-size", "stream-node-max-entries"]
 BATCH = 50
 
 
@@ -41,7 +42,9 @@ def by_value(reply: Reply) -> Reply:
         return reply
 
 
-def agree(name: str, ours: Reply, theirs: Reply) -> bool:
+def agree(name: str, ours: Reply, theirs: Reply, ignored: set[bytes]) -> bool:
+    if name in ("xinfo", "xpending"):
+        ours, theirs = stream_grammar.comparable(ours, ignored), stream_grammar.comparable(theirs, ignored)
     if name == "zscan" or (name.startswith(("z", "bz")) and "b'-0'" in repr([ours, theirs])):
         ours, theirs = by_value(ours), by_value(theirs)
     if ours == theirs or "-" in (ours[0], theirs[0]):
@@ -73,6 +76,8 @@ class Server:
         self.client, self.listener = Connection(port), Connection(port)
         self.client.run("config", "set", "notify-keyspace-events", "KA")
         self.listener.run("psubscribe", "*")
+        # The servers pack entries differently, so only a limit on their number gives the same chunks.
+        self.client.run("config", "set", "stream-node-max-bytes", "0")
 
     def reset(self, seed: int) -> None:
         """Seeds take turns at both protocols, and at packed and unpacked collections."""
@@ -94,15 +99,18 @@ class Server:
         return last_replies, events
 
 
-def first_difference(ours: Server, theirs: Server, seed: int, batches: int) -> str | None:
+def first_difference(ours: Server, theirs: Server, seed: int, batches: int, is_7_4: bool) -> str | None:
     rng = random.Random(seed)
     ours.reset(seed)
     theirs.reset(seed)
-    for _ in range(batches):
-        commands = [grammar.command(rng) for _ in range(BATCH)]
+    # It takes many commands on one stream to build up groups and pending entries, so some seeds have no others.
+    templates = stream_grammar.TEMPLATES + ([] if is_7_4 or seed % 5 == 4 else grammar.TEMPLATES)
+    ignored = {b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
+    for start in range(0, batches * BATCH, BATCH):
+        commands = [grammar.command(rng, templates, step) for step in range(start, start + BATCH)]
         (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
         for command, our_reply, their_reply in zip(commands, our_replies, their_replies):
-            if not agree(command[0], our_reply, their_reply):
+            if not agree(command[0], our_reply, their_reply, ignored):
                 return f"{command}\n  ours:   {our_reply}\n  theirs: {their_reply}"
         for our_event, their_event in zip(our_events, their_events):
             if our_event != their_event:
@@ -113,7 +121,8 @@ def first_difference(ours: Server, theirs: Server, seed: int, batches: int) -> s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
-    parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis 7.2")
+    parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis")
+    parser.add_argument("--7.4", dest="is_7_4", action="store_true", help="compare only what follows Redis 7.4")
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--batches", type=int, default=100, help=f"of {BATCH} commands, for each seed")
     args = parser.parse_args()
@@ -121,7 +130,7 @@ def main() -> None:
     with serving([*args.ours, *flags, str(our_port)], our_port), serving([*args.theirs, *flags, str(their_port)], their_port):
         ours, theirs, failures = Server(our_port), Server(their_port), 0
         for seed in range(args.seeds):
-            if difference := first_difference(ours, theirs, seed, args.batches):
+            if difference := first_difference(ours, theirs, seed, args.batches, args.is_7_4):
                 print(f"seed {seed}: {difference}")
                 failures += 1
     print(f"{args.seeds - failures} of {args.seeds} seeds agree, over {args.batches * BATCH} commands each")

@@ -7,6 +7,8 @@ The templates steer clear of three faults of Redis 7.2: LSET cuts its index to 3
 import random
 import re
 
+import stream_grammar
+
 TEMPLATES = """
 get|getdel|strlen|incr|decr <string>
 set <string> <value> [nx|xx] [get] [keepttl] [ex|px <ttl>]
@@ -37,7 +39,7 @@ move <key> 0|1|16
 select 0|0|0|1
 dbsize
 keys <pattern>
-scan 0 count 9999 [match <pattern>] [type string|list|set|zset|HASH|other]
+scan 0 count 9999 [match <pattern>] [type string|list|set|zset|stream|HASH|other]
 hset|hmset <hash> {<member> <value>}
 hset <hash> {<member> <value>} {<member> <value>}
 hsetnx <hash> <member> <value>
@@ -127,7 +129,7 @@ georadiusbymember|georadiusbymember_ro <geo> <member> <distance> <unit> [withcoo
 zrange nearby 0 -1
 """.strip().splitlines()
 
-TYPES = ["string", "hash", "list", "set", "zset"]
+TYPES = ["string", "hash", "list", "set", "zset", "stream"]
 KEYS = [f"{kind}{number}" for kind in TYPES for number in range(3)]
 EXTREMES = [str(2**63 - 1), str(-(2**63)), str(2**63), "01", "1.5"]
 SMALL = [str(number) for number in range(-9, 20)]
@@ -136,6 +138,7 @@ SCORES = [*SMALL, "0.1", "-2.5", "5e2", "1e20", "1e-7", "123456789.125", "inf", 
 MEMBERS = [*SMALL[5:20], *"abcdefgh", "", "\0\xff\r\n", "m" * 23, "n" * 70, "o" * 300]
 WORDS = {
     **{kind: KEYS[3 * index : 3 * index + 3] * 40 + KEYS for index, kind in enumerate(TYPES)},
+    **stream_grammar.WORDS,
     "key": KEYS,
     "member": MEMBERS,
     "value": [*MEMBERS, *EXTREMES, "0.25", "\xff" * 20, "\0" * 20],
@@ -164,12 +167,16 @@ WORDS = {
 }
 
 
-def command(rng: random.Random) -> list[str]:
-    """A command that is usually well formed."""
-    template = re.sub(r"\[(.*?)]", lambda part: part[1] * (rng.random() < 0.4), rng.choice(TEMPLATES))
+def word_of(rng: random.Random, kind: str, step: int) -> str:
+    return rng.choice(WORDS[kind]) if kind in WORDS else stream_grammar.identifier(rng, kind, step)
+
+
+def command(rng: random.Random, templates: list[str], step: int) -> list[str]:
+    """A command that is usually well formed. `step` is the number of commands before it."""
+    template = re.sub(r"\[(.*?)]", lambda part: part[1] * (rng.random() < 0.4), rng.choice(templates))
     template = re.sub(r"{(.*?)}", lambda part: f"{part[1]} " * rng.randint(1, 3), template)
     choices = (rng.choice(token.split("|")) for token in template.split())
-    words = [rng.choice(WORDS[word[1:-1]]) if word.startswith("<") else word for word in choices]
+    words = [word_of(rng, word[1:-1], step) if word.startswith("<") else word for word in choices]
     # Spoilt, SPOP, the scans and the SORT of a set could be well formed and have no single right answer.
     may_spoil = not words[0].endswith(("spop", "scan")) and (not words[0].startswith("sort") or words[1] == "ranked")
     if rng.random() < 0.1 and may_spoil:

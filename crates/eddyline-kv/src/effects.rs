@@ -18,6 +18,12 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
+    /// Whether anything reads what is stated, for a command whose words take time to work out.
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
     /// Starts a command. It runs in the caller's database.
     #[inline]
     pub(crate) fn command(&mut self, name: &str) -> &mut Self {
@@ -35,6 +41,12 @@ impl Effects {
             self.commands.push_word(word.as_ref());
         }
         self
+    }
+
+    /// Adds several words.
+    #[inline]
+    pub(crate) fn words(&mut self, words: &[&[u8]]) -> &mut Self {
+        words.iter().fold(self, Self::word)
     }
 
     /// Adds an integer's digits as a word.

@@ -68,6 +68,8 @@ pub(crate) enum Keys {
     Counted(u8),
     /// A destination, then a count, then that many keys.
     DestinationAndCounted,
+    /// Options, then `STREAMS`, then the keys and as many IDs.
+    Streams,
 }
 
 impl Keys {
@@ -86,7 +88,7 @@ impl Keys {
     #[inline]
     pub(crate) fn first_position(self) -> Option<usize> {
         match self {
-            Self::None => None,
+            Self::None | Self::Streams => None,
             Self::Range { first, .. } => Some(first.into()),
             Self::Counted(at) => Some(usize::from(at) + 1),
             Self::DestinationAndCounted => Some(1),
@@ -104,6 +106,15 @@ impl Keys {
             }
             Self::Counted(at) => counted(at.into())?.to_vec(),
             Self::DestinationAndCounted => [&args[1..2], counted(2)?].concat(),
+            Self::Streams => {
+                // A group or a consumer may be named `streams` too.
+                let is = |at: usize, name: &str| args.get(at).map(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+                let mut at = 1;
+                while !is(at, "streams")? {
+                    at += if is(at, "group")? { 3 } else { 1 };
+                }
+                args[at + 1..][..(args.len() - at - 1) / 2].to_vec()
+            }
         })
     }
 }

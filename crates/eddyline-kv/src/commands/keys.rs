@@ -1,14 +1,12 @@
 //! Commands on keys of any type.
 
-use super::{for_each_key, scan};
+use super::{SUBCOMMAND_KEY, for_each_key, scan};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::glob;
 use crate::keyspace::{Class, Entry, Key, Keyspace, database};
 use crate::number::parse_integer;
 use crate::table::{Command, GROW, Keys, READ, WRITE};
-
-const SUBCOMMAND_KEY: Keys = Keys::range(2, 2, 1);
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("copy", -3, GROW, Keys::TWO, copy),

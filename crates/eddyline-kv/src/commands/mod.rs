@@ -19,6 +19,7 @@ mod scan;
 mod sets;
 mod sort;
 mod sorted_sets;
+mod streams;
 mod strings;
 #[cfg(test)]
 mod tests;
@@ -29,7 +30,7 @@ use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Class, Key};
 use crate::number::parse_integer;
-use crate::table::Command;
+use crate::table::{Command, Keys};
 use crate::value::Object;
 
 /// Each family's rows, under the category that `COMMAND` reports for it.
@@ -46,8 +47,11 @@ pub(crate) const FAMILIES: &[(&str, &[Command])] = &[
     ("hyperloglog", hyperloglog::COMMANDS),
     ("string", lcs::COMMANDS),
     ("list", sort::COMMANDS),
+    ("stream", streams::COMMANDS),
 ];
 
+/// The key that follows a subcommand's name.
+const SUBCOMMAND_KEY: Keys = Keys::range(2, 2, 1);
 const OVERFLOW: Error = Error::fixed("ERR increment or decrement would overflow");
 
 /// Visits the key at the start of each group of `step` words, prefetching the keys a batch at a time.

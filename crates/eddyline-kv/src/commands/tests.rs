@@ -4,7 +4,7 @@ use crate::engine::harness::Harness;
 
 /// Each line is a command, `=>`, and its reply with spaces for line breaks.
 #[track_caller]
-fn converse(harness: &mut Harness, lines: &str) {
+pub(super) fn converse(harness: &mut Harness, lines: &str) {
     for line in lines.lines() {
         let (command, expected) = line.trim().split_once(" => ").unwrap();
         assert_eq!(harness.run(command).replace("\r\n", " ").trim_end(), expected, "{command}");

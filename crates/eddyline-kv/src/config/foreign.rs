@@ -49,7 +49,7 @@ const HARMLESS: &str = "\
     min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score- pidfile prefetch-batch-max-size \
     proc-title-template propagation-error-behavior rdb- rdbchecksum rdbcompression repl- replica- \
     sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id \
-    stop-writes-on-bgsave-error stream-node- syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file \
+    stop-writes-on-bgsave-error syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file \
     tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys";
 
 /// `None` if Redis has no such setting either.

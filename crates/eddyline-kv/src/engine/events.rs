@@ -88,6 +88,7 @@ fn letter(class: Class) -> char {
         Class::Set => 's',
         Class::Hash => 'h',
         Class::SortedSet => 'z',
+        Class::Stream => 't',
         Class::Expired => 'x',
         Class::Evicted => 'e',
         Class::Miss => 'm',

@@ -24,6 +24,9 @@ const TEMPLATES: &[&str] = &[
     "zadd K F M F M", "zincrby K F M", "zpopmin K", "bzpopmax K K 1", "bzmpop 1 1 K min count N", "zunionstore K 2 K K",
     "pfadd K M M", "pfmerge K K", "geoadd K N F M", "geosearchstore K K frommember M byradius N00 km count N",
     "sort K alpha limit 0 N store K", "sort K by nothing limit 1 N get k* store K",
+    "xadd K * M F", "xadd K maxlen ~ N * M F", "xadd K * M F M F", "xtrim K maxlen ~ N", "xgroup create K g 0 mkstream",
+    "xreadgroup group g M count N streams K >", "xreadgroup group g M noack block 1 streams K >", "xgroup setid K g 0",
+    "xreadgroup group g M streams K 0", "xautoclaim K g M N00 0 count N", "xgroup delconsumer K g M",
     "multi", "exec", "exec", "exec",
     "eval \"redis.call('sadd', KEYS[1], 1, 2, 3) redis.call('spop', KEYS[1]) redis.call('expire', KEYS[1], 2)\" 1 K",
     "eval \"redis.call('select', 1) redis.call('set', KEYS[1], redis.call('time')[1]) error('late')\" 1 K",
@@ -69,8 +72,17 @@ fn contents(harness: &mut Harness) -> Vec<String> {
     let mut contents = Vec::new();
     for (db, key) in (0..2).flat_map(|db| (0..KEYS).map(move |key| (db, format!("k{key}")))) {
         harness.run(&format!("select {db}"));
-        for query in ["pexpiretime K", "get K", "lrange K 0 -1", "zrange K 0 -1 withscores", "smembers K", "hgetall K"]
-        {
+        for query in [
+            "pexpiretime K",
+            "get K",
+            "lrange K 0 -1",
+            "zrange K 0 -1 withscores",
+            "smembers K",
+            "hgetall K",
+            "xrange K - +",
+            "xinfo groups K",
+            "xpending K g",
+        ] {
             let reply = harness.run(&query.replace('K', &key));
             let mut lines: Vec<_> = reply.lines().collect();
             if query.starts_with(['s', 'h']) {
@@ -89,7 +101,7 @@ fn replaying_the_log_of_random_commands_gives_the_same_data() {
         // The replica has another seed and a clock that stands at 1970, so it can copy neither a choice nor an expiry.
         replica.engine = Engine::new(Config::default(), Box::new(|| Duration::ZERO), || seed);
         let replayer = replica.engine.connect(Peer::Unix);
-        primary.run("config set maxmemory-policy volatile-random");
+        primary.run("config set maxmemory-policy volatile-random stream-node-max-entries 2");
         let clients = [(); 4].map(|()| primary.engine.connect(Peer::Unix));
         for _ in 0..10 {
             for _ in 0..60 {

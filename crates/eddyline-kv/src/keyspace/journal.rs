@@ -16,6 +16,7 @@ pub(crate) enum Class {
     Set,
     Hash,
     SortedSet,
+    Stream,
     Expired,
     Evicted,
     /// A read found no key. This is the one class that is not a change.
@@ -33,6 +34,7 @@ impl Class {
             Kind::Set => Self::Set,
             Kind::SortedSet => Self::SortedSet,
             Kind::Hash => Self::Hash,
+            Kind::Stream => Self::Stream,
         }
     }
 }

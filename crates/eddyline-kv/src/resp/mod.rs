@@ -18,4 +18,5 @@ pub use command::CommandParser;
 pub use error::{Limits, ProtocolError};
 pub(crate) use line::split_words;
 pub use value::{Value, ValueParser};
+pub(crate) use writer::Deferred;
 pub use writer::{Protocol, Writer};

@@ -325,6 +325,11 @@ impl Writer {
         self.insert_header(deferred, |writer| writer.set(len));
     }
 
+    /// Ends a deferred map of `pairs` keys and values.
+    pub(crate) fn finish_map(&mut self, deferred: Deferred, pairs: usize) {
+        self.insert_header(deferred, |writer| writer.map(pairs));
+    }
+
     fn insert_header(&mut self, Deferred(start): Deferred, write: impl FnOnce(&mut Self)) {
         let end = self.bytes.len();
         write(self);

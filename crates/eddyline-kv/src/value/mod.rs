@@ -4,6 +4,7 @@
 //! never moves much. Each knows its memory use without a walk.
 
 mod dict;
+mod element;
 mod entry;
 mod hash;
 mod list;
@@ -11,6 +12,7 @@ mod packed;
 mod prefetch;
 mod set;
 mod sorted_set;
+pub(crate) mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +27,7 @@ pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::set::Set;
 pub(crate) use self::sorted_set::{Item, SortedSet};
+use self::stream::Stream;
 use crate::error::{Error, Result};
 
 /// A value with allocations of its own.
@@ -38,6 +41,7 @@ pub(crate) enum Value {
     Set(Set),
     SortedSet(SortedSet),
     Hash(Hash),
+    Stream(Box<Stream>),
 }
 
 impl Value {
@@ -48,6 +52,7 @@ impl Value {
             Self::Set(_) => Kind::Set,
             Self::SortedSet(_) => Kind::SortedSet,
             Self::Hash(_) => Kind::Hash,
+            Self::Stream(_) => Kind::Stream,
         }
     }
 
@@ -59,6 +64,7 @@ impl Value {
             Self::Set(set) => set.heap_bytes(),
             Self::SortedSet(set) => set.heap_bytes(),
             Self::Hash(hash) => hash.heap_bytes(),
+            Self::Stream(stream) => stream.bytes(),
         }
     }
 
@@ -69,7 +75,7 @@ impl Value {
             Self::SortedSet(set) => set.prefetch(),
             Self::Set(Set::Integers(integers)) => prefetch_ends(integers),
             Self::Set(Set::Packed(packed)) | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
-            Self::Buffer(_) | Self::Shared(_) | Self::Set(Set::Dict(_)) | Self::Hash(Hash::Dict(_)) => {}
+            _ => {}
         }
     }
 
@@ -81,6 +87,7 @@ impl Value {
             Self::SortedSet(set) if !set.is_packed() => "skiplist",
             Self::Set(Set::Integers(_)) => "intset",
             Self::Set(Set::Dict(_)) | Self::Hash(Hash::Dict(_)) => "hashtable",
+            Self::Stream(_) => "stream",
             _ => "listpack",
         }
     }
@@ -94,6 +101,7 @@ pub(crate) enum Kind {
     Set,
     SortedSet,
     Hash,
+    Stream,
 }
 
 impl Kind {
@@ -105,6 +113,7 @@ impl Kind {
             Self::Set => "set",
             Self::SortedSet => "zset",
             Self::Hash => "hash",
+            Self::Stream => "stream",
         }
     }
 }
@@ -117,7 +126,7 @@ pub(crate) trait Object: Default {
     fn within_mut(value: &mut Value) -> Option<&mut Self>;
     fn into_value(self) -> Value;
     fn heap_bytes(&self) -> usize;
-    /// Whether this is an empty collection, which no key may hold.
+    /// Whether this is an empty collection, which no key may hold. An empty stream does not count as one.
     fn is_empty_collection(&self) -> bool;
 
     #[inline]
@@ -142,7 +151,7 @@ macro_rules! object {
             }
 
             fn into_value(self) -> Value {
-                Value::$variant(self)
+                Value::$variant(self.into())
             }
 
             #[inline]
@@ -163,6 +172,7 @@ object!(List, List, List, bytes: List::bytes, empty: |list| List::len(list) == 0
 object!(Set, Set, Set, bytes: Set::bytes, empty: |set| Set::len(set) == 0);
 object!(SortedSet, SortedSet, SortedSet, bytes: SortedSet::bytes, empty: |set| SortedSet::len(set) == 0);
 object!(Hash, Hash, Hash, bytes: Hash::bytes, empty: |hash| Hash::len(hash) == 0);
+object!(Stream, Stream, Stream, bytes: Stream::bytes, empty: |_| false);
 
 /// The sizes up to which collections stay packed. The defaults are those of Redis.
 #[derive(Clone, Copy, Debug)]
@@ -176,6 +186,9 @@ pub(crate) struct Packing {
     pub(crate) zset_value: usize,
     /// The elements in one chunk of a list, or from -1 to -5 for chunks of 4 to 64 KiB.
     pub(crate) list_size: i64,
+    /// The entries and the bytes in one chunk of a stream. Zero means no limit.
+    pub(crate) stream_entries: usize,
+    pub(crate) stream_bytes: usize,
 }
 
 impl Default for Packing {
@@ -189,6 +202,8 @@ impl Default for Packing {
             zset_entries: 128,
             zset_value: 64,
             list_size: -2,
+            stream_entries: 100,
+            stream_bytes: 4096,
         }
     }
 }

@@ -17,6 +17,7 @@ fn with_each_format(test: impl Fn(&mut Rng, Format<'_>)) {
         zset_entries: entries,
         zset_value: value,
         list_size,
+        ..Packing::default()
     };
     for packing in [Packing::default(), limits(4, 8, 3), limits(300, 1000, -1)] {
         for seed in 0..2 {

@@ -62,3 +62,37 @@ fn a_wait_ends_at_its_timeout_or_by_client_unblock() {
         assert_eq!(waiter.read(), "-UNBLOCKED client unblocked via CLIENT UNBLOCK");
     });
 }
+
+#[test]
+fn every_reader_of_a_stream_gets_a_new_entry_but_only_one_consumer_of_a_group() {
+    everywhere(&[], |server| {
+        let mut client = server.client();
+        client.call("xadd s 1 n old\nxgroup create s g $");
+        let mut readers = ["$", "1"].map(|id| server.blocked(&format!("xread block 0 streams none s $ {id}")));
+        let mut consumers =
+            ["a", "b"].map(|name| server.blocked(&format!("xreadgroup group g {name} block 0 streams s >")));
+        client.call("xadd s 2 n new\nxadd s 3 n newer");
+        assert_eq!(readers.each_mut().map(|reader| reader.read()), ["[[s [[2-0 [n new]]]]]"; 2]);
+        assert_eq!(consumers.each_mut().map(|it| it.read()), ["[[s [[2-0 [n new]]]]]", "[[s [[3-0 [n newer]]]]]"]);
+    });
+}
+
+#[test]
+fn a_consumer_hears_when_its_group_goes_and_a_plain_reader_waits_on() {
+    everywhere(&[], |server| {
+        let (mut client, mut reader) = (server.client(), server.blocked("xread block 0 streams s $"));
+        for (removal, error) in [
+            ("xgroup destroy s g", "-NOGROUP"),
+            ("del s", "-NOGROUP"),
+            ("flushall", "-NOGROUP"),
+            ("set s text", "-WRONGTYPE"),
+        ] {
+            client.call("xgroup create s g $ mkstream");
+            let mut consumer = server.blocked("xreadgroup group g a block 0 streams s >");
+            client.call(removal);
+            assert!(consumer.read().starts_with(error), "{removal}");
+        }
+        client.call("del s\nxadd s 1 n v");
+        assert_eq!(reader.read(), "[[s [[1-0 [n v]]]]]");
+    });
+}

@@ -58,13 +58,13 @@ fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
 fn describe(commands: &Index, entry: &Entry, reply: &mut Writer) {
     let Command { name, arity, flags, keys, .. } = entry.command;
     let mut flags: Vec<_> = (flags - PRIVATE).iter_names().map(|(name, _)| name.to_lowercase()).collect();
-    if matches!(keys, Keys::Counted(_) | Keys::DestinationAndCounted) {
+    if matches!(keys, Keys::Counted(_) | Keys::DestinationAndCounted | Keys::Streams) {
         flags.push("movablekeys".to_owned());
     }
     let positions: [i64; 3] = match keys {
         Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
         Keys::DestinationAndCounted => [1, 1, 1],
-        Keys::None | Keys::Counted(_) => [0, 0, 0],
+        Keys::None | Keys::Counted(_) | Keys::Streams => [0, 0, 0],
     };
     let statuses = |reply: &mut Writer, words: Vec<String>| {
         reply.set(words.len());

@@ -6,8 +6,8 @@ use super::segment::{Bucket, HOME_BITS, SLOTS};
 use super::{Dict, Place};
 use crate::value::Entry;
 
-/// A cursor is this many of a hash's first bits: few enough for clients that hold it in a double.
-const CURSOR_BITS: u32 = 48;
+/// A cursor is this many of a hash's first bits: few enough that Lua, which prints 14 digits, keeps it exact.
+const CURSOR_BITS: u32 = 46;
 const CURSOR_SHIFT: u32 = u64::BITS - CURSOR_BITS;
 const CURSOR_END: u64 = 1 << CURSOR_BITS;
 

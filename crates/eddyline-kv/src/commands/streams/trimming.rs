@@ -1,0 +1,107 @@
+//! `XTRIM`, and the same options of `XADD`.
+
+use super::count_or_all;
+use super::ids::parse_id;
+use crate::call::{Arg, Args, Call};
+use crate::error::{Error, Result};
+use crate::keyspace::Edit;
+use crate::value::Packing;
+use crate::value::stream::{Retention, Stream};
+
+/// The options, while they are being read.
+#[derive(Default)]
+pub(super) struct TrimOptions {
+    retention: Option<Retention>,
+    is_approximate: bool,
+    limit: Option<i64>,
+}
+
+impl TrimOptions {
+    /// If `word` starts one of the options, reads it and returns the words after it.
+    #[inline]
+    pub(super) fn parse<'a>(&mut self, word: &[u8], rest: Args<'a>) -> Result<Option<Args<'a>>> {
+        match rest {
+            [limit, rest @ ..] if word.is("limit") => {
+                self.limit = Some(not_negative(limit, "ERR The LIMIT argument must be >= 0.")?);
+                Ok(Some(rest))
+            }
+            [_, ..] if word.is("maxlen") || word.is("minid") => {
+                if self.retention.is_some() {
+                    return Err("ERR syntax error, MAXLEN and MINID options at the same time are not compatible".into());
+                }
+                let has_operator = matches!(rest, [b"~" | b"=", _, ..]);
+                self.is_approximate = has_operator && rest[0] == b"~";
+                let rest = &rest[has_operator.into()..];
+                self.retention = Some(match word.is("maxlen") {
+                    true => Retention::MaxLen(not_negative(rest[0], "ERR The MAXLEN argument must be >= 0.")? as usize),
+                    false => Retention::MinId(parse_id(rest[0])?),
+                });
+                Ok(Some(&rest[1..]))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The trimming that was asked for, if any.
+    #[inline]
+    pub(super) fn finish(self, packing: &Packing) -> Result<Option<Trim>> {
+        if self.retention.is_none() && self.limit.is_some_and(|limit| limit > 0) {
+            return Err("ERR syntax error, LIMIT cannot be used without specifying a trimming strategy".into());
+        }
+        if self.limit.is_some() && !self.is_approximate {
+            return Err("ERR syntax error, LIMIT cannot be used without the special ~ option".into());
+        }
+        let hundred_chunks = match packing.stream_entries {
+            0 => 10_000,
+            entries => entries.min(10_000) * 100,
+        };
+        let limit = self.is_approximate.then(|| self.limit.map_or(hundred_chunks, count_or_all));
+        Ok(self.retention.map(|retention| Trim { retention, limit }))
+    }
+}
+
+fn not_negative(word: &[u8], complaint: &'static str) -> Result<i64> {
+    Some(word.integer()?).filter(|&number| number >= 0).ok_or(Error::fixed(complaint))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Trim {
+    retention: Retention,
+    /// For approximate trimming, which removes only whole chunks: the most entries to remove.
+    limit: Option<usize>,
+}
+
+impl Trim {
+    /// Returns how many entries were removed.
+    pub(super) fn apply(self, stream: &mut Edit<'_, Stream>) -> usize {
+        let removed = match self.limit {
+            Some(limit) => stream.log.trim_chunks(self.retention, limit),
+            None => stream.log.trim(self.retention),
+        };
+        if removed > 0 {
+            stream.changed("xtrim");
+        }
+        removed
+    }
+}
+
+pub(super) fn xtrim(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    const NO_STRATEGY: Error = Error::fixed("ERR syntax error, XTRIM must be called with a trimming strategy");
+    let (mut options, mut words) = (TrimOptions::default(), &args[2..]);
+    while let [word, rest @ ..] = words {
+        words = options.parse(word, rest)?.ok_or(Error::SYNTAX)?;
+    }
+    if options.retention.is_none() && options.limit == Some(0) {
+        return Err(NO_STRATEGY);
+    }
+    let trim = options.finish(&call.keyspace.settings.packing)?.ok_or(NO_STRATEGY)?;
+    let (key, mut removed) = (call.key(args, 1), 0);
+    if let Some(mut stream) = call.keyspace.slot(key).edit::<Stream>()? {
+        removed = trim.apply(&mut stream);
+        if removed > 0 {
+            call.effects.command("XTRIM").word(key.name).word("MAXLEN").integer(stream.len());
+        }
+    }
+    call.reply.count(removed);
+    Ok(())
+}
