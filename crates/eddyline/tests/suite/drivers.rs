@@ -19,7 +19,12 @@ use eddyline::{Bytes, Client, EventLoop, Pipeline, Server, fs, time};
 
 use crate::support::*;
 
+thread_local! {
+    static POLLS_FAIL: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A real driver whose poller, once broken, returns at once with nothing until it is rebuilt. It does files itself.
+/// Its polls fail on a thread that has set [`POLLS_FAIL`].
 struct Breakable {
     real: Box<dyn Driver>,
     is_broken: Rc<Cell<bool>>,
@@ -145,6 +150,9 @@ impl Driver for Breakable {
     }
 
     fn poll(&mut self, timeout: Option<Duration>, completions: &mut Vec<Completion>) -> io::Result<bool> {
+        if POLLS_FAIL.get() {
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, "planted fault"));
+        }
         if !self.finished.is_empty() {
             completions.append(&mut self.finished);
             return Ok(true);
@@ -213,6 +221,17 @@ on_both_drivers! {
         let mut clients = [server.connect(), server.connect()];
         for client in &mut clients {
             assert_eq!((ask(client, "hi").as_str(), names.recv().unwrap()), ("HI", "breakable"));
+        }
+    }
+
+    fn a_failed_poll_is_the_cause_of_its_servers_failure(backend) {
+        for loops in [1, 2] {
+            let custom_driver = Some(DriverFactory::new(move || Ok(Box::new(Breakable::new(backend)))));
+            let server = server(backend).loops(loops).loop_options(LoopOptions { custom_driver, ..LoopOptions::default() });
+            let server = start(server, || Pipeline::new().handle(|_, _| POLLS_FAIL.set(true)));
+            server.connect().write_all(b"x").unwrap();
+            server.wait();
+            assert!(server.failure().unwrap().to_string().ends_with("planted fault"));
         }
     }
 

@@ -1,7 +1,8 @@
-//! What a server tells its program: that it has lost a loop, and why each connection ended.
+//! What a server tells its program: that it has lost a loop or has a stuck one, and why each connection ended.
 
 use std::error::Error as _;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -13,6 +14,7 @@ use eddyline::group::{Group, GroupOptions};
 use eddyline::net::{ConnectionEnd, EndReason, ServerHandle, Shape, per_loop};
 use eddyline::{Client, Error, Pipeline, Server};
 
+use crate::process::this_test;
 use crate::support::*;
 
 fn group(loops: LoopOptions, name: &str, size: usize) -> Group {
@@ -123,6 +125,25 @@ on_both_drivers! {
         workers.get(0).unwrap().stop();
         server.wait();
         assert!(server.failure().is_none());
+    }
+
+    fn the_service_managers_watchdog_is_not_fed_while_a_worker_is_stuck(backend) {
+        if std::env::var_os("IN_CHILD").is_some() {
+            let server = server(backend).loops(2).on_listening(|server| eprintln!("{}", server.address()));
+            let read_stdin = || Pipeline::new().handle(|input, _| drop((input.take_all(), io::stdin().lines().next())));
+            return server.run(read_stdin).unwrap();
+        }
+        let (mut command, folder) = (this_test(), tempfile::tempdir().unwrap());
+        command.env("WATCHDOG_USEC", "40000").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let manager = ServiceManager::of(&mut command, folder.path());
+        let mut child = Process::spawn(&mut command);
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let mut stream = connect(lines.find_map(|line| line.unwrap().parse().ok()).unwrap());
+        assert_eq!([manager.next_message(), manager.next_message()], ["READY=1", "WATCHDOG=1"]);
+        stream.write_all(b"x").unwrap();
+        wait_until(|| manager.message_within(Duration::from_millis(500)).is_none());
+        drop(child.stdin.take());
+        assert_eq!(manager.next_message(), "WATCHDOG=1");
     }
 
     fn the_hook_hears_of_a_refusal_an_error_and_a_clean_end(backend) {

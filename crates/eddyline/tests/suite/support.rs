@@ -137,15 +137,18 @@ impl ServiceManager {
     /// Listens in `folder`, and tells `command` so.
     pub(crate) fn of(command: &mut Command, folder: &Path) -> Self {
         let socket = UnixDatagram::bind(folder.join("notify")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
         command.env("NOTIFY_SOCKET", folder.join("notify"));
         Self(socket)
     }
 
     pub(crate) fn next_message(&self) -> String {
+        self.message_within(PATIENCE).expect("the program has sent nothing")
+    }
+
+    pub(crate) fn message_within(&self, wait: Duration) -> Option<String> {
         let mut message = [0; 64];
-        let len = self.0.recv(&mut message).unwrap();
-        str::from_utf8(&message[..len]).unwrap().trim().to_owned()
+        let len = self.0.set_read_timeout(Some(wait)).and_then(|()| self.0.recv(&mut message)).ok()?;
+        Some(str::from_utf8(&message[..len]).unwrap().trim().to_owned())
     }
 }
 
