@@ -16,6 +16,7 @@ mod fs;
 mod handlers;
 mod layers;
 mod limits;
+mod logs;
 mod lookup;
 mod mailbox;
 mod manual;

@@ -202,14 +202,6 @@ pub(crate) fn read_all(stream: &mut impl Read) -> Vec<u8> {
     bytes
 }
 
-/// What `work` logs on this thread at the level INFO and above.
-pub(crate) fn logged_by(work: impl FnOnce()) -> String {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let logger = tracing_subscriber::fmt().without_time().with_level(false).with_target(false);
-    tracing::subscriber::with_default(logger.with_writer(file.reopen().unwrap()).finish(), work);
-    fs::read_to_string(file).unwrap()
-}
-
 /// Bytes in which any loss, repeat or swap shows.
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     let period: Vec<u8> = (0..len.min(65_521)).map(|at| (at ^ (at >> 8)) as u8).collect();

@@ -99,7 +99,7 @@ fn a_task_gets_events_in_their_order_among_messages() {
 #[test]
 fn a_task_that_only_reads_is_warned_that_it_skips_idle_events_and_its_own_error_is_logged() {
     let idle = IdleEvents::new().after(Idle::Reader, SECOND);
-    let log = crate::support::logged_by(|| {
+    let log = crate::logs::logged_by(|| {
         let channel = TestChannel::new(
             Pipeline::new()
                 .then(Lines::new())

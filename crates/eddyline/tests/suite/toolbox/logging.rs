@@ -5,6 +5,7 @@ use eddyline::codec::Lines;
 use eddyline::handler::{HexDump, Logging};
 use eddyline::testing::TestChannel;
 
+use crate::logs::logged_by;
 use crate::support::*;
 
 /// The log of a channel that receives `pieces` and then the end, without the label and identity of each entry.
