@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 
 use crate::Buffer;
 use crate::endpoint::Role;
@@ -13,9 +13,17 @@ use crate::sys::stream;
 /// The most that one read takes, and the least that it asks for.
 const MAX_READ_BYTES: usize = 256 << 10;
 const MIN_READ_BYTES: usize = 64 << 10;
-const ARENA_BYTES: usize = 320 << 10;
+/// Five large reads, and the gap before the first.
+const ARENA_BYTES: usize = 5 * MIN_READ_BYTES + PAGE_BYTES;
+const PAGE_BYTES: usize = 4096;
+/// Where in a page the first read of a poll starts.
+///
+/// On AMD's processors a long copy is many times slower if its destination lies a little further into a page than its
+/// source. The kernel's buffers and the allocator's large blocks tend to start at or just after a page's start, so bytes
+/// in the middle of a page are quick to copy in and out again.
+const FIRST_OFFSET: usize = PAGE_BYTES / 2;
 
-/// One block that a poll's reads fill end to end, so that small messages share cache lines and pages.
+/// One block that a poll's reads fill end to end, so that small messages share pages.
 #[derive(Debug, Default)]
 pub(crate) struct Arena {
     block: BytesMut,
@@ -29,6 +37,9 @@ impl Arena {
         if !self.block.try_reclaim(ARENA_BYTES) && self.is_full() {
             self.block = BytesMut::with_capacity(ARENA_BYTES);
         }
+        let gap = FIRST_OFFSET.wrapping_sub(self.block.as_ptr().addr()) % PAGE_BYTES;
+        self.block.resize(gap, 0);
+        self.block.advance(gap);
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -138,7 +138,10 @@ impl Buffers {
 
     #[inline]
     fn start_of(&self, id: u16) -> *mut u8 {
-        self.memory.start.wrapping_add(usize::from(id) * (self.buffer_bytes as usize + STAGGER_BYTES))
+        // The first offset keeps every buffer from starting a page, for the reason given at `arena::FIRST_OFFSET`.
+        self.memory
+            .start
+            .wrapping_add(STAGGER_BYTES / 2 + usize::from(id) * (self.buffer_bytes as usize + STAGGER_BYTES))
     }
 
     #[inline]

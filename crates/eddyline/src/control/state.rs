@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
+use std::ops::{BitAnd, BitOr, Sub};
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::Instant;
@@ -21,7 +22,7 @@ use crate::link::Event;
 
 bitflags! {
     /// Why decoding has stopped.
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Default, PartialEq)]
     pub(crate) struct Stops: u8 {
         const PAUSED = 1;
         const BACKLOG = 1 << 1;
@@ -31,7 +32,7 @@ bitflags! {
     }
 
     /// What the transport has to do when it next settles.
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Default, PartialEq)]
     pub(crate) struct Due: u8 {
         const EDIT = 1;
         const EVENTS = 1 << 1;
@@ -42,7 +43,7 @@ bitflags! {
     }
 
     /// What is true of a channel, whatever its states are.
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy, Default, PartialEq)]
     pub(crate) struct Facts: u8 {
         const UNWRITABLE = 1;
         const KEEPS_READING_WHEN_UNWRITABLE = 1 << 1;
@@ -60,27 +61,28 @@ bitflags! {
 #[derive(Default)]
 pub(crate) struct FlagCell<F: Copy>(Cell<F>);
 
-impl<F: bitflags::Flags + Copy> FlagCell<F> {
+// The operators are used because the methods of `bitflags::Flags` are not inlined into other crates.
+impl<F: Copy + Default + PartialEq + BitAnd<Output = F> + BitOr<Output = F> + Sub<Output = F>> FlagCell<F> {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.get().is_empty()
+        self.0.get() == F::default()
     }
 
     #[inline]
     pub(crate) fn any(&self, flags: F) -> bool {
-        self.0.get().intersects(flags)
+        self.0.get() & flags != F::default()
     }
 
     /// Returns whether they were all clear before.
     #[inline]
     pub(crate) fn set(&self, flags: F) -> bool {
-        !self.0.replace(self.0.get().union(flags)).intersects(flags)
+        self.0.replace(self.0.get() | flags) & flags == F::default()
     }
 
     /// Returns whether any was set before.
     #[inline]
     pub(crate) fn clear(&self, flags: F) -> bool {
-        self.0.replace(self.0.get().difference(flags)).intersects(flags)
+        self.0.replace(self.0.get() - flags) & flags != F::default()
     }
 }
 
