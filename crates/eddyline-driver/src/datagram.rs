@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::num::NonZero;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use bytes::{Buf, BufMut};
 
@@ -68,14 +68,22 @@ pub struct Transmit<'a> {
 
 impl<'a> Transmit<'a> {
     /// The payload of each datagram.
+    #[inline]
     pub fn payloads(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         split(self.bytes, self.segment_bytes)
     }
 }
 
 /// Cuts `bytes` into segments. No bytes are one empty segment, since a datagram may be empty.
+#[inline]
 pub(crate) fn split(bytes: &[u8], segment_bytes: Option<NonZero<usize>>) -> impl Iterator<Item = &[u8]> {
-    bytes.chunks(segment_bytes.map_or(usize::MAX, NonZero::get)).chain(bytes.is_empty().then_some(bytes))
+    let (len, mut rest) = (segment_bytes.map_or(usize::MAX, NonZero::get), Some(bytes));
+    iter::from_fn(move || {
+        let bytes = rest?;
+        let (segment, later) = bytes.split_at(len.min(bytes.len()));
+        rest = (!later.is_empty()).then_some(later);
+        Some(segment)
+    })
 }
 
 /// Datagrams that were received together, in order.

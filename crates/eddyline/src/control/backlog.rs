@@ -201,6 +201,7 @@ impl Held {
     }
 
     /// How much the account holds.
+    #[inline]
     pub fn size(&self) -> Size {
         self.size
     }

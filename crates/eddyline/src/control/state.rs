@@ -54,6 +54,8 @@ bitflags! {
         const LISTED_DIRTY = 1 << 5;
         /// A handler or a handle has added to the held output since the last flush began.
         const HELD_MORE = 1 << 6;
+        /// A handler has fed bytes up, so it may hold some that must be offered again after a pause.
+        const HAS_FED = 1 << 7;
     }
 }
 

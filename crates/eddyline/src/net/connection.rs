@@ -10,7 +10,7 @@ use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::rc::{Rc, Weak};
 use std::sync::Once;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
 use futures_lite::FutureExt;
 
@@ -56,12 +56,14 @@ impl<L: OwnedLink> Connection<L> {
     /// [`read`](Self::read), for code that polls.
     #[inline]
     pub fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<L::Owned>, Error>> {
-        loop {
-            match ready!(self.poll_next(context))? {
-                Some(Incoming::Message(message)) => return Poll::Ready(Ok(Some(message))),
-                Some(Incoming::Event(event)) => note_skipped(&event),
-                None => return Poll::Ready(Ok(None)),
-            }
+        self.decode_next();
+        while let Some(event) = self.received.pop_event() {
+            note_skipped(&event);
+            self.decode_next();
+        }
+        match self.received.pop_message() {
+            Some(message) => Poll::Ready(Ok(Some(message))),
+            None => self.poll_end(context).map_ok(|()| None),
         }
     }
 
@@ -94,6 +96,17 @@ impl<L: OwnedLink> Connection<L> {
     /// [`next`](Self::next), for code that polls.
     #[inline]
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Incoming<L::Owned>>, Error>> {
+        self.decode_next();
+        let event = self.received.pop_event().map(Incoming::Event);
+        match event.or_else(|| self.received.pop_message().map(Incoming::Message)) {
+            Some(incoming) => Poll::Ready(Ok(Some(incoming))),
+            None => self.poll_end(context).map_ok(|()| None),
+        }
+    }
+
+    /// Lifts the pause for one message, unless something already waits for the task.
+    #[inline(always)]
+    fn decode_next(&self) {
         let received = &*self.received;
         if !received.has_news() && received.holds_pause.replace(false) {
             self.handle.remove_pause_quietly();
@@ -101,13 +114,14 @@ impl<L: OwnedLink> Connection<L> {
                 transport.pull(|| received.has_news());
             }
         }
-        if let Some(incoming) = received.pop() {
-            return Poll::Ready(Ok(Some(incoming)));
+    }
+
+    /// For a task that has taken all that has arrived.
+    fn poll_end(&self, context: &Context<'_>) -> Poll<Result<(), Error>> {
+        if let Some(end) = &*self.received.end.borrow() {
+            return Poll::Ready(end.clone());
         }
-        if let Some(end) = &*received.end.borrow() {
-            return Poll::Ready(end.clone().map(|()| None));
-        }
-        received.reader.set(Some(context.waker().clone()));
+        self.received.reader.set(Some(context.waker().clone()));
         Poll::Pending
     }
 
@@ -221,15 +235,18 @@ impl<L: OwnedLink> Received<L> {
         !self.messages.borrow().is_empty() || !self.events.borrow().is_empty() || self.end.borrow().is_some()
     }
 
+    /// The next event, unless messages came before it.
     #[inline]
-    fn pop(&self) -> Option<Incoming<L::Owned>> {
+    fn pop_event(&self) -> Option<Event> {
         let taken = self.messages_taken.get();
-        if let Some((_, event)) = self.events.borrow_mut().pop_front_if(|(before, _)| *before <= taken) {
-            return Some(Incoming::Event(event));
-        }
-        let message = self.messages.borrow_mut().pop_front()?;
-        self.messages_taken.set(taken + 1);
-        Some(Incoming::Message(message))
+        self.events.borrow_mut().pop_front_if(|(before, _)| *before <= taken).map(|(_, event)| event)
+    }
+
+    #[inline]
+    fn pop_message(&self) -> Option<L::Owned> {
+        let mut messages = self.messages.borrow_mut();
+        self.messages_taken.update(|taken| taken + u64::from(!messages.is_empty()));
+        messages.pop_front()
     }
 
     fn push_event(&self, event: Event) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::node::{HandlerState, Reader, Through};
 use super::unread::Unread;
 use super::{Event, Handler, Link, Pipeline, Sink, Stream};
-use crate::control::Control;
+use crate::control::{Control, Facts};
 
 /// A handler's view of its neighbours during one call. It derefs to the channel's [`Control`].
 ///
@@ -70,6 +70,7 @@ impl<L: Link, H: Handler<L, Above = Stream>> Context<'_, L, H> {
     /// Passes up bytes that the handler made, from any scratch buffer. What is not taken is kept and offered again,
     /// so a handler that feeds must not also [`fire`](Self::fire).
     pub fn feed(&mut self, handler: &mut H, bytes: &[u8]) {
+        self.control.0.facts.set(Facts::HAS_FED);
         let reader = Reader { pipeline: self.above, below: &mut Through(handler, self.below), control: self.control };
         self.fed.get_or_insert_with(|| Box::new(Unread::default())).offer(bytes, reader);
     }

@@ -76,6 +76,7 @@ impl Unread {
     }
 
     /// Returns the part of `fresh` that has been neither decoded nor kept.
+    #[inline]
     fn offer_leftover<'f>(&mut self, mut fresh: &'f [u8], reader: &mut Reader<'_, Stream>) -> &'f [u8] {
         while reader.control.may_decode(self.is_lowest) {
             let leftover = self.len();
@@ -99,7 +100,7 @@ impl Unread {
     }
 
     /// Offers `bytes` one message at a time. Returns how many were taken, and how many of the rest were scanned.
-    #[inline]
+    #[inline(always)]
     fn decode(&self, bytes: &[u8], reader: &mut Reader<'_, Stream>) -> (usize, usize) {
         let (node, control, is_last) = (&mut *reader.pipeline.0, reader.control, self.end != End::NotYet);
         let (mut rest, mut cursor) = (bytes, Cursor { taken: 0, scanned: self.scanned, is_last });

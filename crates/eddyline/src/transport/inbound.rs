@@ -63,7 +63,9 @@ impl Inner {
 
     #[inline]
     pub(super) fn resume(&mut self, control: &Control) {
-        self.visit(Visit::Resume, control);
+        if control.0.facts.any(Facts::HAS_FED) {
+            self.visit(Visit::Resume, control);
+        }
         self.with_reader(control, |unread, reader| unread.offer(&[], reader));
     }
 
