@@ -73,7 +73,7 @@ impl Running {
 
 fn fetch(request: Fetch) -> (u16, Headers<'static>, String) {
     let fetched = EventLoop::new().unwrap().block_on(async {
-        let Response { status, headers, body } = request.await.unwrap();
+        let Response { status, headers, body, .. } = request.await.unwrap();
         (status.as_u16(), headers, String::from_utf8(body.collect(1 << 24).await.unwrap().into()).unwrap())
     });
     fetched.unwrap()

@@ -190,7 +190,7 @@ impl Connection {
         Ok(Some(request))
     }
 
-    fn encode(&mut self, Response { status, headers, body }: &Response) {
+    fn encode(&mut self, Response { status, headers, body, .. }: &Response) {
         let body = body.as_bytes().expect("these routes answer from memory");
         let connection = if self.keep_alive { "keep-alive" } else { "close" };
         let head = format!("HTTP/1.1 {status}\r\nconnection: {connection}\r\ncontent-length: {}\r\n", body.len());

@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Request, Result};
 
 impl Request<'_> {
-    /// Decodes and parses the path parameter `{name}`.
+    /// Decodes and parses the path parameter `{name}`, of the route or else of the nearest mount.
     ///
     /// # Errors
     /// 400 if it does not parse; 500 if the route has no such parameter.
     pub fn param<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
         let mut words = self.params.split(' ');
-        let raw = std::iter::from_fn(|| words.next().zip(words.next())).find(|(found, _)| *found == name);
+        let raw = std::iter::from_fn(|| words.next().zip(words.next())).filter(|(found, _)| *found == name).last();
         let (_, raw) = raw.ok_or_else(|| Error::internal(format!("the route has no parameter `{name}`")))?;
         parse(name, &percent_decode_str(raw).decode_utf8().map_err(|error| invalid(name, error))?)
     }

@@ -71,7 +71,7 @@ fn encode(mut response: Response, is_accepted: bool, is_head: bool) -> Result<Re
     Ok(response)
 }
 
-fn is_worth_compressing(Response { status, headers, body }: &Response) -> bool {
+fn is_worth_compressing(Response { status, headers, body, .. }: &Response) -> bool {
     let media_type = headers.media_type().to_ascii_lowercase();
     let is_text = (media_type.starts_with("text/") && media_type != "text/event-stream")
         || ["json", "xml", "javascript", "wasm"].iter().any(|kind| media_type.ends_with(kind));

@@ -5,13 +5,13 @@
 mod body;
 mod budget;
 pub mod client;
+mod connection;
 mod error;
 mod extract;
 mod files;
 mod gzip;
 mod headers;
 pub mod http1;
-mod offload;
 mod proxy;
 mod request;
 mod response;
@@ -23,17 +23,18 @@ mod target;
 pub mod websocket;
 
 pub use body::{Body, BodySender, Disconnected};
+pub use connection::ConnectionInfo;
 pub use error::{Error, Result};
 pub use files::Files;
 pub use gzip::gzip;
 pub use headers::Headers;
 pub use http::{Method, StatusCode, Version, header};
 pub use proxy::Proxy;
-pub use request::{ConnectionInfo, Request};
+pub use request::Request;
 pub use response::{Html, Json, Response};
-pub use router::{Next, Router};
+pub use router::{Middleware, Next, RouteError, Router};
 pub use server::{Http, Limits, ResponseCounts, is_http, response_counts};
-pub use service::{IntoReply, Reply, Service};
+pub use service::{IntoReply, Reply, ResponseFuture, Service};
 
 #[cfg(doctest)]
 mod manual {

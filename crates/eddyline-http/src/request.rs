@@ -1,16 +1,18 @@
 //! A request as a handler sees it, borrowed from the receive buffer for as long as possible.
 
+use std::any::type_name;
 use std::borrow::Cow;
 use std::mem;
-use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use eddyline::event_loop::PerLoop;
 use http::{Extensions, HeaderMap, Method, Version};
 
 use crate::body::check_len;
 use crate::target::Target;
-use crate::{Body, Error, Headers, Result};
+use crate::{Body, ConnectionInfo, Error, Headers, Result};
 
 pub(crate) const DEFAULT_MAX_BODY_BYTES: usize = 16 << 20;
 
@@ -59,16 +61,6 @@ pub(crate) enum Content<'a> {
     Owned(Body),
 }
 
-/// What is known about the connection that a request came by.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct ConnectionInfo {
-    /// The client's address, unless the socket has no IP address.
-    pub peer: Option<SocketAddr>,
-    /// Whether the connection is encrypted.
-    pub secure: bool,
-}
-
 impl Request<'static> {
     /// A request made by hand, to test a [`Service`](crate::Service) without a socket.
     ///
@@ -77,7 +69,7 @@ impl Request<'static> {
     pub fn new(method: Method, target: &str, body: impl Into<Body>) -> Self {
         assert!(target.bytes().all(|byte| byte > b' '), "the target {target:?} must be percent-encoded");
         let connection = Cow::Owned(Arc::default());
-        let (target, content) = (Target::new(target.to_owned().into()), Content::Owned(body.into()));
+        let (target, content) = (Target::from_bytes(target.as_bytes()).into_owned(), Content::Owned(body.into()));
         Self::from_parts(
             method.into(),
             target,
@@ -178,6 +170,11 @@ impl<'a> Request<'a> {
         &self.connection
     }
 
+    /// Replaces what is known about the connection, for a test, or behind a proxy that reports the client's address.
+    pub fn set_connection(&mut self, connection: impl Into<Arc<ConnectionInfo>>) {
+        self.connection = Cow::Owned(connection.into());
+    }
+
     /// Values that middleware attached to this request, by type.
     pub fn extensions(&self) -> &Extensions {
         &self.extensions
@@ -193,8 +190,20 @@ impl<'a> Request<'a> {
     /// # Panics
     /// If there is none, which makes the response a 500.
     pub fn state<T: Send + Sync + 'static>(&self) -> &T {
-        let state = self.state.as_ref().and_then(|state| state.get::<Arc<T>>());
-        state.unwrap_or_else(|| panic!("no `{}` was given to `Router::state`", std::any::type_name::<T>()))
+        self.find_state().unwrap_or_else(|| panic!("no `{}` was given to `Router::state`", type_name::<T>()))
+    }
+
+    /// This loop's value of type `T`, from [`Router::local_state`](crate::Router::local_state).
+    ///
+    /// # Panics
+    /// If there is none, or in an offloaded handler, which does not run on a loop. The response is then a 500.
+    pub fn local_state<T: 'static>(&self) -> Rc<T> {
+        let key = self.find_state::<PerLoop<T>>();
+        key.unwrap_or_else(|| panic!("no `{}` was given to `Router::local_state`", type_name::<T>())).get()
+    }
+
+    fn find_state<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.state.as_ref()?.get::<Arc<T>>().map(Arc::as_ref)
     }
 
     /// The whole body.
@@ -287,7 +296,7 @@ impl TryFrom<Request<'_>> for http::Request<Body> {
 
     fn try_from(mut request: Request<'_>) -> Result<Self> {
         let mut converted = Self::new(request.take_body());
-        *converted.uri_mut() = request.target().parse().map_err(|_| Error::bad_request("the target is not a URI"))?;
+        *converted.uri_mut() = request.target.to_uri().map_err(|_| Error::bad_request("the target is not a URI"))?;
         *converted.headers_mut() = HeaderMap::try_from(&request.headers)?;
         *converted.method_mut() = request.method().clone();
         *converted.version_mut() = request.version;

@@ -1,7 +1,12 @@
 //! Responses, and the plain values that stand for one.
 
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
 use bytes::Bytes;
-use http::StatusCode;
+use eddyline::Pipeline;
+use http::{HeaderMap, StatusCode};
+use send_wrapper::SendWrapper;
 use serde::Serialize;
 
 use crate::error::BoxError;
@@ -19,7 +24,22 @@ pub struct Response {
     pub headers: Headers<'static>,
     /// The body.
     pub body: Body,
+    attachments: Option<Box<Attachments>>,
 }
+
+/// What travels with a response to the server, and is not sent.
+#[derive(Default)]
+struct Attachments {
+    /// Only the loop that made it may use it or drop it.
+    upgrade: Option<SendWrapper<Successor>>,
+}
+
+/// Makes the pipeline that takes a connection over.
+pub(crate) type Successor = Box<dyn FnOnce() -> Pipeline>;
+
+/// A response's attachments, as an extension of an [`http::Response`].
+#[derive(Clone)]
+struct SharedAttachments(Arc<Mutex<Option<Box<Attachments>>>>);
 
 /// A value to be sent as JSON.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +52,13 @@ pub struct Html<T>(pub T);
 impl Response {
     /// A response with no header fields.
     pub fn new(status: StatusCode, body: impl Into<Body>) -> Self {
-        Self { status, headers: Headers::new(), body: body.into() }
+        Self::from_parts(status, Headers::new(), body.into())
+    }
+
+    /// A response with these header fields.
+    #[inline]
+    pub fn from_parts(status: StatusCode, headers: Headers<'static>, body: Body) -> Self {
+        Self { status, headers, body, attachments: None }
     }
 
     /// A `200 OK` of plain text.
@@ -67,7 +93,27 @@ impl Response {
 
     #[inline]
     pub(crate) fn typed(header_lines: &'static str, body: impl Into<Body>) -> Self {
-        Self { status: StatusCode::OK, headers: Headers::constant(header_lines), body: body.into() }
+        Self::from_parts(StatusCode::OK, Headers::constant(header_lines), body.into())
+    }
+
+    pub(crate) fn set_upgrade(&mut self, successor: Successor) {
+        self.attachments.get_or_insert_default().upgrade = Some(SendWrapper::new(successor));
+    }
+
+    #[inline]
+    pub(crate) fn has_upgrade(&self) -> bool {
+        self.attachments.as_ref().is_some_and(|attachments| attachments.upgrade.is_some())
+    }
+
+    #[inline]
+    pub(crate) fn take_upgrade(&mut self) -> Option<Successor> {
+        self.attachments.as_mut()?.upgrade.take().map(SendWrapper::take)
+    }
+}
+
+impl fmt::Debug for Attachments {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Attachments").finish_non_exhaustive()
     }
 }
 
@@ -152,6 +198,30 @@ impl<T: Into<Self>, E: Into<Self>> From<Result<T, E>> for Response {
 impl<B: http_body::Body<Error: Into<BoxError>> + Send + 'static> From<http::Response<B>> for Response {
     fn from(response: http::Response<B>) -> Self {
         let (head, body) = response.into_parts();
-        Self { status: head.status, headers: Headers::from(&head.headers), body: Body::stream(body) }
+        Self::from_http(&head, Body::stream(body))
+    }
+}
+
+impl Response {
+    /// A response with the head of an [`http::Response`], including an upgrade that was converted into one.
+    pub fn from_http(head: &http::response::Parts, body: Body) -> Self {
+        let attachments = head.extensions.get::<SharedAttachments>().and_then(|shared| shared.0.lock().ok()?.take());
+        Self { status: head.status, headers: Headers::from(&head.headers), body, attachments }
+    }
+}
+
+/// For layers written against the `http` crate. An upgrade is kept in the extensions, and survives the way back.
+impl From<Response> for http::Response<Body> {
+    fn from(response: Response) -> Self {
+        let headers = match HeaderMap::try_from(&response.headers) {
+            Ok(headers) => headers,
+            Err(error) => return Response::from(error).into(),
+        };
+        let mut converted = Self::new(response.body);
+        (*converted.status_mut(), *converted.headers_mut()) = (response.status, headers);
+        if response.attachments.is_some() {
+            converted.extensions_mut().insert(SharedAttachments(Arc::new(Mutex::new(response.attachments))));
+        }
+        converted
     }
 }

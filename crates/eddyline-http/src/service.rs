@@ -3,10 +3,13 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 
+use eddyline::event_loop::contain_panic;
 use eddyline::{Pipeline, watchdog};
+use http::StatusCode;
 
-use crate::{Request, Response};
+use crate::{Error, Request, Response};
 
 /// Answers requests. One value serves every loop; the futures that it returns stay on one and need not be `Send`.
 pub trait Service: Send + Sync + 'static {
@@ -21,19 +24,17 @@ impl<F: Fn(Request<'_>) -> Reply + Send + Sync + 'static> Service for F {
     }
 }
 
-/// A response, now or later.
+/// A response, now or later. Awaiting it gives the [`Response`].
 pub struct Reply(pub(crate) Outcome);
 
 pub(crate) enum Outcome {
     Now(Response),
     Later(Pin<Box<dyn Future<Output = Reply>>>),
-    Upgrade(Box<Upgrade>),
 }
 
-pub(crate) struct Upgrade {
-    pub(crate) response: Response,
-    pub(crate) successor: Box<dyn FnOnce() -> Pipeline>,
-}
+/// A [`Reply`] that is being awaited. A panic in the handler is a response with status 500.
+#[derive(Debug)]
+pub struct ResponseFuture(Reply);
 
 impl Reply {
     /// Answers with what `future` gives. It runs on the connection's loop, and is dropped if the client goes away.
@@ -47,31 +48,62 @@ impl Reply {
     /// Answers with `response`, a `101 Switching Protocols`, and hands the connection to the pipeline that `successor`
     /// makes. That gets every byte behind the request; handlers below HTTP, such as TLS, stay.
     ///
-    /// Only HTTP/1.1 can upgrade, so on another version the answer is 400.
-    pub fn upgrade(response: Response, successor: impl FnOnce() -> Pipeline + 'static) -> Self {
-        Self(Outcome::Upgrade(Box::new(Upgrade { response, successor: Box::new(successor) })))
+    /// The upgrade is a part of the response from here on. Middleware calls it off by changing the status, or by
+    /// answering with another response.
+    pub fn upgrade(mut response: Response, successor: impl FnOnce() -> Pipeline + 'static) -> Self {
+        response.set_upgrade(Box::new(successor));
+        Self(Outcome::Now(response))
     }
 
-    /// Changes the response once there is one.
+    /// Changes the response once there is one. A response that is ready costs no allocation.
     #[must_use]
     pub fn map(self, change: impl FnOnce(Response) -> Response + 'static) -> Self {
-        match self.0 {
-            Outcome::Now(response) => Self(Outcome::Now(change(response))),
-            Outcome::Later(future) => Self(Outcome::Later(Box::pin(async { future.await.map(change) }))),
-            Outcome::Upgrade(upgrade) => Self::upgrade(change(upgrade.response), upgrade.successor),
-        }
+        Self(match self.0 {
+            Outcome::Now(response) => Outcome::Now(change(response)),
+            Outcome::Later(_) => Outcome::Later(Box::pin(async { change(self.await).into_reply() })),
+        })
     }
 
-    /// Waits for the response. Nothing comes of an upgrade that is taken apart so; [`map`](Self::map) keeps it.
-    pub async fn response(mut self) -> Response {
+    /// Waits for the response, as `.await` does, in a form that can be passed where a [`Future`] is needed.
+    pub fn response(self) -> ResponseFuture {
+        ResponseFuture(self)
+    }
+}
+
+impl IntoFuture for Reply {
+    type Output = Response;
+    type IntoFuture = ResponseFuture;
+
+    fn into_future(self) -> ResponseFuture {
+        self.response()
+    }
+}
+
+impl Future for ResponseFuture {
+    type Output = Response;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
         loop {
-            match self.0 {
-                Outcome::Now(response) => return response,
-                Outcome::Upgrade(upgrade) => return upgrade.response,
-                Outcome::Later(future) => self = future.await,
+            match &mut self.0.0 {
+                Outcome::Now(response) => return Poll::Ready(std::mem::take(response)),
+                Outcome::Later(future) => {
+                    self.0 =
+                        ready!(contain_panic(|| future.as_mut().poll(context)).unwrap_or_else(|| panicked().into()));
+                }
             }
         }
     }
+}
+
+/// Runs a user's code. A panic is a 500.
+#[inline(always)]
+pub(crate) fn contain(call: impl FnOnce() -> Reply) -> Reply {
+    contain_panic(call).unwrap_or_else(panicked)
+}
+
+#[cold]
+fn panicked() -> Reply {
+    Error::from(StatusCode::INTERNAL_SERVER_ERROR).into_reply()
 }
 
 /// What a handler may return: a [`Reply`], or anything that converts into a [`Response`].

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::percent_encode_byte;
+use http::Uri;
+use http::uri::InvalidUri;
+use percent_encoding::{CONTROLS, percent_encode_byte, utf8_percent_encode};
 
 /// A request's path, in its normal form, and its query.
 #[derive(Debug)]
@@ -27,10 +29,22 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// Takes a target as it was sent. Bytes that are not UTF-8, such as a query in Latin-1, are percent-encoded.
+    pub(crate) fn from_bytes(sent: &'a [u8]) -> Self {
+        let escape = |_| percent_encoding::percent_encode(sent, CONTROLS).collect::<String>().into();
+        Self::new(str::from_utf8(sent).map_or_else(escape, Cow::Borrowed))
+    }
+
     /// For a target whose [`plain_path_len`] is known.
     #[inline(always)]
     pub(crate) fn plain(text: &'a str, path_len: usize) -> Self {
         Self { text: Cow::Borrowed(text), path_len, as_sent: None }
+    }
+
+    /// Clients leave characters in a query unescaped that a `Uri` refuses. Escaped, they decode to the same values.
+    pub(crate) fn to_uri(&self) -> Result<Uri, InvalidUri> {
+        const REFUSED: &percent_encoding::AsciiSet = &CONTROLS.add(b'"').add(b'#').add(b'<').add(b'>');
+        Cow::from(utf8_percent_encode(&self.text, REFUSED)).parse()
     }
 
     pub(crate) fn as_sent(&self) -> &str {

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Buf, Bytes};
-use eddyline_http::{Body, Error, Headers, IntoReply, Reply, Request, Response, Service};
+use eddyline_http::{Body, Error, IntoReply, Reply, Request, Response, Service};
 use http::header::CONTENT_LENGTH;
 use http_body::{Frame, SizeHint};
 
@@ -120,7 +120,7 @@ where
         }
         first => Body::stream(Resumed { first, rest }),
     };
-    Response { status: head.status, headers: Headers::from(&head.headers), body }
+    Response::from_http(&head, body)
 }
 
 fn into_bytes(mut data: impl Buf) -> Bytes {

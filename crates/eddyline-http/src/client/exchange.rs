@@ -197,7 +197,7 @@ impl Exchange {
         // After a refusal the rest of the request is not worth sending, and without it the connection is of no use.
         self.keep_alive = head.keep_alive && (self.writer.is_none() || head.status.is_success());
         if let Incoming::Head { response_slot, .. } = std::mem::replace(&mut self.incoming, next) {
-            let response = Response { status: head.status, headers: head.headers.into_owned(), body };
+            let response = Response::from_parts(head.status, head.headers.into_owned(), body);
             response_slot.fill(Ok(Head { response, switched: None }));
         }
     }
@@ -222,8 +222,7 @@ impl Exchange {
             Incoming::Head { response_slot, .. } if self.asks_to_upgrade && self.writer.is_none() => {
                 let (successor, switched) = Pipeline::new().into_connection();
                 self.lease.detach().switch_application(successor);
-                let response =
-                    Response { status: head.status, headers: head.headers.into_owned(), body: Body::empty() };
+                let response = Response::from_parts(head.status, head.headers.into_owned(), Body::empty());
                 response_slot.fill(Ok(Head { response, switched: Some(Box::pin(switched)) }));
                 None
             }

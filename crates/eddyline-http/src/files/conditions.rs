@@ -53,13 +53,13 @@ impl<'r> Conditions<'r> {
         let (len, mut headers) = (asset.len(), asset.headers.clone());
         if self.is_conditional && self.is_unmodified(asset) {
             headers.retain(|name, _| matches!(name, "cache-control" | "etag" | "last-modified" | "vary"));
-            return Response { status: StatusCode::NOT_MODIFIED, headers, ..Response::default() };
+            return Response::from_parts(StatusCode::NOT_MODIFIED, headers, crate::Body::empty());
         }
         match self.range.filter(|_| self.may_resume(asset)).and_then(|range| part(range, len)).unwrap_or(Part::Whole) {
-            Part::Whole => Response { status: StatusCode::OK, headers, body: asset.body(0..len) },
+            Part::Whole => Response::from_parts(StatusCode::OK, headers, asset.body(0..len)),
             Part::Slice(range) => {
                 headers.push("content-range", format!("bytes {}-{}/{len}", range.start, range.end - 1).as_bytes());
-                Response { status: StatusCode::PARTIAL_CONTENT, headers, body: asset.body(range) }
+                Response::from_parts(StatusCode::PARTIAL_CONTENT, headers, asset.body(range))
             }
             Part::Unsatisfiable => Response::from(Error::from(StatusCode::RANGE_NOT_SATISFIABLE))
                 .with_header("content-range", format!("bytes */{len}")),

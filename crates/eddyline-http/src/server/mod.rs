@@ -14,13 +14,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use eddyline::Pipeline;
-use eddyline::channel::Control;
 use eddyline::net::{Pipelines, Protocol};
 
 pub use self::limits::Limits;
 pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};
-use crate::{ConnectionInfo, Service};
+use crate::Service;
 
 /// Serves HTTP/1.1 and HTTP/2 with one [`Service`]. Clones share it.
 ///
@@ -68,12 +67,4 @@ impl fmt::Debug for Http {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Http").field("limits", &self.0.limits).finish_non_exhaustive()
     }
-}
-
-/// Asked at the first request, by when the handlers below have learnt what they can.
-fn describe(channel: &Control) -> Arc<ConnectionInfo> {
-    Arc::new(ConnectionInfo {
-        peer: channel.peer_address().as_ip(),
-        secure: eddyline_tls::Session::of(channel).is_some(),
-    })
 }

@@ -208,16 +208,15 @@ impl Exchange {
     fn begin_response(&mut self, output: &mut Output<'_, '_>, context: &mut Context<'_>) -> Option<Pipeline> {
         let Outgoing::Awaited(Reply(outcome)) = mem::replace(&mut self.outgoing, Outgoing::Sent) else { return None };
         self.received = None;
-        let mut response = match outcome {
-            Outcome::Now(response) => response,
-            Outcome::Upgrade(upgrade) if upgrade.response.status != StatusCode::SWITCHING_PROTOCOLS => upgrade.response,
-            Outcome::Upgrade(upgrade) if self.incoming.is_none() && self.mode.version == Version::HTTP_11 => {
-                output.switch_protocols(&upgrade.response.headers);
-                return Some((upgrade.successor)());
+        let Outcome::Now(mut response) = outcome else { unreachable!("the reply has settled") };
+        if let Some(successor) = response.take_upgrade().filter(|_| response.status == StatusCode::SWITCHING_PROTOCOLS)
+        {
+            if self.incoming.is_none() && self.mode.version == Version::HTTP_11 {
+                output.switch_protocols(&response.headers);
+                return Some(successor());
             }
-            Outcome::Upgrade(_) => Error::bad_request("an upgrade needs HTTP/1.1 and a complete request").into(),
-            Outcome::Later(_) => unreachable!("the reply has settled"),
-        };
+            response = Error::bad_request("an upgrade needs HTTP/1.1 and a complete request").into();
+        }
         if let Some(incoming) = &mut self.incoming {
             incoming.has_room(context);
             if incoming.is_not_worth_reading() {

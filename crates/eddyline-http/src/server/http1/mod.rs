@@ -20,7 +20,7 @@ use http::StatusCode;
 use self::exchange::{Exchange, Incoming, NextStep, Outgoing};
 use self::output::{Output, ResponseMode};
 use super::reply::contain;
-use super::{Http, Limits, Settings, describe, http2};
+use super::{Http, Limits, Settings, http2};
 use crate::http1::{HeadParser, RequestHead};
 use crate::request::{Content, MethodRef};
 use crate::service::Outcome;
@@ -96,7 +96,7 @@ impl Connection {
         *input = &input[head.len..];
         (self.has_partial_head, self.deadline) = (false, None);
         let (Settings { limits, service }, info) =
-            (&*self.http.0, &*self.info.get_or_insert_with(|| describe(channel)));
+            (&*self.http.0, &*self.info.get_or_insert_with(|| ConnectionInfo::of(channel).into()));
         let (version, keep_alive) = (head.version, head.keep_alive && !self.is_draining);
         let mut mode = ResponseMode { version, is_head: head.method == b"HEAD", keep_alive };
         let whole_body = head.framing.exact_len().and_then(|len| input.split_off(..usize::try_from(len).ok()?));
@@ -121,7 +121,7 @@ impl Connection {
                 let _ = reply.poll_settled(&mut Context::from_waker(channel.waker()));
             }
             match &mut reply.0 {
-                Outcome::Now(response) if incoming.is_none() => {
+                Outcome::Now(response) if incoming.is_none() && !response.has_upgrade() => {
                     if let Some(writer) = output.respond(response, &mut mode) {
                         outgoing = Some(Outgoing::Streaming(writer));
                     }
@@ -221,7 +221,8 @@ impl Connection {
     /// Hands the connection over if it opens with HTTP/2's preface. Returns whether it does, or still might.
     fn recognise_http2(&mut self, input: &[u8], channel: &Control) -> bool {
         if input.starts_with(http2::PREFACE_LINE) {
-            let successor = http2::Connection::new(self.http.clone(), describe(channel), channel, self.deadline);
+            let successor =
+                http2::Connection::new(self.http.clone(), ConnectionInfo::of(channel).into(), channel, self.deadline);
             channel.switch_application(Pipeline::new().finish(successor));
             if self.is_draining {
                 channel.fire_event(Event::Shutdown);

@@ -137,6 +137,7 @@ impl Streams {
         if incoming.is_none()
             && reply.poll_settled(context).is_ready()
             && let Outcome::Now(response) = &mut reply.0
+            && !response.has_upgrade()
             && response.body.as_bytes().is_some_and(|body| body.len() <= SLICE_BYTES)
         {
             return responder.send_whole(response);
@@ -342,7 +343,7 @@ impl Running {
             share.release();
         }
         let mut response = match reply.0 {
-            Outcome::Now(response) => response,
+            Outcome::Now(response) if !response.has_upgrade() => response,
             _ => Error::bad_request("an upgrade needs HTTP/1.1").into(),
         };
         if let Some(outgoing) = responder.send_head(&mut response)? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use eddyline::stage::{self, Closures};
 use http::{Method, StatusCode};
 
-use crate::router::Endpoint;
+use super::endpoint::Endpoint;
 use crate::{Error, Reply, Request, Response, Router};
 
 impl Router {
@@ -13,6 +13,7 @@ impl Router {
     ///
     /// A request that the stage refuses gets 503 with `Retry-After`. A handler for a safe method, such as `GET`, is
     /// skipped if the connection has closed before its turn; any other always runs.
+    #[track_caller]
     pub fn on_offloaded<R: Into<Response>>(
         self,
         method: Method,
@@ -25,6 +26,7 @@ impl Router {
 
     /// [`on_offloaded`](Self::on_offloaded) for a handler that uses the state of its stage's thread, such as a database
     /// connection. Make the stage with [`closures_with`](stage::Builder::closures_with).
+    #[track_caller]
     pub fn on_offloaded_with<S: 'static, R: Into<Response>>(
         self,
         method: Method,
@@ -47,6 +49,7 @@ impl Router {
     }
 
     /// [`on_offloaded`](Self::on_offloaded) for `GET`.
+    #[track_caller]
     pub fn get_offloaded<R: Into<Response>>(
         self,
         path: &str,
@@ -57,6 +60,7 @@ impl Router {
     }
 
     /// [`on_offloaded`](Self::on_offloaded) for `POST`.
+    #[track_caller]
     pub fn post_offloaded<R: Into<Response>>(
         self,
         path: &str,

@@ -1,0 +1,41 @@
+//! What handlers learn about a connection.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use eddyline::channel::Control;
+
+/// What is known about the connection that a request came by.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ConnectionInfo {
+    /// The client's address, unless the socket has no IP address.
+    pub peer: Option<SocketAddr>,
+    /// The address that the client connected to, unless the socket has no IP address.
+    pub local: Option<SocketAddr>,
+    /// Whether the connection is encrypted.
+    pub secure: bool,
+    /// The host name that the client asked for in the TLS handshake (SNI), in lower case.
+    pub server_name: Option<Box<str>>,
+    /// The client's verified certificate chain in DER form, its own certificate first. Empty if it presented none.
+    pub client_certificates: Box<[Bytes]>,
+}
+
+impl ConnectionInfo {
+    /// Asked at the first request, by when the handlers below have learnt what they can.
+    pub(crate) fn of(channel: &Control) -> Self {
+        let local = channel.local_address().ok().and_then(|address| address.as_ip());
+        let plain = Self { peer: channel.peer_address().as_ip(), local, ..Self::default() };
+        if let Some(session) = eddyline_tls::Session::of(channel) {
+            let client_certificates =
+                session.peer_certificates().iter().map(|der| Bytes::copy_from_slice(der)).collect();
+            return Self {
+                secure: true,
+                server_name: session.server_name().map(Box::from),
+                client_certificates,
+                ..plain
+            };
+        }
+        plain
+    }
+}
