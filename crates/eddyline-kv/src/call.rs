@@ -7,7 +7,7 @@ use crate::effects::Effects;
 use crate::error::{Error, Result};
 use crate::keyspace::{Key, Keyspace, Kind, Slot};
 use crate::number::{parse_float, parse_integer};
-use crate::resp::{Queue, Writer};
+use crate::resp::{Queue, SharedWords, Writer};
 use crate::value::Value;
 
 /// A command's words, borrowed from the receive buffer. The first is its name.
@@ -25,6 +25,8 @@ pub(crate) struct Call<'a> {
     pub(crate) is_nested: bool,
     /// Whether the reply goes to a socket, and so may refer to stored strings instead of holding copies.
     pub(crate) can_lend: bool,
+    /// The large arguments that can be stored without a copy.
+    pub(crate) shared: &'a SharedWords,
     /// Where a write states its effect, if running its own words again could give another result.
     pub(crate) effects: &'a mut Effects,
     /// Set by a command that has written no reply and wants to be run again.
@@ -62,7 +64,11 @@ pub(crate) struct Allowance(usize);
 impl Allowance {
     #[inline]
     pub(crate) fn check(self, reply: &Writer) -> Result {
-        if reply.len() > self.0 { Err("ERR the reply would exceed client-output-buffer-limit".into()) } else { Ok(()) }
+        if reply.total_len() > self.0 {
+            Err("ERR the reply would exceed client-output-buffer-limit".into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -96,7 +102,7 @@ impl Call<'_> {
 
     /// The room for a reply that starts now.
     pub(crate) fn allowance(&self) -> Allowance {
-        Allowance(self.reply.len().saturating_add(self.keyspace.settings.max_reply_bytes))
+        Allowance(self.reply.total_len().saturating_add(self.keyspace.settings.max_reply_bytes))
     }
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.

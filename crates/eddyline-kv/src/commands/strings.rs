@@ -5,7 +5,8 @@ use super::extended_float::ExtendedFloat;
 use super::{OVERFLOW, for_each_key, string_range};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
-use crate::keyspace::{Class, Entry, Slot};
+use crate::keyspace::{Class, Slot};
+use crate::resp::SharedWords;
 use crate::table::{Command, GROW, Keys, READ, WRITE};
 
 pub(super) const COMMANDS: &[Command] = &[
@@ -74,8 +75,11 @@ impl<'a> Options<'a> {
 }
 
 #[inline]
-fn assign(slot: &mut Slot<'_>, string: &[u8], deadline: Option<i64>) {
-    slot.set_string(string, deadline);
+fn assign(slot: &mut Slot<'_>, string: &[u8], shared: &SharedWords, deadline: Option<i64>) {
+    match shared.find(string) {
+        Some(string) => slot.set_shared(string.clone(), deadline),
+        None => slot.set_string(string, deadline),
+    }
     slot.changed(Class::String, "set");
 }
 
@@ -87,7 +91,8 @@ fn set(call: &mut Call<'_>, args: Args<'_>) -> Result {
     if args.len() > 3 {
         return set_with(call, args, args[2], &Options::parse(&args[3..], "keepttl")?);
     }
-    assign(&mut call.slot(args, 1), args[2], None);
+    let shared = call.shared;
+    assign(&mut call.slot(args, 1), args[2], shared, None);
     call.reply.ok();
     Ok(())
 }
@@ -105,11 +110,11 @@ fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Option
     if options.get {
         get(call, args)?;
     }
-    let mut slot = call.slot(args, 1);
+    let (shared, mut slot) = (call.shared, call.slot(args, 1));
     let allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
     if allowed {
         let kept = slot.deadline().filter(|_| options.untimed);
-        assign(&mut slot, string, deadline.or(kept));
+        assign(&mut slot, string, shared, deadline.or(kept));
         if deadline.is_some() {
             slot.changed(Class::Generic, "expire");
         }
@@ -127,10 +132,10 @@ fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Option
 }
 
 fn setnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let mut slot = call.slot(args, 1);
+    let (shared, mut slot) = (call.shared, call.slot(args, 1));
     let absent = !slot.exists();
     if absent {
-        assign(&mut slot, args[2], None);
+        assign(&mut slot, args[2], shared, None);
     }
     call.reply.count(absent.into());
     Ok(())
@@ -167,7 +172,8 @@ fn mget(call: &mut Call<'_>, args: Args<'_>) -> Result {
     call.reply.array(args.len() - 1);
     for_each_key(call, &args[1..], 1, |call, key, _| {
         if allowance.check(call.reply).is_ok() {
-            call.reply.optional_bulk(call.keyspace.read(key).and_then(Entry::string));
+            // A key of another type counts as missing.
+            call.reply_with_string(key).unwrap_or_else(|_| call.reply.null());
         }
     });
     allowance.check(call.reply)
@@ -195,7 +201,7 @@ fn pairs_of(args: Args<'_>) -> Result<Args<'_>> {
 }
 
 fn assign_pairs(call: &mut Call<'_>, pairs: Args<'_>) {
-    for_each_key(call, pairs, 2, |call, key, pair| assign(&mut call.keyspace.slot(key), pair[1], None));
+    for_each_key(call, pairs, 2, |call, key, pair| assign(&mut call.keyspace.slot(key), pair[1], call.shared, None));
 }
 
 fn strlen(call: &mut Call<'_>, args: Args<'_>) -> Result {

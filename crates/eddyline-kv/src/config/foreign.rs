@@ -45,7 +45,7 @@ const HARMLESS: &str = "\
     commandlog- crash- dbfilename dir disable-thp dynamic-hz enable- extended-redis-compatibility gopher-enabled \
     hide-user-data-from-log hz ignore-warnings io-threads-do-reads jemalloc- latency- lazyfree- \
     list-compress-depth list-max-ziplist-entries list-max-ziplist-value locale-collate logfile \
-    lua-replicate-commands masterauth masteruser max-new- maxmemory-clients maxmemory-eviction-tenacity \
+    lua-replicate-commands masterauth masteruser max-new- maxmemory-eviction-tenacity \
     min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score- pidfile prefetch-batch-max-size \
     proc-title-template propagation-error-behavior rdb- rdbchecksum rdbcompression repl- replica- \
     sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id \

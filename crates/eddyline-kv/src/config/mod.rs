@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use self::foreign::Foreign;
 use self::settings::{SETTINGS, Setting};
-pub(crate) use self::values::{Address, ClientCertificates, Notifications, OutputLimit, OutputLimits};
+pub(crate) use self::values::{Address, ClientCertificates, ClientMemory, Notifications, OutputLimit, OutputLimits};
 use crate::keyspace::Settings;
 
 /// Why the server will not start with a setting.
@@ -44,6 +44,11 @@ pub struct Config {
     pub(crate) protected_mode: bool,
     pub(crate) password: String,
     pub(crate) max_clients: usize,
+    /// How many clients the limit on open files has room for. The server finds out when it starts.
+    pub(crate) client_descriptors: usize,
+    pub(crate) client_memory: ClientMemory,
+    /// Zero leaves the choice to the server.
+    pub(crate) total_query_buffer_bytes: usize,
     pub(crate) idle_timeout_seconds: u32,
     pub(crate) query_buffer_bytes: usize,
     pub(crate) output_limits: OutputLimits,
@@ -75,6 +80,9 @@ impl Default for Config {
             protected_mode: true,
             password: String::new(),
             max_clients: 10_000,
+            client_descriptors: usize::MAX,
+            client_memory: ClientMemory::Automatic,
+            total_query_buffer_bytes: 0,
             idle_timeout_seconds: 0,
             query_buffer_bytes: 1 << 30,
             output_limits: OutputLimits {

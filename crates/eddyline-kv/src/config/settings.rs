@@ -65,7 +65,20 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("loglevel", log_level).only_at_start(),
     setting!("protected-mode", protected_mode),
     setting!("requirepass", password),
-    setting!("maxclients", max_clients, integer(1..=MAX_I32)),
+    Setting {
+        set: |config, text| match (integer(text, 1..=MAX_I32)?, config.client_descriptors) {
+            (wanted, room) if wanted > room => Err(format!(
+                "The operating system is not able to handle the specified number of clients, try with {room}"
+            )),
+            (wanted, _) => {
+                config.max_clients = wanted;
+                Ok(())
+            }
+        },
+        ..setting!("maxclients", max_clients, integer(1..=MAX_I32))
+    },
+    setting!("maxmemory-clients", client_memory),
+    setting!("total-query-buffer-limit", total_query_buffer_bytes, bytes(0..=i64::MAX)).only_at_start(),
     setting!("timeout", idle_timeout_seconds, integer(0..=MAX_I32)),
     setting!("client-query-buffer-limit", query_buffer_bytes, bytes(1 << 20..=i64::MAX)),
     setting!("client-output-buffer-limit", output_limits),

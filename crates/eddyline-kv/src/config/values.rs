@@ -160,6 +160,38 @@ pub(crate) struct OutputLimits {
     pub(crate) pubsub: OutputLimit,
 }
 
+/// `maxmemory-clients`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientMemory {
+    /// A limit that follows from `maxmemory`, if that is set.
+    Automatic,
+    /// Zero means no limit.
+    Bytes(u64),
+    /// A share of `maxmemory`.
+    Percent(u64),
+}
+
+impl Text for ClientMemory {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        let invalid = |_| "argument must be a memory or percent value";
+        *self = match text.strip_suffix('%').map(|percent| integer(percent, 0..=i64::MAX)) {
+            Some(Ok(101..)) => return Err("percentage argument must be less or equal to 100".to_owned()),
+            Some(percent) => Self::Percent(percent.map_err(invalid)?),
+            None if text.eq_ignore_ascii_case("auto") => Self::Automatic,
+            None => Self::Bytes(bytes(text, 0..=i64::MAX).map_err(invalid)?),
+        };
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        match self {
+            Self::Automatic => "auto".to_owned(),
+            Self::Bytes(bytes) => bytes.to_string(),
+            Self::Percent(percent) => format!("{percent}%"),
+        }
+    }
+}
+
 impl Text for OutputLimits {
     fn read(&mut self, text: &str) -> Result<(), String> {
         for group in text.split_whitespace().collect::<Vec<_>>().chunks(4) {

@@ -7,7 +7,7 @@ use super::session::{ClientId, Session};
 use super::store::Store;
 use crate::call::{Args, Wait};
 use crate::error::Result;
-use crate::resp::Writer;
+use crate::resp::{SharedWords, Writer};
 use crate::table::{Command, DataFn, Flags, Keys};
 
 /// The whole command table.
@@ -52,6 +52,8 @@ pub(super) struct Context<'a> {
     pub(super) reply: &'a mut Writer,
     pub(super) commands: &'static Index,
     pub(super) origin: Origin,
+    /// The large arguments that can be kept without a copy.
+    pub(super) shared: &'a SharedWords,
     /// Set by a command that has written no reply and wants to block.
     pub(super) wait: Option<Wait>,
 }
@@ -59,8 +61,8 @@ pub(super) struct Context<'a> {
 impl Context<'_> {
     /// The context of commands that this one runs.
     pub(super) fn nested(&mut self, origin: Origin) -> Context<'_> {
-        let Self { session, store, node, reply, commands, .. } = self;
-        Context { session, store, node, reply, commands, origin, wait: None }
+        let Self { session, store, node, reply, commands, shared, .. } = self;
+        Context { session, store, node, reply, commands, origin, shared, wait: None }
     }
 
     /// The caller's record in the directory of clients.

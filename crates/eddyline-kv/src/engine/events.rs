@@ -1,6 +1,7 @@
 //! Keeps the store and the node in step: the time and the settings go one way, and changes to keys go the other.
 
 use std::mem;
+use std::time::Duration;
 
 use super::node::Node;
 use super::store::Store;
@@ -8,7 +9,7 @@ use crate::keyspace::{Class, Event, Room, Settings};
 
 /// Reads the clock. Keys do not age while a script is overdue, since a script sees one moment.
 pub(super) fn read_clock(store: &mut Store, node: &mut Node) {
-    node.now = (node.clock)();
+    (node.now, node.timed_since_now) = ((node.clock)(), Duration::ZERO);
     if !node.scripts.is_busy() {
         store.keyspace.set_time(node.now.as_millis() as i64);
     }

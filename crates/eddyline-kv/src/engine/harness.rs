@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{ClientId, Engine, Peer};
+use super::{BufferReport, ClientId, Engine, Peer};
 use crate::config::Config;
 use crate::resp::{Batch, Queue, Writer, split_words};
 
@@ -33,7 +33,10 @@ impl Harness {
     pub(crate) fn run_args(&mut self, args: &[&[u8]]) -> Vec<u8> {
         let (queue, mut batch, mut reply) = (Queue::of(args), Batch::default(), Writer::default());
         queue.peek(&mut batch);
-        self.engine.execute(self.client, &batch, &mut reply);
+        // Each command comes in a turn of its own, from a client that has read all that it was sent.
+        self.engine.node.turn += 1;
+        let report = BufferReport { sent_bytes: u64::MAX, ..BufferReport::default() };
+        self.engine.execute(self.client, report, &batch, &mut reply);
         let mut bytes = Vec::new();
         reply.drain(|piece| bytes.extend_from_slice(piece.as_slice().unwrap()));
         bytes

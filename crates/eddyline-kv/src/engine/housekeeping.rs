@@ -13,6 +13,8 @@ pub(crate) const TICK: Duration = Duration::from_millis(100);
 #[derive(Debug, Default)]
 pub(super) struct Chores {
     is_expiring: bool,
+    /// Expiry has stopped for a subscriber to catch up with its notifications.
+    awaits_subscriber: bool,
     ticks: u64,
 }
 
@@ -26,14 +28,21 @@ impl Engine {
         stats.peak_memory = stats.peak_memory.max(self.store.keyspace.used_memory());
         if self.chores.ticks.is_multiple_of(10) {
             stats.sample_rate(self.node.now);
+            self.node.check_waiting_output();
             self.close_idle_clients();
+            self.scheduler().settle();
         }
     }
 
     /// Does a slice of whatever is unfinished. Returns how long the loop may sleep before the next call.
     #[inline]
     pub(crate) fn before_sleep(&mut self) -> Option<Duration> {
-        self.sleep_limit()?;
+        self.node.turn += 1;
+        self.node.limit_client_memory();
+        self.scheduler().settle();
+        if self.sleep_limit().is_none() && !self.chores.is_expiring {
+            return None;
+        }
         events::read_clock(&mut self.store, &mut self.node);
         self.scheduler().continue_script();
         if self.node.pause.is_some_and(|pause| pause.until <= self.node.now) {
@@ -63,8 +72,13 @@ impl Engine {
 
     /// Does a slice of active expiry, and one of eviction.
     fn remove_keys(&mut self) {
-        if self.chores.is_expiring {
+        // Expired keys cannot be seen, so leaving them costs nothing until their memory is needed.
+        self.chores.awaits_subscriber &= self.node.room == Room::Enough && self.node.has_lagging_reader();
+        if self.chores.is_expiring && !self.chores.awaits_subscriber {
+            self.node.clients.lagging.clear();
             self.chores.is_expiring = self.node.pause.is_none() && self.store.keyspace.expire_slice();
+            events::propagate(&mut self.store, &mut self.node);
+            self.chores.awaits_subscriber = self.node.room == Room::Enough && self.node.has_lagging_reader();
         }
         events::make_room(&mut self.store, &mut self.node);
         self.store.effects.end_unit();
@@ -73,9 +87,9 @@ impl Engine {
 
     #[inline]
     fn sleep_limit(&self) -> Option<Duration> {
-        let has_work = self.chores.is_expiring
+        let has_work = (self.chores.is_expiring && !self.chores.awaits_subscriber)
             || self.node.room == Room::Evicting
-            || !self.node.clients.runnable.is_empty()
+            || self.node.clients.scheduled_count() > 0
             || self.node.scripts.is_busy();
         if has_work {
             return Some(Duration::ZERO);
@@ -90,9 +104,9 @@ impl Engine {
             return;
         }
         let clients = &mut self.node.clients;
-        let idle =
-            clients.open().filter(|(_, it)| it.is_ready() && !it.is_subscribed && it.last_active + timeout < now);
+        let idle = clients.open().filter(|(_, it)| {
+            it.is_ready() && !it.is_subscribed && !it.is_runnable() && it.last_active + timeout < now
+        });
         idle.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| clients.close(id, Close::Graceful));
-        self.scheduler().settle();
     }
 }

@@ -13,10 +13,13 @@
 //! `scheduler` chooses whose commands run, `dispatch` checks and runs one, and `commands` has those that need more than
 //! the keyspace.
 
+mod backlog;
 mod commands;
 mod context;
 mod dispatch;
 mod events;
+#[cfg(test)]
+mod fairness_tests;
 mod figures;
 #[cfg(test)]
 pub(crate) mod harness;
@@ -40,14 +43,16 @@ use self::context::Index;
 pub use self::figures::{Figures, Monitor};
 use self::housekeeping::Chores;
 pub(crate) use self::housekeeping::TICK;
+use self::node::buffers::Buffers;
+pub(crate) use self::node::buffers::{BufferReport, REPORT_STEP_BYTES};
 pub(crate) use self::node::clients::{Close, Peer};
 use self::node::{Clock, Node};
 pub(crate) use self::prefetch::LookAhead;
 use self::scheduler::Scheduler;
 pub(crate) use self::session::ClientId;
 use self::store::Store;
-use crate::config::{Config, OutputLimit};
-use crate::resp::{Batch, Limits, ProtocolError, Queue, Writer};
+use crate::config::Config;
+use crate::resp::{Batch, Limits, Queue, Writer};
 
 /// What a client may send before it has given the password.
 const UNAUTHENTICATED: Limits = Limits { bulk_bytes: 16 << 10, array_len: 10, message_bytes: 1 << 20 };
@@ -64,14 +69,17 @@ pub(crate) struct Engine {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
     pub(crate) input: Limits,
-    pub(crate) output: OutputLimit,
+    /// The client has enough commands waiting to run. Reading more would only let it outrun the engine.
+    pub(crate) pauses_input: bool,
+    /// The memory of the client's commands that wait in the engine.
+    pub(crate) queued_bytes: usize,
     pub(crate) close: Option<Close>,
 }
 
 impl Policy {
     /// The policy of a connection that the engine has not seen yet.
     pub(crate) fn strictest() -> Self {
-        Self { input: UNAUTHENTICATED, output: OutputLimit::default(), close: None }
+        Self { input: UNAUTHENTICATED, pauses_input: false, queued_bytes: 0, close: None }
     }
 }
 
@@ -93,29 +101,31 @@ impl Engine {
         client
     }
 
-    /// Forgets a client whose connection has closed, perhaps for passing its output limit.
-    pub(crate) fn disconnect(&mut self, client: ClientId, has_overflowed: bool) {
-        if has_overflowed {
-            self.node.close_for_output(client);
+    /// Notes that a client's connection has closed. Commands that it had sent still run, with their replies dropped.
+    pub(crate) fn disconnect(&mut self, client: ClientId) {
+        let clients = &mut self.node.clients;
+        (clients[client].is_disconnected, clients[client].output) = (true, Writer::default());
+        clients.account(client, Buffers::disconnect);
+        match clients[client].closing() {
+            Some(how) => clients.close(client, how),
+            None => clients.end_input(client, None),
         }
-        self.node.clients[client].is_disconnected = true;
-        self.node.clients.close(client, Close::Abort);
+        clients.schedule(client);
         self.scheduler().settle();
     }
 
-    /// Runs a client's commands, or keeps them until it is ready.
+    /// Runs a client's commands, or keeps them until it is ready. The caller must pass `reply` to the connection.
     #[inline]
-    pub(crate) fn execute(&mut self, client: ClientId, batch: &Batch<'_>, reply: &mut Writer) {
+    pub(crate) fn execute(&mut self, client: ClientId, report: BufferReport, batch: &Batch<'_>, reply: &mut Writer) {
+        self.node.clients.account(client, |buffers| buffers.update(report));
         self.scheduler().execute(client, batch, reply);
+        self.node.clients.account(client, |buffers| buffers.deliver(reply));
     }
 
-    /// Like [`Self::execute`], but leaves the replies for the next delivery.
-    pub(crate) fn execute_for_delivery(&mut self, client: ClientId, batch: &Batch<'_>) {
-        let mut reply = mem::take(&mut self.node.clients[client].output);
-        self.execute(client, batch, &mut reply);
-        reply.append(&mut self.node.clients[client].output);
-        self.node.clients[client].output = reply;
-        self.request_delivery(client);
+    /// Takes a connection's word on its buffers.
+    pub(crate) fn report(&mut self, client: ClientId, report: BufferReport) {
+        self.node.clients.account(client, |buffers| buffers.update(report));
+        self.node.clients.schedule(client);
     }
 
     /// Fetches keys ahead for the commands at `range` of a queue, which `client` is about to run, and for later ones.
@@ -125,12 +135,9 @@ impl Engine {
         progress.fetch(&self.store.keyspace, db, commands, range);
     }
 
-    /// Ends a client whose input has ended, or cannot be read further.
-    pub(crate) fn end_input(&mut self, client: ClientId, error: Option<ProtocolError>) {
-        match error {
-            Some(error) => self.node.clients.dismiss(client, &format!("ERR {error}")),
-            None => self.node.clients.close(client, Close::Graceful),
-        }
+    /// Notes that a client will send no more. It is closed after its last reply, and after the `error` if there is one.
+    pub(crate) fn end_input(&mut self, client: ClientId, error: Option<String>) {
+        self.node.clients.end_input(client, error);
         self.scheduler().settle();
     }
 
@@ -144,17 +151,24 @@ impl Engine {
             let bulk_bytes = config.keyspace.max_string_bytes.min(u32::MAX as usize - 1);
             Limits { bulk_bytes, message_bytes: config.query_buffer_bytes, ..Limits::default() }
         };
-        Policy { input, output: self.node.output_limit(client), close: client.closing() }
+        Policy {
+            input,
+            pauses_input: client.is_runnable(),
+            queued_bytes: client.buffers.queued_bytes,
+            close: client.closing(),
+        }
     }
 
-    /// Takes the output of a client that has something to be told. It may be only that its policy has changed.
-    pub(crate) fn next_delivery(&mut self) -> Option<(ClientId, Writer)> {
-        self.node.clients.next_delivery().map(|client| (client, mem::take(&mut self.node.clients[client].output)))
+    /// A client whose connection has something to be told: output, or perhaps only that its policy has changed.
+    pub(crate) fn next_delivery(&mut self) -> Option<ClientId> {
+        self.node.clients.next_delivery()
     }
 
-    /// Has a client among the next deliveries, even if it has nothing to be told.
-    pub(crate) fn request_delivery(&mut self, client: ClientId) {
-        self.node.clients.list_for_delivery(client);
+    /// Takes a client's output, which the caller must pass to the connection.
+    pub(crate) fn take_output(&mut self, client: ClientId) -> Writer {
+        let output = mem::take(&mut self.node.clients[client].output);
+        self.node.clients.account(client, |buffers| buffers.deliver(&output));
+        output
     }
 
     pub(crate) fn wants_shutdown(&self) -> bool {

@@ -1,20 +1,28 @@
 //! Decides whose commands run next: a batch as it arrives, the waiters that it wakes, and clients' backlogs.
+//!
+//! A client's commands run as they arrive until it has had its *slice* of the loop's turn, or has too much output
+//! unsent. The rest wait in its backlog. Before the loop sleeps, the clients with a backlog get a slice each, in rotation.
 
 use std::mem;
+use std::time::Duration;
 
 use eddyline::event_loop::contain_panic;
 use smallvec::SmallVec;
 
 use super::context::{Context, Index, Origin};
 use super::node::Node;
-use super::node::clients::{Close, State};
+use super::node::clients::{Close, MAX_UNSENT_BYTES, State};
 use super::session::ClientId;
 use super::store::{Interruption, Store};
 use super::{commands, dispatch, events, prefetch};
-use crate::resp::{Batch, Writer};
+use crate::resp::{Batch, SharedWords, Writer};
 
-/// How many batches of their backlogs clients may run in one turn, together.
-const BACKLOG_BATCHES: usize = 64;
+/// How long one client's commands run before others get a chance. A command is never interrupted.
+const SLICE: Duration = Duration::from_micros(250);
+/// The most batches in a slice of a backlog, which ends it even on a clock that stands still or steps back.
+const SLICE_BATCHES: usize = 64;
+/// How long all backlogs together run in one turn.
+const BACKLOG_TIME: Duration = Duration::from_millis(1);
 
 /// The parts of the server between two clients' commands.
 pub(super) struct Scheduler<'a> {
@@ -27,24 +35,31 @@ impl Scheduler<'_> {
     /// Runs as much of a batch as the client is ready for, and adds the rest to its backlog.
     #[inline]
     pub(super) fn execute(&mut self, client: ClientId, batch: &Batch<'_>, reply: &mut Writer) {
+        events::read_clock(self.store, self.node);
         self.run_as(client, reply, |context| {
+            if mem::replace(&mut context.session.last_turn, context.node.turn) != context.node.turn {
+                context.session.slice_ends = context.node.now + SLICE;
+            }
             let done = if context.session.backlog.is_empty() { run_batch(context, batch) } else { 0 };
             if done < batch.len() && context.client().closing().is_none() {
-                batch.iter().skip(done).for_each(|args| context.session.backlog.push(args));
+                context.session.backlog.push(batch, done);
                 context.node.limit_queued_input(context.session);
+                context.node.clients.schedule(client);
             }
         });
         self.settle();
     }
 
-    /// Gives each client that is ready and has a backlog a batch.
+    /// Gives a slice to each client whose backlog can run, as far as there is time.
     pub(super) fn run_backlogs(&mut self) {
-        for _ in 0..BACKLOG_BATCHES.max(self.node.clients.runnable.len()) {
-            let Some(id) = self.node.clients.runnable.pop_front() else { return };
-            let client = self.node.clients.get(id).filter(|client| client.is_ready());
-            if client.and_then(|client| client.session.as_ref()).is_some_and(|session| !session.backlog.is_empty()) {
-                self.run_late(id, run_backlog);
-                self.settle();
+        let ends = self.node.now + BACKLOG_TIME;
+        for _ in 0..self.node.clients.scheduled_count() {
+            let Some(client) = self.node.clients.next_scheduled() else { return };
+            self.run_late(client, run_backlog);
+            self.node.clients.schedule(client);
+            self.settle();
+            if self.node.now > ends || self.node.scripts.is_busy() {
+                return;
             }
         }
     }
@@ -53,8 +68,9 @@ impl Scheduler<'_> {
     pub(super) fn continue_script(&mut self) {
         if let Some(client) = self.node.scripts.busy_client() {
             self.run_late(client, commands::continue_script);
-            if self.node.clients[client].is_disconnected {
-                self.node.clients.close(client, Close::Abort);
+            // A client that was closed meanwhile could not be released while its script needed its session.
+            if let Some(how) = self.node.clients[client].closing() {
+                self.node.clients.close(client, how);
             }
         }
     }
@@ -93,12 +109,13 @@ impl Scheduler<'_> {
 
     /// Takes a closed client off every list, and forgets it if its connection has gone too.
     fn release(&mut self, id: ClientId) {
-        if self.node.clients.get(id).is_none() {
+        if self.node.clients.get(id).is_none_or(|client| client.closing().is_none()) {
             return;
         }
         self.store.waiters.remove(id);
         self.store.watchers.unwatch(id);
         self.node.unsubscribe_all(id);
+        self.node.clients.account(id, |buffers| buffers.queued_bytes = 0);
         let client = &mut self.node.clients[id];
         if let Some(session) = &mut client.session {
             (session.backlog, session.transaction) = Default::default();
@@ -142,10 +159,13 @@ impl Scheduler<'_> {
     }
 
     /// Like [`Self::run_as`], with the replies left in the client's output for the next delivery.
-    pub(super) fn run_late(&mut self, client: ClientId, work: impl FnOnce(&mut Context<'_>)) {
+    fn run_late(&mut self, client: ClientId, work: impl FnOnce(&mut Context<'_>)) {
         let mut reply = mem::take(&mut self.node.clients[client].output);
         self.run_as(client, &mut reply, work);
-        self.node.clients[client].output = reply;
+        if !self.node.clients[client].is_disconnected {
+            self.node.clients[client].output = reply;
+        }
+        self.node.clients.close_if_finished(client);
         self.node.clients.list_for_delivery(client);
     }
 
@@ -155,8 +175,8 @@ impl Scheduler<'_> {
         let Self { store, node, commands } = self;
         let mut session = node.clients[client].session.take().expect("a client runs one command at a time");
         reply.set_protocol(node.clients[client].protocol);
-        let mut context =
-            Context { session: &mut session, store, node, reply, commands, origin: Origin::Client, wait: None };
+        let (origin, shared) = (Origin::Client, SharedWords::NONE);
+        let mut context = Context { session: &mut session, store, node, reply, commands, origin, shared, wait: None };
         append_pushed(&mut context);
         if contain_panic(|| work(&mut context)).is_none() {
             context.node.scripts.recover();
@@ -165,6 +185,9 @@ impl Scheduler<'_> {
             events::update_journal(context.store, context.node);
         }
         end_command(&mut context);
+        if session.queued_bytes() != node.clients[client].buffers.queued_bytes {
+            node.clients.account(client, |buffers| buffers.queued_bytes = session.queued_bytes());
+        }
         node.clients[client].session = Some(session);
     }
 }
@@ -174,15 +197,15 @@ fn is_unsettled(store: &Store, node: &Node) -> bool {
     store.waiters.has_news() || !node.clients.closed.is_empty()
 }
 
-/// Returns how many commands were taken before the client ceased to be ready.
+/// Returns how many commands were taken before the client had to stop.
 #[inline]
 fn run_batch(context: &mut Context<'_>, batch: &Batch<'_>) -> usize {
-    events::read_clock(context.store, context.node);
+    let context = &mut Context { shared: batch.shared(), ..context.nested(Origin::Client) };
     context.client().last_active = context.node.now;
     let mut planned = SmallVec::new();
     prefetch::plan(&context.store.keyspace, context.commands, context.session.db, batch, &mut planned);
     for (done, (args, &(entry, hash))) in batch.iter().zip(planned.iter()).enumerate() {
-        if !context.client().is_ready() || !dispatch::dispatch(context, entry, args, hash) {
+        if !may_go_on(context) || !dispatch::dispatch(context, entry, args, hash) {
             return done;
         }
         end_command(context);
@@ -196,17 +219,28 @@ fn run_batch(context: &mut Context<'_>, batch: &Batch<'_>) -> usize {
     batch.len()
 }
 
+#[inline]
+fn may_go_on(context: &Context<'_>) -> bool {
+    let client = &context.node.clients[context.session.client];
+    client.is_ready()
+        && client.buffers.unsent_bytes() + context.reply.total_len() <= MAX_UNSENT_BYTES
+        && context.node.now <= context.session.slice_ends
+}
+
 fn run_backlog(context: &mut Context<'_>) {
-    let mut backlog = mem::take(&mut context.session.backlog);
-    let mut batch = Batch::default();
-    backlog.peek(&mut batch);
-    let done = run_batch(context, &batch);
-    drop(batch);
-    backlog.remove(done);
-    if !backlog.is_empty() && context.client().is_ready() {
-        context.node.clients.runnable.push_back(context.session.client);
+    context.session.slice_ends = context.node.now + SLICE;
+    for _ in 0..SLICE_BATCHES {
+        let Some(mut commands) = context.session.backlog.pop() else { return };
+        let mut batch = Batch::default();
+        commands.peek(&mut batch);
+        let done = run_batch(context, &batch);
+        drop(batch);
+        events::read_clock(context.store, context.node);
+        commands.remove(done);
+        if !commands.is_empty() {
+            return context.session.backlog.put_back(commands);
+        }
     }
-    context.session.backlog = backlog;
 }
 
 #[inline]

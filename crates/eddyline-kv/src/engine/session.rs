@@ -1,5 +1,8 @@
 //! The state that only a client's own commands change.
 
+use std::time::Duration;
+
+use super::backlog::Backlog;
 use crate::resp::{Queue, Writer};
 use crate::table::Flags;
 
@@ -17,7 +20,10 @@ pub(super) struct Session {
     pub(super) is_no_touch: bool,
     pub(super) transaction: Option<Box<Transaction>>,
     /// Commands that have arrived and cannot run yet.
-    pub(super) backlog: Queue,
+    pub(super) backlog: Backlog,
+    /// The turn in which commands last arrived, and when the client's slice of it ends.
+    pub(super) last_turn: u64,
+    pub(super) slice_ends: Duration,
     /// What was under way when the client's script became overdue.
     pub(super) suspended: Option<Box<Suspended>>,
     pub(super) last_command: Option<&'static str>,
@@ -54,6 +60,7 @@ pub(super) struct Suspended {
 
 impl Session {
     /// The memory of the commands that wait in the backlog or for `EXEC`.
+    #[inline]
     pub(super) fn queued_bytes(&self) -> usize {
         self.backlog.memory_bytes() + self.transaction.as_ref().map_or(0, |it| it.commands.memory_bytes())
     }

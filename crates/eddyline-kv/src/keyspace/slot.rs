@@ -5,13 +5,11 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 
 use eddyline::Bytes;
+use eddyline::pipeline::Payload;
 
 use super::{Class, Entry, Key, Keyspace};
 use crate::error::{Error, Result};
 use crate::value::{Format, Object, Place, Value};
-
-/// From this size, a reference to a string costs a reply less than a copy does.
-const MIN_SHARED_BYTES: usize = 8 << 10;
 
 /// A key that may or may not exist.
 #[derive(Debug)]
@@ -45,8 +43,8 @@ impl<'a> Slot<'a> {
     /// Replaces whatever is there. A small string as long as the old one takes its place without an allocation.
     #[inline]
     pub(crate) fn set_string(&mut self, string: &[u8], deadline: Option<i64>) {
-        if string.len() >= MIN_SHARED_BYTES {
-            return self.set_object(Value::Shared(Bytes::copy_from_slice(string)), deadline);
+        if string.len() >= Payload::MIN_SHARED_BYTES {
+            return self.set_shared(Bytes::copy_from_slice(string), deadline);
         }
         if let Some(place) = self.place {
             let entry = self.keyspace.dicts[self.key.db].at_mut(place);
@@ -59,6 +57,11 @@ impl<'a> Slot<'a> {
             }
         }
         self.set_entry(Entry::new(self.key.name, string, deadline));
+    }
+
+    /// Replaces whatever is there with a large string that is the whole of its allocation.
+    pub(crate) fn set_shared(&mut self, string: Bytes, deadline: Option<i64>) {
+        self.set_object(Value::Shared(string), deadline);
     }
 
     /// Replaces whatever is there.

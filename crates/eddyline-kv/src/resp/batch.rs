@@ -1,5 +1,6 @@
-//! Runs of commands: borrowed from the bytes that they came in, or copied so that they can wait.
+//! Runs of commands, borrowed from the bytes that they came in.
 
+use eddyline::Bytes;
 use smallvec::SmallVec;
 
 /// Commands that arrived together. Each is a list of words, the first of which is its name.
@@ -8,6 +9,7 @@ pub struct Batch<'a> {
     pub(super) words: SmallVec<[&'a [u8]; 256]>,
     /// Where in `words` each command ends.
     ends: SmallVec<[usize; Batch::MAX_COMMANDS]>,
+    pub(super) shared: SharedWords,
 }
 
 impl<'a> Batch<'a> {
@@ -33,6 +35,11 @@ impl<'a> Batch<'a> {
         self.ends.iter().map(move |&end| &words[std::mem::replace(&mut start, end)..end])
     }
 
+    #[inline]
+    pub(crate) fn shared(&self) -> &SharedWords {
+        &self.shared
+    }
+
     /// Makes a command of the words added since the last one, if there are any.
     #[inline]
     pub(super) fn end_command(&mut self) {
@@ -42,88 +49,25 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// A queue of commands that owns its bytes, in three allocations however many it holds.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Queue {
-    bytes: Vec<u8>,
-    word_ends: Vec<usize>,
-    command_ends: Vec<usize>,
-    /// How many commands have been removed from the front.
-    removed: usize,
+/// The large words of a batch that have an allocation of their own, so that they can be kept without a copy.
+#[derive(Debug, Default)]
+pub(crate) struct SharedWords(Vec<Bytes>);
+
+impl SharedWords {
+    pub(crate) const NONE: &Self = &Self(Vec::new());
+
+    /// The allocation that `word` is the whole of, if that is one of these.
+    #[inline]
+    pub(crate) fn find(&self, word: &[u8]) -> Option<&Bytes> {
+        let place = self.0.binary_search_by_key(&word.as_ptr(), |shared| shared.as_ptr()).ok()?;
+        Some(&self.0[place]).filter(|shared| shared.len() == word.len())
+    }
 }
 
-impl Queue {
-    /// A queue of one command.
-    pub(crate) fn of(command: &[&[u8]]) -> Self {
-        let mut queue = Self::default();
-        queue.push(command);
-        queue
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.command_ends.len() - self.removed
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.command_ends.is_empty()
-    }
-
-    pub(crate) fn memory_bytes(&self) -> usize {
-        self.bytes.len() + (self.word_ends.len() + self.command_ends.len()) * size_of::<usize>()
-    }
-
-    pub(crate) fn push(&mut self, command: &[&[u8]]) {
-        command.iter().for_each(|word| self.push_word(word));
-        self.end_command();
-    }
-
-    pub(crate) fn push_word(&mut self, word: &[u8]) {
-        self.bytes.extend_from_slice(word);
-        self.word_ends.push(self.bytes.len());
-    }
-
-    pub(crate) fn end_command(&mut self) {
-        self.command_ends.push(self.word_ends.len());
-    }
-
-    /// The words of the command at `index`.
-    pub(crate) fn words(&self, index: usize) -> impl Iterator<Item = &[u8]> {
-        let span = |ends: &[usize], index: usize| index.checked_sub(1).map_or(0, |before| ends[before])..ends[index];
-        span(&self.command_ends, self.removed + index).map(move |word| &self.bytes[span(&self.word_ends, word)])
-    }
-
-    /// Fills an empty batch from the front.
-    pub(crate) fn peek<'a>(&'a self, batch: &mut Batch<'a>) {
-        self.peek_range(0..self.len().min(Batch::MAX_COMMANDS), batch);
-    }
-
-    pub(crate) fn peek_range<'a>(&'a self, commands: std::ops::Range<usize>, batch: &mut Batch<'a>) {
-        for index in commands {
-            batch.words.extend(self.words(index));
-            batch.end_command();
-        }
-    }
-
-    /// Removes `count` commands from the front. Their space is reclaimed once they outnumber the rest.
-    pub(crate) fn remove(&mut self, count: usize) {
-        self.removed += count;
-        if self.removed >= self.len() {
-            let mut rest = Self::default();
-            for index in 0..self.len() {
-                self.words(index).for_each(|word| rest.push_word(word));
-                rest.end_command();
-            }
-            *self = rest;
-        }
-    }
-
-    /// Removes every command, and keeps the space unless it is large.
-    pub(crate) fn clear(&mut self) {
-        self.bytes.clear();
-        self.bytes.shrink_to(1 << 20);
-        self.word_ends.clear();
-        self.command_ends.clear();
-        self.removed = 0;
+impl FromIterator<Bytes> for SharedWords {
+    fn from_iter<I: IntoIterator<Item = Bytes>>(words: I) -> Self {
+        let mut words: Vec<_> = words.into_iter().collect();
+        words.sort_unstable_by_key(|word| word.as_ptr());
+        Self(words)
     }
 }

@@ -138,13 +138,10 @@ impl Handler<Stream> for ClientCodec {
 }
 
 fn encode(value: &Value<'_>, protocol: Protocol, below: &mut dyn Sink<Stream>) {
-    thread_local! {
-        static SCRATCH: std::cell::Cell<Writer> = Default::default();
-    }
-    let mut writer = SCRATCH.take();
-    writer.set_protocol(protocol);
-    writer.value(value);
-    below.write(writer.as_bytes().into());
-    writer.clear();
-    SCRATCH.set(writer);
+    below.write_with(value.memory_bytes(), |buffer| {
+        Writer::append_to(buffer, |writer| {
+            writer.set_protocol(protocol);
+            writer.value(value);
+        })
+    });
 }

@@ -44,6 +44,11 @@ impl CommandParser {
         self.parse_up_to(Batch::MAX_COMMANDS, input, batch)
     }
 
+    /// Forgets how far an unfinished command has been checked, since an [`Assembler`](super::Assembler) takes it over.
+    pub(crate) fn restart(&mut self) {
+        (self.lines, self.partial) = Default::default();
+    }
+
     #[inline]
     pub(super) fn parse_up_to<'a>(
         &'a mut self,
@@ -90,15 +95,19 @@ impl CommandParser {
 
     #[inline(always)]
     fn array<'a>(&mut self, input: &'a [u8], batch: &mut Batch<'a>) -> Parsed {
+        let Some((words_left, offset)) = self.array_header(input)? else { return Ok(None) };
+        self.words(input, Partial { offset, words_left }, |word| batch.words.push(word))
+    }
+
+    /// The number of words in the array that starts `input`, and the length of its header.
+    #[inline(always)]
+    pub(super) fn array_header(&mut self, input: &[u8]) -> Parsed<(usize, usize)> {
         let Some((len, offset)) = self.length(input, "mbulk count string", ProtocolError::ArrayLength)? else {
             return Ok(None);
         };
         // A negative length makes an empty command, which is skipped.
-        let words_left = usize::try_from(len).unwrap_or(0);
-        if words_left > self.limits.array_len {
-            return Err(ProtocolError::ArrayLength);
-        }
-        self.words(input, Partial { offset, words_left }, |word| batch.words.push(word))
+        let words = usize::try_from(len).unwrap_or(0);
+        if words > self.limits.array_len { Err(ProtocolError::ArrayLength) } else { Ok(Some((words, offset))) }
     }
 
     #[inline(always)]
@@ -119,6 +128,14 @@ impl CommandParser {
 
     #[inline(always)]
     fn word<'a>(&mut self, input: &'a [u8]) -> Parsed<(&'a [u8], usize)> {
+        let Some((len, start)) = self.word_header(input)? else { return Ok(None) };
+        let end = start + len;
+        Ok((end + 2 <= input.len()).then(|| (&input[start..end], end + 2)))
+    }
+
+    /// The length of the word that starts `input`, and that of its header.
+    #[inline(always)]
+    pub(super) fn word_header(&mut self, input: &[u8]) -> Parsed<(usize, usize)> {
         match input.first() {
             Some(b'$') => {}
             Some(other) => return Err(ProtocolError::ExpectedBulk(*other)),
@@ -128,8 +145,7 @@ impl CommandParser {
             return Ok(None);
         };
         let len = usize::try_from(len).ok().filter(|len| *len <= self.limits.bulk_bytes);
-        let end = start + len.ok_or(ProtocolError::BulkLength)?;
-        Ok((end + 2 <= input.len()).then(|| (&input[start..end], end + 2)))
+        Ok(Some((len.ok_or(ProtocolError::BulkLength)?, start)))
     }
 
     /// The number on the line that starts `input`, and the line's length.

@@ -45,6 +45,8 @@ pub struct Writer {
     /// Large strings that are referred to instead of copied, each with its place in `bytes`.
     loans: Vec<(usize, Bytes)>,
     lent_len: usize,
+    /// How many of `bytes` are another's earlier output. See [`Self::append_to`].
+    foreign_len: usize,
     protocol: Protocol,
 }
 
@@ -98,7 +100,7 @@ impl Writer {
     /// Forgets what has been written. The space is kept for reuse, up to 64 KiB.
     #[inline]
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.bytes.truncate(self.foreign_len);
         self.bytes.shrink_to(64 << 10);
         self.loans.clear();
         self.lent_len = 0;
@@ -112,7 +114,27 @@ impl Writer {
     /// How many bytes have been written or lent.
     #[inline]
     pub(crate) fn total_len(&self) -> usize {
-        self.bytes.len() + self.lent_len
+        self.bytes.len() - self.foreign_len + self.lent_len
+    }
+
+    #[inline]
+    pub(crate) fn lent_len(&self) -> usize {
+        self.lent_len
+    }
+
+    /// Has `write` encode onto the end of `buffer`. Returns how many bytes that gained, and what must follow them:
+    /// the first loan and all after it.
+    #[inline]
+    pub(crate) fn append_to(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Self)) -> (usize, Self) {
+        let start = buffer.len();
+        let mut writer = Self { bytes: std::mem::take(buffer), foreign_len: start, ..Self::default() };
+        write(&mut writer);
+        let end = writer.loans.first().map_or(writer.len(), |(at, _)| *at);
+        let after_loan = writer.bytes[end..].to_vec();
+        *buffer = std::mem::replace(&mut writer.bytes, after_loan);
+        buffer.truncate(end);
+        writer.loans.iter_mut().for_each(|(at, _)| *at -= end);
+        (end - start, Self { foreign_len: 0, ..writer })
     }
 
     /// Takes back the values that were written since the length was `len`.
@@ -146,17 +168,32 @@ impl Writer {
         other.clear();
     }
 
-    /// Hands over everything, in order, without copying a loan.
+    /// Hands over everything, in order. Only a few bytes are left for `send` to copy.
+    #[inline]
     pub(crate) fn drain(&mut self, mut send: impl FnMut(Payload<'_>)) {
-        let mut start = 0;
+        if self.total_len() >= Payload::MIN_SHARED_BYTES || !self.loans.is_empty() {
+            return self.drain_shared(&mut send);
+        }
+        if !self.bytes.is_empty() {
+            send(self.bytes.as_slice().into());
+            self.bytes.clear();
+        }
+    }
+
+    fn drain_shared(&mut self, send: &mut dyn FnMut(Payload<'_>)) {
+        // The buffer may stay in a slow client's queue for long, where only its length is counted.
+        self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 4);
+        let (bytes, mut start) = (Bytes::from(self.take()), 0);
         for (at, string) in self.loans.drain(..) {
-            send(self.bytes[std::mem::replace(&mut start, at)..at].into());
+            if at > start {
+                send(bytes.slice(std::mem::replace(&mut start, at)..at).into());
+            }
             send(string.into());
         }
-        if start < self.bytes.len() {
-            send(self.bytes[start..].into());
+        if start < bytes.len() {
+            send(bytes.slice(start..).into());
         }
-        self.clear();
+        self.lent_len = 0;
     }
 
     /// Appends bytes that are RESP already.

@@ -1,49 +1,103 @@
-//! The engine on its loop: the periodic job, the before-sleep hook and the lazy-free stage.
+//! The engine on its loop: takes every loop's requests, routes the responses, and does the engine's chores.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use eddyline::event_loop::{self, Phase};
+use eddyline::pipeline::{Payload, Stream};
 use eddyline::stage::{self, Stage};
 use eddyline::time::{self, Timer};
+use eddyline::{Channel, mailbox};
 
 use super::Shared;
-use crate::engine::{ClientId, Engine, TICK};
+use super::connection::{Connection, Connections};
+use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
+use crate::engine::{ClientId, Engine, LookAhead, TICK};
 use crate::keyspace::Garbage;
+use crate::resp::{Batch, Writer};
+
+/// The most room that is set aside for replies before they are written.
+const MAX_REPLY_HINT_BYTES: usize = 64 << 10;
+
+/// One turn's requests from an I/O thread.
+pub(super) struct Mail {
+    /// The thread's number.
+    pub(super) from: usize,
+    pub(super) requests: Requests,
+    pub(super) reply_to: mailbox::Sender<Vec<Responses>>,
+}
 
 pub(super) struct Executor {
-    pub(super) engine: RefCell<Engine>,
+    engine: Engine,
+    /// Each loop that has connections. Without I/O threads there is only the executor's own.
+    loops: Vec<ClientLoop>,
+    /// For each client, its loop's index and its connection there.
+    routes: Vec<(usize, ConnectionId)>,
+    /// These two are empty between calls, and kept for their memory.
+    reply: Writer,
+    requests: Requests,
+    /// The size of the last replies that were written in place.
+    reply_hint: usize,
     lazy_free: Stage<Garbage, ()>,
     /// When the loop has been asked to wake for the engine's next deadline.
-    alarm: Cell<Option<Instant>>,
+    alarm: Option<Instant>,
     tick: Timer,
+}
+
+#[derive(Default)]
+struct ClientLoop {
+    /// Each connection's client.
+    clients: Vec<ClientId>,
+    link: Link,
+}
+
+enum Link {
+    Local(Connections),
+    /// This turn's responses, and where to send them.
+    Remote(Responses, Option<mailbox::Sender<Vec<Responses>>>),
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self::Remote(Responses::default(), None)
+    }
+}
+
+impl Link {
+    #[inline]
+    fn responder(&mut self) -> &mut dyn Responder {
+        match self {
+            Self::Local(connections) => connections,
+            Self::Remote(responses, _) => responses,
+        }
+    }
 }
 
 impl Executor {
     /// Starts an engine on the current loop, where it lives until the executor is dropped.
-    /// `deliver` runs before each sleep, and must take the engine's deliveries.
-    pub(super) fn start(shared: &Arc<Shared>, mut deliver: impl FnMut(&mut Engine) + 'static) -> Rc<Self> {
+    pub(super) fn start(shared: &Arc<Shared>) -> Rc<RefCell<Self>> {
         let clock = || time::system_now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let engine = RefCell::new(Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed));
+        let engine = Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed);
         let lazy_free = stage::service("lazy-free").threads(1..=1).handle(drop);
-        let executor = Rc::<Self>::new_cyclic(|executor| {
+        let executor = Rc::<RefCell<Self>>::new_cyclic(|executor| {
             let (executor, monitor) = (executor.clone(), shared.monitor.clone());
             let tick = time::with_fixed_delay(TICK, move |_| {
                 let Some(executor) = executor.upgrade() else { return };
-                executor.engine.borrow_mut().tick();
-                monitor.refresh(&executor.engine.borrow());
+                executor.borrow_mut().engine.tick();
+                monitor.refresh(&executor.borrow().engine);
             });
-            Self { engine, lazy_free, alarm: Cell::new(None), tick }
+            let (loops, routes, reply, requests) = Default::default();
+            RefCell::new(Self { engine, loops, routes, reply, requests, reply_hint: 0, lazy_free, alarm: None, tick })
         });
         let (weak, server) = (Rc::downgrade(&executor), ShutdownGuard(shared.clone()));
         let before_sleep = event_loop::hook(Phase::Prepare, move |hook| {
             let Some(executor) = weak.upgrade() else { return hook.cancel() };
-            let engine = &mut executor.engine.borrow_mut();
-            executor.keep_house(engine);
-            deliver(engine);
-            if engine.wants_shutdown() {
+            let executor = &mut *executor.borrow_mut();
+            executor.before_sleep();
+            if executor.engine.wants_shutdown() {
                 server.0.shut_down();
             }
         });
@@ -51,27 +105,156 @@ impl Executor {
         executor
     }
 
+    /// Runs an engine on the current loop for I/O threads, until the server has stopped.
+    pub(super) fn serve_mail(shared: &Arc<Shared>, mailbox: mailbox::Receiver<Vec<Mail>>) {
+        let (executor, server) = (Self::start(shared), ShutdownGuard(shared.clone()));
+        let serve = eddyline::spawn(async move {
+            let (_server, mut mail) = (server, Vec::new());
+            while mailbox.receive(&mut mail).await.is_some() {
+                mail.drain(..).for_each(|mail| executor.borrow_mut().take_mail(mail));
+                // Responses leave between batches of mail, however fast those arrive.
+                eddyline::task::yield_now().await;
+            }
+        });
+        let handle = shared.handle.wait().clone();
+        eddyline::spawn(async move {
+            handle.stopped().await;
+            serve.abort();
+        });
+    }
+
+    /// Serves the connections of the executor's own loop.
+    pub(super) fn serve_locally(&mut self, connections: Connections) {
+        self.loops = vec![ClientLoop { clients: Vec::new(), link: Link::Local(connections) }];
+    }
+
+    /// Runs a local connection's commands now, and encodes the replies in its channel's output. Returns false, having
+    /// done nothing with them, if the channel takes no more output.
     #[inline]
-    fn keep_house(&self, engine: &mut Engine) {
-        match engine.before_sleep() {
+    pub(super) fn run_in_place(
+        &mut self,
+        connection: &Rc<Connection>,
+        batch: &Batch<'_>,
+        channel: &mut Channel<'_, Stream>,
+    ) -> bool {
+        self.take_local_requests();
+        let (engine, client) = (&mut self.engine, self.loops[0].clients[connection.id]);
+        let report = connection.take_report();
+        let written = channel.write_with(self.reply_hint, |buffer| {
+            Writer::append_to(buffer, |reply| engine.execute(client, report, batch, reply))
+        });
+        let Some((in_place_len, mut rest)) = written else { return false };
+        self.reply_hint = in_place_len.min(MAX_REPLY_HINT_BYTES);
+        connection.count_written(in_place_len + rest.total_len());
+        if !rest.is_empty() {
+            rest.drain(|output| channel.write(output));
+        }
+        connection.update(engine.policy(client), 0);
+        true
+    }
+
+    fn take_mail(&mut self, Mail { from, mut requests, reply_to }: Mail) {
+        self.loops.resize_with(self.loops.len().max(from + 1), ClientLoop::default);
+        if let Link::Remote(_, address) = &mut self.loops[from].link {
+            *address = Some(reply_to);
+        }
+        self.take_requests(from, &mut requests);
+    }
+
+    fn local_requests(&self) -> Option<&RefCell<Requests>> {
+        let Link::Local(connections) = &self.loops.first()?.link else { return None };
+        Some(&*connections.requests).filter(|requests| !requests.borrow().list.is_empty())
+    }
+
+    #[inline]
+    fn take_local_requests(&mut self) {
+        if self.local_requests().is_some() {
+            let spare = mem::take(&mut self.requests);
+            let mut requests = self.local_requests().map(|requests| requests.replace(spare)).unwrap_or_default();
+            self.take_requests(0, &mut requests);
+            self.requests = requests;
+        }
+    }
+
+    /// Acts on the requests of the loop with this `index`, and leaves them empty.
+    fn take_requests(&mut self, index: usize, Requests { list, commands }: &mut Requests) {
+        let (engine, ClientLoop { clients, link }) = (&mut self.engine, &mut self.loops[index]);
+        let (responder, mut next, mut look_ahead) = (link.responder(), 0, LookAhead::default());
+        for (connection, request) in list.drain(..) {
+            match request {
+                Request::Opened(peer) => {
+                    let client = engine.connect(*peer);
+                    put(clients, connection, client);
+                    put(&mut self.routes, client, (index, connection));
+                    respond(responder, connection, &mut engine.take_output(client));
+                    responder.update(connection, engine.policy(client), OPENING_BYTES);
+                }
+                Request::Commands { count, bytes, report } => {
+                    let (client, range, mut batch) = (clients[connection], next..next + count, Batch::default());
+                    next += count;
+                    engine.look_ahead(&mut look_ahead, client, commands, range.clone());
+                    commands.peek_range(range, &mut batch);
+                    engine.execute(client, report, &batch, &mut self.reply);
+                    respond(responder, connection, &mut self.reply);
+                    responder.update(connection, engine.policy(client), bytes);
+                }
+                Request::Report(report) => engine.report(clients[connection], report),
+                Request::InputEnded(error) => engine.end_input(clients[connection], error),
+                Request::Closed => {
+                    engine.disconnect(clients[connection]);
+                    responder.release(connection);
+                }
+            }
+        }
+        commands.clear();
+    }
+
+    fn before_sleep(&mut self) {
+        self.take_local_requests();
+        let sleep = self.engine.before_sleep();
+        self.deliver();
+        // Connections may have reported on what they have just been given.
+        self.wake_within(if self.local_requests().is_some() { Some(Duration::ZERO) } else { sleep });
+        self.free_garbage();
+    }
+
+    fn deliver(&mut self) {
+        while let Some(client) = self.engine.next_delivery() {
+            let (index, connection) = self.routes[client];
+            let responder = self.loops[index].link.responder();
+            respond(responder, connection, &mut self.engine.take_output(client));
+            responder.update(connection, self.engine.policy(client), 0);
+        }
+        for ClientLoop { link, .. } in &mut self.loops {
+            if let Link::Remote(responses, Some(address)) = link
+                && !responses.is_empty()
+            {
+                // A loop has gone only if all its connections have.
+                _ = address.send(mem::take(responses));
+            }
+        }
+    }
+
+    #[inline]
+    fn wake_within(&mut self, delay: Option<Duration>) {
+        match delay {
             Some(Duration::ZERO) => _ = event_loop::immediate(|| ()),
             // The periodic job wakes the loop in time for later deadlines.
             Some(delay) if delay <= TICK * 2 => {
                 let now = time::now();
-                if self.alarm.get().is_none_or(|alarm| alarm <= now || alarm > now + delay + Duration::from_millis(1)) {
-                    self.alarm.set(Some(now + delay));
+                if self.alarm.is_none_or(|alarm| alarm <= now || alarm > now + delay + Duration::from_millis(1)) {
+                    self.alarm = Some(now + delay);
                     time::after(delay, || ());
                 }
             }
             _ => {}
         }
-        self.free_garbage(engine);
     }
 
     #[inline]
-    fn free_garbage(&self, engine: &mut Engine) {
+    fn free_garbage(&mut self) {
         // If the stage is full, the refusal holds the garbage, and freeing it here slows whoever makes it.
-        drop(engine.take_garbage().map(|garbage| self.lazy_free.submit(garbage)));
+        drop(self.engine.take_garbage().map(|garbage| self.lazy_free.submit(garbage)));
     }
 }
 
@@ -79,33 +262,26 @@ impl Drop for Executor {
     fn drop(&mut self) {
         self.tick.cancel();
         // Freeing millions of keys takes seconds, which a process that is about to exit need not wait for.
-        let engine = &mut self.engine.borrow_mut();
-        engine.discard_keys();
-        self.free_garbage(engine);
+        self.engine.discard_keys();
+        self.free_garbage();
     }
 }
 
+#[inline]
+fn respond(responder: &mut dyn Responder, connection: ConnectionId, output: &mut Writer) {
+    output.drain(|piece: Payload<'_>| responder.write(connection, piece));
+}
+
+fn put<T: Clone + Default>(table: &mut Vec<T>, index: usize, value: T) {
+    table.resize(table.len().max(index + 1), T::default());
+    table[index] = value;
+}
+
 /// Stops the server when dropped. A hook or task that it cannot work without holds one, in case of a panic.
-pub(super) struct ShutdownGuard(pub(super) Arc<Shared>);
+struct ShutdownGuard(Arc<Shared>);
 
 impl Drop for ShutdownGuard {
     fn drop(&mut self) {
         self.0.shut_down();
-    }
-}
-
-/// Something for each client that has a connection.
-pub(super) struct ByClient<T>(Vec<Option<T>>);
-
-impl<T> Default for ByClient<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T> ByClient<T> {
-    pub(super) fn at(&mut self, client: ClientId) -> &mut Option<T> {
-        self.0.resize_with(self.0.len().max(client + 1), || None);
-        &mut self.0[client]
     }
 }

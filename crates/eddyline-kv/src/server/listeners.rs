@@ -5,7 +5,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 
-use eddyline::net::{Address, Endpoint, ServerHandle};
+use eddyline::net::{Address, Endpoint};
 use eddyline_tls::{Acceptor, AcceptorOptions, ClientAuth, Identity, Roots};
 
 use crate::Config;
@@ -15,7 +15,7 @@ use crate::config::ClientCertificates;
 pub(super) struct Listeners {
     pub(super) plain: Vec<Endpoint>,
     pub(super) secure: Vec<Endpoint>,
-    acceptor: Option<Acceptor>,
+    pub(super) acceptor: Option<Acceptor>,
 }
 
 impl Listeners {
@@ -26,24 +26,11 @@ impl Listeners {
             let unix = Some(&config.unix_socket).filter(|path| !path.is_empty());
             self.plain.extend(unix.map(|path| Address::Unix(path.into()).into()));
         }
+        if self.plain.is_empty() && self.secure.is_empty() {
+            return Err(invalid("nowhere to listen: set `port`, `tls-port` or `unixsocket`"));
+        }
         self.acceptor = (!self.secure.is_empty()).then(|| acceptor(config)).transpose()?;
         Ok(())
-    }
-
-    pub(super) fn server(&self) -> io::Result<eddyline::Server> {
-        let mut endpoints = self.plain.iter().chain(&self.secure).cloned();
-        let first =
-            endpoints.next().ok_or_else(|| invalid("nowhere to listen: set `port`, `tls-port` or `unixsocket`"))?;
-        endpoints.try_fold(eddyline::Server::bind(first)?, eddyline::Server::also_bind)
-    }
-
-    /// The acceptor for a connection that came in at `local`, if that is a TLS listener's address.
-    pub(super) fn tls_at(&self, local: &Address, server: &ServerHandle) -> Option<&Acceptor> {
-        let covers = |listener: &Address| match (listener.as_ip(), local.as_ip()) {
-            (Some(listener), Some(local)) if listener.ip().is_unspecified() => listener.port() == local.port(),
-            _ => listener == local,
-        };
-        self.acceptor.as_ref().filter(|_| server.addresses()[self.plain.len()..].iter().any(covers))
     }
 }
 

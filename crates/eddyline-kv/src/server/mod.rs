@@ -1,26 +1,36 @@
 //! The engine on eddyline's loops.
 //!
+//! Each loop that has connections gathers their `Requests` during a turn. The `Executor`, which owns the engine, takes
+//! them and answers through a `Responder`. Only the way between the two depends on `io-threads`:
+//!
 //! ```text
-//! one thread     socket ── Session ── Inline ──────────────────────── Engine
-//! --io-threads   socket ── Session ── Lane ══ parcels ══ Dispatcher ── Engine
-//!                └──────── each I/O loop ───┘           └─ the server's loop ─┘
+//! one thread     socket ── CommandHandler ── IoLoop ───────────── Executor ── Engine
+//! --io-threads   socket ── CommandHandler ── IoLoop ══ mailbox ══ Executor ── Engine
+//!                └────────── each I/O loop ───────┘               └ the server's loop ┘
 //! ```
 
+mod connection;
 mod executor;
-mod inline;
+mod handler;
+mod io_loop;
 mod listeners;
-mod session;
-mod threaded;
+mod messages;
 
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use eddyline::channel::Limits;
-use eddyline::event_loop::LoopOptions;
+use eddyline::channel::{Budget, Limits};
+use eddyline::event_loop::{LoopOptions, PerLoop};
 use eddyline::group::{Group, GroupOptions};
 use eddyline::net::{Endpoint, Pipelines, Protocol, ServerHandle, Shape, SocketOptions};
+use eddyline::{Pipeline, mailbox};
+use eddyline_tls::Acceptor;
 
+use self::executor::{Executor, Mail};
+use self::handler::CommandHandler;
+use self::io_loop::IoLoop;
 use self::listeners::Listeners;
 use crate::{Config, Monitor};
 
@@ -45,17 +55,16 @@ pub struct Server {
 /// What every loop of one server shares.
 struct Shared {
     config: Config,
-    listeners: Listeners,
     monitor: Monitor,
     /// Set once every address is bound, which is before any connection is served.
     handle: OnceLock<ServerHandle>,
 }
 
-/// How connections reach the engine.
+/// What one listener speaks.
+#[derive(Clone)]
 struct Service {
-    shared: Arc<Shared>,
-    /// The way to the engine's thread, if that is not the connections' own.
-    dispatcher: Option<threaded::Address>,
+    io_loop: PerLoop<IoLoop>,
+    tls: Option<Acceptor>,
 }
 
 impl Server {
@@ -118,10 +127,11 @@ impl Server {
     }
 
     fn build(self, may_spawn: bool) -> io::Result<(eddyline::Server, Service)> {
-        let Self { config, mut listeners, loop_options, drain_delay, monitor } = self;
+        let Self { mut config, mut listeners, loop_options, drain_delay, monitor } = self;
         listeners.complete(&config)?;
+        fit_descriptor_limit(&mut config)?;
         let keep_alive = Some(Duration::from_secs(config.tcp_keepalive_seconds.into())).filter(|time| !time.is_zero());
-        // Sessions enforce limits that depend on the client. One may also write for long before it reads.
+        // The engine enforces limits that depend on the client. One may also write for long before it reads.
         let limits = Limits {
             max_backlog_bytes: u64::MAX,
             max_unread_bytes: usize::MAX,
@@ -136,12 +146,23 @@ impl Server {
             }
             _ => Shape::OneLoop,
         };
-        let (dispatcher, parcels) = (config.io_threads > 1).then(async_channel::unbounded).unzip();
-        let shared = Arc::new(Shared { config, listeners, monitor, handle: OnceLock::new() });
-        let service = Service { shared: shared.clone(), dispatcher };
-        let server = shared
-            .listeners
-            .server()?
+        let (sender, mail) = (config.io_threads > 1).then(|| mailbox::bounded(usize::MAX)).unzip();
+        let input_bytes = match config.total_query_buffer_bytes {
+            0 => config.query_buffer_bytes.max(1 << 30).saturating_mul(2),
+            bytes => bytes,
+        };
+        let shared = Arc::new(Shared { config, monitor, handle: OnceLock::new() });
+        let plain = Service { io_loop: io_loops(shared.clone(), sender), tls: None };
+        let secure = Service { tls: listeners.acceptor, ..plain.clone() };
+        let plain_endpoints = listeners.plain.into_iter().map(|endpoint| (endpoint, plain.clone()));
+        let mut endpoints =
+            plain_endpoints.chain(listeners.secure.into_iter().map(|endpoint| (endpoint, secure.clone())));
+        let (first, service) = endpoints.next().expect("there is somewhere to listen");
+        let server = endpoints
+            .try_fold(eddyline::Server::bind(first)?, |server, (endpoint, service)| {
+                server.also_serve(endpoint, service)
+            })?
+            .input_budget(Budget::new(input_bytes))
             .shape(shape)
             .loop_options(loop_options)
             .limits(limits)
@@ -150,10 +171,35 @@ impl Server {
             .shutdown_deadline(Duration::from_secs(10))
             .on_listening(move |handle| {
                 shared.announce(handle);
-                parcels.into_iter().for_each(|parcels| threaded::dispatch(&shared, parcels));
+                mail.into_iter().for_each(|mail| Executor::serve_mail(&shared, mail));
             });
         Ok((server, service))
     }
+}
+
+/// Each loop's way to the executor: through its mailbox if it has one, or else to one that the loop starts itself.
+fn io_loops(shared: Arc<Shared>, executor: Option<mailbox::Sender<Vec<Mail>>>) -> PerLoop<IoLoop> {
+    let count = AtomicUsize::new(0);
+    PerLoop::new(move || match &executor {
+        Some(executor) => IoLoop::apart(count.fetch_add(1, Ordering::Relaxed), executor.clone()),
+        None => IoLoop::beside(Executor::start(&shared)),
+    })
+}
+
+/// Lowers `maxclients` to what the limit on open files allows, so that one client too many can still be told so.
+fn fit_descriptor_limit(config: &mut Config) -> io::Result<()> {
+    let limit = usize::try_from(eddyline::process::raise_descriptor_limit()?).unwrap_or(usize::MAX);
+    // For listeners, loops, logs, and clients that are being refused.
+    let reserved = 32 + 4 * config.io_threads;
+    config.client_descriptors = limit.saturating_sub(reserved).max(1);
+    if config.max_clients > config.client_descriptors {
+        config.max_clients = config.client_descriptors;
+        tracing::warn!(
+            "maxclients is lowered to {}, since only {limit} files may be open; see `ulimit -n`",
+            config.max_clients
+        );
+    }
+    Ok(())
 }
 
 impl Shared {
@@ -174,10 +220,13 @@ impl Shared {
 
 impl Protocol for Service {
     fn on_loop(self: Arc<Self>) -> Pipelines {
-        let shared = self.shared.clone();
-        match &self.dispatcher {
-            Some(dispatcher) => session::pipelines(threaded::Lane::start(dispatcher.clone()), shared),
-            None => session::pipelines(inline::Inline::start(&shared), shared),
-        }
+        let io_loop = self.io_loop.get();
+        Box::new(move || {
+            let handler = CommandHandler::new(io_loop.clone());
+            match &self.tls {
+                Some(acceptor) => Pipeline::new().then(acceptor.handler()).finish(handler),
+                None => Pipeline::new().finish(handler),
+            }
+        })
     }
 }

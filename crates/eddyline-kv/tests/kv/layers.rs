@@ -16,7 +16,8 @@ const CRATE: &[&str] = &[
     "server",
 ];
 const ENGINE: &[&str] = &[
-    "index registry session",
+    "backlog index registry",
+    "session",
     "node store",
     "context events",
     "dispatch prefetch",

@@ -1,6 +1,7 @@
 //! The cache server and the RESP codec, through their public interfaces.
 
 mod blocking;
+mod buffers;
 mod codec;
 mod config;
 mod connections;

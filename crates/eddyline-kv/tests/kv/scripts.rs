@@ -219,7 +219,7 @@ fn a_transaction_goes_on_after_its_script_is_killed_even_if_its_client_has_gone(
         assert!(replies[4].starts_with("[:1 -ERR Script killed") && replies[4].ends_with(" :2]"), "{replies:?}");
         caller.send(transaction);
         await_busy(&mut operator);
-        drop(caller);
+        caller.reset();
         eventually(|| server.0.connections() == 1);
         operator.call("script kill");
         eventually(|| operator.call("get n") == "4");

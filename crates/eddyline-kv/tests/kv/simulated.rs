@@ -129,7 +129,7 @@ fn a_subscriber_may_pass_the_soft_limit_only_for_a_while() {
         let (mut slow, mut publisher) = (Peer::local().await, Peer::local().await);
         slow.call("subscribe a").await;
         publisher.call(&format!("publish a {}", "m".repeat(2_000_000))).await;
-        for (seconds, expected) in [(0, ":1"), (50, ":1"), (20, ":1"), (1, ":0")] {
+        for (seconds, expected) in [(0, ":1"), (50, ":1"), (20, ":0")] {
             sleep(Duration::from_secs(seconds)).await;
             assert_eq!(publisher.call(&format!("publish a {}", "m".repeat(500_000))).await, expected);
         }

@@ -79,6 +79,11 @@ impl Client {
     pub(crate) fn end_output(&self) {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
+
+    /// Closes over a reply that has not been read, which resets the connection.
+    pub(crate) fn reset(self) {
+        self.socket.peek(&mut [0]).unwrap();
+    }
 }
 
 impl<S: Read + Write> Client<S> {

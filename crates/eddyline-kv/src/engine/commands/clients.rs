@@ -78,9 +78,8 @@ fn set_replies(context: &mut Context<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
-/// No client is ever evicted, so either setting holds already.
 fn no_evict(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    is_on(args[2])?;
+    context.client().is_no_evict = is_on(args[2])?;
     context.reply.ok();
     Ok(())
 }
@@ -129,7 +128,7 @@ fn client_type(name: &[u8]) -> Result<fn(&Client) -> bool> {
     }
 }
 
-/// Libraries insist on the fields about Redis's own buffers, which an idle client here does not have.
+/// Libraries insist on the fields about Redis's fixed buffers, which are 0 since a client here has none.
 fn describe(context: &Context<'_>, id: ClientId) -> String {
     let (client, session, now) = (&context.node.clients[id], context.session_of(id), context.node.now);
     let identity = &client.identity;
@@ -138,13 +137,15 @@ fn describe(context: &Context<'_>, id: ClientId) -> String {
         (session.transaction.is_some(), 'x'),
         (matches!(client.state, State::Blocked | State::Paused), 'b'),
         (context.store.watchers.is_touched(id), 'd'),
+        (client.is_no_evict, 'e'),
         (session.is_no_touch, 'T'),
     ];
     let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
     let [channels, patterns, shards] = client.subscriptions.each_ref().map(|names| names.len());
     let (queued, queued_bytes) =
         session.transaction.as_ref().map(|it| &it.commands).map_or((-1, 0), |it| (it.len() as i64, it.memory_bytes()));
-    let (input, output) = (session.backlog.memory_bytes(), client.output.total_len());
+    let (input, output) =
+        (session.backlog.memory_bytes() + client.buffers.partial_bytes(), client.shown_output_bytes());
     format!(
         "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
          ssub={shards} multi={queued} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 \

@@ -134,6 +134,7 @@ fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
     let session = &mut *context.session;
     (session.db, session.replies, session.is_no_touch) = (0, Replies::On, false);
     session.is_authenticated = context.node.config.password.is_empty();
+    context.client().is_no_evict = false;
     context.client().identity.name.clear();
     context.reply.simple("RESET");
     Ok(())

@@ -96,6 +96,7 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.field("number_of_cached_scripts", context.node.scripts.cache.len());
     report.size("maxmemory", context.node.config.keyspace.max_memory);
     report.field("maxmemory_policy", context.node.config.keyspace.policy.name());
+    report.field("mem_clients_normal", context.node.clients.memory_bytes());
     report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 
@@ -122,6 +123,7 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     report.field("rejected_connections", stats.rejected_connections);
     report.field("expired_keys", keys.expired);
     report.field("evicted_keys", keys.evicted);
+    report.field("evicted_clients", stats.evicted_clients);
     report.field("keyspace_hits", keys.hits);
     report.field("keyspace_misses", keys.misses);
     report.field("pubsub_channels", context.node.pubsub.subscribers[CHANNELS].len());

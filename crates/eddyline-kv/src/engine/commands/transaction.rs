@@ -77,10 +77,10 @@ fn unwatch(context: &mut Context<'_>, _: Args<'_>) -> Result {
 
 /// Runs commands back to back. If one is a script that becomes overdue, the rest are suspended with it.
 pub(super) fn run_transaction(context: &mut Context<'_>, mut commands: Queue) {
-    let context = &mut context.nested(Origin::Transaction);
     while !commands.is_empty() && context.session.suspended.is_none() {
         let (mut batch, mut done) = (Batch::default(), 0);
         commands.peek(&mut batch);
+        let context = &mut Context { shared: batch.shared(), ..context.nested(Origin::Transaction) };
         for args in batch.iter() {
             let entry = context.commands.find(args).expect("only known commands are queued");
             dispatch::dispatch_indirect(context, entry, args);

@@ -100,6 +100,7 @@ fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_ha
                 is_nested: context.origin.is_nested(),
                 can_lend: context.origin != Origin::Script,
                 effects: &mut context.store.effects.stated,
+                shared: context.shared,
                 wait: &mut context.wait,
             };
             run(&mut call, args)
@@ -133,7 +134,7 @@ fn set_aside(context: &mut Context<'_>, args: Args<'_>, start: usize) {
 
 fn queue(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
     if let Some(transaction) = &mut context.session.transaction {
-        transaction.commands.push(args);
+        transaction.commands.push(args, context.shared);
         transaction.flags |= context.node.scripts.flags_of(entry.command.name, entry.command.flags, args);
     }
     context.reply.encoded(b"+QUEUED\r\n");
@@ -148,13 +149,13 @@ fn must_pause(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
     context.node.pause.is_some_and(|pause| !pause.writes_only || flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE))
 }
 
-/// Ends the client, and drops its replies, if those alone are more than it may have waiting.
+/// Ends the client, and drops its replies, if it has more output than it may have waiting.
 #[inline]
 pub(super) fn limit_reply(context: &mut Context<'_>) {
-    let client = context.session.client;
-    if context.node.output_limit(&context.node.clients[client]).is_exceeded_by(context.reply.total_len()) {
+    let client = &context.node.clients[context.session.client];
+    if context.node.output_limit(client).is_exceeded_by(client.unsent_bytes() + context.reply.total_len()) {
         context.reply.clear();
-        context.node.close_for_output(client);
+        context.node.close_for_output(context.session.client);
     }
 }
 

@@ -10,8 +10,8 @@ use crate::table::Flags;
 
 /// A word or a reply of this size can make any command slow.
 const LARGE_BYTES: usize = 64 << 10;
-/// A command that takes this long makes the time of its batch stale.
-const CLOCK_RESOLUTION: Duration = Duration::from_millis(1);
+/// Once timed commands have taken this long, the clock is read again, so that a client's slice can end within a batch.
+const CLOCK_RESOLUTION: Duration = Duration::from_micros(50);
 
 /// The time at which a command starts, if it is to be timed. Two clock readings cost a quarter as much as a pipelined
 /// `GET`, so commands that cannot be slow are sampled.
@@ -47,7 +47,8 @@ pub(super) fn observe(
 fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
     context.node.stats.commands[entry.id].record_time(elapsed);
     log_if_slow(context, entry, args, elapsed);
-    if elapsed >= CLOCK_RESOLUTION && !context.origin.is_nested() {
+    context.node.timed_since_now += elapsed;
+    if context.node.timed_since_now >= CLOCK_RESOLUTION && !context.origin.is_nested() {
         events::read_clock(context.store, context.node);
     }
 }

@@ -7,10 +7,15 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use eddyline::Bytes;
+use eddyline::pipeline::Payload;
 use slab::Slab;
 
+use super::buffers::{Buffers, REPORT_STEP_BYTES};
 use crate::engine::session::{ClientId, Session};
 use crate::resp::{Protocol, Writer};
+
+/// A client with more unsent output than this has no more commands run until some has left.
+pub(in crate::engine) const MAX_UNSENT_BYTES: usize = 2 << 20;
 
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug)]
@@ -50,8 +55,16 @@ pub(in crate::engine) struct Client {
     pub(in crate::engine) protocol: Protocol,
     /// Pushed messages, and replies to commands that ran late. They wait here for the next delivery.
     pub(in crate::engine) output: Writer,
+    /// Change it through [`Clients::account`], which keeps the total.
+    pub(in crate::engine) buffers: Buffers,
+    pub(in crate::engine) over_soft_limit_since: Option<Duration>,
+    /// `CLIENT NO-EVICT` is on.
+    pub(in crate::engine) is_no_evict: bool,
     is_listed_for_delivery: bool,
-    /// The connection has gone, and the client stays only to finish what it has begun.
+    is_scheduled: bool,
+    /// No more commands will come. If that is for an error, this has the text to send after the last reply.
+    input_end: Option<Option<Box<str>>>,
+    /// The connection has gone, and the client stays only to run what it had sent.
     pub(in crate::engine) is_disconnected: bool,
     pub(in crate::engine) is_subscribed: bool,
     pub(in crate::engine) last_active: Duration,
@@ -83,6 +96,28 @@ impl Client {
     pub(in crate::engine) fn closing(&self) -> Option<Close> {
         if let State::Closing(how) = self.state { Some(how) } else { None }
     }
+
+    /// The output that waits here or in the connection.
+    #[inline]
+    pub(in crate::engine) fn unsent_bytes(&self) -> usize {
+        self.buffers.unsent_bytes() + self.output.total_len()
+    }
+
+    /// The unsent output, unless it is too little for the connection to report on.
+    pub(in crate::engine) fn shown_output_bytes(&self) -> usize {
+        Some(self.unsent_bytes()).filter(|bytes| *bytes >= REPORT_STEP_BYTES).unwrap_or(0)
+    }
+
+    /// Whether it has a backlog that waits for nothing but its next slice.
+    #[inline]
+    pub(in crate::engine) fn is_runnable(&self) -> bool {
+        self.has_backlog() && self.is_ready() && self.unsent_bytes() <= MAX_UNSENT_BYTES
+    }
+
+    #[inline]
+    fn has_backlog(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| !session.backlog.is_empty())
+    }
 }
 
 /// Every client, and the lists of those that need attention.
@@ -92,8 +127,11 @@ pub(in crate::engine) struct Clients {
     deliveries: Vec<ClientId>,
     /// Clients that have been closed, and may still be listed as subscribers, watchers or waiters.
     pub(in crate::engine) closed: Vec<ClientId>,
-    /// Clients that are ready again and may have a backlog.
-    pub(in crate::engine) runnable: VecDeque<ClientId>,
+    /// Clients that may be runnable, in the order that they get their slices.
+    scheduled: VecDeque<ClientId>,
+    /// Clients that were pushed a message while they had many unsent.
+    pub(in crate::engine) lagging: BTreeSet<ClientId>,
+    memory_bytes: usize,
 }
 
 impl Clients {
@@ -105,7 +143,7 @@ impl Clients {
     }
 
     pub(in crate::engine) fn remove(&mut self, client: ClientId) {
-        self.slab.remove(client);
+        self.memory_bytes -= self.slab.remove(client).buffers.memory_bytes();
     }
 
     pub(in crate::engine) fn len(&self) -> usize {
@@ -117,9 +155,28 @@ impl Clients {
         self.slab.get(client)
     }
 
+    /// The memory of all clients' buffers.
+    #[inline]
+    pub(in crate::engine) fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    /// Changes the account of a client's buffers.
+    #[inline]
+    pub(in crate::engine) fn account(&mut self, client: ClientId, change: impl FnOnce(&mut Buffers)) {
+        let buffers = &mut self.slab[client].buffers;
+        self.memory_bytes -= buffers.memory_bytes();
+        change(buffers);
+        self.memory_bytes += buffers.memory_bytes();
+    }
+
+    pub(in crate::engine) fn all(&self) -> impl Iterator<Item = (ClientId, &Client)> {
+        self.slab.iter()
+    }
+
     /// The clients that are not closing.
     pub(in crate::engine) fn open(&self) -> impl Iterator<Item = (ClientId, &Client)> {
-        self.slab.iter().filter(|(_, client)| client.closing().is_none())
+        self.all().filter(|(_, client)| client.closing().is_none())
     }
 
     /// The open client that has this number from `CLIENT ID`.
@@ -147,15 +204,57 @@ impl Clients {
     pub(in crate::engine) fn resume(&mut self, client: ClientId, now: Duration) {
         if self[client].closing().is_none() {
             (self[client].state, self[client].last_active) = (State::Ready, now);
-            self.runnable.push_back(client);
+            self.schedule(client);
+        }
+    }
+
+    /// Has a client's backlog looked at before the loop sleeps.
+    pub(in crate::engine) fn schedule(&mut self, id: ClientId) {
+        let client = &mut self.slab[id];
+        // A client whose commands are running has no session here, and may be about to get a backlog.
+        if (client.is_runnable() || client.session.is_none()) && !mem::replace(&mut client.is_scheduled, true) {
+            self.scheduled.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub(in crate::engine) fn scheduled_count(&self) -> usize {
+        self.scheduled.len()
+    }
+
+    /// The runnable client that has waited longest.
+    pub(in crate::engine) fn next_scheduled(&mut self) -> Option<ClientId> {
+        std::iter::from_fn(|| self.scheduled.pop_front()).find(|client| {
+            self.slab.get_mut(*client).is_some_and(|client| mem::take(&mut client.is_scheduled) && client.is_runnable())
+        })
+    }
+
+    /// Notes that no more commands will come from a client, perhaps because of an `error` that it is to be told last.
+    pub(in crate::engine) fn end_input(&mut self, client: ClientId, error: Option<String>) {
+        self[client].input_end.get_or_insert(error.map(Into::into));
+        self.close_if_finished(client);
+    }
+
+    /// Closes a client whose input has ended, once its commands have run. One that would have to wait is closed at
+    /// once, since an element popped for a client that has left would be lost.
+    pub(in crate::engine) fn close_if_finished(&mut self, id: ClientId) {
+        let client = &mut self.slab[id];
+        let is_finished = match client.state {
+            State::Ready => !client.has_backlog(),
+            State::Blocked | State::Paused => true,
+            State::Scripting | State::Closing(_) => false,
+        };
+        match client.input_end.take_if(|_| is_finished) {
+            Some(Some(error)) => self.dismiss(id, &error),
+            Some(None) => self.close(id, Close::Graceful),
+            None => {}
         }
     }
 
     /// Adds an encoded message to a client's output, without a copy if it is large.
     pub(super) fn push(&mut self, client: ClientId, message: &Bytes) {
-        const MIN_SHARED_BYTES: usize = 4096;
         let output = &mut self[client].output;
-        if message.len() < MIN_SHARED_BYTES {
+        if message.len() < Payload::MIN_SHARED_BYTES {
             output.encoded(message)
         } else {
             output.lend(message)

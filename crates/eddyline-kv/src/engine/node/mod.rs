@@ -1,6 +1,8 @@
 //! The server as a whole, apart from its data: settings, the clock, clients, pub/sub, scripts and statistics.
 
+pub(super) mod buffers;
 pub(super) mod clients;
+mod limits;
 pub(super) mod pubsub;
 pub(super) mod scripts;
 pub(super) mod slowlog;
@@ -8,13 +10,13 @@ pub(super) mod stats;
 
 use std::time::Duration;
 
-use self::clients::{Client, Clients, Close, Identity, Peer, State};
+use self::clients::{Clients, Identity, Peer, State};
 use self::pubsub::PubSub;
 use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
 use super::session::{ClientId, Session};
-use crate::config::{Config, OutputLimit};
+use crate::config::Config;
 use crate::keyspace::Room;
 
 const DENIED: &str = "DENIED This server is in protected mode: it has no password, so it serves only clients on the \
@@ -28,6 +30,10 @@ pub(super) struct Node {
     pub(super) clock: Clock,
     /// The clock, as last read.
     pub(super) now: Duration,
+    /// How long the commands that were timed have taken since then.
+    pub(super) timed_since_now: Duration,
+    /// Counts the loop's turns.
+    pub(super) turn: u64,
     pub(super) clients: Clients,
     pub(super) pubsub: PubSub,
     pub(super) scripts: Scripts,
@@ -57,6 +63,8 @@ impl Node {
             config,
             clock,
             now,
+            timed_since_now: Duration::ZERO,
+            turn: 1,
             clients: Clients::default(),
             pubsub: PubSub::default(),
             scripts: Scripts::default(),
@@ -100,29 +108,6 @@ impl Node {
     #[inline]
     pub(super) fn needs_password(&self, session: &Session) -> bool {
         !session.is_authenticated && !self.config.password.is_empty()
-    }
-
-    #[inline]
-    pub(super) fn output_limit(&self, client: &Client) -> OutputLimit {
-        if client.is_subscribed { self.config.output_limits.pubsub } else { self.config.output_limits.normal }
-    }
-
-    /// Ends a client that does not read its output.
-    pub(super) fn close_for_output(&mut self, client: ClientId) {
-        if self.clients[client].closing().is_none() {
-            let address = &self.clients[client].identity.address;
-            tracing::warn!(address, "closing a client that has passed client-output-buffer-limit");
-            self.stats.output_limit_disconnections += 1;
-        }
-        self.clients.close(client, Close::Abort);
-    }
-
-    /// Ends a client that has more commands waiting than it may.
-    pub(super) fn limit_queued_input(&mut self, session: &Session) {
-        if session.queued_bytes() > self.config.query_buffer_bytes {
-            self.stats.query_limit_disconnections += 1;
-            self.clients.dismiss(session.client, "ERR the commands that wait to run exceed client-query-buffer-limit");
-        }
     }
 
     pub(super) fn paused_clients(&self) -> impl Iterator<Item = ClientId> {

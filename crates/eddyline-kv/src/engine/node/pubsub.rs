@@ -57,9 +57,12 @@ impl Node {
     /// Sends a client an encoded message that answers no command, unless that takes it past its output limit.
     pub(in crate::engine) fn push(&mut self, id: ClientId, message: &Bytes) {
         let client = &self.clients[id];
-        if self.output_limit(client).is_exceeded_by(client.output.total_len() + message.len()) {
+        if self.output_limit(client).is_exceeded_by(client.unsent_bytes() + message.len()) {
             self.close_for_output(id);
-        } else if client.closing().is_none() {
+        } else if client.closing().is_none() && !client.is_disconnected {
+            if self.lags(client) {
+                self.clients.lagging.insert(id);
+            }
             self.clients.push(id, message);
         }
     }

@@ -14,6 +14,7 @@ pub(in crate::engine) struct Stats {
     pub(in crate::engine) rejected_connections: u64,
     pub(in crate::engine) output_limit_disconnections: u64,
     pub(in crate::engine) query_limit_disconnections: u64,
+    pub(in crate::engine) evicted_clients: u64,
     pub(in crate::engine) lazily_freed: u64,
     pub(in crate::engine) peak_memory: usize,
     pub(in crate::engine) errors: u64,

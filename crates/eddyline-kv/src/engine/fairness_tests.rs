@@ -1,0 +1,115 @@
+//! How the engine shares its time and memory among clients, on a clock that the tests control.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use eddyline::Bytes;
+
+use super::harness::Harness;
+use super::{BufferReport, ClientId, Close, Engine, Peer};
+use crate::config::Config;
+use crate::resp::{Batch, Queue, Writer};
+
+/// Gives the engine one batch from a client that has read nothing. Returns the replies.
+fn send(engine: &mut Engine, client: ClientId, commands: &Queue) -> Writer {
+    let (mut batch, mut reply) = (Batch::default(), Writer::default());
+    commands.peek(&mut batch);
+    engine.execute(client, BufferReport::default(), &batch, &mut reply);
+    reply
+}
+
+fn repeated(words: &[&[u8]], count: usize) -> Queue {
+    let mut commands = Queue::default();
+    (0..count).for_each(|_| commands.push(words, &Default::default()));
+    commands
+}
+
+#[test]
+fn long_pipelines_take_turns_and_let_a_lone_command_through() {
+    let now = Rc::new(Cell::new(Duration::ZERO));
+    let clock = now.clone();
+    let mut engine =
+        Engine::new(Config::default(), Box::new(move || clock.replace(clock.get() + Duration::from_micros(100))), || 1);
+    let [first, second, lone] = [(); 3].map(|()| engine.connect(Peer::Unix));
+    let (pings, mut replies) = (repeated(&[b"ping"], 64), [0; 2]);
+    for client in [first, second] {
+        (0..200).for_each(|_| replies[client] += send(&mut engine, client, &pings).len() / 7);
+        assert!(replies[client] < 640 && engine.policy(client).pauses_input);
+    }
+    while replies != [200 * 64; 2] {
+        assert_eq!(send(&mut engine, lone, &repeated(&[b"ping"], 1)).as_bytes(), b"+PONG\r\n");
+        let started = now.get();
+        engine.before_sleep();
+        assert!(now.get() - started < Duration::from_millis(2));
+        [first, second].into_iter().for_each(|client| replies[client] += engine.take_output(client).len() / 7);
+        assert!(replies[first].abs_diff(replies[second]) < 640, "{replies:?}");
+    }
+    assert!(!engine.policy(first).pauses_input && engine.before_sleep().is_none());
+}
+
+/// A harness with 50,000 keys that are about to expire, and a client that subscribes to that.
+fn about_to_expire() -> (Harness, ClientId) {
+    let mut harness = Harness::new();
+    harness.run("config set notify-keyspace-events Ex");
+    (0..50_000).for_each(|key| drop(harness.run(&format!("set {key} v px 10"))));
+    let subscriber = harness.engine.connect(Peer::Unix);
+    send(&mut harness.engine, subscriber, &Queue::of(&[b"subscribe", b"__keyevent@0__:expired"]));
+    (harness, subscriber)
+}
+
+#[test]
+fn expiry_keeps_pace_with_a_subscriber_that_reads() {
+    let ((mut harness, subscriber), mut sent_bytes) = (about_to_expire(), 0);
+    while harness.run("dbsize") != ":0\r\n" {
+        harness.advance(3000);
+        let output_len = harness.engine.take_output(subscriber).total_len();
+        assert!((1..1 << 20).contains(&output_len), "{output_len}");
+        sent_bytes += output_len as u64;
+        harness.engine.report(subscriber, BufferReport { sent_bytes, partial_bytes: 0 });
+    }
+}
+
+#[test]
+fn expiry_does_not_wait_for_a_subscriber_that_has_stopped_reading() {
+    let (mut harness, _) = about_to_expire();
+    harness.advance(100);
+    assert_ne!(harness.run("dbsize"), ":0\r\n");
+    (0..6).for_each(|_| harness.advance(1000));
+    assert_eq!(harness.run("dbsize"), ":0\r\n");
+}
+
+#[test]
+fn with_maxmemory_set_clients_have_a_total_that_spares_one_large_value() {
+    let mut harness = Harness::new();
+    harness.run("config set maxmemory 400mb");
+    let mut closes_after = |partial_mib: usize| {
+        let client = harness.engine.connect(Peer::Unix);
+        harness.engine.report(client, BufferReport { sent_bytes: 0, partial_bytes: partial_mib << 20 });
+        harness.advance(0);
+        (1..=client).map(|client| harness.engine.policy(client).close).collect::<Vec<_>>()
+    };
+    assert_eq!(closes_after(350), [None]);
+    assert_eq!(closes_after(200), [None, None]);
+    assert_eq!(closes_after(100), [Some(Close::Abort), None, None]);
+}
+
+#[test]
+fn a_large_value_is_stored_and_sent_from_where_it_arrived() {
+    let (mut harness, value) = (Harness::new(), vec![b'v'; 100_000]);
+    for in_transaction in [false, true] {
+        let set = Queue::of(&[b"set", b"k", &value]);
+        let place = set.words(0).nth(2).unwrap().as_ptr();
+        harness.run(if in_transaction { "multi" } else { "ping" });
+        send(&mut harness.engine, harness.client, &set);
+        harness.run("exec");
+        for read in [&b"get"[..], b"mget"] {
+            let mut pieces = Vec::<Bytes>::new();
+            send(&mut harness.engine, harness.client, &Queue::of(&[read, b"k"])).drain(|piece| {
+                let eddyline::pipeline::Payload::Shared(piece) = piece else { panic!("a piece was left to copy") };
+                pieces.push(piece);
+            });
+            assert_eq!(pieces[1].as_ptr(), place);
+        }
+    }
+}
