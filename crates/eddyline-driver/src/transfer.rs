@@ -34,7 +34,12 @@ impl Transfer {
 
     /// Reads `len` bytes, or as many as there are before the end of the file.
     pub fn read(file: Arc<File>, offset: u64, len: usize) -> Self {
-        Self { file, offset: Some(offset), data: Data::Read { filled: Vec::new(), wanted: len } }
+        Self::read_into(file, offset, len, Vec::new())
+    }
+
+    /// Like [`read`](Self::read), to the end of `buffer`.
+    pub fn read_into(file: Arc<File>, offset: u64, len: usize, buffer: Vec<u8>) -> Self {
+        Self { file, offset: Some(offset), data: Data::Read { filled: buffer, wanted: len } }
     }
 
     /// Writes `bytes` at `offset`, or with `None` at the end of the file.
@@ -91,11 +96,15 @@ impl Transfer {
 
     /// What has been read.
     pub fn into_bytes(self) -> Vec<u8> {
+        let mut bytes = self.into_buffer();
+        bytes.shrink_to(2 * bytes.len());
+        bytes
+    }
+
+    /// What has been read, in a vector that keeps its spare capacity.
+    pub fn into_buffer(self) -> Vec<u8> {
         match self.data {
-            Data::Read { mut filled, .. } => {
-                filled.shrink_to(2 * filled.len());
-                filled
-            }
+            Data::Read { filled, .. } => filled,
             Data::Write(_) => Vec::new(),
         }
     }

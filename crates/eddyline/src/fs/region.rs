@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use eddyline_driver::{FileRegion, Segment, Transfer};
 
 use super::page_cache::PageCache;
@@ -15,6 +15,9 @@ use crate::stage::Call;
 pub(crate) const SLICE_BYTES: usize = 64 << 10;
 /// The most that is checked or loaded at once for sendfile. More would have longer to leave the page cache again.
 pub(crate) const SEND_WINDOW_BYTES: u64 = 1 << 20;
+/// Where a read starts in its buffer. glibc puts a large vector 16 bytes into a page, and some CPUs copy many times
+/// slower to an address that is just past the source's within its page.
+const ALIGNMENT: usize = 64;
 
 /// Reads a [`FileRegion`] piece by piece. What the page cache holds comes at once, and the rest from the `files` stage,
 /// so it never blocks. It reads only when polled, and works from any thread or executor.
@@ -68,22 +71,37 @@ impl RegionReader {
     ///
     /// If the file cannot be read, and `UnexpectedEof` if it ends before the region does.
     pub fn poll_read(&mut self, context: &mut Context<'_>, max_len: usize) -> Poll<io::Result<Bytes>> {
-        let len = self.rest.len.min(max_len.min(Transfer::MAX_INLINE_BYTES) as u64) as usize;
-        while len > 0 && self.buffered.is_empty() {
-            if self.fetching.is_some() {
-                ready!(self.poll_fetched(context))?;
-                continue;
-            }
-            let mut read = Transfer::read(self.rest.file.clone(), self.rest.offset, len);
-            self.cache.read_cached(&mut read);
-            if read.is_finished() {
-                self.buffer(read.into_bytes())?;
-            } else {
-                let cache = self.cache.clone();
-                self.fetching = Some(run_blocking(move || cache.read_blocking(read).map(Fetched::Read)).reply_only());
+        let len = self.next_len(max_len);
+        while len > 0 && !ready!(self.poll_buffered(context))? {
+            let mut buffer = Vec::<u8>::with_capacity(ALIGNMENT + len);
+            let padding = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+            buffer.resize(padding, 0);
+            if self.read_or_fetch(&mut buffer, len)? > 0 {
+                let mut bytes = Bytes::from(buffer);
+                bytes.advance(padding);
+                return Poll::Ready(Ok(bytes));
             }
         }
         Poll::Ready(Ok(self.take_buffered(len)))
+    }
+
+    /// Like [`poll_read`](Self::poll_read), but appends the bytes to `buffer` and returns their number.
+    pub fn poll_read_into(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        max_len: usize,
+    ) -> Poll<io::Result<usize>> {
+        let len = self.next_len(max_len);
+        while len > 0 && !ready!(self.poll_buffered(context))? {
+            buffer.reserve(len);
+            if let read @ 1.. = self.read_or_fetch(buffer, len)? {
+                return Poll::Ready(Ok(read));
+            }
+        }
+        let bytes = self.take_buffered(len);
+        buffer.extend_from_slice(&bytes);
+        Poll::Ready(Ok(bytes.len()))
     }
 
     /// Skips up to `max_len` bytes and returns them as a region, such as for writing to a channel.
@@ -122,6 +140,36 @@ impl RegionReader {
             Segment::Shared(self.take_buffered(usize::MAX))
         };
         Poll::Ready(Ok(segment))
+    }
+
+    fn next_len(&self, max_len: usize) -> usize {
+        self.rest.len.min(max_len.min(Transfer::MAX_INLINE_BYTES) as u64) as usize
+    }
+
+    /// Appends what is cached of the next `len` bytes, and returns how many those are. If none, it starts a fetch.
+    fn read_or_fetch(&mut self, buffer: &mut Vec<u8>, len: usize) -> io::Result<usize> {
+        let (file, offset, before) = (&self.rest.file, self.rest.offset, buffer.len());
+        let mut read = Transfer::read_into(file.clone(), offset, len, std::mem::take(buffer));
+        self.cache.read_cached(&mut read);
+        let is_finished = read.is_finished();
+        *buffer = read.into_buffer();
+        match buffer.len() - before {
+            0 if is_finished => return Err(ended_early()),
+            0 => {
+                let (cache, read) = (self.cache.clone(), Transfer::read(file.clone(), offset, len));
+                self.fetching = Some(run_blocking(move || cache.read_blocking(read).map(Fetched::Read)).reply_only());
+            }
+            read => self.advance(read as u64),
+        }
+        Ok(buffer.len() - before)
+    }
+
+    /// Waits for the fetch that is under way, if any, and returns whether bytes are buffered.
+    fn poll_buffered(&mut self, context: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        if self.fetching.is_some() {
+            ready!(self.poll_fetched(context))?;
+        }
+        Poll::Ready(Ok(!self.buffered.is_empty()))
     }
 
     /// Waits for the stage, and returns how many bytes it fetched. Those that it read go to `buffered`.

@@ -188,9 +188,10 @@ fn a_reader_gives_no_more_than_is_wanted_even_if_that_changes_while_it_waits() {
     let (mut reader, mut read) = (RegionReader::new(region(&file, 9, bytes.len() - 9)), Vec::new());
     for max_len in [1, 100_000, 0, 4096, usize::MAX].into_iter().cycle() {
         evict(&file);
-        if let std::task::Poll::Ready(piece) = reader.poll_read(&mut Context::from_waker(Waker::noop()), 50_000) {
-            read.extend(piece.unwrap());
-        }
+        _ = reader.poll_read_into(&mut Context::from_waker(Waker::noop()), &mut read, 50_000);
+        let before = read.len();
+        let appended = future::block_on(poll_fn(|context| reader.poll_read_into(context, &mut read, 9))).unwrap();
+        assert!(appended <= 9 && read.len() == before + appended);
         let piece = future::block_on(poll_fn(|context| reader.poll_read(context, max_len))).unwrap();
         assert!(piece.len() <= max_len.min(256 << 10));
         read.extend(piece);
