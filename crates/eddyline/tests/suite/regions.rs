@@ -20,7 +20,12 @@ use crate::support::*;
 
 /// Bytes in which a range from the wrong place shows.
 fn numbered(len: usize) -> Vec<u8> {
-    (0_u32..).flat_map(u32::to_le_bytes).take(len).collect()
+    let mut bytes = pattern(4096).repeat(len.div_ceil(4096));
+    for (number, page) in bytes.chunks_mut(4096).enumerate() {
+        page[..size_of::<usize>()].copy_from_slice(&number.to_le_bytes());
+    }
+    bytes.truncate(len);
+    bytes
 }
 
 fn file_in(directory: impl AsRef<Path>, bytes: &[u8]) -> Arc<File> {
