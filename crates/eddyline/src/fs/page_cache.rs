@@ -11,8 +11,9 @@ use eddyline_driver::sys::disk;
 use super::recent::{self, BLOCK_BYTES, FileId};
 use crate::event_loop;
 
-/// The distance between two probes. The kernel reads and evicts neighbouring pages together, by default this many.
-const PROBE_STEP_BYTES: u64 = 128 << 10;
+/// The distance between two probes. The kernel reads and evicts neighbouring pages together, so a few probes speak for
+/// a range. Each costs about a microsecond.
+const PROBE_STEP_BYTES: u64 = 256 << 10;
 /// A range this short gets one probe, at its end.
 const ONE_PROBE_BYTES: u64 = 32 << 10;
 

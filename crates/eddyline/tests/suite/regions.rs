@@ -221,7 +221,7 @@ fn a_region_that_was_just_read_needs_no_stage_on_a_disk_or_in_memory() {
     for file in [cold_file(&bytes), file_in("/dev/shm", &bytes)] {
         // On overlayfs a read counts only until the second is over.
         wait_until(|| {
-            assert!(fs::read_region(region(&file, 5, 300_000)).unwrap() == bytes[5..]);
+            assert!(fs::read_region(region(&file, 5, 250_000)).unwrap() == bytes[5..]);
             fs::read_region_cached(region(&file, 70_000, 100_000)).is_ok_and(|read| read == bytes[70_000..170_000])
         });
     }
