@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::time::Instant;
 
 use eddyline_driver::Transfer;
@@ -82,10 +83,21 @@ impl PageCache {
 
     /// Finishes a read, waiting for the disk.
     pub(super) fn read_blocking(&self, mut read: Transfer) -> io::Result<Vec<u8>> {
-        if let (true, Some(offset)) = (self.would_record(&read), read.offset()) {
-            self.load(read.file(), offset, read.remaining() as u64);
+        if let (Evidence::RecentLoad(id), true, Some(offset)) = (self.0.get(), self.would_record(&read), read.offset())
+            && let Some(blocks) = enclosing_blocks(offset, read.remaining() as u64)
+            && disk::is_on_overlay(read.file())
+        {
+            // Only whole blocks can be recorded, and copying a little too much costs less than a separate load.
+            let (len, skipped) = (blocks.end - blocks.start, (offset - blocks.start) as usize);
+            let mut whole = Transfer::read(read.file().clone(), blocks.start, len as usize);
+            whole.finish_blocking()?;
+            recent::LOADS.record(id, blocks.start, len, Instant::now());
+            let whole = whole.into_buffer();
+            let wanted = whole.get(skipped..).unwrap_or_default();
+            read.record(&wanted[..wanted.len().min(read.remaining())])?;
+        } else {
+            read.finish_blocking()?;
         }
-        read.finish_blocking()?;
         Ok(read.into_bytes())
     }
 
@@ -95,8 +107,7 @@ impl PageCache {
         match self.0.get() {
             Evidence::Probe => disk::load(file, offset, len).ok(),
             Evidence::RecentLoad(id) if disk::is_on_overlay(file) => {
-                let start = offset - offset % BLOCK_BYTES;
-                let end = offset.checked_add(len)?.checked_next_multiple_of(BLOCK_BYTES)?;
+                let Range { start, end } = enclosing_blocks(offset, len)?;
                 let loaded = disk::load(file, start, end - start).ok()?;
                 recent::LOADS.record(id, start, end - start, Instant::now());
                 Some((start + loaded).saturating_sub(offset).min(len))
@@ -112,6 +123,10 @@ impl PageCache {
             disk::identity(file).map_or(Evidence::Unavailable, Evidence::RecentLoad)
         });
     }
+}
+
+fn enclosing_blocks(offset: u64, len: u64) -> Option<Range<u64>> {
+    Some(offset - offset % BLOCK_BYTES..offset.checked_add(len)?.checked_next_multiple_of(BLOCK_BYTES)?)
 }
 
 /// How much of a range is cached, counted from its start. An error means that nothing is.
