@@ -97,7 +97,6 @@ impl LengthField {
     }
 
     /// The range of `bytes` that the application sees, once the field has arrived. Its end is the frame's.
-    #[inline(never)]
     fn locate(&self, bytes: &[u8]) -> Result<Option<(usize, usize)>, Error> {
         let Some((value, width)) = self.field.read(bytes.get(self.offset..).unwrap_or_default())? else {
             return Ok(None);
@@ -113,6 +112,15 @@ impl LengthField {
             None => Err(Error::Malformed("a frame is shorter than the bytes to strip from it")),
             Some(len) if len > self.max_bytes as u64 => Err(Error::TooLong { len, max: self.max_bytes }),
             Some(len) => Ok(Some((start, start.saturating_add(len as usize)))),
+        }
+    }
+
+    #[inline(never)]
+    fn read_any(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
+        match self.locate(input.bytes()) {
+            Ok(Some((start, end))) if end <= input.bytes().len() => context.fire(self, &input.take(end)[start..]),
+            Ok(_) => {}
+            Err(error) => context.fail(error),
         }
     }
 
@@ -162,7 +170,7 @@ impl LengthField {
 impl Handler<Stream> for LengthField {
     type Above = Frames;
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, input: Input<'_>, context: &mut Context<'_, Stream, Self>) {
         let bytes = input.bytes();
         if let Some(width) = self.plain_width
@@ -172,11 +180,7 @@ impl Handler<Stream> for LengthField {
         {
             return context.fire(self, &input.take(width + len as usize)[width..]);
         }
-        match self.locate(bytes) {
-            Ok(Some((start, end))) if end <= bytes.len() => context.fire(self, &input.take(end)[start..]),
-            Ok(_) => {}
-            Err(error) => context.fail(error),
-        }
+        self.read_any(input, context);
     }
 
     #[inline]

@@ -41,7 +41,7 @@ impl Control {
     /// An account in which a handler counts output that it keeps for later, so that the water marks, the limit and
     /// [`flushed`](Self::flushed) see it.
     pub fn hold(&self) -> Held {
-        Held { control: self.clone(), size: Size::default() }
+        Held(Account { control: self.clone(), held: Some(Size::default()) })
     }
 
     /// Waits until the kernel has taken everything written before this call, or fails if that can no longer happen.
@@ -90,7 +90,7 @@ impl Control {
 
 impl State {
     #[inline]
-    pub(crate) fn grow_backlog(&self, size: Size) {
+    fn grow_backlog(&self, size: Size) {
         if size.file > 0 {
             self.in_files.set(self.in_files.get() + size.file);
         }
@@ -161,23 +161,41 @@ impl State {
     }
 }
 
+/// Adds output to a channel's backlog, on behalf of the socket or of a handler.
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub(crate) control: Control,
+    /// How much a handler's account holds. The socket's has `None`, since it holds all the rest of the backlog.
+    held: Option<Size>,
+}
+
+impl Account {
+    pub(crate) fn at_socket(control: Control) -> Self {
+        Self { control, held: None }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, size: Size) {
+        let state = &*self.control.0;
+        state.grow_backlog(size);
+        if let Some(held) = &mut self.held {
+            *held += size;
+            state.held.set(state.held.get() + size.total());
+            state.facts.set(Facts::HELD_MORE);
+            state.mark_dirty();
+        }
+    }
+}
+
 /// Output that a handler keeps for later. Dropping the account takes what is left in it off the backlog.
 #[derive(Debug)]
-pub struct Held {
-    control: Control,
-    size: Size,
-}
+pub struct Held(pub(super) Account);
 
 impl Held {
     /// Counts more output as held.
     #[inline]
     pub fn add(&mut self, size: Size) {
-        let state = &*self.control.0;
-        self.size += size;
-        state.held.set(state.held.get() + size.total());
-        state.grow_backlog(size);
-        state.facts.set(Facts::HELD_MORE);
-        state.mark_dirty();
+        self.0.add(size);
     }
 
     /// Stops counting output that is about to be passed down, or was dropped.
@@ -186,9 +204,10 @@ impl Held {
     /// If that is more than the account holds.
     #[inline]
     pub fn remove(&mut self, size: Size) {
-        assert!(size.memory <= self.size.memory && size.file <= self.size.file, "more was released than is held");
-        let state = &*self.control.0;
-        self.size -= size;
+        let (state, mut held) = (&*self.0.control.0, self.size());
+        assert!(size.memory <= held.memory && size.file <= held.file, "more was released than is held");
+        held -= size;
+        self.0.held = Some(held);
         state.held.set(state.held.get() - size.total());
         state.shrink_backlog_quietly(size);
         if size.total() > 0 {
@@ -196,19 +215,15 @@ impl Held {
         }
     }
 
-    pub(super) fn control(&self) -> &Control {
-        &self.control
-    }
-
     /// How much the account holds.
     #[inline]
     pub fn size(&self) -> Size {
-        self.size
+        self.0.held.unwrap_or_default()
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.remove(self.size);
+        self.remove(self.size());
     }
 }

@@ -200,6 +200,12 @@ impl<L: Link> QueuedWrites<L> {
         Handle { control: control.clone(), writes: Rc::downgrade(writes) }
     }
 
+    /// Whether the application has never asked for a handle.
+    #[inline]
+    pub(crate) fn is_unused(&self) -> bool {
+        self.0.is_none()
+    }
+
     #[inline]
     pub(crate) fn deliver(&self, below: &mut dyn Sink<L>) {
         if let Some(writes) = &self.0 {

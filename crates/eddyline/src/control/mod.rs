@@ -23,6 +23,7 @@ use std::{fmt, io};
 
 use eddyline_driver::Address;
 
+pub(crate) use self::backlog::Account;
 pub use self::backlog::Held;
 pub use self::budget::{Budget, OverBudget, Reservation};
 pub(crate) use self::feed::Feed;

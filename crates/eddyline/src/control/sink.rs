@@ -2,7 +2,7 @@
 
 use eddyline_driver::pool;
 
-use super::{Control, Held};
+use super::{Account, Control, Held};
 use crate::Error;
 use crate::link::{Link, Payload, Size, Stream};
 
@@ -117,31 +117,24 @@ pub(crate) fn with_scratch<T>(size_hint: usize, work: impl FnOnce(&mut Vec<u8>) 
 #[derive(Debug)]
 pub struct Tail<'a> {
     buffer: &'a mut Vec<u8>,
-    account: Account<'a>,
-}
-
-#[derive(Debug)]
-enum Account<'a> {
-    Socket(&'a Control),
-    Handler(&'a mut Held),
-    /// The buffer belongs to no channel.
-    None,
+    /// `None` if the buffer belongs to no channel. Two pointers are returned in registers, which shows in benchmarks.
+    account: Option<&'a mut Account>,
 }
 
 impl<'a> Tail<'a> {
     /// The tail of a handler's own `buffer`, whose contents it counts in `held`.
     #[inline]
     pub fn new(buffer: &'a mut Vec<u8>, held: &'a mut Held) -> Self {
-        Self { buffer, account: Account::Handler(held) }
+        Self { buffer, account: Some(&mut held.0) }
     }
 
     #[inline]
-    pub(crate) fn at_socket(buffer: &'a mut Vec<u8>, control: &'a Control) -> Self {
-        Self { buffer, account: Account::Socket(control) }
+    pub(crate) fn at_socket(buffer: &'a mut Vec<u8>, account: &'a mut Account) -> Self {
+        Self { buffer, account: Some(account) }
     }
 
     pub(crate) fn uncounted(buffer: &'a mut Vec<u8>) -> Self {
-        Self { buffer, account: Account::None }
+        Self { buffer, account: None }
     }
 
     #[inline(always)]
@@ -159,11 +152,9 @@ impl<'a> Tail<'a> {
         let result = encode(rollback.0);
         std::mem::forget(rollback);
         match (self.buffer.len().checked_sub(start), self.account) {
-            (Some(len @ 1..), Account::Socket(control)) => control.0.grow_backlog(Size::memory(len)),
-            (Some(len @ 1..), Account::Handler(held)) => held.add(Size::memory(len)),
-            (_, Account::None) => {}
-            (len, Account::Socket(control)) => appended_nothing(self.buffer, len.is_none(), control),
-            (len, Account::Handler(held)) => appended_nothing(self.buffer, len.is_none(), held.control()),
+            (_, None) => {}
+            (Some(len @ 1..), Some(account)) => account.add(Size::memory(len)),
+            (len, Some(account)) => appended_nothing(self.buffer, len.is_none(), &account.control),
         }
         result
     }

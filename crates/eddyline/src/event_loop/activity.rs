@@ -1,13 +1,8 @@
 //! Publishes the name of the code that a loop is running, so that a watchdog can say what blocks it.
 
 use std::any::type_name;
-use std::sync::Arc;
 
 use eddyline_driver::{Label, Name};
-
-thread_local! {
-    static RUNNING: Arc<Label> = Arc::default();
-}
 
 /// Runs `work` under the name of the type `T`, for a handler that dispatches to others and wants them to be blamed.
 #[inline(always)]
@@ -16,24 +11,23 @@ pub fn running<T: ?Sized, R>(work: impl FnOnce() -> R) -> R {
     impl Drop for Restore {
         #[inline(always)]
         fn drop(&mut self) {
-            _ = RUNNING.try_with(|label| label.set(self.0));
+            Label::set_own(self.0);
         }
     }
-    let swap = |label: &Arc<Label>| {
-        let outer = label.get();
-        label.set(Some(type_name::<T>));
-        outer
-    };
-    let _restore = Restore(RUNNING.try_with(swap).ok().flatten());
+    let _restore = Restore(Label::own());
+    now_running::<T>();
     work()
+}
+
+/// Changes the name to that of `T`, within a call to [`running`], which restores the outer name at its end. Unlike that
+/// call this does not read the former name, which makes it cheap enough for each hop of each message.
+#[inline(always)]
+pub(crate) fn now_running<T: ?Sized>() {
+    Label::set_own(Some(type_name::<T>));
 }
 
 /// `callback`, run under its own name.
 #[inline]
 pub(crate) fn named<F: FnOnce()>(callback: F) -> impl FnOnce() {
     || running::<F, _>(callback)
-}
-
-pub(super) fn this_threads_label() -> Arc<Label> {
-    RUNNING.with(Arc::clone)
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use eddyline_driver::{Driver, Label};
 
-use super::activity::{named, this_threads_label};
+use super::activity::named;
 use super::inbox::InboxSender;
 use super::stats::Counters;
 use super::{LoopStats, immediate, try_current};
@@ -22,7 +22,7 @@ struct Shared {
     driver_name: &'static str,
     id: u64,
     name: String,
-    label: Arc<Label>,
+    label: Label,
     is_running: AtomicBool,
 }
 
@@ -62,7 +62,7 @@ impl LoopHandle {
             driver_name: driver.name(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: std::thread::current().name().unwrap_or("unnamed").to_owned(),
-            label: this_threads_label(),
+            label: Label::of_this_thread(),
             is_running: AtomicBool::new(false),
         });
         if !driver.is_simulated() {

@@ -28,7 +28,7 @@ use std::sync::atomic;
 use eddyline_driver::Driver;
 pub use eddyline_driver::{Backend, UringOptions};
 
-pub(crate) use self::activity::{named, running};
+pub(crate) use self::activity::{named, now_running, running};
 pub use self::handle::{LoopHandle, PostError, all};
 pub use self::hooks::{Hook, Immediate, Phase, at_close, hook, immediate, next_tick};
 pub(crate) use self::inbox::Message;

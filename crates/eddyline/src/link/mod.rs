@@ -32,6 +32,14 @@ pub trait Link: 'static {
     fn carry_bytes(bytes: Payload<'_>) -> Result<Self::Write<'_>, Payload<'_>> {
         Err(bytes)
     }
+
+    /// Gives `input` as a read on this link, if the link is a stream of bytes. It lets the loop that offers unread
+    /// bytes be compiled together with each decoder.
+    #[inline]
+    fn carry_input(input: Input<'_>) -> Option<Self::Read<'_>> {
+        _ = input;
+        None
+    }
 }
 
 /// A link whose messages can outlive the receive buffer, as an async [`Connection`](crate::Connection) needs.

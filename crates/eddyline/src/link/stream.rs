@@ -25,6 +25,11 @@ impl Link for Stream {
     fn carry_bytes(bytes: Payload<'_>) -> Result<Payload<'_>, Payload<'_>> {
         Ok(bytes)
     }
+
+    #[inline]
+    fn carry_input(input: Input<'_>) -> Option<Input<'_>> {
+        Some(input)
+    }
 }
 
 impl OwnedLink for Stream {

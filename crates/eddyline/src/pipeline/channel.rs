@@ -34,8 +34,7 @@ impl<'a, L: Link> Channel<'a, L> {
     /// channel with an error instead. Once the output has ended, the message is dropped.
     #[inline]
     pub fn write<'m>(&mut self, message: impl Into<L::Write<'m>>) {
-        self.queued.deliver(self.below);
-        if self.control.admit_write() {
+        if self.prepare_write() {
             self.below.write(message.into());
         }
     }
@@ -74,6 +73,17 @@ impl<'a, L: Link> Channel<'a, L> {
         self.control
     }
 
+    /// Does what has to come before a write, and returns whether the write may go ahead.
+    #[inline]
+    fn prepare_write(&mut self) -> bool {
+        #[inline(never)]
+        fn in_full<L: Link>(queued: &QueuedWrites<L>, below: &mut dyn Sink<L>, control: &Control) -> bool {
+            queued.deliver(below);
+            control.admit_write()
+        }
+        (self.queued.is_unused() && self.control.is_writable()) || in_full(self.queued, self.below, self.control)
+    }
+
     /// Writes what handles have queued.
     #[inline]
     pub(crate) fn deliver_queued(&mut self) {
@@ -88,8 +98,7 @@ impl<L: for<'a> Link<Write<'a> = Payload<'a>>> Channel<'_, L> {
     /// It gives `None`, and does not call `encode`, where `write` would drop the message.
     #[inline]
     pub fn write_with<T>(&mut self, size_hint: usize, encode: impl FnOnce(&mut Vec<u8>) -> T) -> Option<T> {
-        self.queued.deliver(self.below);
-        self.control.admit_write().then(|| self.below.write_with(size_hint, encode))
+        self.prepare_write().then(|| self.below.write_with(size_hint, encode))
     }
 }
 

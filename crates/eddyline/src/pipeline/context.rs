@@ -7,6 +7,7 @@ use super::node::{HandlerState, Reader, Through};
 use super::unread::Unread;
 use super::{Event, Handler, Link, Pipeline, Sink, Stream};
 use crate::control::{Control, Facts};
+use crate::event_loop::now_running;
 
 /// A handler's view of its neighbours during one call. It derefs to the channel's [`Control`].
 ///
@@ -31,6 +32,7 @@ impl<'a, L: Link, H: Handler<L>> Context<'a, L, H> {
     #[inline]
     pub fn fire(&mut self, handler: &mut H, message: <H::Above as Link>::Read<'_>) {
         self.above.0.read(message, &mut Through(handler, self.below), self.control);
+        now_running::<H>();
     }
 
     /// Passes an event up. [`Event::EndOfInput`] waits behind any bytes that were [fed](Self::feed) and not read.

@@ -5,14 +5,27 @@ use std::task::{Poll, ready};
 
 use super::context::FedInput;
 use super::edit::{self, Edit, Edited, Place};
+use super::unread::{Decoded, Offer};
 use super::{Application, Channel, Context, Event, Handler, Link, Payload, Pipeline, Sink, Stream, Tail};
 use crate::control::{Control, QueuedWrites, Trigger};
-use crate::event_loop::{TimerKey, running};
+use crate::event_loop::{TimerKey, now_running, running};
 use crate::time::OwnedTimer;
 
 /// A handler and everything above it.
 pub(crate) trait Node<L: Link> {
+    /// Passes one message to the handler. The caller names itself as running again afterwards.
     fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control);
+    /// Passes bytes to a handler on a stream, one message at a time. It is compiled for each handler with its `read`
+    /// inlined, so a batch of messages costs one indirect call here.
+    fn decode(&mut self, offer: Offer<'_>, below: &mut dyn Sink<L>, control: &Control) -> Decoded {
+        running::<Self, _>(|| {
+            offer.one_at_a_time(control, |input| {
+                if let Some(message) = L::carry_input(input) {
+                    self.read(message, below, control);
+                }
+            })
+        })
+    }
     fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control);
     fn visit(&mut self, visit: Visit, below: &mut dyn Sink<L>, control: &Control);
     fn close(&mut self, below: &mut dyn Sink<L>, control: &Control) -> Poll<()>;
@@ -124,8 +137,11 @@ impl<L: Link, H: Handler<L>> Middle<L, H> {
 }
 
 impl<L: Link, H: Handler<L>> Node<L> for Middle<L, H> {
+    #[inline(always)]
     fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control) {
-        self.call(below, control, |handler, context| handler.read(message, context));
+        let Self { handler, above, fed, state } = self;
+        now_running::<H>();
+        handler.read(message, &mut Context { below, control, above, state, fed });
     }
 
     fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control) {
@@ -225,8 +241,10 @@ impl<L: Link, A: Application<L>> Last<L, A> {
 }
 
 impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
+    #[inline(always)]
     fn read(&mut self, message: L::Read<'_>, below: &mut dyn Sink<L>, control: &Control) {
-        self.call(below, control, |application, channel| application.read(message, channel));
+        now_running::<A>();
+        self.application.read(message, &mut Channel::new(control, below, &mut self.queued, &mut self.state));
     }
 
     fn event(&mut self, event: Event, below: &mut dyn Sink<L>, control: &Control) {

@@ -52,7 +52,7 @@ impl Unread {
             fresh = self.offer_leftover(fresh, &mut reader);
         }
         if self.len() == 0 && !fresh.is_empty() {
-            let (taken, scanned) = self.decode(fresh, &mut reader);
+            let Decoded { taken, scanned } = self.decode(fresh, &mut reader);
             (fresh, self.scanned) = (&fresh[taken..], scanned);
         }
         if !fresh.is_empty() {
@@ -84,7 +84,7 @@ impl Unread {
             if step > 0 && !self.keep(&fresh[..step], reader.control) {
                 return &[];
             }
-            let (taken, scanned) = self.decode(&self.buffer[self.start..], reader);
+            let Decoded { taken, scanned } = self.decode(&self.buffer[self.start..], reader);
             self.scanned = scanned;
             if taken >= leftover {
                 self.release();
@@ -99,20 +99,10 @@ impl Unread {
         fresh
     }
 
-    /// Offers `bytes` one message at a time. Returns how many were taken, and how many of the rest were scanned.
     #[inline(always)]
-    fn decode(&self, bytes: &[u8], reader: &mut Reader<'_, Stream>) -> (usize, usize) {
-        let (node, control, is_last) = (&mut *reader.pipeline.0, reader.control, self.end != End::NotYet);
-        let (mut rest, mut cursor) = (bytes, Cursor { taken: 0, scanned: self.scanned, is_last });
-        while !rest.is_empty() && control.may_decode(self.is_lowest) {
-            (cursor.taken, cursor.is_last) = (0, is_last);
-            node.read(Input { bytes: rest, cursor: &mut cursor }, reader.below, control);
-            if cursor.taken == 0 {
-                break;
-            }
-            rest = &rest[cursor.taken..];
-        }
-        (bytes.len() - rest.len(), cursor.scanned)
+    fn decode(&self, bytes: &[u8], reader: &mut Reader<'_, Stream>) -> Decoded {
+        let offer = Offer { bytes, scanned: self.scanned, is_last: self.end != End::NotYet, is_lowest: self.is_lowest };
+        reader.pipeline.0.decode(offer, reader.below, reader.control)
     }
 
     /// Returns `false` if the bytes were dropped, because nobody will read them.
@@ -168,6 +158,39 @@ impl Unread {
             self.release();
         }
         pipeline.0.event(Event::EndOfInput, below, control);
+    }
+}
+
+/// Bytes for a decoder.
+pub(crate) struct Offer<'a> {
+    bytes: &'a [u8],
+    scanned: usize,
+    is_last: bool,
+    is_lowest: bool,
+}
+
+/// How many bytes of an [`Offer`] the decoder took, and how many of the rest it has searched.
+pub(crate) struct Decoded {
+    taken: usize,
+    scanned: usize,
+}
+
+impl Offer<'_> {
+    /// Calls `read` until it takes nothing, the bytes run out or the channel stops decoding.
+    #[inline(always)]
+    pub(super) fn one_at_a_time(self, control: &Control, mut read: impl FnMut(Input<'_>)) -> Decoded {
+        let Self { bytes, mut scanned, is_last, is_lowest } = self;
+        let mut rest = bytes;
+        while !rest.is_empty() && control.may_decode(is_lowest) {
+            let mut cursor = Cursor { taken: 0, scanned, is_last };
+            read(Input { bytes: rest, cursor: &mut cursor });
+            scanned = cursor.scanned;
+            if cursor.taken == 0 {
+                break;
+            }
+            rest = &rest[cursor.taken..];
+        }
+        Decoded { taken: bytes.len() - rest.len(), scanned }
     }
 }
 

@@ -5,12 +5,12 @@ use std::task::{Context, Poll};
 
 use eddyline_driver::{Output as Queue, Segment};
 
-use crate::control::{Control, OutputState, Sink, Tail};
+use crate::control::{Account, Control, OutputState, Sink, Tail};
 use crate::fs::{RegionReader, SEND_WINDOW_BYTES};
 use crate::link::{Payload, Size, Stream};
 
 pub(super) struct Wire {
-    pub(super) control: Control,
+    account: Account,
     gathered: Queue,
     /// The rest of a file region that the driver has been given only part of, or none. It precedes `gathered`.
     region: Option<Box<RegionReader>>,
@@ -25,20 +25,20 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn new(control: Control) -> Self {
         let (gathered, in_flight) = (Queue::default(), Size::default());
-        Self { control, gathered, region: None, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
+        let account = Account::at_socket(control);
+        Self { account, gathered, region: None, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.control.0.queued_at_socket() == 0
+        self.account.control.0.queued_at_socket() == 0
     }
 
     /// Counts output that is about to be gathered. Returns `false` if the stream has ended, and it is to be dropped.
     #[inline]
-    fn admit(&self, size: Size) -> bool {
-        let state = &*self.control.0;
-        let is_welcome = state.output() < OutputState::Draining;
+    fn admit(&mut self, size: Size) -> bool {
+        let is_welcome = self.account.control.0.output() < OutputState::Draining;
         if is_welcome {
-            state.grow_backlog(size);
+            self.account.add(size);
         }
         is_welcome
     }
@@ -50,16 +50,16 @@ impl Wire {
             return;
         }
         let output = if self.gathered_in_files == 0 {
-            self.in_flight = Size { memory: self.control.0.queued_at_socket(), file: 0 };
+            self.in_flight = Size { memory: self.account.control.0.queued_at_socket(), file: 0 };
             std::mem::take(&mut self.gathered)
         } else {
             match self.take_sendable() {
                 Ok(output) => output,
-                Err(error) => return self.control.abort(error.into()),
+                Err(error) => return self.account.control.abort(error.into()),
             }
         };
         if !output.is_empty() {
-            let state = &*self.control.0;
+            let state = &*self.account.control.0;
             state.last_sent.set(state.core.phase_start.get());
             let sent = state.core.driver().send(state.token, output);
             if sent > 0 {
@@ -72,7 +72,7 @@ impl Wire {
     /// then being fetched off the loop, and another flush follows when it has come.
     fn take_sendable(&mut self) -> io::Result<Queue> {
         let (mut sendable, mut region) = (Queue::default(), self.region.take().map(|region| *region));
-        let context = &mut Context::from_waker(self.control.waker());
+        let context = &mut Context::from_waker(self.account.control.waker());
         loop {
             let segment = match region.as_mut().filter(|region| region.remaining() > 0) {
                 Some(_) if self.in_flight.file >= SEND_WINDOW_BYTES => break,
@@ -105,10 +105,10 @@ impl Wire {
     #[inline]
     pub(super) fn check_limit(&mut self) {
         let in_files = self.gathered_in_files + self.in_flight.file;
-        let waiting = self.control.0.queued_at_socket() - in_files;
+        let waiting = self.account.control.0.queued_at_socket() - in_files;
         let before = std::mem::replace(&mut self.left_by_last_flush, waiting);
-        if waiting > before && before > self.control.0.high_water.get() {
-            self.control.abort_if_past_limit(before);
+        if waiting > before && before > self.account.control.0.high_water.get() {
+            self.account.control.abort_if_past_limit(before);
         }
     }
 
@@ -120,7 +120,7 @@ impl Wire {
         self.in_flight -= size;
         self.left_by_last_flush = self.left_by_last_flush.saturating_sub(size.memory);
 
-        let state = &*self.control.0;
+        let state = &*self.account.control.0;
         state.note_sent(size);
         // Whoever holds more output or waits to close gets another flush.
         let more_waits = state.backlog.get() > self.in_flight.total();
@@ -148,15 +148,15 @@ impl Sink<Stream> for Wire {
     }
 
     fn tail(&mut self, size_hint: usize) -> Option<Tail<'_>> {
-        let is_welcome = self.control.0.output() < OutputState::Draining;
-        is_welcome.then(|| Tail::at_socket(self.gathered.tail(size_hint), &self.control))
+        let is_welcome = self.account.control.0.output() < OutputState::Draining;
+        is_welcome.then(|| Tail::at_socket(self.gathered.tail(size_hint), &mut self.account))
     }
 
     fn control(&self) -> &Control {
-        &self.control
+        &self.account.control
     }
 
     fn has_room(&self) -> bool {
-        self.control.has_room()
+        self.account.control.has_room()
     }
 }
