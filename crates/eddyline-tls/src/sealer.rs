@@ -10,6 +10,11 @@ use rustls::{ConnectionTrafficSecrets, ContentType, ProtocolVersion, SupportedCi
 
 use crate::record::HEADER_BYTES;
 
+/// Data is copied in pieces of this size. A longer `memcpy` uses `rep movsb`, which some CPUs run many times slower when
+/// the destination lies a few bytes past the source within a page. Between two pooled buffers, a record's header puts
+/// it exactly there.
+const COPY_BYTES: usize = 2048;
+
 /// The outgoing key of a connection.
 pub(crate) struct Sealer {
     key: LessSafeKey,
@@ -69,7 +74,7 @@ impl Sealer {
             buffer.extend_from_slice(&[outer_type.into(), 3, 3, high, low]);
             buffer.extend_from_slice(before);
             let start = buffer.len();
-            buffer.extend_from_slice(data);
+            data.chunks(COPY_BYTES).for_each(|piece| buffer.extend_from_slice(piece));
             buffer.extend_from_slice(behind);
             let nonce = aead::Nonce::assume_unique_for_key(nonce);
             let tag = self.key.seal_in_place_separate_tag(nonce, Aad::from(aad), &mut buffer[start..]);
