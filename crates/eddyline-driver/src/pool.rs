@@ -13,7 +13,7 @@ use crate::Segment;
 /// The capacities of output chunks. They are odd so that a vector that grew by doubling is not taken for one.
 const CHUNK_BYTES: [usize; 3] = [511, (8 << 10) - 1, MAX_CHUNK_BYTES];
 pub(crate) const MAX_CHUNK_BYTES: usize = (128 << 10) - 1;
-/// The shelf of vectors with any other capacity.
+/// The free list of vectors with any other capacity.
 const GROWABLE: usize = CHUNK_BYTES.len();
 
 /// The most capacity that a busy thread keeps for reuse.
@@ -21,7 +21,7 @@ const MAX_SPARE_BYTES: usize = 128 << 20;
 
 thread_local! {
     static SPARE: RefCell<Spare> = const {
-        RefCell::new(Spare { vectors: [const { Shelf::new() }; GROWABLE + 1], queues: Shelf::new(), bytes: 0 })
+        RefCell::new(Spare { vectors: [const { FreeList::new() }; GROWABLE + 1], queues: FreeList::new(), bytes: 0 })
     };
 }
 
@@ -51,19 +51,19 @@ pub fn reserve(vector: &mut Vec<u8>, additional: usize) {
 pub fn give_back(mut vector: Vec<u8>) {
     if vector.capacity() > 0 {
         vector.clear();
-        let shelf = CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()).unwrap_or(GROWABLE);
-        with_spare(|spare| spare.vectors[shelf].put(vector, &mut spare.bytes));
+        let list = CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()).unwrap_or(GROWABLE);
+        with_spare(|spare| spare.vectors[list].put(vector, &mut spare.bytes));
     }
 }
 
 /// Shares `vector`, which returns to the pool after its last use: fresh memory for each large message costs more than
 /// receiving it. Few bytes are copied, so as not to hold a large vector.
 pub fn share(vector: Vec<u8>) -> Bytes {
-    let lent = Lent { vector, home: thread::current().id() };
-    if lent.vector.len() < lent.vector.capacity() / 4 {
-        Bytes::copy_from_slice(&lent.vector)
+    let pooled = Pooled { vector, home: thread::current().id() };
+    if pooled.vector.len() < pooled.vector.capacity() / 4 {
+        Bytes::copy_from_slice(&pooled.vector)
     } else {
-        Bytes::from_owner(lent)
+        Bytes::from_owner(pooled)
     }
 }
 
@@ -80,9 +80,9 @@ pub fn trim() -> usize {
 /// The smallest chunk that holds `len` bytes, or else the largest.
 #[inline]
 pub(crate) fn take_chunk(len: usize) -> Vec<u8> {
-    let shelf = CHUNK_BYTES.iter().position(|&bytes| bytes >= len).unwrap_or(GROWABLE - 1);
-    let chunk = with_spare(|spare| spare.vectors[shelf].take(&mut spare.bytes));
-    chunk.flatten().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES[shelf]))
+    let list = CHUNK_BYTES.iter().position(|&bytes| bytes >= len).unwrap_or(GROWABLE - 1);
+    let chunk = with_spare(|spare| spare.vectors[list].take(&mut spare.bytes));
+    chunk.flatten().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES[list]))
 }
 
 pub(crate) fn take_queue() -> VecDeque<Segment> {
@@ -99,18 +99,18 @@ fn with_spare<T>(action: impl FnOnce(&mut Spare) -> T) -> Option<T> {
     SPARE.try_with(|spare| action(&mut spare.borrow_mut())).ok()
 }
 
-struct Lent {
+struct Pooled {
     vector: Vec<u8>,
     home: ThreadId,
 }
 
-impl AsRef<[u8]> for Lent {
+impl AsRef<[u8]> for Pooled {
     fn as_ref(&self) -> &[u8] {
         &self.vector
     }
 }
 
-impl Drop for Lent {
+impl Drop for Pooled {
     fn drop(&mut self) {
         // Another thread's pool would only grow: it may never take a vector, and only loops trim theirs.
         if thread::current().id() == self.home {
@@ -120,8 +120,8 @@ impl Drop for Lent {
 }
 
 struct Spare {
-    vectors: [Shelf<Vec<u8>>; GROWABLE + 1],
-    queues: Shelf<VecDeque<Segment>>,
+    vectors: [FreeList<Vec<u8>>; GROWABLE + 1],
+    queues: FreeList<VecDeque<Segment>>,
     bytes: usize,
 }
 
@@ -129,7 +129,7 @@ impl Spare {
     /// Returns how many bytes it freed.
     fn trim(&mut self) -> usize {
         let before = self.bytes;
-        self.vectors.iter_mut().for_each(|shelf| shelf.trim(&mut self.bytes));
+        self.vectors.iter_mut().for_each(|list| list.trim(&mut self.bytes));
         self.queues.trim(&mut self.bytes);
         // A trickle of small messages would keep one huge vector in use for ever.
         let oversized = self.vectors[GROWABLE].items.extract_if(.., |vector| vector.capacity() > MAX_CHUNK_BYTES);
@@ -140,13 +140,13 @@ impl Spare {
 }
 
 /// A stack of spares.
-struct Shelf<T> {
+struct FreeList<T> {
     items: Vec<T>,
     /// How many at the bottom nobody has taken since the last trim.
     unused: usize,
 }
 
-impl<T: Allocation> Shelf<T> {
+impl<T: Allocation> FreeList<T> {
     const fn new() -> Self {
         Self { items: Vec::new(), unused: 0 }
     }

@@ -346,6 +346,26 @@ fn a_port_can_be_bound_again_in_the_turn_that_it_was_closed() {
     });
 }
 
+/// Loopback never runs out of room for datagrams, so the kernel is made to say that it has.
+#[test]
+fn a_send_of_datagrams_that_finds_no_room_is_told_once_when_to_try_again() {
+    in_child("", || {
+        deny(libc::SYS_sendmmsg, libc::EAGAIN);
+        for rig in Rig::real() {
+            let mut rig = rig();
+            let (socket, _) = rig.driver.connect_datagram(([127, 0, 0, 1], 9).into(), &Default::default()).unwrap();
+            let token = rig.token();
+            rig.driver.attach_datagram(token, socket).unwrap();
+            for round in 1..=3 {
+                let error = rig.driver.send_datagrams(token, &[Transmit::default()]).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::WouldBlock);
+                rig.settle();
+                assert_eq!(rig[token].ready, vec![Interest::Write; round]);
+            }
+        }
+    });
+}
+
 #[test]
 fn slow_readers_of_files_occupy_no_kernel_threads() {
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
