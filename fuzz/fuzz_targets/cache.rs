@@ -1,4 +1,5 @@
-//! The cache's small languages: redis.conf, glob patterns, and Lua's cjson, cmsgpack and struct.
+//! The cache's small languages and formats: redis.conf, access rules, glob patterns, HyperLogLog sketches, dumps of
+//! functions, the options of a few commands, and Lua's patterns, cjson, cmsgpack and struct.
 //!
 //! An input is a language's letter and the text. A pattern or a format ends at the first line feed.
 
@@ -31,6 +32,13 @@ const STRUCT: &str = "
     pcall(struct.pack, ARGV[1], ARGV[2], #ARGV[2], -1e300, ARGV[2])
     if not (values[1] and has_size) then return true end
     return values[#values] == size + 1 and #struct.pack(ARGV[1], unpack(values, 2)) == size";
+const PATTERN: &str = "
+    if #ARGV[1] > 12 or #ARGV[2] > 24 then return true end
+    local is_valid, first, last = pcall(string.find, ARGV[2], ARGV[1])
+    local is_replaced, same = pcall(string.gsub, ARGV[2], ARGV[1], '%0')
+    return (not is_replaced or same == ARGV[2]) and (not (is_valid and first) or last <= #ARGV[2])";
+/// The commands whose arguments an input can give.
+const COMMANDS: [&str; 8] = ["geoadd", "geosearch", "georadius", "geosearchstore", "geodist", "sort", "lcs", "pfmerge"];
 
 thread_local! {
     /// One server for the whole run, since starting Lua takes far longer than an input does.
@@ -45,10 +53,19 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         b'j' => cache.check(JSON, text, b""),
         b'm' => cache.check(MSGPACK, text, b""),
         b's' => cache.check(STRUCT, first, rest),
+        b'p' => cache.check(PATTERN, first, rest),
+        b'a' => cache.access_rules(first, rest),
+        b'h' => cache.sketch(first, rest),
+        b'f' => cache.restore(text),
+        b'0'..=b'7' => cache.command(COMMANDS[usize::from(language - b'0')], text),
         b'g' => cache.glob(first, rest),
         _ => cache.configure(text),
     });
 });
+
+fn words(line: &[u8]) -> Vec<&[u8]> {
+    line.split(|byte| *byte == b' ').collect()
+}
 
 struct Cache {
     event_loop: EventLoop,
@@ -88,6 +105,55 @@ impl Cache {
         assert!(fits(&Vec::from_iter(key.iter().flat_map(|&byte| [b'\\', byte]))), "a key fits itself, escaped");
         assert!(!fits(pattern) || fits(&[b"*", pattern].concat()), "a star may stand for nothing");
         self.call(&[b"del", key]);
+    }
+
+    /// Rules that are accepted give a user whose own description makes the same user.
+    fn access_rules(&self, rules: &[u8], command: &[u8]) {
+        let set = |name: &'static [u8], rules| self.call(&[&[b"acl", b"setuser" as &[u8], name, b"reset"], &words(rules)[..]].concat());
+        if matches!(set(b"a", rules), Value::Error(_)) {
+            return;
+        }
+        self.call(&[&[b"acl", b"dryrun" as &[u8], b"a"], &words(command)[..]].concat());
+        let Value::Array(users) = self.call(&[b"acl", b"list"]) else { panic!("ACL LIST gives an array") };
+        let Value::Bulk(line) = &users[0] else { panic!("a user is a line") };
+        set(b"b", &line[b"user a ".len()..]);
+        assert_eq!(self.call(&[b"acl", b"getuser", b"a"]), self.call(&[b"acl", b"getuser", b"b"]));
+    }
+
+    /// A sparse sketch with any runs either is refused, or counts the same after it has been copied by a merge.
+    fn sketch(&self, element: &[u8], runs: &[u8]) {
+        self.call(&[b"set", b"sketch", &[b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80", runs].concat()]);
+        self.call(&[b"pfadd", b"sketch", element]);
+        if let count @ Value::Integer(_) = self.call(&[b"pfcount", b"sketch"]) {
+            self.call(&[b"pfmerge", b"copy", b"sketch"]);
+            assert_eq!(self.call(&[b"pfcount", b"copy"]), count);
+        }
+        self.call(&[b"flushall"]);
+    }
+
+    /// The records get a right checksum, so that they are read.
+    fn restore(&self, records: &[u8]) {
+        let mut payload = [records, b"\x0b\0"].concat();
+        payload.extend(crc::Crc::<u64>::new(&crc::CRC_64_REDIS).checksum(&payload).to_le_bytes());
+        if !matches!(self.call(&[b"function", b"restore", &payload, b"flush"]), Value::Error(_)) {
+            let Value::Bulk(dump) = self.call(&[b"function", b"dump"]) else { panic!("a dump is a string") };
+            self.call(&[b"function", b"restore", &dump, b"flush"]);
+            assert_eq!(self.call(&[b"function", b"dump"]), Value::Bulk(dump));
+        }
+    }
+
+    /// A command changes no key that `COMMAND GETKEYS` leaves out, which is what access rules rely on.
+    fn command(&self, name: &str, arguments: &[u8]) {
+        for line in ["geoadd g 180 85 a 0 0 b 0.001 0 c", "zadd z -1 a inf b 1e300 c", "rpush l 2 1 s", "mset s abc t cab"] {
+            self.call(&words(line.as_bytes()));
+        }
+        let command = [&[name.as_bytes()], &words(arguments)[..]].concat();
+        self.call(&command);
+        if let Value::Array(keys) = self.call(&[&[b"command", b"getkeys" as &[u8]], &command[..]].concat()) {
+            keys.iter().for_each(|key| if let Value::Bulk(key) = key { self.call(&[b"del", key]); });
+        }
+        self.call(&words(b"del g z l s t"));
+        assert_eq!(self.call(&[b"dbsize"]), Value::Integer(0));
     }
 
     fn configure(&self, text: &[u8]) {

@@ -1,5 +1,9 @@
 //! `eddyline kv`: the cache server.
 
+mod daemon;
+mod secrets;
+
+use std::ffi::OsString;
 use std::fmt;
 
 use clap::{Args, FromArgMatches, Parser};
@@ -10,6 +14,7 @@ use eddyline_admin::prometheus_client::registry::Registry;
 use eddyline_admin::{Row, encode_table};
 use eddyline_kv::{Config, Figures, Monitor, Server};
 
+use self::daemon::PidFile;
 use crate::operations::Operations;
 
 const EXAMPLES: &str = "\
@@ -17,7 +22,7 @@ Examples:
   eddyline kv
   eddyline kv --port 6380 --maxmemory 1gb --maxmemory-policy allkeys-lru
   eddyline kv --bind 0.0.0.0 --requirepass SECRET --io-threads 4
-  eddyline kv /etc/redis/redis.conf --save ''";
+  eddyline kv /etc/redis/redis.conf --supervised systemd";
 
 /// Runs a Redis-compatible cache, on 127.0.0.1:6379 unless told otherwise. It keeps nothing on disk.
 #[derive(Debug, clap::Args)]
@@ -39,9 +44,29 @@ pub(crate) fn run(mut options: Options) -> crate::Result {
         crate::Command::parse_from(["eddyline", "--version"]);
     }
     options.reclaim_operations().unwrap_or_else(|error| error.exit());
-    let (config, operations) = (Config::from_args(&options.settings)?, &options.operations);
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let config = Config::from_args(&options.settings)?;
+    if daemon::should_detach(&config) {
+        return daemon::detach(&arguments);
+    }
+    let pid_file = PidFile::of(&config);
+    let outcome = serve(config, &options.operations, &arguments, pid_file.clone());
+    pid_file.inspect(PidFile::remove);
+    outcome.inspect_err(|error| daemon::report(Some(&**error)))
+}
+
+fn serve(config: Config, operations: &Operations, arguments: &[OsString], pid_file: Option<PidFile>) -> crate::Result {
+    let log_file = config.get("logfile").filter(|path| !path.is_empty()).map(|path| crate::log::write_to(path.into()));
     operations.start_log(config.log_level())?;
-    let (server, mut metrics) = (Server::new(config).drain_delay(operations.drain_delay), Registry::default());
+    if let Some(Err(error)) = log_file {
+        tracing::warn!(%error, "cannot write to `logfile`, so the log goes to standard error");
+    }
+    secrets::hide(arguments);
+    let server = Server::new(config).drain_delay(operations.drain_delay).on_listening(move || {
+        pid_file.inspect(PidFile::write);
+        daemon::report(None);
+    });
+    let mut metrics = Registry::default();
     metrics.register_collector(Box::new(Metrics(server.monitor())));
     let _admin = operations.start_admin(metrics)?;
     Ok(server.run()?)

@@ -1,7 +1,10 @@
-//! The way from the log to standard error. A thread writes it, so a slow terminal or a full pipe never stalls a loop.
+//! The way from the log to standard error or a file. A thread writes it, so a slow terminal or a full pipe never
+//! stalls a loop.
 
+use std::fs::File;
 use std::io::{self, Write};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -12,6 +15,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue { text: Vec::new(), dropped_lines: 0, is_writing: false });
 static CHANGED: Condvar = Condvar::new();
+static FILE: OnceLock<PathBuf> = OnceLock::new();
 
 struct Queue {
     text: Vec<u8>,
@@ -39,6 +43,16 @@ impl Write for Writer {
     }
 }
 
+/// Sends the log to a file whenever that can be written, and says whether it can be now.
+pub(crate) fn write_to(path: PathBuf) -> io::Result<()> {
+    append(FILE.get_or_init(|| path), b"")
+}
+
+/// The file is opened anew each time, so it can be rotated without telling the server.
+fn append(path: &Path, text: &[u8]) -> io::Result<()> {
+    File::options().create(true).append(true).open(path)?.write_all(text)
+}
+
 pub(crate) fn start() -> io::Result<()> {
     thread::Builder::new().name("eddyline-log".to_owned()).spawn(write_for_ever).map(drop)
 }
@@ -57,8 +71,10 @@ fn write_for_ever() {
         if dropped_lines > 0 {
             tracing::error!(lines = dropped_lines, "the log could not keep up, and lines were dropped");
         }
-        // There is nowhere else to say that this failed.
-        _ = io::stderr().write_all(&text);
+        if FILE.get().is_none_or(|path| append(path, &text).is_err()) {
+            // There is nowhere else to say that this failed.
+            _ = io::stderr().write_all(&text);
+        }
         queue().is_writing = false;
         CHANGED.notify_all();
     }

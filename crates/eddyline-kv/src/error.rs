@@ -22,6 +22,12 @@ impl Error {
     pub(crate) const NOT_POSITIVE: Self = Self::fixed("ERR value is out of range, must be positive");
     pub(crate) const NO_SUCH_KEY: Self = Self::fixed("ERR no such key");
 
+    /// For a subcommand whose row cannot say how many words it takes at most.
+    pub(crate) fn too_many_arguments(args: &[&[u8]]) -> Self {
+        let (command, subcommand) = (String::from_utf8_lossy(args[0]).to_uppercase(), String::from_utf8_lossy(args[1]));
+        format!("ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {command} HELP.").into()
+    }
+
     pub(crate) const fn fixed(text: &'static str) -> Self {
         Self::Text(Cow::Borrowed(text))
     }

@@ -6,7 +6,9 @@
 //! I/O. Each command is declared as a row of `table`. Those on data are in `commands`, and see only a `call`: the
 //! `keyspace`, their reply and a place to state their `effects`.
 
+mod acl;
 mod call;
+mod catalog;
 mod commands;
 mod config;
 mod effects;

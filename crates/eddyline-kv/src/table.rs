@@ -55,7 +55,7 @@ pub(crate) const WRITE: Flags = Flags::WRITE;
 pub(crate) const GROW: Flags = Flags::WRITE.union(Flags::DENYOOM);
 
 /// Where a command's keys stand among its words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Keys {
     None,
     /// From `first` to `last`, every `step`. A negative `last` counts from the end.
@@ -70,6 +70,8 @@ pub(crate) enum Keys {
     DestinationAndCounted,
     /// Options, then `STREAMS`, then the keys and as many IDs.
     Streams,
+    /// A source, and a destination if an option asks for one. The function finds that one's position.
+    SourceAndStore(fn(Args<'_>) -> Option<usize>),
 }
 
 impl Keys {
@@ -91,7 +93,7 @@ impl Keys {
             Self::None | Self::Streams => None,
             Self::Range { first, .. } => Some(first.into()),
             Self::Counted(at) => Some(usize::from(at) + 1),
-            Self::DestinationAndCounted => Some(1),
+            Self::DestinationAndCounted | Self::SourceAndStore(_) => Some(1),
         }
     }
 
@@ -105,6 +107,7 @@ impl Keys {
                 args.get(first.into()..=last)?.iter().step_by(step.into()).copied().collect()
             }
             Self::Counted(at) => counted(at.into())?.to_vec(),
+            Self::SourceAndStore(find) => [1].into_iter().chain(find(args)).map(|position| args[position]).collect(),
             Self::DestinationAndCounted => [&args[1..2], counted(2)?].concat(),
             Self::Streams => {
                 // A group or a consumer may be named `streams` too.

@@ -26,6 +26,7 @@ mod tests;
 
 use std::ops::Range;
 
+pub(crate) use self::sort::sort_lookup;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Class, Key};

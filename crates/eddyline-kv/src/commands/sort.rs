@@ -12,9 +12,20 @@ use crate::table::{Command, GROW, Keys, READ};
 use crate::value::{End, Hash, List, Object, Set, SortedSet};
 
 pub(super) const COMMANDS: &[Command] = &[
-    Command::new("sort", -2, GROW, Keys::ONE, |call, args| sort(call, args, true)),
-    Command::new("sort_ro", -2, READ, Keys::ONE, |call, args| sort(call, args, false)),
+    Command::new("sort", -2, GROW, Keys::SourceAndStore(destination), |call, args| sort(call, args, true)),
+    Command::new("sort_ro", -2, READ, Keys::SourceAndStore(|_| None), |call, args| sort(call, args, false)),
 ];
+
+fn destination(args: Args<'_>) -> Option<usize> {
+    Options::parse(args, true).ok()?.store
+}
+
+/// The option with which a command reads keys that it does not name, if it is a `SORT` that does so.
+pub(crate) fn sort_lookup(command: &str, args: Args<'_>) -> Option<&'static str> {
+    let options = matches!(command, "sort" | "sort_ro").then(|| Options::parse(args, true).ok())??;
+    let looks_up = |pattern: &Pattern<'_>| matches!(pattern, Pattern::Key { .. });
+    looks_up(&options.by).then_some("BY").or(options.get.iter().any(looks_up).then_some("GET"))
+}
 
 /// What the argument of `BY` or `GET` names for each element.
 #[derive(Clone, Copy, Default)]

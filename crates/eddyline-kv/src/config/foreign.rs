@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use super::values::{Text, bytes, integer};
+
 pub(super) enum Foreign {
     /// It asks for what the server does anyway.
     AlreadySo,
     Harmless,
+    /// Redis would refuse the value too.
+    Malformed(String),
     Lacking(&'static str),
 }
 
 const NO_PERSISTENCE: &str = "this server is a cache and keeps nothing on disk; if that suits you, remove the setting";
 const NO_REPLICATION: &str = "this server has no replication or cluster mode; shard in the client or with twemproxy";
-const NO_ACCESS_RULES: &str = "this server has no users or access rules, only `requirepass`";
 const NO_TLS_TUNING: &str = "this server always offers TLS 1.2 and 1.3, with the modern cipher suites of rustls";
 
 /// Each setting with the values that are true of this server, and the reason to refuse any other.
@@ -24,9 +27,7 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("min-replicas-to-write", &["0"], NO_REPLICATION),
     ("cluster-enabled", &["no"], NO_REPLICATION),
     ("sentinel", &[], NO_REPLICATION),
-    ("aclfile", &[""], NO_ACCESS_RULES),
-    ("user", &[], NO_ACCESS_RULES),
-    ("rename-command", &[], NO_ACCESS_RULES),
+    ("rename-command", &[], "commands keep their names; forbid one with a rule, as in `user default ... -flushall`"),
     ("tls-protocols", &["", "TLSv1.2 TLSv1.3"], NO_TLS_TUNING),
     ("tls-ciphers", &[""], NO_TLS_TUNING),
     ("tls-ciphersuites", &[""], NO_TLS_TUNING),
@@ -34,43 +35,94 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("tls-key-file-pass", &[""], "encrypted keys cannot be read; decrypt the key with `openssl pkey`"),
     ("loadmodule", &[], "this server cannot load modules"),
     ("databases", &["16"], "this server has 16 databases"),
-    ("daemonize", &["no"], "this server stays in the foreground; start it with `&` or from a service manager"),
-    ("supervised", &["no", "auto"], "this server does not notify a supervisor; use Type=simple with systemd"),
 ];
 
-/// Settings that tune what the server lacks or does in its own way. A final dash stands for a whole family.
-const HARMLESS: &str = "\
-    acl-pubsub-default acllog-max-len active- activedefrag activerehashing always-show-logo aof- aof_rewrite_cpulist \
-    appenddirname appendfilename appendfsync array- auto-aof- bgsave_cpulist bind-source-addr bio_cpulist cluster- \
-    commandlog- crash- dbfilename dir disable-thp dynamic-hz enable- extended-redis-compatibility gopher-enabled \
-    hide-user-data-from-log hz ignore-warnings io-threads-do-reads jemalloc- latency- lazyfree- \
-    list-compress-depth list-max-ziplist-entries list-max-ziplist-value locale-collate logfile \
-    lua-replicate-commands masterauth masteruser max-new- maxmemory-eviction-tenacity \
-    min-replicas-max-lag min-slaves-max-lag no-appendfsync-on-rewrite oom-score- pidfile prefetch-batch-max-size \
-    proc-title-template propagation-error-behavior rdb- rdbchecksum rdbcompression repl- replica- \
-    sanitize-dump-payload server_cpulist set-proc-title shutdown-timeout slave- socket-mark-id \
-    stop-writes-on-bgsave-error syslog- tcp-backlog tls-client- tls-cluster tls-dh-params-file \
-    tls-prefer-server-ciphers tls-replication tls-session- tracking-table-max-keys";
+/// The values that a setting takes.
+#[derive(Clone, Copy)]
+enum Kind {
+    Switch,
+    Integer,
+    Size,
+    OneOf(&'static str),
+    Any,
+}
+
+/// Settings that tune what the server lacks or does in its own way. A final dash stands for the rest of a family, to
+/// which later versions of Redis and Valkey have added.
+const HARMLESS: &[(Kind, &str)] = &[
+    (
+        Kind::Switch,
+        "activedefrag activerehashing always-show-logo aof-load-truncated aof-rewrite-incremental-fsync \
+         aof-timestamp-enabled aof-use-rdb-preamble cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down \
+         cluster-allow-replica-migration cluster-replica-no-failover cluster-require-full-coverage crash-log-enabled \
+         crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz extended-redis-compatibility \
+         gopher-enabled hide-user-data-from-log io-threads-do-reads jemalloc-bg-thread lazyfree- lua-replicate-commands \
+         no-appendfsync-on-rewrite rdb-del-sync-files rdb-save-incremental-fsync rdbchecksum rdbcompression \
+         repl-disable-tcp-nodelay repl-diskless-sync replica-announced replica-ignore-disk-write-errors \
+         replica-ignore-maxmemory replica-lazy-flush replica-read-only replica-serve-stale-data set-proc-title \
+         stop-writes-on-bgsave-error syslog-enabled tls-cluster tls-prefer-server-ciphers tls-replication \
+         tls-session-caching",
+    ),
+    (Kind::Size, "active-defrag-ignore-bytes auto-aof-rewrite-min-size cluster-link-sendbuf-limit repl-backlog-size"),
+    (
+        Kind::Integer,
+        "active-defrag- active-expire-effort auto-aof-rewrite-percentage cluster-announce-bus-port \
+         cluster-announce-port cluster-announce-tls-port cluster-migration-barrier cluster-node-timeout cluster-port \
+         cluster-replica-validity-factor hz list-compress-depth list-max-ziplist-entries list-max-ziplist-value \
+         max-new- maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag prefetch-batch-max-size \
+         repl-backlog-ttl repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-ping-replica-period \
+         repl-timeout replica-announce-port replica-priority shutdown-timeout socket-mark-id \
+         tcp-backlog tls-session-cache-size tls-session-cache-timeout tracking-table-max-keys",
+    ),
+    (Kind::OneOf("everysec, always, no"), "appendfsync"),
+    (Kind::OneOf("ip, hostname, unknown-endpoint"), "cluster-preferred-endpoint-type"),
+    (Kind::OneOf("no, yes, local"), "enable-module-command enable-protected-configs"),
+    (Kind::OneOf("no, yes, relative, absolute"), "oom-score-adj"),
+    (Kind::OneOf("ignore, panic, panic-on-replicas"), "propagation-error-behavior"),
+    (Kind::OneOf("disabled, on-empty-db, swapdb, flush-before-load, flushdb"), "repl-diskless-load"),
+    (Kind::OneOf("no, yes, clients"), "sanitize-dump-payload"),
+    (Kind::OneOf("user, local0, local1, local2, local3, local4, local5, local6, local7"), "syslog-facility"),
+    (
+        Kind::Any,
+        "aof- aof_rewrite_cpulist appenddirname appendfilename array- bgsave_cpulist bind-source-addr bio_cpulist \
+         cluster- commandlog- dbfilename ignore-warnings locale-collate masterauth masteruser \
+         oom-score-adj-values proc-title-template rdb- repl- replica- server_cpulist syslog-ident tls-client- \
+         tls-dh-params-file",
+    ),
+];
+
+impl Kind {
+    fn of(name: &str) -> Option<Self> {
+        let name = name.replace("slave-", "replica-");
+        let covers = |known: &str| name == known || (known.ends_with('-') && name.starts_with(known));
+        HARMLESS.iter().find(|(_, names)| names.split(' ').any(covers)).map(|(kind, _)| *kind)
+    }
+
+    fn check(self, value: &str) -> Result<(), String> {
+        match self {
+            Self::Switch => false.read(value),
+            Self::Integer => integer::<i64>(value, 0..=i64::MAX).map(drop),
+            Self::Size => bytes::<i64>(value, 0..=i64::MAX).map(drop),
+            Self::OneOf(words) if !words.split(", ").any(|word| word.eq_ignore_ascii_case(value)) => {
+                Err(format!("argument(s) must be one of the following: {words}"))
+            }
+            Self::OneOf(_) | Self::Any => Ok(()),
+        }
+    }
+}
 
 /// `None` if Redis has no such setting either.
 pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
     let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) else {
-        let covers = |known: &str| name == known || (known.ends_with('-') && name.starts_with(known));
-        return HARMLESS.split(' ').any(covers).then_some(Foreign::Harmless);
+        return Some(Kind::of(name)?.check(value).map_or_else(Foreign::Malformed, |()| Foreign::Harmless));
     };
     let is_allowed = |value: &str| allowed.iter().any(|allowed| words(allowed) == words(value));
     let is_so = match name {
         "databases" if matches!(value.parse(), Ok(1..16)) => return Some(Foreign::Harmless),
         "shutdown-on-sigint" | "shutdown-on-sigterm" => value.split(' ').all(is_allowed),
-        "user" => value.strip_prefix("default ").is_some_and(allows_everything),
         _ => is_allowed(value),
     };
     Some(if is_so { Foreign::AlreadySo } else { Foreign::Lacking(reason) })
-}
-
-/// Whether these are the rules that Redis's `CONFIG REWRITE` saves for a server with no password.
-fn allows_everything(rules: &str) -> bool {
-    &words(rules) - &words("sanitize-payload &*") == words("on nopass ~* +@all")
 }
 
 fn words(text: &str) -> BTreeSet<String> {

@@ -1,15 +1,22 @@
 //! The server's settings, under the names and in the syntax of redis-server.
 
 mod foreign;
+mod rewrite;
 mod settings;
 mod source;
+mod users;
 mod values;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use self::foreign::Foreign;
 use self::settings::{SETTINGS, Setting};
-pub(crate) use self::values::{Address, ClientCertificates, ClientMemory, Notifications, OutputLimit, OutputLimits};
+pub(crate) use self::values::{
+    Address, Availability, ClientCertificates, ClientMemory, Notifications, OutputLimit, OutputLimits,
+};
+use self::values::{DefaultChannels, Supervisor};
+use crate::acl::Users;
 use crate::keyspace::Settings;
 
 /// Why the server will not start with a setting.
@@ -42,7 +49,13 @@ pub struct Config {
     pub(crate) io_threads: usize,
     pub(crate) tcp_keepalive_seconds: u32,
     pub(crate) protected_mode: bool,
-    pub(crate) password: String,
+    /// `requirepass`, which only sets the default user's password.
+    password: String,
+    pub(crate) users: Users,
+    pub(crate) acl_file: String,
+    pub(crate) acl_log_len: usize,
+    default_channels: DefaultChannels,
+    pub(crate) debug_command: Availability,
     pub(crate) max_clients: usize,
     /// How many clients the limit on open files has room for. The server finds out when it starts.
     pub(crate) client_descriptors: usize,
@@ -58,7 +71,18 @@ pub struct Config {
     pub(crate) slowlog_max_len: usize,
     pub(crate) busy_threshold_ms: u64,
     pub(crate) lua_memory_bytes: usize,
+    pub(crate) latency_threshold_ms: u64,
+    pub(crate) tracks_latency: bool,
+    pub(crate) latency_percentiles: Vec<f64>,
     log_level: tracing::level_filters::LevelFilter,
+    /// What relative paths start from.
+    directory: String,
+    log_file: String,
+    pid_file: String,
+    daemonize: bool,
+    supervisor: Supervisor,
+    /// The file that the settings came from, if it was named first on the command line.
+    pub(crate) file: Option<PathBuf>,
     /// Settings of Redis that change nothing here.
     ignored: BTreeMap<String, String>,
 }
@@ -79,6 +103,11 @@ impl Default for Config {
             tcp_keepalive_seconds: 300,
             protected_mode: true,
             password: String::new(),
+            users: Users::new(""),
+            acl_file: String::new(),
+            acl_log_len: 128,
+            default_channels: DefaultChannels::None,
+            debug_command: Availability::Nobody,
             max_clients: 10_000,
             client_descriptors: usize::MAX,
             client_memory: ClientMemory::Automatic,
@@ -95,7 +124,16 @@ impl Default for Config {
             slowlog_max_len: 128,
             busy_threshold_ms: 5000,
             lua_memory_bytes: 256 << 20,
+            latency_threshold_ms: 0,
+            tracks_latency: true,
+            latency_percentiles: vec![50.0, 99.0, 99.9],
             log_level: tracing::level_filters::LevelFilter::INFO,
+            directory: ".".to_owned(),
+            log_file: String::new(),
+            pid_file: String::new(),
+            daemonize: false,
+            supervisor: Supervisor::None,
+            file: None,
             ignored: BTreeMap::new(),
         }
     }
@@ -117,6 +155,10 @@ pub(crate) enum Refusal {
 }
 
 impl Config {
+    /// The settings whose values no log and no list of processes should show.
+    pub const SECRETS: [&str; 6] =
+        ["requirepass", "user", "masterauth", "masteruser", "tls-key-file-pass", "tls-client-key-file-pass"];
+
     /// A setting's value, as `CONFIG GET` gives it.
     pub fn get(&self, name: &str) -> Option<String> {
         let name = Self::canonical_name(name);
@@ -124,7 +166,33 @@ impl Config {
         Setting::named(&name).map(|setting| (setting.get)(self)).or_else(foreign)
     }
 
-    /// What `loglevel` asks for. The program that starts the server sets up logging.
+    /// Redis moves into `dir` before it opens any file. A library cannot do that to its process.
+    fn resolve_paths(&mut self) {
+        let Self {
+            directory,
+            unix_socket,
+            tls_cert_file,
+            tls_key_file,
+            tls_ca_cert_file,
+            acl_file,
+            log_file,
+            pid_file,
+            ..
+        } = self;
+        for path in [unix_socket, tls_cert_file, tls_key_file, tls_ca_cert_file, acl_file, log_file, pid_file] {
+            if !path.is_empty() && Path::new(directory) != Path::new(".") {
+                let joined = Path::new(directory).join(&path);
+                *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
+            }
+        }
+    }
+
+    pub(crate) fn new_users_have_all_channels(&self) -> bool {
+        self.default_channels == DefaultChannels::All
+    }
+
+    /// What `loglevel` asks for. The program that starts the server sets up logging. It is also the one to act on
+    /// `logfile`, `pidfile`, `daemonize` and `supervised`.
     pub fn log_level(&self) -> tracing::level_filters::LevelFilter {
         self.log_level
     }
@@ -149,8 +217,7 @@ impl Config {
     /// Changes a setting of a running server.
     pub(crate) fn change(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
         let name = Self::canonical_name(name);
-        let is_fixed = Setting::named(&name).is_some_and(|setting| setting.only_at_start)
-            || matches!(&*name, "daemonize" | "databases" | "user");
+        let is_fixed = Setting::named(&name).is_some_and(|setting| setting.only_at_start) || name == "databases";
         if is_fixed && self.get(&name).as_deref() != Some(value) {
             return Err(Refusal::Because("can't set immutable config".to_owned()));
         }
@@ -162,6 +229,7 @@ impl Config {
             return (setting.set)(self, value).map_err(Refusal::Because);
         }
         match foreign::classify(name, value).ok_or(Refusal::Unknown)? {
+            Foreign::Malformed(reason) => return Err(Refusal::Because(reason)),
             Foreign::AlreadySo => {}
             Foreign::Harmless => drop(self.ignored.insert(name.to_owned(), value.to_owned())),
             Foreign::Lacking(reason) => return Err(Refusal::Because(reason.to_owned())),

@@ -63,8 +63,12 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("io-threads", io_threads, integer(1..=128)).only_at_start(),
     setting!("tcp-keepalive", tcp_keepalive_seconds, integer(0..=32767)).only_at_start(),
     setting!("loglevel", log_level).only_at_start(),
+    setting!("dir", directory).only_at_start(),
+    setting!("logfile", log_file).only_at_start(),
+    setting!("pidfile", pid_file).only_at_start(),
+    setting!("daemonize", daemonize).only_at_start(),
+    setting!("supervised", supervisor).only_at_start(),
     setting!("protected-mode", protected_mode),
-    setting!("requirepass", password),
     Setting {
         set: |config, text| match (integer(text, 1..=MAX_I32)?, config.client_descriptors) {
             (wanted, room) if wanted > room => Err(format!(
@@ -79,6 +83,16 @@ pub(super) const SETTINGS: &[Setting] = &[
     },
     setting!("maxmemory-clients", client_memory),
     setting!("total-query-buffer-limit", total_query_buffer_bytes, bytes(0..=i64::MAX)).only_at_start(),
+    Setting {
+        name: "requirepass",
+        only_at_start: false,
+        get: |config| config.password.clone(),
+        set: |config, text| config.password.read(text).map(|()| config.users.set_default_password(text)),
+    },
+    setting!("aclfile", acl_file).only_at_start(),
+    setting!("acllog-max-len", acl_log_len, integer(0..=i64::MAX)),
+    setting!("acl-pubsub-default", default_channels),
+    setting!("enable-debug-command", debug_command).only_at_start(),
     setting!("timeout", idle_timeout_seconds, integer(0..=MAX_I32)),
     setting!("client-query-buffer-limit", query_buffer_bytes, bytes(1 << 20..=i64::MAX)),
     setting!("client-output-buffer-limit", output_limits),
@@ -102,6 +116,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("notify-keyspace-events", notifications),
     setting!("slowlog-log-slower-than", slowlog_micros, integer(-1..=i64::MAX)),
     setting!("slowlog-max-len", slowlog_max_len, integer(0..=i64::MAX)),
+    setting!("latency-monitor-threshold", latency_threshold_ms, integer(0..=i64::MAX)),
+    setting!("latency-tracking", tracks_latency),
+    setting!("latency-tracking-info-percentiles", latency_percentiles),
     setting!("busy-reply-threshold", busy_threshold_ms, integer(0..=i64::MAX)),
     setting!("lua-memory-limit", lua_memory_bytes, bytes(1 << 20..=i64::MAX)).only_at_start(),
 ];
@@ -119,6 +136,6 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
 ];
 
 /// Whether a setting's value is a list of words. Any other that the server acts on takes exactly one.
-pub(super) fn takes_several_words(name: &str) -> bool {
-    matches!(name, "bind" | "client-output-buffer-limit") || Setting::named(name).is_none()
+pub(super) fn is_list(name: &str) -> bool {
+    matches!(name, "bind" | "client-output-buffer-limit" | "latency-tracking-info-percentiles" | "oom-score-adj-values")
 }

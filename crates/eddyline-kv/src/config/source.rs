@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::foreign::fixed_value;
-use super::settings::takes_several_words;
+use super::settings::{Setting, is_list};
 use super::{Config, ConfigError, Refusal};
 use crate::glob;
 use crate::resp::split_words;
@@ -12,10 +12,10 @@ use crate::resp::split_words;
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// One line of a file, or one flag with its values.
-struct Directive {
-    place: String,
-    name: String,
-    values: Vec<String>,
+pub(super) struct Directive {
+    pub(super) place: String,
+    pub(super) name: String,
+    pub(super) values: Vec<String>,
 }
 
 impl Config {
@@ -25,25 +25,34 @@ impl Config {
     ///
     /// If a file cannot be read, or a setting is unknown, malformed, or asks for something that the server lacks.
     pub fn from_args(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
-        let mut directives = Vec::new();
-        for flag in flags(args)? {
+        let (args, mut directives) = (args.into_iter().collect::<Vec<_>>(), Vec::new());
+        for flag in flags(&args)? {
             expand(flag, 0, &mut directives)?;
         }
+        let file = args.first().map(|first| Path::new(first.as_ref())).filter(|first| first.is_file());
+        Ok(Self { file: file.and_then(|file| std::path::absolute(file).ok()), ..Self::from_directives(&directives)? })
+    }
+
+    pub(super) fn from_directives(directives: &[Directive]) -> Result<Self, ConfigError> {
         let mut config = Self::default();
-        for (index, directive) in directives.iter().enumerate() {
+        for (index, directive) in directives.iter().enumerate().filter(|(_, directive)| directive.name != "user") {
             // `--save ""` makes up for a `save` line in the file.
             let is_overridden = || directives[index + 1..].iter().any(|later| later.name == directive.name);
             if fixed_value(&directive.name).is_none() || !is_overridden() {
                 directive.apply(&mut config)?;
             }
         }
-        Ok(config)
+        config.resolve_paths();
+        config.start_users(directives).map(|()| config)
     }
 }
 
 impl Directive {
-    /// `None` for a blank line.
-    fn parse(place: String, line: &[u8]) -> Result<Option<Self>, ConfigError> {
+    /// `None` for a blank line or a comment.
+    pub(super) fn parse(place: String, line: &[u8]) -> Result<Option<Self>, ConfigError> {
+        if line.trim_ascii_start().starts_with(b"#") {
+            return Ok(None);
+        }
         let error = |reason: &str| ConfigError { place: place.clone(), reason: reason.to_owned() };
         let words = split_words(line).map_err(|_| error("unbalanced quotes"))?;
         let words: Result<Vec<_>, _> = words.into_iter().map(String::from_utf8).collect();
@@ -51,8 +60,8 @@ impl Directive {
         Ok(words.next().map(|name| Self { place, name: Config::canonical_name(&name), values: words.collect() }))
     }
 
-    fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
-        if self.values.len() != 1 && !takes_several_words(&self.name) {
+    pub(super) fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
+        if self.values.len() != 1 && Setting::named(&self.name).is_some() && !is_list(&self.name) {
             return Err(self.error(&format!("takes one value, but has {}", self.values.len())));
         }
         config.set(&self.name, &self.values.join(" ")).map_err(|refusal| match refusal {
@@ -62,8 +71,11 @@ impl Directive {
     }
 
     /// Names the setting and never its value, which may be a password.
-    fn error(&self, reason: &str) -> ConfigError {
-        let has_comment = self.values.iter().skip(1).any(|value| value.starts_with('#'));
+    pub(super) fn error(&self, reason: &str) -> ConfigError {
+        // Among a user's rules, `#` also starts the hash of a password.
+        let is_hash =
+            |value: &str| self.name == "user" && value.len() > 1 && value[1..].bytes().all(|it| it.is_ascii_hexdigit());
+        let has_comment = self.values.iter().skip(1).any(|value| value.starts_with('#') && !is_hash(value));
         let reason = if has_comment { "a comment needs a line of its own" } else { reason };
         ConfigError { place: self.place.clone(), reason: format!("`{}`: {reason}", self.name.escape_debug()) }
     }
@@ -112,15 +124,24 @@ fn expand(directive: Directive, depth: usize, directives: &mut Vec<Directive>) -
     let unreadable = |path: &Path, cause| error(format!("cannot read {}: {cause}", path.display()));
     for file in files(Path::new(path)).map_err(|cause| unreadable(Path::new(path), cause))? {
         let text = std::fs::read(&file).map_err(|cause| unreadable(&file, cause))?;
-        for (index, line) in lines(&text).enumerate() {
-            if !line.trim_ascii_start().starts_with(b"#")
-                && let Some(included) = Directive::parse(format!("{}, line {}", file.display(), index + 1), line)?
-            {
-                expand(included, depth + 1, directives)?;
-            }
+        expand_lines(&file, &text, depth + 1, directives)?;
+    }
+    Ok(())
+}
+
+fn expand_lines(file: &Path, text: &[u8], depth: usize, directives: &mut Vec<Directive>) -> Result<(), ConfigError> {
+    for (line, number) in lines(text).zip(1..) {
+        if let Some(directive) = Directive::parse(format!("{}, line {number}", file.display()), line)? {
+            expand(directive, depth, directives)?;
         }
     }
     Ok(())
+}
+
+/// The directives that `file` would give if it held `text`.
+pub(super) fn expand_text(file: &Path, text: &[u8]) -> Result<Vec<Directive>, ConfigError> {
+    let mut directives = Vec::new();
+    expand_lines(file, text, 1, &mut directives).map(|()| directives)
 }
 
 /// The file, or if its name has wildcards, those that fit and are not hidden, in order.
@@ -140,7 +161,7 @@ fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'))
 }

@@ -101,6 +101,65 @@ impl Choice for ClientCertificates {
     }
 }
 
+/// The channels that a new user may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DefaultChannels {
+    All,
+    None,
+}
+
+impl Choice for DefaultChannels {
+    fn choices() -> impl Iterator<Item = (&'static str, Self)> {
+        [("allchannels", Self::All), ("resetchannels", Self::None)].into_iter()
+    }
+}
+
+/// Who may use a command that is off by default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Availability {
+    Nobody,
+    Everybody,
+    /// Clients on loopback or a Unix socket.
+    Local,
+}
+
+impl Choice for Availability {
+    fn choices() -> impl Iterator<Item = (&'static str, Self)> {
+        [("no", Self::Nobody), ("yes", Self::Everybody), ("local", Self::Local)].into_iter()
+    }
+}
+
+/// What started the server. Whatever this says, systemd is told that the server is ready if it has asked to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Supervisor {
+    None,
+    Systemd,
+    Detected,
+}
+
+impl Choice for Supervisor {
+    fn choices() -> impl Iterator<Item = (&'static str, Self)> {
+        [("no", Self::None), ("systemd", Self::Systemd), ("auto", Self::Detected)].into_iter()
+    }
+}
+
+/// Percentiles.
+impl Text for Vec<f64> {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        let percent = |word: &str| word.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+        *self = text
+            .split_whitespace()
+            .map(percent)
+            .collect::<Option<_>>()
+            .ok_or("percentiles are numbers from 0 to 100")?;
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        self.iter().map(f64::to_string).collect::<Vec<_>>().join(" ")
+    }
+}
+
 /// One address of `bind`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Address {

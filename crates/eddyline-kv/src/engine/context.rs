@@ -2,7 +2,7 @@
 
 use super::index;
 use super::node::Node;
-use super::node::clients::Client;
+use super::node::clients::{Client, State};
 use super::session::{ClientId, Session};
 use super::store::Store;
 use crate::call::{Args, Wait};
@@ -74,6 +74,50 @@ impl Context<'_> {
     /// Any client's session, the caller's included.
     pub(super) fn session_of(&self, client: ClientId) -> &Session {
         self.node.clients[client].session.as_deref().unwrap_or(self.session)
+    }
+
+    /// A client's line of `CLIENT LIST`.
+    ///
+    /// Libraries insist on the fields about Redis's fixed buffers, which are 0 since a client here has none.
+    pub(super) fn describe_client(&self, id: ClientId) -> String {
+        let (client, session, now) = (&self.node.clients[id], self.session_of(id), self.node.now);
+        let identity = &client.identity;
+        let flags = [
+            (client.is_subscribed, 'P'),
+            (session.transaction.is_some(), 'x'),
+            (matches!(client.state, State::Blocked | State::Paused), 'b'),
+            (self.store.watchers.is_touched(id), 'd'),
+            (client.is_no_evict, 'e'),
+            (session.is_no_touch, 'T'),
+        ];
+        let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
+        let [channels, patterns, shards] = client.subscriptions.each_ref().map(|names| names.len());
+        let (queued, queued_bytes) = session
+            .transaction
+            .as_ref()
+            .map(|it| &it.commands)
+            .map_or((-1, 0), |it| (it.len() as i64, it.memory_bytes()));
+        let (input, output) =
+            (session.backlog.memory_bytes() + client.buffers.partial_bytes(), client.shown_output_bytes());
+        format!(
+            "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
+             ssub={shards} multi={queued} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 \
+             oll=0 omem={output} tot-mem={} events=r cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
+            identity.id,
+            identity.address,
+            identity.local_address,
+            identity.name,
+            now.saturating_sub(identity.connected_at).as_secs(),
+            now.saturating_sub(client.last_active).as_secs(),
+            if flags.is_empty() { "N" } else { &flags },
+            session.db,
+            size_of::<Client>() + input + queued_bytes + output,
+            session.last_command.unwrap_or("NULL"),
+            session.login.user.name,
+            client.protocol.number(),
+            identity.library_name,
+            identity.library_version,
+        )
     }
 
     /// Leaves `MULTI`, and forgets the keys of `WATCH`.

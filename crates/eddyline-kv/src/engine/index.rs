@@ -1,6 +1,7 @@
 //! Finds a command's row by its name, in any letter case.
 
 use crate::call::Args;
+use crate::catalog::Profile;
 use crate::table::{Command, Flags, Keys};
 
 /// Several times the number of commands, so that most lookups hit their first slot.
@@ -12,7 +13,7 @@ pub(super) struct Entry<R> {
     pub(super) command: Command<R>,
     /// Numbers the entries from zero.
     pub(super) id: usize,
-    pub(super) category: &'static str,
+    pub(super) profile: Profile,
     subcommands: Vec<usize>,
     /// Its time is set by the size of its arguments, so with small ones it cannot be slow.
     pub(super) is_quick: bool,
@@ -46,7 +47,8 @@ impl<R: Copy> Index<R> {
         // `PUBLISH` is called fast, but takes as long as there are subscribers and patterns.
         let is_fast = command.flags.contains(Flags::FAST) && !command.flags.contains(Flags::PUBSUB);
         let is_quick = is_fast || matches!(command.name, "set" | "setex" | "psetex");
-        self.entries.push(Entry { command, id: self.entries.len(), category, subcommands: Vec::new(), is_quick });
+        let profile = Profile::of(&command, category);
+        self.entries.push(Entry { command, id: self.entries.len(), profile, subcommands: Vec::new(), is_quick });
     }
 
     /// The id of a command that has subcommands. The first time, this declares it and its `HELP`.
@@ -57,8 +59,8 @@ impl<R: Copy> Index<R> {
         let id = self.top_level(name.as_bytes()).expect("it has just been added").id;
         if self.entries[id].subcommands.is_empty() {
             let command = self.help_row(format!("{name}|help").leak(), 2);
-            let help = self.entries.len();
-            self.entries.push(Entry { command, id: help, category, subcommands: Vec::new(), is_quick: false });
+            let (help, profile) = (self.entries.len(), Profile::of(&command, category));
+            self.entries.push(Entry { command, id: help, profile, subcommands: Vec::new(), is_quick: false });
             self.entries[id].subcommands.push(help);
         }
         id

@@ -144,7 +144,7 @@ impl Engine {
     #[inline]
     pub(crate) fn policy(&self, client: ClientId) -> Policy {
         let (client, config) = (&self.node.clients[client], &self.node.config);
-        let input = if client.session.as_ref().is_none_or(|session| self.node.needs_password(session)) {
+        let input = if client.session.as_ref().is_none_or(|session| !session.login.is_authenticated) {
             UNAUTHENTICATED
         } else {
             // The keyspace counts a string's bytes in 32 bits.

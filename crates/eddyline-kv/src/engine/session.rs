@@ -1,8 +1,11 @@
 //! The state that only a client's own commands change.
 
+use std::sync::Arc;
+
 use std::time::Duration;
 
 use super::backlog::Backlog;
+use crate::acl::User;
 use crate::resp::{Queue, Writer};
 use crate::table::Flags;
 
@@ -14,7 +17,7 @@ pub(crate) type ClientId = usize;
 pub(super) struct Session {
     pub(super) client: ClientId,
     pub(super) db: usize,
-    pub(super) is_authenticated: bool,
+    pub(super) login: Login,
     pub(super) replies: Replies,
     /// `CLIENT NO-TOUCH` is on.
     pub(super) is_no_touch: bool,
@@ -27,6 +30,21 @@ pub(super) struct Session {
     /// What was under way when the client's script became overdue.
     pub(super) suspended: Option<Box<Suspended>>,
     pub(super) last_command: Option<&'static str>,
+}
+
+/// Who a client is. The default has no rights.
+#[derive(Debug, Default)]
+pub(super) struct Login {
+    pub(super) user: Arc<User>,
+    pub(super) is_authenticated: bool,
+    /// The client may run anything, so its commands need no check.
+    pub(super) is_unrestricted: bool,
+}
+
+impl Login {
+    pub(super) fn new(user: Arc<User>, is_authenticated: bool) -> Self {
+        Self { is_unrestricted: is_authenticated && user.allows_everything(), user, is_authenticated }
+    }
 }
 
 /// The setting of `CLIENT REPLY`.

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::{Interpreter, Script, read_shebang};
 use crate::error::Result;
+use crate::number::hexadecimal;
 
 const MAX_EVALUATED: usize = 10_000;
 
@@ -96,6 +97,6 @@ impl Cache {
 }
 
 pub(super) fn sha1_hex(bytes: &[u8]) -> Sha {
-    let digest = sha1_smol::Sha1::from(bytes).digest().bytes();
-    std::array::from_fn(|index| b"0123456789abcdef"[usize::from(digest[index / 2] >> (4 - index % 2 * 4) & 15)])
+    let digits = hexadecimal(&sha1_smol::Sha1::from(bytes).digest().bytes());
+    digits.as_bytes().try_into().expect("a SHA-1 has 20 bytes")
 }

@@ -143,7 +143,7 @@ enum Order {
 pub(crate) struct Interpreter {
     dialect: Dialect,
     exchange: Rc<RefCell<Exchange>>,
-    fiber: Coroutine<Order, Step, mlua::Result<()>>,
+    fiber: Coroutine<Order, Step, ()>,
     next: Order,
     /// A script has started and not ended.
     is_running: bool,
@@ -158,13 +158,13 @@ impl Interpreter {
         let shared = exchange.clone();
         let mut fiber = Coroutine::with_stack(stack, move |yielder, _| {
             let host = Host { dialect, memory_limit, exchange: &shared, yielder, error_line: Cell::new(None) };
-            stack::run(&host, host::serve)
+            stack::run(&host, host::serve);
         });
         loop {
             match fiber.resume(Order::Resume) {
                 CoroutineResult::Yield(Step::Done(_)) => break,
                 CoroutineResult::Yield(_) => {}
-                CoroutineResult::Return(failure) => return Err(format!("ERR cannot start Lua: {failure:?}").into()),
+                CoroutineResult::Return(()) => return Err("ERR cannot start Lua".into()),
             }
         }
         Ok(Self { dialect, exchange, fiber, next: Order::Resume, is_running: false, memory_limit })

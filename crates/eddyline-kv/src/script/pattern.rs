@@ -52,6 +52,11 @@ impl<'a> Matcher<'a> {
         while from <= self.text.len() {
             if let Some(item) = first {
                 from += self.run_len(item, false, from, usize::MAX)?;
+                if from == self.text.len() {
+                    break;
+                } else if item.len() == pattern.len() {
+                    return Ok(Some(from..from + 1));
+                }
             }
             if let Some(end) = self.end_of(pattern, from, 0)? {
                 return Ok(Some(from..end));
@@ -62,11 +67,12 @@ impl<'a> Matcher<'a> {
     }
 
     /// How many bytes from `at` on, up to `most`, fit `item`. Or with `wanted` false, how many do not.
-    #[inline]
+    #[inline(always)]
     fn run_len(&mut self, item: &[u8], wanted: bool, at: usize, most: usize) -> Result<usize> {
         let text = &self.text[at..][..most.min(self.text.len() - at)];
         let end = match *item {
             [b'.'] => (!wanted).then_some(0),
+            [literal] if text.len() < 16 => text.iter().position(|&byte| (byte == literal) != wanted),
             [literal] if !wanted => memchr::memchr(literal, text),
             [b'[', b'^', literal, b']'] if wanted => memchr::memchr(literal, text),
             [b'%', class] => text.iter().position(|&byte| is_of_class(class, byte) != wanted),
@@ -126,7 +132,19 @@ impl<'a> Matcher<'a> {
         depth: usize,
     ) -> Result<Option<usize>> {
         let most = self.run_len(item, true, at, *times.end())?;
-        (*times.start()..=most).rev().find_map(|len| self.end_of(rest, at + len, depth + 1).transpose()).transpose()
+        // Most places can be ruled out by the one byte that must follow.
+        let next = first_required_item(rest).filter(|item| item.len() <= 2);
+        for end in (at + times.start()..at + most + 1).rev() {
+            if rest.is_empty() {
+                return Ok(Some(end));
+            }
+            if next.is_none_or(|item| self.text.get(end).is_some_and(|&byte| fits(item, byte)))
+                && let Some(end) = self.end_of(rest, end, depth + 1)?
+            {
+                return Ok(Some(end));
+            }
+        }
+        Ok(None)
     }
 
     fn shortest(&mut self, item: &[u8], rest: &[u8], mut at: usize, depth: usize) -> Result<Option<usize>> {
@@ -200,12 +218,14 @@ impl<'a> Matcher<'a> {
         Ok(self.text.get(at).is_some_and(|&byte| fits(item, byte)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn spend(&mut self, work: usize) -> Result<()> {
         self.work += work;
-        if self.work < WORK_PER_PAUSE {
-            return Ok(());
-        }
+        if self.work < WORK_PER_PAUSE { Ok(()) } else { self.pause() }
+    }
+
+    #[cold]
+    fn pause(&mut self) -> Result<()> {
         self.work = 0;
         self.host.stop(Step::Tick)
     }

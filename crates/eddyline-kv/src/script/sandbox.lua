@@ -22,21 +22,14 @@ local function read_only(contents, metatable)
 end
 
 local function sparing_proxies(change)
-  return function(target, ...)
-    if behind[target] then refuse() end
-    return change(target, ...)
-  end
+  return host.divert(change, behind, function() error("Attempt to modify a readonly table", 3) end)
 end
 
-local function next_through_proxies(target, key)
-  return next(behind[target] or target, key)
+local function through_proxies(read)
+  return host.divert(read, behind, function(proxy, key) return read(behind[proxy], key) end)
 end
 
-local function pairs_through_proxies(target)
-  if behind[target] then return next_through_proxies, target, nil end
-  if type(target) ~= "table" then error("bad argument #1 to 'pairs' (table expected, got " .. type(target) .. ")", 2) end
-  return next, target, nil
-end
+local next_through_proxies = through_proxies(next)
 
 -- A script that is being killed may not catch that.
 local function unless_killed(succeeded, ...)
@@ -136,8 +129,8 @@ local redis = merged(merged(host.redis, logging), {
 local globals = with_no_others({
   _VERSION = _VERSION, assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable, ipairs = ipairs,
   rawequal = rawequal, select = select, tonumber = tonumber, tostring = tostring, type = type, unpack = unpack,
-  next = next_through_proxies, pairs = pairs_through_proxies,
-  rawget = function(target, key) return rawget(behind[target] or target, key) end,
+  next = next_through_proxies, rawget = through_proxies(rawget),
+  pairs = host.divert(pairs, behind, function(proxy) return next_through_proxies, proxy, nil end),
   rawset = sparing_proxies(rawset), setmetatable = sparing_proxies(setmetatable),
   load = load_pieces, loadstring = load_text,
   pcall = function(...) return as_text(try(...)) end,

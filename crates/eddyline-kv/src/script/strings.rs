@@ -74,7 +74,7 @@ fn gsub(stack: &mut Stack<'_>) -> Result<usize> {
         && let Some(found) = matcher.search(pattern, from)?
     {
         if count == 0 {
-            result.reserve(text.len() + 16);
+            result = Vec::with_capacity(text.len() + 16);
         }
         result.extend_from_slice(&text[copied..found.start]);
         match template {

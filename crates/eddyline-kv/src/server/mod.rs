@@ -42,7 +42,6 @@ use crate::{Config, Monitor};
 /// Server::new(Config::from_args(["--port", "6380", "--maxmemory", "1gb"])?).run()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
     config: Config,
@@ -50,6 +49,14 @@ pub struct Server {
     loop_options: LoopOptions,
     drain_delay: Duration,
     monitor: Monitor,
+    on_listening: Box<dyn FnOnce() + Send>,
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut server = formatter.debug_struct("Server");
+        server.field("config", &self.config).field("listeners", &self.listeners).finish_non_exhaustive()
+    }
 }
 
 /// What every loop of one server shares.
@@ -76,6 +83,7 @@ impl Server {
             loop_options: LoopOptions::default(),
             drain_delay: Duration::ZERO,
             monitor: Monitor::default(),
+            on_listening: Box::new(|| ()),
         }
     }
 
@@ -103,6 +111,12 @@ impl Server {
         self
     }
 
+    /// Calls `callback` once every address is bound, and before any connection is served.
+    pub fn on_listening(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
+        self.on_listening = Box::new(callback);
+        self
+    }
+
     /// A way to read the server's figures once it runs.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
@@ -127,7 +141,7 @@ impl Server {
     }
 
     fn build(self, may_spawn: bool) -> io::Result<(eddyline::Server, Service)> {
-        let Self { mut config, mut listeners, loop_options, drain_delay, monitor } = self;
+        let Self { mut config, mut listeners, loop_options, drain_delay, monitor, on_listening } = self;
         listeners.complete(&config)?;
         fit_descriptor_limit(&mut config)?;
         let keep_alive = Some(Duration::from_secs(config.tcp_keepalive_seconds.into())).filter(|time| !time.is_zero());
@@ -171,6 +185,7 @@ impl Server {
             .shutdown_deadline(Duration::from_secs(10))
             .on_listening(move |handle| {
                 shared.announce(handle);
+                on_listening();
                 mail.into_iter().for_each(|mail| Executor::serve_mail(&shared, mail));
             });
         Ok((server, service))

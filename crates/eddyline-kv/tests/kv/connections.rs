@@ -168,14 +168,12 @@ fn the_slow_log_keeps_the_latest_commands_without_their_passwords() {
 }
 
 #[test]
-fn command_describes_the_table() {
+fn command_finds_the_keys() {
     let server = Running::new(&[]);
     let mut client = server.client();
-    assert_eq!(client.call("command info get"), "[[get :2 [readonly fast] :1 :1 :1 [@read @string @fast] [] [] []]]");
     let keys = client.call("command getkeys mset a 1 b 2\ncommand getkeys zunionstore d 2 a b weights 1 2");
     assert_eq!(keys, "[a b]; [d a b]");
     assert_eq!(client.call("command getkeys eval s 9 a"), "-ERR Invalid arguments specified for command");
-    assert!(client.call("slowlog help").ends_with("HELP GET LEN RESET]"));
 }
 
 #[test]

@@ -11,6 +11,8 @@ const CRATE: &[&str] = &[
     "effects",
     "call",
     "table",
+    "catalog",
+    "acl",
     "commands config script",
     "engine",
     "server",

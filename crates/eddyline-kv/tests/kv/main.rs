@@ -1,5 +1,6 @@
 //! The cache server and the RESP codec, through their public interfaces.
 
+mod access;
 mod blocking;
 mod buffers;
 mod codec;
@@ -8,6 +9,7 @@ mod connections;
 mod functions;
 mod geo;
 mod hyperloglog;
+mod introspection;
 mod large_strings;
 mod layers;
 mod limits;

@@ -96,7 +96,7 @@ fn cjson_round_trips_any_bytes() {
 fn nesting_is_allowed_up_to_its_limits() {
     let nested = |depth| format!("local t = 7 for i = 1, {depth} do t = {{t}} end");
     let wrapped = |inside| format!("{}{inside}{}", "[".repeat(100), "]".repeat(100));
-    let optional = |items| format!("return #string.match(string.rep('a', {items}), string.rep('a?', {items}))");
+    let optional = |items| format!("return #string.match(string.rep('a', {items}), string.rep('a?', {items}) .. '$')");
     assert_replies(&[
         (&format!("{} return t", nested(100)), &wrapped(":7")),
         (&format!("{} return t", nested(101)), &wrapped("-ERR reached lua stack limit")),
@@ -307,4 +307,14 @@ fn cjson_prints_numbers_as_c_does() {
         end
         return 'same'";
     assert_replies(&[(script, "same")]);
+}
+
+#[test]
+fn scripts_that_fail_or_succeed_leave_nothing_in_luas_heap() {
+    let server = Running::new(&[]);
+    let mut client = server.client();
+    let scripts =
+        "eval 'return {KEYS, ARGV}' 1 a b\neval 'error({})' 0\neval \"redis.call('nothing')\" 0\neval '(' 0\n";
+    (0..10).for_each(|_| _ = client.call(&scripts.repeat(500)));
+    assert!(client.info("used_memory_lua").parse::<usize>().unwrap() < 300_000);
 }

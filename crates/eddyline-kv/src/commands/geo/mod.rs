@@ -5,7 +5,7 @@ mod point;
 mod search;
 
 use self::point::{Point, unit_meters};
-use self::search::{Form, search};
+use self::search::{Form, destination, search};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::resp::Writer;
@@ -17,9 +17,13 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("geodist", -4, READ, Keys::ONE, geodist),
     Command::new("geohash", -2, READ, Keys::ONE, geohash),
     Command::new("geopos", -2, READ, Keys::ONE, geopos),
-    Command::new("georadius", -6, GROW, Keys::ONE, |call, args| search(call, args, Form::AroundPoint, true)),
+    Command::new("georadius", -6, GROW, Keys::SourceAndStore(destination::<6>), |call, args| {
+        search(call, args, Form::AroundPoint, true)
+    }),
     Command::new("georadius_ro", -6, READ, Keys::ONE, |call, args| search(call, args, Form::AroundPoint, false)),
-    Command::new("georadiusbymember", -5, GROW, Keys::ONE, |call, args| search(call, args, Form::AroundMember, true)),
+    Command::new("georadiusbymember", -5, GROW, Keys::SourceAndStore(destination::<5>), |call, args| {
+        search(call, args, Form::AroundMember, true)
+    }),
     Command::new("georadiusbymember_ro", -5, READ, Keys::ONE, |call, args| {
         search(call, args, Form::AroundMember, false)
     }),

@@ -68,6 +68,20 @@ pub(super) fn search(call: &mut Call<'_>, args: Args<'_>, form: Form, may_store:
     Ok(())
 }
 
+/// The position of the key that a `GEORADIUS` stores to, whose options start at `OPTIONS`. No other option's value can
+/// be mistaken for `STORE`, since those are numbers.
+pub(super) fn destination<const OPTIONS: usize>(args: Args<'_>) -> Option<usize> {
+    let (mut at, mut destination) = (OPTIONS, None);
+    while at + 1 < args.len() {
+        if args[at].is("store") || args[at].is("storedist") {
+            at += 1;
+            destination = Some(at);
+        }
+        at += 1;
+    }
+    destination
+}
+
 impl Query {
     fn parse(args: Args<'_>, form: Form, may_store: bool, set: Option<&SortedSet>) -> Result<Self> {
         let mut query = Self::default();

@@ -9,6 +9,11 @@ pub(super) fn groups(body: &[u8]) -> impl Iterator<Item = [u8; GROUP]> {
     body.as_chunks().0.iter().map(unpack)
 }
 
+#[inline]
+pub(super) fn get(body: &[u8], index: usize) -> u8 {
+    unpack(&body.as_chunks().0[index / GROUP])[index % GROUP]
+}
+
 /// Raises a register to `value`, and returns whether it was lower.
 #[inline]
 pub(super) fn raise(body: &mut [u8], index: usize, value: u8) -> bool {
@@ -24,8 +29,7 @@ pub(super) fn raise(body: &mut [u8], index: usize, value: u8) -> bool {
 
 #[inline]
 fn unpack(&[low, middle, high]: &[u8; 3]) -> [u8; GROUP] {
-    let bits = u32::from_le_bytes([low, middle, high, 0]);
-    [0, 6, 12, 18].map(|shift| (bits >> shift) as u8 & 0x3f)
+    [low & 0x3f, (low >> 6 | middle << 2) & 0x3f, (middle >> 4 | high << 4) & 0x3f, high >> 2]
 }
 
 #[inline]

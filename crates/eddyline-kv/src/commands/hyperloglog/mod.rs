@@ -40,6 +40,16 @@ fn pfadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let max_sparse_bytes = call.keyspace.settings.hll_sparse_bytes;
     let key = call.key(args, 1);
     let slot = call.keyspace.slot(key);
+    // Once a sketch is dense, most elements raise no register.
+    if let Some(sketch) = slot.string()?.map(Sketch::read).transpose()?.filter(|sketch| sketch.is_dense())
+        && args[2..]
+            .iter()
+            .map(|element| estimate::observe(element))
+            .all(|(index, rank)| dense::get(sketch.body(), index) >= rank)
+    {
+        call.reply.count(0);
+        return Ok(());
+    }
     let mut has_changed = !slot.exists();
     let mut edit = open(slot)?;
     let bytes = &mut *edit;

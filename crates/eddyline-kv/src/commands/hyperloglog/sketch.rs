@@ -45,14 +45,25 @@ impl<'a> Sketch<'a> {
     }
 
     pub(super) fn count(self) -> Result<u64> {
-        let mut histogram: Histogram = [0; _];
         if self.is_dense() {
-            dense::groups(self.body()).flatten().for_each(|value| histogram[usize::from(value)] += 1);
-        } else {
-            sparse::for_each_run(self.body(), |run, value| histogram[usize::from(value)] += run.len() as u32)?;
+            return Ok(estimate(&histogram(dense::groups(self.body()))));
         }
+        let mut histogram: Histogram = [0; _];
+        sparse::for_each_run(self.body(), |run, value| histogram[usize::from(value)] += run.len() as u32)?;
         Ok(estimate(&histogram))
     }
+}
+
+/// Most registers have one of a few values. Four tallies are kept, so that each addition need not wait for the last.
+fn histogram(groups: impl Iterator<Item = [u8; dense::GROUP]>) -> Histogram {
+    let mut tallies: [Histogram; dense::GROUP] = [[0; _]; _];
+    for [first, second, third, fourth] in groups {
+        tallies[0][first as usize] += 1;
+        tallies[1][second as usize] += 1;
+        tallies[2][third as usize] += 1;
+        tallies[3][fourth as usize] += 1;
+    }
+    std::array::from_fn(|value| tallies.iter().map(|tally| tally[value]).sum())
 }
 
 pub(super) fn cache_count(sketch: &mut [u8], count: u64) {
@@ -103,16 +114,15 @@ impl Registers {
                 }
             });
         }
-        for (ours, theirs) in self.0.as_chunks_mut().0.iter_mut().zip(dense::groups(sketch.body())) {
-            *ours = std::array::from_fn::<_, { dense::GROUP }, _>(|index| theirs[index].max(ours[index]));
+        for (ours, theirs) in self.0.as_chunks_mut::<{ dense::GROUP }>().0.iter_mut().zip(dense::groups(sketch.body()))
+        {
+            *ours = [theirs[0].max(ours[0]), theirs[1].max(ours[1]), theirs[2].max(ours[2]), theirs[3].max(ours[3])];
         }
         Ok(())
     }
 
     pub(super) fn count(&self) -> u64 {
-        let mut histogram: Histogram = [0; _];
-        self.0.iter().for_each(|&value| histogram[usize::from(value)] += 1);
-        estimate(&histogram)
+        estimate(&histogram(self.0.as_chunks().0.iter().copied()))
     }
 
     /// Writes the registers to a sketch that has been merged into them.

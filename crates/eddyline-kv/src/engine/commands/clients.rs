@@ -7,7 +7,7 @@ use super::ADMIN;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::Pause;
-use crate::engine::node::clients::{Client, Close, State};
+use crate::engine::node::clients::{Client, Close};
 use crate::engine::session::{ClientId, Replies};
 use crate::engine::store::Interruption;
 use crate::error::{Error, Result};
@@ -95,7 +95,7 @@ fn is_on(word: &[u8]) -> Result<bool> {
 }
 
 fn info(context: &mut Context<'_>, _: Args<'_>) -> Result {
-    context.reply.verbatim(describe(context, context.session.client));
+    context.reply.verbatim(context.describe_client(context.session.client));
     Ok(())
 }
 
@@ -115,7 +115,7 @@ fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
         _ => return Err(Error::SYNTAX),
     }
     clients.sort_by_key(|(_, client)| client.identity.id);
-    context.reply.verbatim(clients.iter().map(|(client, _)| describe(context, *client)).collect::<String>());
+    context.reply.verbatim(clients.iter().map(|(client, _)| context.describe_client(*client)).collect::<String>());
     Ok(())
 }
 
@@ -126,44 +126,6 @@ fn client_type(name: &[u8]) -> Result<fn(&Client) -> bool> {
         b"master" | b"replica" | b"slave" => Ok(|_| false),
         _ => Err(format!("ERR Unknown client type '{}'", name.quoted()).into()),
     }
-}
-
-/// Libraries insist on the fields about Redis's fixed buffers, which are 0 since a client here has none.
-fn describe(context: &Context<'_>, id: ClientId) -> String {
-    let (client, session, now) = (&context.node.clients[id], context.session_of(id), context.node.now);
-    let identity = &client.identity;
-    let flags = [
-        (client.is_subscribed, 'P'),
-        (session.transaction.is_some(), 'x'),
-        (matches!(client.state, State::Blocked | State::Paused), 'b'),
-        (context.store.watchers.is_touched(id), 'd'),
-        (client.is_no_evict, 'e'),
-        (session.is_no_touch, 'T'),
-    ];
-    let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
-    let [channels, patterns, shards] = client.subscriptions.each_ref().map(|names| names.len());
-    let (queued, queued_bytes) =
-        session.transaction.as_ref().map(|it| &it.commands).map_or((-1, 0), |it| (it.len() as i64, it.memory_bytes()));
-    let (input, output) =
-        (session.backlog.memory_bytes() + client.buffers.partial_bytes(), client.shown_output_bytes());
-    format!(
-        "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
-         ssub={shards} multi={queued} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 \
-         oll=0 omem={output} tot-mem={} events=r cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
-        identity.id,
-        identity.address,
-        identity.local_address,
-        identity.name,
-        now.saturating_sub(identity.connected_at).as_secs(),
-        now.saturating_sub(client.last_active).as_secs(),
-        if flags.is_empty() { "N" } else { &flags },
-        session.db,
-        size_of::<Client>() + input + queued_bytes + output,
-        session.last_command.unwrap_or("NULL"),
-        client.protocol.number(),
-        identity.library_name,
-        identity.library_version,
-    )
 }
 
 fn kill(context: &mut Context<'_>, args: Args<'_>) -> Result {
@@ -198,7 +160,9 @@ fn select_victims(context: &Context<'_>, filters: Args<'_>) -> Result<Vec<Client
             b"type" => keep(&client_type(value)?),
             b"addr" => keep(&|client| client.identity.address.as_bytes() == value),
             b"laddr" => keep(&|client| client.identity.local_address.as_bytes() == value),
-            b"user" if value == b"default" => {}
+            b"user" if context.node.config.users.get(value).is_some() => {
+                victims.retain(|(client, _)| context.session_of(*client).login.user.name.as_bytes() == value);
+            }
             b"user" => return Err(format!("ERR No such user '{}'", value.quoted()).into()),
             b"skipme" if value.is("yes") || value.is("no") => spares_caller = value.is("yes"),
             _ => return Err(Error::SYNTAX),

@@ -16,6 +16,7 @@ use crate::table::{Command, Flags};
 pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("config|get", -3, ADMIN, get),
     Command::server("config|set", -4, ADMIN, set),
+    Command::server("config|rewrite", 2, ADMIN, rewrite),
     Command::server("config|resetstat", 2, ADMIN, reset_stats),
     Command::server("shutdown", -1, ADMIN.union(Flags::NO_MULTI).union(Flags::ALLOW_BUSY), shutdown),
 ];
@@ -35,8 +36,8 @@ fn get(context: &mut Context<'_>, args: Args<'_>) -> Result {
 /// Changes all the settings or none.
 fn set(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let (mut config, mut seen) = (context.node.config.clone(), BTreeSet::new());
-    for pair in args[2..].chunks(2) {
-        let [name, value] = pair else { return Err(Error::SYNTAX) };
+    let (pairs, []) = args[2..].as_chunks() else { return Err(Error::SYNTAX) };
+    for [name, value] in pairs {
         let name = name.quoted();
         let changed = match str::from_utf8(value) {
             _ if !seen.insert(Config::canonical_name(&name)) => Err(Refusal::Because("duplicate parameter".into())),
@@ -54,7 +55,14 @@ fn set(context: &mut Context<'_>, args: Args<'_>) -> Result {
         tracing::warn!(?setting, "CONFIG SET of a setting that has no effect on this server");
     }
     context.node.config = config;
+    context.node.refresh_logins(context.session);
     events::apply_config(context.store, context.node);
+    context.reply.ok();
+    Ok(())
+}
+
+fn rewrite(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    context.node.config.rewrite().map_err(|problem| format!("ERR {problem}"))?;
     context.reply.ok();
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! The commands with which a client sets up, tests and ends its own connection.
 
+use super::acl::authenticate;
 use super::clients::checked_name;
 use crate::REDIS_VERSION;
+use crate::acl::DEFAULT_USER;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::clients::Close;
@@ -51,25 +53,16 @@ fn time(context: &mut Context<'_>, _: Args<'_>) -> Result {
 
 fn auth(context: &mut Context<'_>, args: Args<'_>) -> Result {
     match args {
-        [_, _] if context.node.config.password.is_empty() => {
+        [_, _] if context.node.config.users.default_user().needs_no_password() => {
             return Err("ERR AUTH <password> called without any password configured for the default user. Are you \
                 sure your configuration is correct?"
                 .into());
         }
-        [_, password] => authenticate(context, b"default", password)?,
-        [_, user, password] => authenticate(context, user, password)?,
+        [_, password] => authenticate(context, args[0], DEFAULT_USER.as_bytes(), password)?,
+        [_, user, password] => authenticate(context, args[0], user, password)?,
         _ => return Err(Error::SYNTAX),
     }
     context.reply.ok();
-    Ok(())
-}
-
-fn authenticate(context: &mut Context<'_>, user: &[u8], password: &[u8]) -> Result {
-    let expected = context.node.config.password.as_bytes();
-    if user != b"default" || !(expected.is_empty() || constant_time_eq::constant_time_eq(password, expected)) {
-        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
-    }
-    context.session.is_authenticated = true;
     Ok(())
 }
 
@@ -95,9 +88,9 @@ fn hello(context: &mut Context<'_>, args: Args<'_>) -> Result {
         }
     }
     if let Some((user, password)) = credentials {
-        authenticate(context, user, password)?;
+        authenticate(context, args[0], user, password)?;
     }
-    if context.node.needs_password(context.session) {
+    if !context.session.login.is_authenticated {
         return Err("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
             AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
             the same time"
@@ -133,7 +126,7 @@ fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
     set_protocol(context, Protocol::Resp2);
     let session = &mut *context.session;
     (session.db, session.replies, session.is_no_touch) = (0, Replies::On, false);
-    session.is_authenticated = context.node.config.password.is_empty();
+    session.login = context.node.first_login();
     context.client().is_no_evict = false;
     context.client().identity.name.clear();
     context.reply.simple("RESET");

@@ -63,7 +63,7 @@ fn delete(context: &mut Context<'_>, args: Args<'_>) -> Result {
 
 fn flush(context: &mut Context<'_>, args: Args<'_>) -> Result {
     if args.len() > 3 {
-        return Err(too_many_arguments(args));
+        return Err(Error::too_many_arguments(args));
     }
     if !is_flush_mode(&args[2..]) {
         return Err("ERR FUNCTION FLUSH only supports SYNC|ASYNC option".into());
@@ -72,10 +72,6 @@ fn flush(context: &mut Context<'_>, args: Args<'_>) -> Result {
     log_effect(context, args);
     context.reply.ok();
     Ok(())
-}
-
-fn too_many_arguments(args: Args<'_>) -> Error {
-    format!("ERR unknown subcommand or wrong number of arguments for '{}'. Try FUNCTION HELP.", args[1].quoted()).into()
 }
 
 fn dump(context: &mut Context<'_>, _: Args<'_>) -> Result {
@@ -91,7 +87,7 @@ fn restore(context: &mut Context<'_>, args: Args<'_>) -> Result {
         [policy] if policy.is("append") || policy.is("replace") => (scripts.libraries.clone(), policy.is("replace")),
         [policy] if policy.is("flush") => (Libraries::default(), false),
         [_] => return Err("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.".into()),
-        _ => return Err(too_many_arguments(args)),
+        _ => return Err(Error::too_many_arguments(args)),
     };
     let sources = payload::read_libraries(args[2], limit)?;
     let restored = sources.iter().map(|source| scripts.load_library(source, limit)).collect::<Result<Vec<_>>>()?;

@@ -24,6 +24,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("CPU", cpu),
     ("Commandstats", commands),
     ("Errorstats", errors),
+    ("Latencystats", latencies),
     ("Cluster", |_, report| report.field("cluster_enabled", 0)),
     ("Keyspace", keyspace),
 ];
@@ -51,7 +52,7 @@ fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let (all, default) = (asks_for("all") || asks_for("everything"), args.len() == 1 || asks_for("default"));
     let mut report = Report::default();
     for (name, write) in SECTIONS {
-        if all || asks_for(name) || (default && *name != "Commandstats") {
+        if all || asks_for(name) || (default && !matches!(*name, "Commandstats" | "Latencystats")) {
             let gap = if report.0.is_empty() { "" } else { "\r\n" };
             _ = write!(report.0, "{gap}# {name}\r\n");
             write(context, &mut report);
@@ -100,7 +101,7 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 
-fn resident_bytes() -> Option<u64> {
+pub(super) fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024)
@@ -132,6 +133,9 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     report.field("total_error_replies", stats.errors);
     report.field("client_query_buffer_limit_disconnections", stats.query_limit_disconnections);
     report.field("client_output_buffer_limit_disconnections", stats.output_limit_disconnections);
+    for (reason, count) in ["auth", "cmd", "key", "channel"].iter().zip(stats.refusals) {
+        report.field(format_args!("acl_access_denied_{reason}"), count);
+    }
 }
 
 fn commands(context: &Context<'_>, report: &mut Report) {
@@ -141,6 +145,18 @@ fn commands(context: &Context<'_>, report: &mut Report) {
             let time = format!("usec={:.0},usec_per_call={each:.2}", each * calls as f64);
             let line = format!("calls={calls},{time},rejected_calls={rejected},failed_calls={failed}");
             report.field(format_args!("cmdstat_{}", entry.command.name), line);
+        }
+    }
+}
+
+fn latencies(context: &Context<'_>, report: &mut Report) {
+    let percents = &context.node.config.latency_percentiles;
+    for (entry, stats) in context.commands.entries.iter().zip(&context.node.stats.commands) {
+        if stats.histogram.total() > 0 && !percents.is_empty() {
+            let times =
+                percents.iter().map(|&percent| format!("p{percent}={:.3}", stats.histogram.percentile(percent)));
+            let name = format_args!("latency_percentiles_usec_{}", entry.command.name);
+            report.field(name, times.collect::<Vec<_>>().join(","));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `COMMAND` and every `HELP`: the command table, as clients read it.
 
 use crate::call::{Arg, Args};
+use crate::catalog::{Argument, Categories, Documentation, KeyUse, Shape};
 use crate::engine::context::{Context, Entry, Index, ServerCommand};
 use crate::error::{Error, Result};
 use crate::glob;
@@ -9,10 +10,12 @@ use crate::table::{Command, Flags, Keys};
 
 pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("command", -1, Flags::empty(), info),
-    Command::server("command|info", -2, Flags::empty(), info),
     Command::server("command|count", 2, Flags::empty(), count),
+    Command::server("command|docs", -2, Flags::empty(), docs),
+    Command::server("command|getkeys", -3, Flags::empty(), |context, args| get_keys(context, args, false)),
+    Command::server("command|getkeysandflags", -3, Flags::empty(), |context, args| get_keys(context, args, true)),
+    Command::server("command|info", -2, Flags::empty(), info),
     Command::server("command|list", -2, Flags::empty(), list),
-    Command::server("command|getkeys", -3, Flags::empty(), get_keys),
 ];
 
 /// The flags that Redis does not report.
@@ -21,13 +24,19 @@ const PRIVATE: Flags = Flags::ALLOW_SUBSCRIBED.union(Flags::NOT_QUEUED).union(Fl
 pub(super) fn help(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let container = context.commands.top_level(args[0]).expect("it has just been dispatched");
     let name = container.command.name.to_uppercase();
-    context.reply.array(context.commands.subcommands(container).len() + 1);
-    context.reply.simple(format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"));
-    context
-        .commands
-        .subcommands(container)
-        .for_each(|sub| context.reply.simple(sub.command.name[name.len() + 1..].to_uppercase()));
+    let mut lines = vec![format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:")];
+    for subcommand in context.commands.subcommands(container) {
+        let documentation = documentation(subcommand);
+        let usage = format!("{} {}", subcommand.command.name[name.len() + 1..].to_uppercase(), documentation.usage());
+        lines.extend([usage.trim_end().to_owned(), format!("    {}", documentation.summary)]);
+    }
+    context.reply.array(lines.len());
+    lines.iter().for_each(|line| context.reply.simple(line));
     Ok(())
+}
+
+fn documentation(entry: &Entry) -> Documentation {
+    Documentation::of(entry.command.name).unwrap_or_default()
 }
 
 fn top_level(commands: &Index) -> impl Iterator<Item = &Entry> {
@@ -39,12 +48,19 @@ fn count(context: &mut Context<'_>, _: Args<'_>) -> Result {
     Ok(())
 }
 
+/// The commands that are named after the subcommand, or all if none is.
+fn named<'a>(commands: &'a Index, args: Args<'_>) -> Result<Vec<Option<&'a Entry>>> {
+    let find = |name: &&[u8]| commands.entries.iter().find(|entry| name.is(entry.command.name));
+    match args.len().saturating_sub(2) {
+        0 => Ok(top_level(commands).map(Some).collect()),
+        // A few bytes can ask for kilobytes.
+        1..=10_000 => Ok(args[2..].iter().map(find).collect()),
+        _ => Err("ERR too many command names".into()),
+    }
+}
+
 fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    let named = |name: &&[u8]| context.commands.entries.iter().find(|entry| name.is(entry.command.name));
-    let entries: Vec<_> = match args {
-        [_] | [_, _] => top_level(context.commands).map(Some).collect(),
-        _ => args[2..].iter().map(named).collect(),
-    };
+    let entries = named(context.commands, args)?;
     context.reply.array(entries.len());
     for entry in entries {
         match entry {
@@ -55,67 +71,199 @@ fn info(context: &mut Context<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
+fn write_statuses(reply: &mut Writer, words: impl Iterator<Item: AsRef<[u8]>>) {
+    let words: Vec<_> = words.collect();
+    reply.set(words.len());
+    words.iter().for_each(|word| reply.simple(word));
+}
+
 fn describe(commands: &Index, entry: &Entry, reply: &mut Writer) {
     let Command { name, arity, flags, keys, .. } = entry.command;
-    let mut flags: Vec<_> = (flags - PRIVATE).iter_names().map(|(name, _)| name.to_lowercase()).collect();
-    if matches!(keys, Keys::Counted(_) | Keys::DestinationAndCounted | Keys::Streams) {
-        flags.push("movablekeys".to_owned());
-    }
-    let positions: [i64; 3] = match keys {
-        Keys::Range { first, last, step } => [first.into(), last.into(), step.into()],
-        Keys::DestinationAndCounted => [1, 1, 1],
-        Keys::None | Keys::Counted(_) | Keys::Streams => [0, 0, 0],
-    };
-    let statuses = |reply: &mut Writer, words: Vec<String>| {
-        reply.set(words.len());
-        words.iter().for_each(|word| reply.simple(word));
+    let (positions, has_movable_keys): ([i64; 3], _) = match keys {
+        Keys::None => ([0, 0, 0], false),
+        Keys::Range { first, last, step } => ([first.into(), last.into(), step.into()], false),
+        Keys::DestinationAndCounted | Keys::SourceAndStore(_) => ([1, 1, 1], true),
+        _ => ([0, 0, 0], true),
     };
     reply.array(10);
     reply.bulk(name);
     reply.integer(arity.into());
-    statuses(reply, flags);
+    let flags = (flags - PRIVATE).iter_names().map(|(name, _)| name.to_lowercase());
+    write_statuses(reply, flags.chain(has_movable_keys.then(|| "movablekeys".to_owned())));
     positions.into_iter().for_each(|position| reply.integer(position));
-    statuses(reply, categories(entry).map(|category| format!("@{category}")).collect());
-    // Tips and key specifications serve cluster clients.
+    write_statuses(reply, entry.profile.categories.names().map(|category| format!("@{category}")));
+    // Tips serve the clients of a cluster.
     reply.set(0);
-    reply.set(0);
+    let specifications = key_specifications(entry);
+    reply.set(specifications.len());
+    specifications.into_iter().for_each(|specification| specification.write(reply));
     reply.array(commands.subcommands(entry).len());
     commands.subcommands(entry).for_each(|subcommand| describe(commands, subcommand, reply));
 }
 
-fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
-    let flags = entry.command.flags;
-    let when = |flag, category| flags.contains(flag).then_some(category);
-    let speed = when(Flags::FAST, "fast").or(Some("slow"));
-    let access = when(Flags::WRITE, "write").or(when(Flags::READONLY, "read"));
-    [access, Some(entry.category), speed, when(Flags::BLOCKING, "blocking")].into_iter().flatten()
+/// How a client can find some of a command's keys.
+struct KeySpecification(KeyUse, Start, Extent);
+
+enum Start {
+    Index(u8),
+    /// After a keyword, which is looked for from a position on.
+    Keyword(&'static str, i8),
+    /// Only `COMMAND GETKEYS` can tell.
+    Unknown,
 }
 
-fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    let wanted: &dyn Fn(&Entry) -> bool = match &args[2..] {
-        [] => &|_| true,
-        [by, kind, _] if by.is("filterby") && kind.is("module") => &|_| false,
-        [by, kind, _] if by.is("filterby") && kind.is("aclcat") => &|entry| categories(entry).any(|it| args[4].is(it)),
-        [by, kind, _] if by.is("filterby") && kind.is("pattern") => {
-            &|entry| glob::matches(&args[4].to_ascii_lowercase(), entry.command.name.as_bytes())
-        }
-        _ => return Err(Error::SYNTAX),
+enum Extent {
+    /// The last key, counted from the first or back from the end; the step; and what the words left are divided by.
+    Range(i8, u8, u8),
+    /// A count, and then that many keys.
+    Counted,
+    Unknown,
+}
+
+fn key_specifications(entry: &Entry) -> Vec<KeySpecification> {
+    use KeySpecification as Spec;
+    const ONE: Extent = Extent::Range(0, 1, 0);
+    let ([usage, others], arity) = (entry.profile.key_uses, entry.command.arity.abs());
+    let range = |usage, first: u8, last: i8, step| {
+        Spec(usage, Start::Index(first), Extent::Range(if last < 0 { last } else { last - first as i8 }, step, 0))
     };
-    let names: Vec<_> =
-        context.commands.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.command.name).collect();
-    context.reply.bulks(names);
+    let stored = |keyword| Spec(others, Start::Keyword(keyword, arity), ONE);
+    let unknown = |usage| Spec(usage, Start::Unknown, Extent::Unknown);
+    let first = |position| Spec(usage, Start::Index(position), ONE);
+    match entry.command.keys {
+        Keys::None => Vec::new(),
+        _ if entry.command.name == "sort" => vec![first(1), unknown(usage), unknown(others)],
+        _ if entry.command.name == "sort_ro" => vec![first(1), unknown(usage)],
+        Keys::Range { first, last, step } if usage == others => vec![range(usage, first, last, step)],
+        Keys::Range { first: at, last, step } => vec![first(at), range(others, at + 1, last, step)],
+        Keys::Counted(at) => vec![Spec(usage, Start::Index(at), Extent::Counted)],
+        Keys::DestinationAndCounted => vec![first(1), Spec(others, Start::Index(2), Extent::Counted)],
+        Keys::SourceAndStore(_) => vec![first(1), stored("STORE"), stored("STOREDIST")],
+        Keys::Streams => vec![Spec(usage, Start::Keyword("STREAMS", arity - 3), Extent::Range(-1, 1, 2))],
+    }
+}
+
+impl KeySpecification {
+    fn write(self, reply: &mut Writer) {
+        let Self(usage, start, extent) = self;
+        reply.map(3);
+        reply.bulk("flags");
+        write_statuses(reply, usage.names());
+        let mut part = |name: &str, kind: &str, keyword: Option<&str>, numbers: &[(&str, i64)]| {
+            reply.bulk(name);
+            reply.map(2);
+            ["type", kind, "spec"].iter().for_each(|word| reply.bulk(word));
+            reply.map(numbers.len() + usize::from(keyword.is_some()));
+            keyword.iter().flat_map(|keyword| ["keyword", keyword]).for_each(|word| reply.bulk(word));
+            for (name, number) in numbers {
+                reply.bulk(name);
+                reply.integer(*number);
+            }
+        };
+        match start {
+            Start::Index(index) => part("begin_search", "index", None, &[("index", index.into())]),
+            Start::Keyword(word, from) => part("begin_search", "keyword", Some(word), &[("startfrom", from.into())]),
+            Start::Unknown => part("begin_search", "unknown", None, &[]),
+        }
+        match extent {
+            Extent::Range(last, step, limit) => {
+                let numbers = [("lastkey", last.into()), ("keystep", step.into()), ("limit", limit.into())];
+                part("find_keys", "range", None, &numbers);
+            }
+            Extent::Counted => part("find_keys", "keynum", None, &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]),
+            Extent::Unknown => part("find_keys", "unknown", None, &[]),
+        }
+    }
+}
+
+fn docs(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let entries: Vec<_> = named(context.commands, args)?.into_iter().flatten().collect();
+    document(context.commands, &entries, context.reply);
     Ok(())
 }
 
-fn get_keys(context: &mut Context<'_>, args: Args<'_>) -> Result {
+fn document(commands: &Index, entries: &[&Entry], reply: &mut Writer) {
+    reply.map(entries.len());
+    for entry in entries {
+        let documentation = documentation(entry);
+        let (arguments, subcommands) = (documentation.arguments(), commands.subcommands(entry).collect::<Vec<_>>());
+        reply.bulk(entry.command.name);
+        reply.map(2 + usize::from(!arguments.is_empty()) + usize::from(!subcommands.is_empty()));
+        ["summary", documentation.summary, "group", documentation.group].iter().for_each(|word| reply.bulk(word));
+        if !arguments.is_empty() {
+            write_arguments(&arguments, reply);
+        }
+        if !subcommands.is_empty() {
+            reply.bulk("subcommands");
+            document(commands, &subcommands, reply);
+        }
+    }
+}
+
+fn write_arguments(arguments: &[Argument], reply: &mut Writer) {
+    reply.bulk("arguments");
+    reply.array(arguments.len());
+    for argument in arguments {
+        let (kind, parts) = match &argument.shape {
+            Shape::Token => ("pure-token", None),
+            Shape::Value(kind) => (*kind, None),
+            Shape::Choice(parts) => ("oneof", Some(parts)),
+            Shape::Group(parts) => ("block", Some(parts)),
+        };
+        let flags = [
+            ("optional", argument.is_optional),
+            ("multiple", argument.is_repeated),
+            ("multiple_token", argument.repeats_token),
+        ];
+        reply.map(3 + usize::from(argument.token.is_some()) + usize::from(parts.is_some()));
+        ["name", &argument.name, "type", kind].iter().for_each(|word| reply.bulk(word));
+        argument.token.iter().flat_map(|token| ["token", token]).for_each(|word| reply.bulk(word));
+        reply.bulk("flags");
+        write_statuses(reply, flags.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name));
+        if let Some(parts) = parts {
+            write_arguments(parts, reply);
+        }
+    }
+}
+
+fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
+    let mut entries: Vec<_> = context.commands.entries.iter().collect();
+    match args[2..] {
+        [] => {}
+        [by, kind, _] if by.is("filterby") && kind.is("module") => entries.clear(),
+        [by, kind, name] if by.is("filterby") && kind.is("aclcat") => {
+            let category = Categories::named(&name.quoted()).unwrap_or_default();
+            entries.retain(|entry| entry.profile.categories.intersects(category));
+        }
+        [by, kind, pattern] if by.is("filterby") && kind.is("pattern") => {
+            let pattern = pattern.to_ascii_lowercase();
+            entries.retain(|entry| glob::matches(&pattern, entry.command.name.as_bytes()));
+        }
+        _ => return Err(Error::SYNTAX),
+    }
+    context.reply.bulks(entries.iter().map(|entry| entry.command.name));
+    Ok(())
+}
+
+fn get_keys(context: &mut Context<'_>, args: Args<'_>, with_flags: bool) -> Result {
     let args = &args[2..];
-    let command = context.commands.find(args).ok_or("ERR Invalid command specified")?.command;
-    if command.keys == Keys::None {
+    let entry = context.commands.find(args).ok_or("ERR Invalid command specified")?;
+    if matches!(entry.command.keys, Keys::None) {
         return Err("ERR The command has no key arguments".into());
     }
-    if !command.accepts(args.len()) {
+    if !entry.command.accepts(args.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    context.reply.bulks(command.keys.find(args).ok_or("ERR Invalid arguments specified for command")?);
+    let keys: Vec<_> = entry.profile.keys(args).ok_or("ERR Invalid arguments specified for command")?.collect();
+    context.reply.array(keys.len());
+    for (key, usage) in keys {
+        if with_flags {
+            context.reply.array(2);
+            context.reply.bulk(key);
+            write_statuses(context.reply, usage.names());
+        } else {
+            context.reply.bulk(key);
+        }
+    }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The commands that need more than the keyspace, and the table that joins them with the commands on data.
 
+mod acl;
 mod clients;
 mod configure;
 mod connection;
@@ -7,6 +8,9 @@ mod databases;
 mod functions;
 mod info;
 mod introspection;
+mod latency;
+mod memory;
+mod probes;
 mod pubsub;
 mod scripting;
 mod slowlog;
@@ -18,7 +22,7 @@ pub(super) use self::scripting::continue_script;
 use super::context::{Index, Run, ServerCommand};
 use crate::table::Flags;
 
-/// Each family's rows, under the category that `COMMAND` reports for it.
+/// Each family's rows, under the category that they share. Only those flagged `ADMIN` are in `admin`.
 const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("connection", connection::COMMANDS),
     ("connection", clients::COMMANDS),
@@ -26,6 +30,10 @@ const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("keyspace", databases::COMMANDS),
     ("admin", configure::COMMANDS),
     ("admin", slowlog::COMMANDS),
+    ("admin", acl::COMMANDS),
+    ("admin", latency::COMMANDS),
+    ("admin", memory::COMMANDS),
+    ("admin", probes::COMMANDS),
     ("dangerous", info::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("scripting", scripting::COMMANDS),

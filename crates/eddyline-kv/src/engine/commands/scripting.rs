@@ -213,9 +213,12 @@ fn answer_script(
 }
 
 /// `redis.acl_check_cmd`.
-fn check_access(context: &mut Context<'_>, _: &mut ScriptRun, entry: Option<&Entry>, _args: Args<'_>) -> Result {
-    entry.ok_or("ERR Invalid command passed to redis.acl_check_cmd()")?;
-    context.reply.count(1);
+fn check_access(context: &mut Context<'_>, _: &mut ScriptRun, entry: Option<&Entry>, args: Args<'_>) -> Result {
+    let entry = entry.ok_or("ERR Invalid command passed to redis.acl_check_cmd()")?;
+    if !entry.command.accepts(args.len()) {
+        return Err("ERR Wrong number of args for redis.acl_check_cmd()".into());
+    }
+    context.reply.count(context.session.login.user.check(&entry.profile, args).is_ok().into());
     Ok(())
 }
 
@@ -234,8 +237,7 @@ fn call_from_script(context: &mut Context<'_>, run: &mut ScriptRun, entry: Optio
     } else if run.is_out_of_memory && !run.has_written && flags.contains(Flags::DENYOOM) {
         OUT_OF_MEMORY
     } else {
-        run.has_written |= flags.contains(Flags::WRITE);
-        dispatch::dispatch_indirect(context, entry, args);
+        run.has_written |= dispatch::dispatch_indirect(context, entry, args) && flags.contains(Flags::WRITE);
         return Ok(());
     };
     context.node.stats.commands[entry.id].rejected += 1;

@@ -6,6 +6,7 @@ mod observe;
 use std::fmt::Write;
 
 use self::authorize::authorize;
+pub(super) use self::authorize::{explain, log_refusal};
 use super::context::{Context, Entry, Origin, Run};
 use super::events;
 use super::node::clients::{Close, State};
@@ -50,15 +51,18 @@ pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: A
     true
 }
 
-/// Runs a command that comes from `EXEC`, from a script, or from a wait, and writes its error if it fails.
-pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
-    match authorize(context, entry, args) {
+/// Runs a command that comes from `EXEC`, from a script, or from a wait, and writes its error if it fails. Returns
+/// false if the client may not run it.
+pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
+    let permission = authorize(context, entry, args);
+    match &permission {
         Ok(()) => invoke(context, entry, args, None),
         Err(error) => {
             context.node.stats.commands[entry.id].rejected += 1;
-            write_error(context, &error);
+            write_error(context, error);
         }
     }
+    permission.is_ok()
 }
 
 #[inline(always)]

@@ -45,7 +45,11 @@ pub(super) fn observe(
 
 #[inline(never)]
 fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
-    context.node.stats.commands[entry.id].record_time(elapsed);
+    let stats = &mut context.node.stats.commands[entry.id];
+    stats.record_time(elapsed);
+    if context.node.config.tracks_latency {
+        stats.histogram.record(elapsed);
+    }
     log_if_slow(context, entry, args, elapsed);
     context.node.timed_since_now += elapsed;
     if context.node.timed_since_now >= CLOCK_RESOLUTION && !context.origin.is_nested() {
@@ -64,6 +68,7 @@ fn time_in_hindsight(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
 
 fn log_if_slow(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
     let (node, micros) = (&mut *context.node, elapsed.as_micros() as i64);
+    node.record_delay(if entry.command.flags.contains(Flags::FAST) { "fast-command" } else { "command" }, elapsed);
     if (0..=micros).contains(&node.config.slowlog_micros) && !entry.command.flags.contains(Flags::SKIP_SLOWLOG) {
         node.slowlog.add(entry.command.name, args, &node.clients[context.session.client].identity, node.now, micros);
         node.slowlog.records.truncate(node.config.slowlog_max_len);

@@ -11,7 +11,7 @@ use eddyline::pipeline::Payload;
 use slab::Slab;
 
 use super::buffers::{Buffers, REPORT_STEP_BYTES};
-use crate::engine::session::{ClientId, Session};
+use crate::engine::session::{ClientId, Login, Session};
 use crate::resp::{Protocol, Writer};
 
 /// A client with more unsent output than this has no more commands run until some has left.
@@ -80,6 +80,8 @@ pub(in crate::engine) struct Identity {
     pub(in crate::engine) id: u64,
     pub(in crate::engine) address: String,
     pub(in crate::engine) local_address: String,
+    /// It came over loopback or a Unix socket.
+    pub(in crate::engine) is_local: bool,
     pub(in crate::engine) connected_at: Duration,
     pub(in crate::engine) name: String,
     pub(in crate::engine) library_name: String,
@@ -135,9 +137,8 @@ pub(in crate::engine) struct Clients {
 }
 
 impl Clients {
-    pub(super) fn insert(&mut self, identity: Identity, is_authenticated: bool) -> ClientId {
-        let session =
-            Some(Box::new(Session { client: self.slab.vacant_key(), is_authenticated, ..Session::default() }));
+    pub(super) fn insert(&mut self, identity: Identity, login: Login) -> ClientId {
+        let session = Some(Box::new(Session { client: self.slab.vacant_key(), login, ..Session::default() }));
         let last_active = identity.connected_at;
         self.slab.insert(Client { session, last_active, identity: Box::new(identity), ..Client::default() })
     }

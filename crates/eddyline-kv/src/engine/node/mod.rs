@@ -1,7 +1,9 @@
 //! The server as a whole, apart from its data: settings, the clock, clients, pub/sub, scripts and statistics.
 
+pub(super) mod access;
 pub(super) mod buffers;
 pub(super) mod clients;
+pub(super) mod latency;
 mod limits;
 pub(super) mod pubsub;
 pub(super) mod scripts;
@@ -10,12 +12,14 @@ pub(super) mod stats;
 
 use std::time::Duration;
 
+use self::access::AccessLog;
 use self::clients::{Clients, Identity, Peer, State};
+use self::latency::Delays;
 use self::pubsub::PubSub;
 use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
-use super::session::{ClientId, Session};
+use super::session::ClientId;
 use crate::config::Config;
 use crate::keyspace::Room;
 
@@ -41,6 +45,8 @@ pub(super) struct Node {
     /// The outcome of the last eviction.
     pub(super) room: Room,
     pub(super) slowlog: SlowLog,
+    pub(super) access_log: AccessLog,
+    pub(super) delays: Delays,
     pub(super) stats: Stats,
     pub(super) started_at: Duration,
     pub(super) run_id: String,
@@ -71,6 +77,8 @@ impl Node {
             pause: None,
             room: Room::Enough,
             slowlog: SlowLog::default(),
+            access_log: AccessLog::default(),
+            delays: Delays::default(),
             stats: Stats::new(command_count),
             started_at: now,
             run_id,
@@ -90,9 +98,9 @@ impl Node {
             Peer::Unix => (unix_address(), unix_address(), true),
         };
         let (id, connected_at) = (self.last_client_id, self.now);
-        let is_open_to_all = self.config.password.is_empty();
-        let identity = Identity { id, address, local_address, connected_at, ..Identity::default() };
-        let client = self.clients.insert(identity, is_open_to_all);
+        let is_open_to_all = self.config.users.default_user().needs_no_password();
+        let identity = Identity { id, address, local_address, is_local, connected_at, ..Identity::default() };
+        let client = self.clients.insert(identity, self.first_login());
         if self.clients.len() > self.config.max_clients {
             self.stats.rejected_connections += 1;
             self.clients.dismiss(client, "ERR max number of clients reached");
@@ -103,11 +111,6 @@ impl Node {
             self.stats.connections += 1;
         }
         client
-    }
-
-    #[inline]
-    pub(super) fn needs_password(&self, session: &Session) -> bool {
-        !session.is_authenticated && !self.config.password.is_empty()
     }
 
     pub(super) fn paused_clients(&self) -> impl Iterator<Item = ClientId> {

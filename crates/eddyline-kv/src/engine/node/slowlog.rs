@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::clients::Identity;
 use crate::call::{Arg, Args};
+use crate::config::Config;
 
 const MAX_WORDS: usize = 32;
 const MAX_WORD_BYTES: usize = 128;
@@ -47,7 +48,8 @@ pub(in crate::engine) fn is_secret(name: &str, args: Args<'_>, position: usize) 
     match name {
         "auth" => position > 0,
         "hello" => args[position.saturating_sub(2)..position].iter().any(|word| word.is("auth")),
-        "config|set" => position > 2 && ["requirepass", "masterauth"].iter().any(|name| args[position - 1].is(name)),
+        "acl|setuser" => position > 1,
+        "config|set" => position > 2 && Config::SECRETS.iter().any(|name| args[position - 1].is(name)),
         _ => false,
     }
 }

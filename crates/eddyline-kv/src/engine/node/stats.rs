@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::latency::Histogram;
+
 /// Scripts can make up error codes without end.
 const MAX_ERROR_CODES: usize = 128;
 
@@ -17,6 +19,8 @@ pub(in crate::engine) struct Stats {
     pub(in crate::engine) evicted_clients: u64,
     pub(in crate::engine) lazily_freed: u64,
     pub(in crate::engine) peak_memory: usize,
+    /// What access rules have refused, by its `Reason`.
+    pub(in crate::engine) refusals: [u64; 4],
     pub(in crate::engine) errors: u64,
     pub(in crate::engine) errors_by_code: BTreeMap<String, u64>,
     pub(in crate::engine) commands_per_second: u64,
@@ -24,11 +28,12 @@ pub(in crate::engine) struct Stats {
     sampled: (Duration, u64),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::engine) struct CommandStats {
     pub(in crate::engine) calls: u64,
     pub(in crate::engine) rejected: u64,
     pub(in crate::engine) failed: u64,
+    pub(in crate::engine) histogram: Histogram,
     timed_calls: u64,
     time: Duration,
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::mem;
 
-use mlua::ffi;
+use mlua_sys as ffi;
 
 use super::{Index, Item, Stack};
 use crate::script::fault::{Fault, Result};

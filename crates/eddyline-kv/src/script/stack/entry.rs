@@ -4,8 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use mlua::{Lua, LuaOptions, StdLib, ffi};
+use mlua_sys as ffi;
 
+use super::heap::{Heap, allocate};
 use super::{Item, Runtime, Stack};
 use crate::script::fault::{Fault, NOT_ENOUGH_MEMORY, Result};
 use crate::script::host::Host;
@@ -19,23 +20,26 @@ const RESERVED_UPVALUES: usize = 2;
 /// Its address is the runtime's key in Lua's registry.
 static RUNTIME_KEY: u8 = 0;
 
-/// Makes a Lua state, runs `main` in it, and closes it.
-pub(in crate::script) fn run(host: &Host<'_>, main: Native) -> mlua::Result<()> {
-    let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
-    let runtime = Runtime { lua: &lua, host };
-    let runtime = ptr::from_ref(&runtime).cast_mut().cast();
-    // SAFETY: the closure owns nothing, so an error may jump over it, and mlua has left room for three values. The
-    // state holds pointers to the runtime, but no Lua code runs once this call has returned.
+/// Makes a Lua state, runs `main` in it until that returns or fails, and closes the state.
+pub(in crate::script) fn run(host: &Host<'_>, main: Native) {
+    let runtime = Runtime { heap: Heap::default(), host };
+    let (heap, runtime) = (ptr::from_ref(&runtime.heap).cast_mut().cast(), ptr::from_ref(&runtime).cast_mut().cast());
+    // SAFETY: the runtime outlives the state. There is no limit yet, so no allocation fails, a new state has room for a
+    // few values, and `main` runs in protected mode.
     unsafe {
-        lua.exec_raw((), |state| {
-            ffi::lua_pushlightuserdata(state, runtime);
-            ffi::lua_rawsetp(state, ffi::LUA_REGISTRYINDEX, ptr::from_ref(&RUNTIME_KEY).cast());
-            ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_TICK);
-            ffi::lua_pushlightuserdata(state, runtime);
-            ffi::lua_pushlightuserdata(state, main as *mut c_void);
-            ffi::lua_pushcclosure(state, call_native, RESERVED_UPVALUES as c_int);
+        let state = ffi::lua_newstate(allocate, heap);
+        for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
+            ffi::lua_pushcclosure(state, open, 0);
             ffi::lua_call(state, 0, 0);
-        })
+        }
+        ffi::lua_pushlightuserdata(state, runtime);
+        ffi::lua_rawsetp(state, ffi::LUA_REGISTRYINDEX, ptr::from_ref(&RUNTIME_KEY).cast());
+        ffi::lua_sethook(state, Some(hook), ffi::LUA_MASKCOUNT, INSTRUCTIONS_PER_TICK);
+        ffi::lua_pushlightuserdata(state, runtime);
+        ffi::lua_pushlightuserdata(state, main as *mut c_void);
+        ffi::lua_pushcclosure(state, call_native, RESERVED_UPVALUES as c_int);
+        ffi::lua_pcall(state, 0, 0, 0);
+        ffi::lua_close(state);
     }
 }
 
@@ -76,7 +80,7 @@ unsafe fn enter(state: *mut ffi::lua_State, runtime: *mut c_void, native: Native
         arguments: top,
         floor: top,
         room: top + ffi::LUA_MINSTACK as usize,
-        credit: 0,
+        credit: runtime.host.memory_limit.saturating_sub(runtime.heap.used_bytes.get()),
         has_collected: false,
         writes: 0,
         is_walking: false,
@@ -89,21 +93,6 @@ unsafe fn enter(state: *mut ffi::lua_State, runtime: *mut c_void, native: Native
     };
     runtime.set_limited(true);
     results
-}
-
-/// Lua's own `pcall` pushes its `true` after the results, for which there may be no room.
-unsafe extern "C-unwind" fn protected_call(state: *mut ffi::lua_State) -> c_int {
-    // SAFETY: a C function has room for a few values, and this one owns nothing that an error could jump over.
-    unsafe {
-        ffi::luaL_checkany(state, 1);
-        ffi::lua_pushboolean(state, 1);
-        ffi::lua_insert(state, 1);
-        if ffi::lua_pcall(state, ffi::lua_gettop(state) - 2, ffi::LUA_MULTRET, 0) != 0 {
-            ffi::lua_pushboolean(state, 0);
-            ffi::lua_replace(state, 1);
-        }
-        ffi::lua_gettop(state)
-    }
 }
 
 impl<'a> Stack<'a> {
@@ -122,12 +111,6 @@ impl<'a> Stack<'a> {
             ffi::lua_pushcclosure(self.state, call_native, (RESERVED_UPVALUES + upvalues) as c_int);
         }
         Ok(())
-    }
-
-    /// Pushes a function that does what Lua's `pcall` does.
-    pub(in crate::script) fn push_protected_call(&mut self) -> Result {
-        // SAFETY: `claim` has made room.
-        self.claim().map(|()| unsafe { ffi::lua_pushcclosure(self.state, protected_call, 0) })
     }
 
     /// One of the running function's upvalues, counted from 1.

@@ -1,4 +1,5 @@
-//! A safe view of Lua's stack, for functions that scripts call. It costs a fraction of what mlua's handles do.
+//! A safe view of Lua's stack, for functions that scripts call. It costs a fraction of what the handles of the
+//! mlua crate do.
 //!
 //! Lua reports errors with `longjmp`, which must not cross a Rust frame that owns something. So nothing here lets it:
 //! the memory limit is lifted while a [`Stack`] is in use and is checked by hand, every operation checks its operands,
@@ -6,15 +7,18 @@
 
 #![expect(unsafe_code, reason = "this is the one module that uses Lua's C interface")]
 
+mod builtins;
 mod calls;
 mod entry;
+mod heap;
 mod tables;
 
 use std::ffi::c_int;
 
-use mlua::{Lua, ffi};
+use mlua_sys as ffi;
 
 pub(super) use self::entry::{Native, run};
+use self::heap::Heap;
 use super::fault::{Fault, Result};
 use super::host::Host;
 
@@ -59,14 +63,14 @@ impl Item<'_> {
 
 /// What every call into Rust shares.
 struct Runtime<'a> {
-    lua: &'a Lua,
+    heap: Heap,
     host: &'a Host<'a>,
 }
 
 impl Runtime<'_> {
+    #[inline]
     fn set_limited(&self, is_limited: bool) {
-        let limit = if is_limited { self.host.memory_limit } else { 0 };
-        self.lua.set_memory_limit(limit).expect("mlua made the allocator");
+        self.heap.limit.set(is_limited.then_some(self.host.memory_limit));
     }
 }
 
@@ -104,7 +108,7 @@ impl<'a> Stack<'a> {
     }
 
     pub(super) fn used_memory(&self) -> usize {
-        self.runtime.lua.used_memory()
+        self.runtime.heap.used_bytes.get()
     }
 
     /// The value at `index`, or nil if that is past the top.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use mlua::ffi;
+use mlua_sys as ffi;
 
 use super::{Index, Item, Stack};
 use crate::script::fault::{Fault, Result};
