@@ -96,7 +96,11 @@ impl Control {
 
     /// The near end. It fails once the channel has closed.
     pub fn local_address(&self) -> io::Result<Address> {
-        if self.is_closed() { Err(Error::Closed.into()) } else { self.0.core.driver().local_address(self.0.token) }
+        match self.0.parent() {
+            _ if self.is_closed() => Err(Error::Closed.into()),
+            Some(parent) => parent.local_address(),
+            None => self.0.core.driver().local_address(self.0.token),
+        }
     }
 
     /// Keeps `value` with the channel until it closes, in place of any earlier value of the same type.

@@ -4,7 +4,7 @@
 //! That is why nothing re-enters a running handler.
 
 use std::any::Any;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::ops::{BitAnd, BitOr, Sub};
 use std::rc::Rc;
@@ -12,10 +12,10 @@ use std::task::Waker;
 use std::time::Instant;
 
 use bitflags::bitflags;
-use eddyline_driver::{Address, Token};
+use eddyline_driver::{Address, Driver, Token};
 
 use super::remote_control::RemoteRegistration;
-use super::{Budget, ChannelId, InputState, Limits, OutputState, Trigger};
+use super::{Budget, ChannelId, Control, InputState, Limits, OutputState, Trigger};
 use crate::Error;
 use crate::event_loop::Core;
 use crate::link::Event;
@@ -131,6 +131,8 @@ pub(crate) struct Extras {
     pub(super) peer: RefCell<Option<Box<Address>>>,
     pub(super) limits: RefCell<Option<Rc<Limits>>>,
     pub(super) remote: OnceCell<RemoteRegistration>,
+    /// The channel that carries this one, which then has no socket.
+    parent: OnceCell<Control>,
     /// Wakes the futures that wait for the output to move or the channel to close.
     pub(super) changed: event_listener::Event,
     /// How many flushes have left nothing in handlers, and how much had been written in all at the last of them.
@@ -196,6 +198,25 @@ impl State {
         self.extras.get_or_init(Box::default)
     }
 
+    pub(crate) fn set_parent(&self, parent: Control) {
+        self.extras().parent.get_or_init(|| parent);
+    }
+
+    #[inline]
+    pub(crate) fn parent(&self) -> Option<&Control> {
+        self.extras.get()?.parent.get()
+    }
+
+    /// The driver, unless this is a child channel. Whoever carries one watches its state instead, and is told to look.
+    #[inline]
+    pub(crate) fn driver(&self) -> Option<RefMut<'_, dyn Driver + 'static>> {
+        if self.parent().is_none() {
+            return Some(self.core.driver());
+        }
+        self.announce_change();
+        None
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.extras.get().and_then(|extras| extras.limits.borrow().as_deref().copied()).unwrap_or(*self.limits)
     }
@@ -232,7 +253,7 @@ impl State {
         }
     }
 
-    pub(super) async fn wait_until(&self, condition: impl Fn() -> bool) {
+    pub(crate) async fn wait_until(&self, condition: impl Fn() -> bool) {
         while !condition() {
             self.extras().changed.listen().await;
         }

@@ -84,6 +84,11 @@ impl Sources {
         self.dirty.push(token);
     }
 
+    /// For a source that the driver does not know: it is closed in the next close phase.
+    pub(crate) fn mark_closed(&self, token: Token) {
+        self.closed.push(token);
+    }
+
     pub(super) fn remove(&self, token: Token) -> Option<Rc<dyn Source>> {
         self.keep_loop_alive(token, false);
         self.table.borrow_mut().try_remove(token.0 as usize).map(|entry| entry.source)

@@ -42,3 +42,4 @@ pub use self::udp::{
     Datagram, DatagramCodec, Datagrams, Ecn, RawDatagrams, Responder, Route, Transmit, UdpListener, UdpProtocol,
     UdpSocket, handle_datagrams,
 };
+pub use crate::transport::ChildChannel;

@@ -151,6 +151,8 @@ impl Inner {
         } else {
             state.facts.set(Facts::SOCKET_UNREAD);
         }
-        state.core.driver().set_reading(state.token, reading);
+        if let Some(mut driver) = state.driver() {
+            driver.set_reading(state.token, reading);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Joins a pipeline to its socket: the only code that calls handlers on behalf of the loop.
 
+mod child;
 mod inbound;
 mod outbound;
 mod wire;
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 use eddyline_driver::{Address, Close, Outcome, Socket, Token};
 
+pub use self::child::ChildChannel;
 use self::wire::Wire;
 use crate::Error;
 use crate::control::{

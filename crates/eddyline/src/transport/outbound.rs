@@ -57,8 +57,8 @@ impl Inner {
         let both_sides_are_done = control.is_closing() && control.peer_has_ended();
         if state.output() == OutputState::Draining && self.wire.is_empty() {
             state.apply(Trigger::AllSent);
-            if !both_sides_are_done {
-                state.core.driver().shutdown(state.token);
+            if let Some(mut driver) = state.driver().filter(|_| !both_sides_are_done) {
+                driver.shutdown(state.token);
             }
         }
         match (state.output(), state.input()) {
@@ -93,7 +93,7 @@ impl Inner {
             return;
         }
         let (limits, now) = (state.limits(), state.core.phase_start.get());
-        let undelivered = state.core.driver().undelivered_bytes(state.token);
+        let undelivered = state.driver().and_then(|driver| driver.undelivered_bytes(state.token));
         if std::mem::replace(&mut self.undelivered, undelivered).is_some_and(|before| Some(before) != undelivered) {
             state.last_sent.set(now);
         }
@@ -122,7 +122,10 @@ impl Inner {
 
     pub(super) fn close_socket(&mut self, how: Close, control: &Control) {
         if std::mem::replace(&mut self.socket, SocketState::Closing) != SocketState::Closing {
-            control.0.core.driver().close(control.0.token, how);
+            match control.0.driver() {
+                Some(mut driver) => driver.close(control.0.token, how),
+                None => control.0.core.sources.mark_closed(control.0.token),
+            }
         }
     }
 }

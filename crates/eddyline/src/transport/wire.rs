@@ -3,7 +3,8 @@
 use std::io;
 use std::task::{Context, Poll};
 
-use eddyline_driver::{Output as Queue, Segment};
+use bytes::Bytes;
+use eddyline_driver::{Output as Queue, Segment, pool};
 
 use crate::control::{Account, Control, OutputState, Sink, Tail};
 use crate::fs::{RegionReader, SEND_WINDOW_BYTES};
@@ -43,10 +44,36 @@ impl Wire {
         is_welcome
     }
 
+    #[inline]
+    pub(super) fn has_gathered(&self) -> bool {
+        !self.gathered.is_empty() || self.region.is_some()
+    }
+
+    /// Takes the next piece of a child channel's output, which counts as sent. There must be some.
+    pub(super) fn poll_take(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+        let mut region = match self.region.take().ok_or_else(|| self.gathered.pop().expect("output has gathered")) {
+            Ok(region) => region,
+            Err(Segment::File(region)) => Box::new(RegionReader::new(region)),
+            Err(Segment::Chunk(chunk)) => return Poll::Ready(Ok(self.taken(pool::share(chunk), false))),
+            Err(Segment::Shared(bytes)) => return Poll::Ready(Ok(self.taken(bytes, false))),
+        };
+        let read = region.poll_read(context, usize::MAX);
+        self.region = (region.remaining() > 0).then_some(region);
+        read.map_ok(|bytes| self.taken(bytes, true))
+    }
+
+    fn taken(&mut self, bytes: Bytes, is_from_file: bool) -> Bytes {
+        let len = bytes.len() as u64;
+        self.in_flight = if is_from_file { Size { memory: 0, file: len } } else { Size::memory(bytes.len()) };
+        self.gathered_in_files -= self.in_flight.file;
+        self.note_sent(len);
+        bytes
+    }
+
     /// Hands what has gathered to the driver, unless a send is still under way.
     #[inline]
     pub(super) fn send(&mut self) {
-        if self.in_flight.total() > 0 || (self.gathered.is_empty() && self.region.is_none()) {
+        if self.in_flight.total() > 0 || !self.has_gathered() || self.account.control.0.driver().is_none() {
             return;
         }
         let output = if self.gathered_in_files == 0 {
