@@ -3,19 +3,23 @@
 use std::task::Poll;
 use std::time::Duration;
 
+use eddyline::channel::Pause;
 use eddyline::memory::pool;
 use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
 use eddyline::{Error, Event, Handler, time};
 use simdutf8::basic::from_utf8;
 
 use super::assembly::{Assembly, NOT_UTF8};
-use super::deflate::Deflate;
+use super::deflate::{Deflate, Inflation};
 use super::frame::{Header, Mask, Opcode, Violation};
 use super::handshake::Subprotocol;
 use super::{Close, Message, Messages, Options, Outgoing, Pong};
 
 /// A frame up to this size is waited for whole, and masked on the stack.
 const SMALL_BYTES: usize = 128;
+
+/// A few bytes can take long to decompress, so a connection gives way to others after this many in a turn of the loop.
+const INFLATED_BYTES_PER_TURN: u32 = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -36,6 +40,10 @@ pub(super) struct Codec {
     max_message_bytes: usize,
     deflate: Option<Deflate>,
     assembly: Option<Assembly>,
+    /// A message whose decompression goes on in the next turn. Input waits behind it.
+    inflating: Option<Box<(Inflation, Pause)>>,
+    /// What is left of [`INFLATED_BYTES_PER_TURN`].
+    inflation_allowance: u32,
     ping_period: Option<Duration>,
     liveness: Liveness,
     /// The answer to the latest ping, while the peer takes no output. Earlier ones need none.
@@ -67,10 +75,16 @@ impl Handler<Stream> for Codec {
         self.liveness = Liveness::Heard;
         if self.input_has_ended {
             input.take_all();
-        } else if let Err(Violation(violation)) = self.read_frame(input, context) {
-            let (code, error) = *violation;
-            (self.close_code, self.assembly) = (Some(code), None);
-            context.fail(error);
+        } else if let Err(violation) = self.read_frame(input, context) {
+            self.fail(violation, context);
+        }
+    }
+
+    fn woken(&mut self, context: &mut CodecContext<'_>) {
+        if let Some((inflation, _pause)) = self.inflating.take().filter(|_| !context.is_closing()).map(|boxed| *boxed)
+            && let Err(violation) = self.inflate(inflation, context)
+        {
+            self.fail(violation, context);
         }
     }
 
@@ -107,8 +121,10 @@ impl Handler<Stream> for Codec {
             (Event::EndOfInput, _) if self.input_has_ended => {}
             (Event::EndOfInput, Some(assembly)) => context.fail(Error::Truncated(assembly.bytes.len())),
             (Event::EndOfInput, None) => self.end_input(Close::ABNORMAL, "", context),
-            (Event::Shutdown, Some(_)) => self.defers_shutdown = true,
-            (Event::Shutdown, None) => {
+            (Event::Shutdown, assembly) if assembly.is_some() || self.inflating.is_some() => {
+                self.defers_shutdown = true
+            }
+            (Event::Shutdown, _) => {
                 self.close_code.get_or_insert(Close::GOING_AWAY);
                 context.pass(self, Event::Shutdown);
             }
@@ -132,9 +148,8 @@ impl Handler<Stream> for Codec {
 
     #[inline]
     fn flush(&mut self, context: &mut CodecContext<'_>) {
-        if let Some(data) = self.owed_pong.take_if(|_| context.below.has_room()) {
-            self.write_frame(Opcode::Pong, false, Payload::Borrowed(&data), context.below);
-        }
+        self.inflation_allowance = INFLATED_BYTES_PER_TURN;
+        self.send_pong(context);
     }
 
     fn close(&mut self, context: &mut CodecContext<'_>) -> Poll<()> {
@@ -157,6 +172,8 @@ impl Codec {
             max_message_bytes: options.max_message_bytes,
             deflate,
             assembly: None,
+            inflating: None,
+            inflation_allowance: INFLATED_BYTES_PER_TURN,
             ping_period: options.ping_period,
             liveness: Liveness::Quiet,
             owed_pong: None,
@@ -166,6 +183,20 @@ impl Codec {
             input_has_ended: false,
             output_has_ended: false,
         }
+    }
+
+    #[inline]
+    fn send_pong(&mut self, context: &mut CodecContext<'_>) {
+        if let Some(data) = self.owed_pong.take_if(|_| context.below.has_room()) {
+            self.write_frame(Opcode::Pong, false, Payload::Borrowed(&data), context.below);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, Violation(violation): Violation, context: &mut CodecContext<'_>) {
+        let (code, error) = *violation;
+        (self.close_code, self.assembly) = (Some(code), None);
+        context.fail(error);
     }
 
     fn start_period(&self, context: &mut CodecContext<'_>) {
@@ -222,14 +253,33 @@ impl Codec {
             .map_or(Ok(0), |assembly| assembly.add(&input.bytes()[skip..], context.input_budget()))?;
         input.take(skip + added);
         let Some(whole) = self.assembly.take_if(|assembly| assembly.is_whole()) else { return Ok(()) };
-        if let Some(deflate) = self.deflate.as_mut().filter(|_| whole.is_compressed) {
-            let (mut message, mut reservation) = (pool::take(), context.input_budget().reserve());
-            deflate.decompress(&whole.bytes, &mut message, self.max_message_bytes, &mut reservation)?;
-            self.deliver(whole.opcode, &message, context)?;
-            pool::give_back(message);
-        } else {
-            self.deliver(whole.opcode, &whole.bytes, context)?;
+        if whole.is_compressed {
+            return self.inflate(Inflation::new(whole, context.input_budget().reserve()), context);
         }
+        self.deliver_assembled(whole.opcode, &whole.bytes, context)
+    }
+
+    /// Decompresses as much as this turn allows, and delivers the message once it is whole.
+    fn inflate(&mut self, mut inflation: Inflation, context: &mut CodecContext<'_>) -> Result<(), Violation> {
+        let deflate = self.deflate.as_mut().expect("a frame is compressed only if that was agreed");
+        let mut allowance = self.inflation_allowance as usize;
+        let is_whole = deflate.decompress(&mut inflation, self.max_message_bytes, &mut allowance)?;
+        self.inflation_allowance = allowance as u32;
+        if is_whole {
+            return self.deliver_assembled(inflation.compressed.opcode, &inflation.output, context);
+        }
+        self.inflating = Some(Box::new((inflation, context.pause())));
+        context.wake();
+        Ok(())
+    }
+
+    fn deliver_assembled(
+        &mut self,
+        opcode: Opcode,
+        bytes: &[u8],
+        context: &mut CodecContext<'_>,
+    ) -> Result<(), Violation> {
+        self.deliver(opcode, bytes, context)?;
         if std::mem::take(&mut self.defers_shutdown) {
             self.event(Event::Shutdown, context);
         }
@@ -257,7 +307,7 @@ impl Codec {
         match (opcode, body) {
             (Opcode::Ping, _) => {
                 self.owed_pong = Some(body.into());
-                self.flush(context);
+                self.send_pong(context);
             }
             (Opcode::Pong, _) => context.pass(self, Event::user(Pong(body.to_vec()))),
             (_, []) => self.end_input(Close::NO_CODE, "", context),

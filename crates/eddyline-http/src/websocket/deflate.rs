@@ -3,13 +3,15 @@
 //! Each message that we send is compressed on its own, and a server asks its clients to do the same. So a loop needs one
 //! deflater and one inflater, not 400 KiB for each connection, and no message can reveal another through its size.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 
 use eddyline::channel::Reservation;
 use eddyline::event_loop::PerLoop;
+use eddyline::memory::pool;
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
+use super::assembly::Assembly;
 use super::frame::Violation;
 
 const NAME: &str = "permessage-deflate";
@@ -20,13 +22,15 @@ const MIN_COMPRESSED_BYTES: usize = 512;
 /// Compression runs on the loop, so it is tuned for speed.
 const LEVEL: Compression = Compression::new(2);
 const MAX_WINDOW_BITS: u8 = 15;
+/// The inflater is given this much at a time, which makes at most about a thousand times as much.
+const STEP_BYTES: usize = 2 << 10;
 /// What a flush ends with. Senders leave it out, and receivers put it back.
 const TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 
 /// By window size, from 9 bits up.
 static DEFLATERS: LazyLock<PerLoop<RefCell<[Option<Compress>; 7]>>> = LazyLock::new(PerLoop::default);
-static INFLATER: LazyLock<PerLoop<RefCell<Decompress>>> =
-    LazyLock::new(|| PerLoop::new(|| Decompress::new(false).into()));
+/// It is missing while a long message has it, and another is then made.
+static INFLATER: LazyLock<PerLoop<Cell<Option<Box<Decompress>>>>> = LazyLock::new(PerLoop::default);
 
 /// What was agreed for one connection.
 pub(super) struct Deflate {
@@ -113,55 +117,84 @@ impl Deflate {
         is_smaller
     }
 
-    /// Decompresses a whole message into the empty `output`, and stops as soon as it is past `max` bytes, or past what
-    /// `reservation` can grow to.
+    /// Goes on with a message until it is whole, which it returns, or about `allowance` bytes have been read or written.
+    /// It fails as soon as the message is past `max` bytes, or past what its reservation can grow to.
     pub(super) fn decompress(
         &mut self,
-        message: &[u8],
-        output: &mut Vec<u8>,
+        message: &mut Inflation,
         max: usize,
-        reservation: &mut Reservation,
-    ) -> Result<(), Violation> {
-        match &mut self.own_inflater {
-            Some(inflater) => inflate(inflater, message, output, max, reservation),
-            None => {
-                let inflater = INFLATER.get();
-                inflater.borrow_mut().reset(false);
-                inflate(&mut inflater.borrow_mut(), message, output, max, reservation)
-            }
+        allowance: &mut usize,
+    ) -> Result<bool, Violation> {
+        if let Some(inflater) = &mut self.own_inflater {
+            return message.advance(inflater, max, allowance);
         }
+        let shared = INFLATER.get();
+        let mut inflater =
+            message.inflater.take().or_else(|| shared.take()).unwrap_or_else(|| Box::new(Decompress::new(false)));
+        if message.read_bytes == 0 {
+            inflater.reset(false);
+        }
+        let outcome = message.advance(&mut inflater, max, allowance);
+        if matches!(outcome, Ok(false)) {
+            message.inflater = Some(inflater)
+        } else {
+            shared.set(Some(inflater))
+        }
+        outcome
     }
 }
 
-fn inflate(
-    inflater: &mut Decompress,
-    message: &[u8],
-    output: &mut Vec<u8>,
-    max: usize,
-    reservation: &mut Reservation,
-) -> Result<(), Violation> {
-    for mut input in [message, &TAIL] {
-        while !input.is_empty() || output.len() == output.capacity() {
+/// A message that is being decompressed, perhaps over several turns of the loop.
+pub(super) struct Inflation {
+    pub(super) compressed: Assembly,
+    /// How much has been read of the message and then of [`TAIL`].
+    read_bytes: usize,
+    pub(super) output: Vec<u8>,
+    reservation: Reservation,
+    /// The loop's inflater, between turns.
+    inflater: Option<Box<Decompress>>,
+}
+
+impl Inflation {
+    pub(super) fn new(compressed: Assembly, reservation: Reservation) -> Self {
+        Self { compressed, read_bytes: 0, output: pool::take(), reservation, inflater: None }
+    }
+
+    fn advance(&mut self, inflater: &mut Decompress, max: usize, allowance: &mut usize) -> Result<bool, Violation> {
+        let (message, output) = (&self.compressed.bytes, &mut self.output);
+        while *allowance > 0 {
+            let rest = message.get(self.read_bytes..).filter(|rest| !rest.is_empty());
+            let rest = rest.unwrap_or_else(|| &TAIL[self.read_bytes - message.len()..]);
             if output.len() == output.capacity() {
                 output.reserve_exact(output.len().max(4096).min((max - output.len()).saturating_add(1)));
             }
-            let before = inflater.total_in();
-            let status = inflater.decompress_vec(input, output, FlushDecompress::Sync);
+            let (read_before, written_before) = (inflater.total_in(), output.len());
+            let status = inflater.decompress_vec(&rest[..rest.len().min(STEP_BYTES)], output, FlushDecompress::Sync);
             // This comes first, since how far the inflater gets past `max` depends on the vector's spare room.
             if output.len() > max {
                 return Err(Violation::too_large(max));
             }
-            reservation.resize(output.len())?;
+            self.reservation.resize(output.len())?;
             let status = status.map_err(|_| Violation::invalid_data("a compressed WebSocket message is corrupt"))?;
-            input = &input[(inflater.total_in() - before) as usize..];
+            let read = (inflater.total_in() - read_before) as usize;
+            self.read_bytes += read;
+            *allowance = allowance.saturating_sub(read + output.len() - written_before);
             // A sender may end a block with the final bit, after which a new stream starts.
             if status == Status::StreamEnd {
                 inflater.reset(false);
-                if input.is_empty() {
-                    return Ok(());
-                }
+            }
+            let is_at_end = self.read_bytes == message.len() + TAIL.len();
+            let has_ended = status == Status::StreamEnd && (is_at_end || self.read_bytes == message.len());
+            if has_ended || (is_at_end && output.len() < output.capacity()) {
+                return Ok(true);
             }
         }
+        Ok(false)
     }
-    Ok(())
+}
+
+impl Drop for Inflation {
+    fn drop(&mut self) {
+        pool::give_back(std::mem::take(&mut self.output));
+    }
 }
