@@ -81,7 +81,7 @@ impl Service for Witness {
 
 /// The requests that reach a service, and then the final statuses that the server sends.
 fn serve(max_head_bytes: usize, pieces: &[&[u8]]) -> Vec<String> {
-    // HTTP/2 is parsed by the h2 crate.
+    // HTTP/2 has a target of its own.
     if pieces.concat().starts_with(b"PRI * HTTP/2") {
         return Vec::new();
     }

@@ -18,7 +18,7 @@ pub fn same_at_any_split<T: Debug + PartialEq>(seed: u8, bytes: &[u8], decode: i
 }
 
 /// The seed's low bits bound the size of a piece, from 1 to 128 bytes.
-fn split(seed: u8, mut bytes: &[u8]) -> Vec<&[u8]> {
+pub fn split(seed: u8, mut bytes: &[u8]) -> Vec<&[u8]> {
     let mut state = u32::from(seed);
     let next = || {
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);

@@ -71,11 +71,6 @@ impl Error {
         let message = "the server has no memory to spare for this request; try again later";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message).retry_after(Duration::from_secs(1))
     }
-
-    /// A copy, for a failure that two parties must hear of.
-    pub(crate) fn without_cause(&self) -> Self {
-        Self(Box::new(Details { message: self.0.message.clone(), cause: None, ..*self.0 }))
-    }
 }
 
 impl From<StatusCode> for Error {

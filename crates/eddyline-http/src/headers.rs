@@ -164,10 +164,10 @@ impl<'a> Headers<'a> {
 }
 
 /// Whether a field is one that the server writes itself or that describes one HTTP/1.1 connection.
-pub(crate) fn is_about_transport(name: &str) -> bool {
+pub(crate) fn is_about_transport(name: impl AsRef<[u8]>) -> bool {
     ["connection", "content-length", "date", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"]
         .iter()
-        .any(|known| name.eq_ignore_ascii_case(known))
+        .any(|known| name.as_ref().eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// The non-empty items of one comma-separated value.
@@ -199,7 +199,7 @@ fn split(line: &[u8]) -> (&str, &[u8]) {
     (str::from_utf8(name).expect("names are ASCII"), value)
 }
 
-fn split_bytes(line: &[u8]) -> (&[u8], &[u8]) {
+pub(crate) fn split_bytes(line: &[u8]) -> (&[u8], &[u8]) {
     let colon = line.iter().position(|&byte| byte == b':').expect("every line has a colon");
     (&line[..colon], line[colon + 1..].trim_ascii())
 }

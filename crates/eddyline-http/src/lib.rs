@@ -2,6 +2,7 @@
 //!
 //! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
 
+mod alarm;
 mod body;
 mod budget;
 pub mod client;
@@ -12,6 +13,7 @@ mod files;
 mod gzip;
 mod headers;
 pub mod http1;
+pub mod http2;
 mod proxy;
 mod request;
 mod response;
@@ -33,7 +35,7 @@ pub use proxy::Proxy;
 pub use request::Request;
 pub use response::{Html, Json, Response};
 pub use router::{Middleware, Next, RouteError, Router};
-pub use server::{Http, Limits, ResponseCounts, is_http, response_counts};
+pub use server::{Http, Limits, ResponseCounts, ResponseEnd, is_http, response_counts};
 pub use service::{IntoReply, Reply, ResponseFuture, Service};
 
 #[cfg(doctest)]

@@ -102,7 +102,7 @@ pub(crate) fn contain(call: impl FnOnce() -> Reply) -> Reply {
 }
 
 #[cold]
-fn panicked() -> Reply {
+pub(crate) fn panicked() -> Reply {
     Error::from(StatusCode::INTERNAL_SERVER_ERROR).into_reply()
 }
 

@@ -31,8 +31,7 @@ impl<'a> Target<'a> {
 
     /// Takes a target as it was sent. Bytes that are not UTF-8, such as a query in Latin-1, are percent-encoded.
     pub(crate) fn from_bytes(sent: &'a [u8]) -> Self {
-        let escape = |_| percent_encoding::percent_encode(sent, CONTROLS).collect::<String>().into();
-        Self::new(str::from_utf8(sent).map_or_else(escape, Cow::Borrowed))
+        Self::new(crate::http1::escape_invalid_utf8(sent))
     }
 
     /// For a target whose [`plain_path_len`] is known.

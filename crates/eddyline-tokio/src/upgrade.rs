@@ -25,7 +25,7 @@ use crate::Io;
 const PIPE_BYTES: usize = 64 << 10;
 
 pub(crate) fn is_asked_for(request: &http::Request<Body>) -> bool {
-    request.version() == Version::HTTP_11 && request.headers().contains_key(UPGRADE)
+    request.version() != Version::HTTP_10 && request.headers().contains_key(UPGRADE)
 }
 
 pub(crate) async fn offer(
@@ -34,6 +34,8 @@ pub(crate) async fn offer(
 ) -> Result<Reply, Error> {
     let (on_upgrade, pipe) = upgraded_pipe().await.map_err(Error::internal)?;
     request.extensions_mut().insert(on_upgrade);
+    // An upgrade that came by HTTP/2 has the fields of HTTP/1.1, and services tell which to expect by the version.
+    *request.version_mut() = Version::HTTP_11;
     let response = call(request).await?;
     if response.status != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response.into_reply());

@@ -136,12 +136,6 @@ impl BodySender {
         self.0.lock().max_whole_bytes.is_some()
     }
 
-    /// How much has been gathered, if that is more than any body may have unread.
-    pub(crate) fn large_gathered_bytes(&self) -> Option<usize> {
-        let state = self.0.lock();
-        state.max_whole_bytes.map(|_| state.unread.len()).filter(|&bytes| bytes > HIGH_WATER_BYTES)
-    }
-
     /// Waits until the body has been dropped.
     pub async fn disconnected(&self) {
         self.wait_until(|state| state.abandoned.then_some(())).await;
@@ -240,10 +234,6 @@ impl EndHandle {
         state.end.get_or_insert(Ok(None));
         wake(state.reader.take(), state);
         wake_writers_if(true, shared.lock());
-    }
-
-    pub(crate) fn is_body_gone(&self) -> bool {
-        self.0.strong_count() == 0
     }
 }
 

@@ -1,6 +1,7 @@
 //! Message bodies: bytes in memory, a range of a file, or a stream.
 
 mod channel;
+mod writer;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -10,7 +11,6 @@ use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
 use eddyline::channel::Budget;
-use eddyline::event_loop::contain_panic;
 use eddyline::fs::RegionReader;
 use eddyline::pipeline::FileRegion;
 use http::StatusCode;
@@ -19,6 +19,7 @@ use http_body::{Body as _, Frame, SizeHint};
 pub(crate) use self::channel::EndHandle;
 use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
+pub(crate) use self::writer::{BodySink, BodyWriter, Written};
 use crate::error::BoxError;
 use crate::{Error, Result};
 
@@ -118,12 +119,6 @@ impl Body {
         Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes))))
     }
 
-    /// For the server, where a stream that panics must fail nothing but its own response.
-    pub(crate) fn poll_contained(&mut self, context: &mut Context<'_>) -> NextFrame {
-        contain_panic(|| self.poll_next(context))
-            .unwrap_or_else(|| Poll::Ready(Some(Err(Error::internal("the body's stream panicked")))))
-    }
-
     /// A [`channel`](Self::channel) whose unread bytes count against `budget`.
     pub(crate) fn counted_channel(len: Option<u64>, budget: &Budget) -> (BodySender, Self) {
         let (sender, receiver) = channel::new(len, Some(budget.reserve()));
@@ -159,17 +154,6 @@ pub(crate) fn check_len(len: u64, max_bytes: usize) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body exceeds the {max_bytes}-byte limit")))
-}
-
-/// Takes `len` bytes that are about to be sent from what is `owed` of a declared length.
-pub(crate) fn deduct(owed: &mut u64, len: u64) -> Result<()> {
-    *owed = owed.checked_sub(len).ok_or_else(|| Error::internal("a body is longer than it declared"))?;
-    Ok(())
-}
-
-/// For a body that ends with bytes still owed.
-pub(crate) fn too_short() -> Error {
-    Error::internal("a body is shorter than it declared")
 }
 
 impl http_body::Body for Body {

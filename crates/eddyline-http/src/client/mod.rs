@@ -1,4 +1,4 @@
-//! An HTTP/1.1 client that keeps a pool of connections for each origin on each loop.
+//! An HTTP/1.1 and HTTP/2 client that keeps a pool of connections for each origin on each loop.
 //!
 //! ```no_run
 //! use eddyline_http::client::Client;
@@ -13,13 +13,16 @@
 //! A failure is an [`Error`] with the status that a gateway would answer, so a handler can pass it on with `?`: 502 if
 //! the server cannot be reached or breaks the protocol, 503 if the pool has no room, and 504 after a timeout.
 
-mod connection;
-mod exchange;
+mod http1;
+mod http2;
 mod message;
 mod origin;
+mod shares;
+mod slot;
 
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,10 +34,10 @@ use eddyline_tls::Connector;
 use http::{Method, StatusCode};
 use serde::Serialize;
 
-use self::exchange::Failure;
 pub(crate) use self::message::Message;
 pub(crate) use self::origin::Origin;
-use self::origin::Pools;
+use self::origin::{Connectors, OriginPool, Pools};
+use self::slot::Failure;
 use crate::{Body, Error, Headers, Response, Result};
 
 /// Sends requests from any loop. Clones share their connections, and dropping the last closes the idle ones.
@@ -50,8 +53,25 @@ pub struct Client {
 struct Settings {
     limits: Limits,
     /// `None` trusts the system's roots, which are then loaded for the first `https` request.
-    tls: Option<Connector>,
+    tls: Option<Connectors>,
+    versions: Versions,
 }
+
+/// Which versions of HTTP a client speaks. An upgrade, such as to WebSocket, always uses HTTP/1.1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Versions {
+    /// HTTP/2 with an `https` server that offers it, and otherwise HTTP/1.1.
+    #[default]
+    Negotiated,
+    /// HTTP/1.1 alone.
+    Http1,
+    /// HTTP/2 with `http` servers too, which must be known to speak it, as gRPC servers do.
+    Http2PriorKnowledge,
+}
+
+/// How often a request is sent to an HTTP/2 server that says it has not acted on it.
+const MAX_HTTP2_ATTEMPTS: usize = 4;
 
 /// The bounds on a client. Change some and take the rest with `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,13 +107,19 @@ impl Client {
     /// Changes the limits.
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
-        Self::with(Settings { limits, tls: self.settings.tls.clone() })
+        Self::with(Settings { limits, ..Settings::clone(&self.settings) })
     }
 
     /// Changes whom it trusts for `https`, and which certificate it shows.
     #[must_use]
     pub fn tls(self, tls: Connector) -> Self {
-        Self::with(Settings { limits: self.settings.limits, tls: Some(tls.alpn(["http/1.1"])) })
+        Self::with(Settings { tls: Some(tls.into()), ..Settings::clone(&self.settings) })
+    }
+
+    /// Changes which versions of HTTP it speaks.
+    #[must_use]
+    pub fn versions(self, versions: Versions) -> Self {
+        Self::with(Settings { versions, ..Settings::clone(&self.settings) })
     }
 
     fn with(settings: Settings) -> Self {
@@ -119,25 +145,64 @@ impl Client {
         Fetch { client: self.clone(), draft }
     }
 
-    /// Sends `message`, and once more on a new connection if a reused one was dead and that cannot do harm.
+    /// Sends `message`, and again on another connection if the first could not take it and that cannot do harm.
     pub(crate) async fn send(&self, origin: &Origin, message: Message) -> Result<Answer> {
         let pool = self.pools.get().get(origin, &self.settings);
-        let lease = pool.acquire().await.map_err(|error| origin.unreachable(error))?;
-        let (mut message, is_reused) = (message, lease.is_reused());
+        let tries_http2 = match self.settings.versions {
+            Versions::Negotiated => origin.is_secure(),
+            Versions::Http1 => false,
+            Versions::Http2PriorKnowledge => true,
+        };
+        if tries_http2 && !message.asks_to_upgrade {
+            // Boxed, so that the future of an HTTP/1.1 request stays small.
+            Box::pin(pool.send_by_http2(message)).await
+        } else {
+            pool.send_by_http1(message).await
+        }
+    }
+}
+
+impl OriginPool {
+    async fn send_by_http2(self: &Rc<Self>, mut message: Message) -> Result<Answer> {
+        let mut attempts = 0;
+        while let Some(connection) = self.multiplexed().await.map_err(|error| self.origin.unreachable(error))? {
+            attempts += 1;
+            let copy = if connection.is_reused() && attempts == 1 { message.copy_for_retry() } else { None };
+            message = match (connection.exchange(message).await, copy) {
+                (Err(Failure::Unsent(message, _)), _) if attempts < MAX_HTTP2_ATTEMPTS => *message,
+                (Err(Failure::Unanswered(_)), Some(copy)) => copy,
+                (outcome, _) => return Ok(outcome?),
+            };
+        }
+        self.send_by_http1(message).await
+    }
+
+    async fn send_by_http1(&self, mut message: Message) -> Result<Answer> {
+        let unreachable = |error| self.origin.unreachable(error);
+        let caller = message.caller;
+        let take_share = async || match caller {
+            Some(caller) => {
+                self.shares.take(caller, &self.settings.limits.pool, || self.usage().leased).await.map(Some)
+            }
+            None => Ok(None),
+        };
+        let share = take_share().await.map_err(unreachable)?;
+        let lease = self.acquire().await.map_err(unreachable)?;
+        let is_reused = lease.is_reused();
         let copy = if is_reused { message.copy_for_retry() } else { None };
-        let message = match (connection::exchange(lease, message).await, copy) {
+        let message = match (http1::exchange(lease, share, message).await, copy) {
             (Err(Failure::Unsent(message, _)), _) if is_reused => *message,
             (Err(Failure::Unanswered(_)), Some(copy)) => copy,
             (outcome, _) => return Ok(outcome?),
         };
-        let lease = pool.acquire_new().await.map_err(|error| origin.unreachable(error))?;
-        Ok(connection::exchange(lease, message).await?)
+        let share = take_share().await.map_err(unreachable)?;
+        Ok(http1::exchange(self.acquire_new().await.map_err(unreachable)?, share, message).await?)
     }
 }
 
 /// A request that is being put together. Awaiting it sends it, and gives the response once its head has arrived.
 ///
-/// Dropping the future, or a body that is still arriving, abandons the request and its connection.
+/// Dropping the future, or a body that is still arriving, abandons the request. On HTTP/1.1 that closes its connection.
 #[derive(Debug)]
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Fetch {

@@ -1,19 +1,22 @@
 //! Servers as URLs name them, and each loop's pool of connections to one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
+use eddyline::Pipeline;
+use eddyline::channel::Control;
 use eddyline::pool::Pool;
 use eddyline_tls::Connector;
 use http::Uri;
 use http::uri::Authority;
 
-use super::Settings;
-use super::connection::Upstream;
+use super::http1::Upstream;
+use super::shares::Shares;
+use super::{Settings, http2};
 
 /// One client's pools on one loop. A pool is owned by its connections and its callers, so it goes when the last of
 /// them does.
@@ -50,6 +53,28 @@ pub(super) struct OriginPool {
     pub(super) settings: Arc<Settings>,
     listed_in: Weak<Pools>,
     pool: Pool<Upstream>,
+    /// A connection that the pool is about to take instead of making one.
+    negotiated: Cell<Option<Control>>,
+    is_retired: Cell<bool>,
+    pub(super) shares: Rc<Shares>,
+    pub(super) http2: http2::Connections,
+}
+
+/// What a TLS handshake offers.
+#[derive(Clone, Copy)]
+pub(super) enum Alpn {
+    Http1,
+    Both,
+}
+
+/// The settings for TLS, for each [`Alpn`].
+#[derive(Clone, Debug)]
+pub(super) struct Connectors([Connector; 2]);
+
+impl From<Connector> for Connectors {
+    fn from(connector: Connector) -> Self {
+        Self([connector.clone().alpn(["http/1.1"]), connector.alpn(["h2", "http/1.1"])])
+    }
 }
 
 impl Origin {
@@ -96,33 +121,71 @@ impl OriginPool {
     fn new(origin: Origin, settings: Arc<Settings>, listed_in: Weak<Pools>) -> Rc<Self> {
         Rc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
-            let connect = async move || this.upgrade().expect("the caller holds the pool").connect().await;
-            Self { pool: Pool::new(connect).limits(settings.limits.pool), origin, settings, listed_in }
+            let connect = async move || this.upgrade().expect("the caller holds the pool").connect_http1().await;
+            let (negotiated, is_retired, shares, http2) = Default::default();
+            Self {
+                pool: Pool::new(connect).limits(settings.limits.pool),
+                origin,
+                settings,
+                listed_in,
+                negotiated,
+                is_retired,
+                shares,
+                http2,
+            }
         })
     }
 
+    /// Keeps no more connections than are in use.
+    fn retire(&self) {
+        self.is_retired.set(true);
+        self.pool.retire();
+        self.http2.retire();
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.is_retired.get()
+    }
+
+    async fn connect_http1(self: Rc<Self>) -> io::Result<Upstream> {
+        let (pipeline, finish) = Upstream::pipeline(self.clone());
+        let Some(control) = self.negotiated.take() else {
+            return self.connect(pipeline, Alpn::Http1).await.map(finish);
+        };
+        control.switch_application(pipeline);
+        Ok(finish(control))
+    }
+
+    /// Adds a connection on which the server has chosen HTTP/1.1 to the idle ones.
+    pub(super) async fn adopt_http1(&self, control: Control) {
+        self.negotiated.set(Some(control));
+        if let Ok(lease) = self.pool.acquire_new().await {
+            lease.release();
+        }
+        self.negotiated.take().inspect(|unused| unused.close());
+    }
+
     /// Looks the name up afresh.
-    async fn connect(self: Rc<Self>) -> io::Result<Upstream> {
+    pub(super) async fn connect(&self, mut pipeline: Pipeline, alpn: Alpn) -> io::Result<Control> {
         let host = self.origin.authority.host();
-        let (mut pipeline, finish) = Upstream::pipeline(self.clone());
         if self.origin.is_secure {
-            let connector = match &self.settings.tls {
-                Some(connector) => connector,
-                None => system_connector().await?,
+            let connectors = match &self.settings.tls {
+                Some(connectors) => connectors,
+                None => system_connectors().await?,
             };
-            pipeline = pipeline.on(connector.handler(host)?);
+            pipeline = pipeline.on(connectors.0[alpn as usize].handler(host)?);
         }
         let client = eddyline::Client::new().connect_timeout(self.settings.limits.connect_timeout);
-        client.connect(format!("{host}:{}", self.origin.port), pipeline).await.map(finish)
+        client.connect(format!("{host}:{}", self.origin.port), pipeline).await
     }
 }
 
 /// The system's roots are read once, off the loop.
-async fn system_connector() -> io::Result<&'static Connector> {
-    static LOADED: OnceLock<io::Result<Connector>> = OnceLock::new();
+async fn system_connectors() -> io::Result<&'static Connectors> {
+    static LOADED: OnceLock<io::Result<Connectors>> = OnceLock::new();
     let loaded = match LOADED.get() {
         Some(loaded) => loaded,
-        None => eddyline::fs::run_blocking(|| LOADED.get_or_init(Connector::new)).await?,
+        None => eddyline::fs::run_blocking(|| LOADED.get_or_init(|| Connector::new().map(Connectors::from))).await?,
     };
     loaded.as_ref().map_err(|error| io::Error::new(error.kind(), error))
 }

@@ -22,6 +22,7 @@ use self::asset::Codings;
 use self::conditions::Conditions;
 use self::lookup::{Found, Lookup, Mode};
 use self::path::SitePath;
+use crate::server::despite_half_close;
 use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
 
 /// Serves the files below a directory, with index files, types, ranges, validators and precompressed variants.
@@ -115,7 +116,7 @@ impl Files {
             found => return self.answer(found, wanted, codings, request),
         }
         let (files, request) = (self.clone(), request.into_owned());
-        let found = fs::run_blocking(move || lookup.run(Mode::Blocking)).reply_only();
+        let found = despite_half_close(fs::run_blocking(move || lookup.run(Mode::Blocking)).reply_only());
         Ok(Reply::later(async move { files.answer(found.await.map_err(io::Error::from)?, wanted, codings, request) }))
     }
 

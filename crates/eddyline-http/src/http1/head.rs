@@ -1,8 +1,10 @@
 //! Request and response heads: the syntax, the limits, and what the fields say about framing.
 
 use std::borrow::Cow;
+use std::str::Utf8Chunk;
 
 use http::{Method, StatusCode, Version};
+use percent_encoding::{CONTROLS, percent_encode};
 
 use super::Framing;
 use super::scanner::{Scanner, Stop};
@@ -25,7 +27,7 @@ pub struct RequestHead<'a> {
     /// How many bytes it took, with the blank line.
     pub len: usize,
     pub(crate) method: &'a [u8],
-    pub(crate) target: &'a str,
+    pub(crate) target: &'a [u8],
     pub(crate) field_lines: &'a [u8],
     /// HTTP/1.0 or HTTP/1.1.
     pub version: Version,
@@ -43,12 +45,12 @@ impl<'a> RequestHead<'a> {
         Method::from_bytes(self.method).expect("a method is any token")
     }
 
-    /// The path and query, or `*`.
+    /// The path and query, or `*`. Bytes that are not UTF-8 are percent-encoded.
     pub fn target(&self) -> Cow<'a, str> {
         match split_absolute(self.target) {
-            None => self.target.into(),
-            Some((_, target)) if target.starts_with('/') => target.into(),
-            Some((_, query)) => format!("/{query}").into(),
+            None => escape_invalid_utf8(self.target),
+            Some((_, target)) if target.starts_with(b"/") => escape_invalid_utf8(target),
+            Some((_, query)) => format!("/{}", escape_invalid_utf8(query)).into(),
         }
     }
 
@@ -57,7 +59,7 @@ impl<'a> RequestHead<'a> {
         let mut headers = Headers::parsed(self.field_lines);
         if let Some((authority, _)) = split_absolute(self.target) {
             headers.remove("host");
-            headers.push("host", authority.as_bytes());
+            headers.push("host", authority);
         }
         headers
     }
@@ -106,7 +108,7 @@ impl HeadParser {
         if found.hosts > 1 || (found.hosts == 0 && version == Version::HTTP_11) {
             return Err(Error::bad_request("a request needs exactly one Host field"));
         }
-        if !target.starts_with('/') || method == b"CONNECT" {
+        if !target.starts_with(b"/") || method == b"CONNECT" {
             check_unusual_target(method, target)?;
         }
         let expects_continue = found.has_expect && version == Version::HTTP_11;
@@ -159,9 +161,7 @@ impl HeadParser {
         match stop {
             Stop::Invalid(error) => Err(error),
             Stop::Incomplete if self.seen < self.max_bytes => Ok(()),
-            Stop::Incomplete => {
-                Err(Error::new(status_if_full, format!("the head exceeds the {}-byte limit", self.max_bytes)))
-            }
+            Stop::Incomplete => Err(too_long(status_if_full, self.max_bytes as usize)),
         }
     }
 }
@@ -258,24 +258,36 @@ pub(crate) fn check_host(host: &[u8]) -> Result<()> {
 
 /// Lets through a whole URL and `OPTIONS *`.
 #[cold]
-fn check_unusual_target(method: &[u8], target: &str) -> Result<()> {
+fn check_unusual_target(method: &[u8], target: &[u8]) -> Result<()> {
     match split_absolute(target) {
         _ if method == b"CONNECT" => Err(Error::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported")),
-        Some((authority, _)) if !authority.is_empty() => check_host(authority.as_bytes()),
-        _ if method == b"OPTIONS" && target == "*" => Ok(()),
+        Some((authority, _)) if !authority.is_empty() => check_host(authority),
+        _ if method == b"OPTIONS" && target == b"*" => Ok(()),
         _ => Err(Error::bad_request("the target must start with a slash")),
     }
 }
 
+/// Old clients leave a query in their own encoding, unescaped. Escaped, it stands for the same bytes.
+pub(crate) fn escape_invalid_utf8(target: &[u8]) -> Cow<'_, str> {
+    let escape = |chunk: Utf8Chunk<'_>| format!("{}{}", chunk.valid(), percent_encode(chunk.invalid(), CONTROLS));
+    str::from_utf8(target).map_or_else(|_| target.utf8_chunks().map(escape).collect(), Cow::Borrowed)
+}
+
 /// The authority of a target that is a whole URL, and what follows it.
-fn split_absolute(target: &str) -> Option<(&str, &str)> {
-    let is_http = |scheme: &str| scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
-    let (_, rest) = target.split_once("://").filter(|(scheme, _)| is_http(scheme))?;
-    Some(rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
+fn split_absolute(target: &[u8]) -> Option<(&[u8], &[u8])> {
+    let after =
+        |scheme: &[u8]| target.split_at_checked(scheme.len()).filter(|(start, _)| start.eq_ignore_ascii_case(scheme));
+    let (_, rest) = after(b"http://").or_else(|| after(b"https://"))?;
+    Some(rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len())))
 }
 
 #[cold]
-fn check_expectation(field_lines: &[u8]) -> Result<()> {
+pub(crate) fn too_long(status: StatusCode, max_bytes: usize) -> Error {
+    Error::new(status, format!("the head exceeds the {max_bytes}-byte limit"))
+}
+
+#[cold]
+pub(crate) fn check_expectation(field_lines: &[u8]) -> Result<()> {
     if Headers::parsed(field_lines).list("expect").all(|item| item.eq_ignore_ascii_case("100-continue")) {
         return Ok(());
     }

@@ -11,5 +11,6 @@ mod writer;
 
 pub use framing::{BodyDecoder, Framing, Piece};
 pub use head::{HeadParser, RequestHead, ResponseHead};
-pub(crate) use head::{check_host, parse_length, status_allows_body};
-pub(crate) use writer::BodyWriter;
+pub(crate) use head::{check_expectation, check_host, escape_invalid_utf8, parse_length, status_allows_body, too_long};
+pub(crate) use scanner::{MAX_FIELDS, too_many_fields};
+pub(crate) use writer::BodyOutput;

@@ -9,7 +9,7 @@ use crate::headers::is_token_byte;
 use crate::{Error, Result};
 
 /// The most fields in a head or in trailers.
-const MAX_FIELDS: usize = 128;
+pub(crate) const MAX_FIELDS: u32 = 128;
 
 /// Why a scan did not get to the end.
 pub(super) enum Stop {
@@ -30,7 +30,7 @@ pub(super) struct Scanner<'a>(pub(super) &'a [u8]);
 impl<'a> Scanner<'a> {
     /// The method, the target and the version.
     #[inline(always)]
-    pub(super) fn request_line(&mut self) -> Result<(&'a [u8], &'a str, Version), Stop> {
+    pub(super) fn request_line(&mut self) -> Result<(&'a [u8], &'a [u8], Version), Stop> {
         while let Some(rest) = self.0.strip_prefix(b"\r\n") {
             self.0 = rest;
         }
@@ -41,7 +41,6 @@ impl<'a> Scanner<'a> {
         self.expect(b" ", "the method is malformed")?;
         let target = self.until_control_or_below(b'!');
         self.expect(b" ", "the target has a control character, or no version follows it")?;
-        let target = str::from_utf8(target).map_err(|_| Error::bad_request("the target is not UTF-8"))?;
         let version = self.version()?;
         self.expect(b"\r\n", "lines must end in CRLF")?;
         Ok((method, target, version))
@@ -69,8 +68,7 @@ impl<'a> Scanner<'a> {
             self.expect(b":", "a field name must be followed by a colon")?;
             note(name, self.rest_of_line()?)?;
         }
-        let message = format!("there are over {MAX_FIELDS} header fields");
-        Err(Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message).into())
+        Err(too_many_fields().into())
     }
 
     #[inline(always)]
@@ -132,6 +130,11 @@ impl<'a> Scanner<'a> {
         (taken, self.0) = self.0.split_at(len);
         taken
     }
+}
+
+#[cold]
+pub(crate) fn too_many_fields() -> Error {
+    Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, format!("there are over {MAX_FIELDS} header fields"))
 }
 
 #[cold]

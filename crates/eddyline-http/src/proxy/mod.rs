@@ -96,12 +96,16 @@ impl BackEnd {
     fn message(&self, request: &mut Request<'_>) -> Result<Message> {
         // Any other upgrade, such as h2c, would open a tunnel to every path of the back end.
         let is_websocket = request.method() == Method::GET
-            && request.version() == Version::HTTP_11
+            && request.version() != Version::HTTP_10
             && request.headers().lists("connection", "upgrade")
             && request.headers().lists("upgrade", "websocket");
         let (target, headers) = (self.target(request)?, fields::for_back_end(request, self));
         let body = request.take_body();
-        Message::new(request.method().clone(), &target, &headers, body, is_websocket.then_some("websocket"))
+        let mut message =
+            Message::new(request.method().clone(), &target, &headers, body, is_websocket.then_some("websocket"))?;
+        message.caller =
+            (request.version() >= Version::HTTP_2).then(|| std::ptr::from_ref(request.connection()).addr());
+        Ok(message)
     }
 
     fn target(&self, request: &Request<'_>) -> Result<String> {

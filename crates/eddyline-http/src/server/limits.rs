@@ -1,18 +1,8 @@
 //! The bounds on what one client may send, and on how long it may take.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use eddyline::time;
-use http::StatusCode;
-
-use crate::Error;
 use crate::request::DEFAULT_MAX_BODY_BYTES;
-
-/// A body must advance by this much in each [`Limits::body_timeout`], so that a trickle does not count as progress.
-const MIN_PROGRESS_BYTES: usize = 1024;
-
-/// How much of a body that nobody wants is read and dropped, so that its connection or stream can end in good order.
-pub(super) const MAX_DISCARDED_BYTES: u64 = 256 << 10;
 
 /// The bounds on one connection. Change some and take the rest with `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,35 +37,5 @@ impl Default for Limits {
             body_timeout: Duration::from_secs(60),
             idle_timeout: Duration::from_secs(75),
         }
-    }
-}
-
-/// When a request body that is still arriving will have stalled.
-pub(super) struct BodyDeadline {
-    pub(super) at: Instant,
-    timeout: Duration,
-    bytes_since_renewal: usize,
-}
-
-impl BodyDeadline {
-    pub(super) fn new(timeout: Duration) -> Self {
-        Self { at: time::later(time::recent(), timeout), timeout, bytes_since_renewal: 0 }
-    }
-
-    pub(super) fn note_bytes(&mut self, len: usize) {
-        self.bytes_since_renewal += len;
-        if self.bytes_since_renewal >= MIN_PROGRESS_BYTES {
-            self.renew();
-        }
-    }
-
-    /// Also for when the wait is the server's own doing.
-    pub(super) fn renew(&mut self) {
-        *self = Self::new(self.timeout);
-    }
-
-    pub(super) fn error(&self) -> Error {
-        let message = format!("less than {MIN_PROGRESS_BYTES} bytes of the body arrived in {:?}", self.timeout);
-        Error::new(StatusCode::REQUEST_TIMEOUT, message)
     }
 }

@@ -3,11 +3,11 @@
 //! Every connection starts as HTTP/1.1, and hands over to HTTP/2 if it opens with that protocol's preface.
 
 mod date;
+mod exchange;
 mod http1;
 mod http2;
 mod limits;
 mod recognise;
-mod reply;
 mod stats;
 
 use std::fmt;
@@ -16,10 +16,13 @@ use std::sync::Arc;
 use eddyline::Pipeline;
 use eddyline::net::{Pipelines, Protocol};
 
+use self::exchange::Observer;
+pub use self::exchange::ResponseEnd;
+pub(crate) use self::exchange::despite_half_close;
 pub use self::limits::Limits;
 pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};
-use crate::Service;
+use crate::{Request, Service};
 
 /// Serves HTTP/1.1 and HTTP/2 with one [`Service`]. Clones share it.
 ///
@@ -34,21 +37,46 @@ use crate::Service;
 #[derive(Clone)]
 pub struct Http(Arc<Settings>);
 
+#[derive(Clone)]
 struct Settings {
     limits: Limits,
     service: Arc<dyn Service>,
+    observer: Option<Observer>,
 }
 
 impl Http {
     /// A server with the default limits.
     pub fn new(service: impl Service) -> Self {
-        Self(Arc::new(Settings { limits: Limits::default(), service: Arc::new(service) }))
+        Self(Arc::new(Settings { limits: Limits::default(), service: Arc::new(service), observer: None }))
     }
 
     /// Changes the limits.
     #[must_use]
-    pub fn limits(self, limits: Limits) -> Self {
-        Self(Arc::new(Settings { limits, service: self.0.service.clone() }))
+    pub fn limits(mut self, limits: Limits) -> Self {
+        Arc::make_mut(&mut self.0).limits = limits;
+        self
+    }
+
+    /// Has each response reported when it ends, for an access log or metrics.
+    ///
+    /// `begin` sees a request before the service does, and gets `None` for one whose head is refused. What it returns is
+    /// called once, on the same loop, when the kernel has taken the response or that can no longer happen.
+    ///
+    /// ```
+    /// use eddyline_http::{Http, Router};
+    ///
+    /// let http = Http::new(Router::new()).observe(|request| {
+    ///     let target = request.map(|request| request.target().to_owned());
+    ///     move |end| println!("{target:?}: {:?}, {} bytes in {:?}", end.status, end.body_bytes, end.duration)
+    /// });
+    /// ```
+    #[must_use]
+    pub fn observe<F: FnOnce(&ResponseEnd) + 'static>(
+        mut self,
+        begin: impl Fn(Option<&mut Request<'_>>) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).observer = Some(exchange::observer(begin));
+        self
     }
 
     /// The pipeline for one connection. Put it [`on`](Pipeline::on) any handlers that go below it, such as TLS.

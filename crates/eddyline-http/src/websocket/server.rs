@@ -115,8 +115,8 @@ impl Options {
     fn refusal(&self, request: &Request<'_>) -> Option<Response> {
         let headers = request.headers();
         let asks = headers.lists("upgrade", "websocket") && headers.lists("connection", "upgrade");
-        if !asks || request.method() != Method::GET || request.version() != Version::HTTP_11 {
-            let error = Error::new(StatusCode::UPGRADE_REQUIRED, "this address takes a WebSocket, over HTTP/1.1");
+        if !asks || request.method() != Method::GET || request.version() == Version::HTTP_10 {
+            let error = Error::new(StatusCode::UPGRADE_REQUIRED, "this address takes a WebSocket");
             Some(Response::from(error).with_header("upgrade", "websocket"))
         } else if request.header(VERSION) != Some("13") {
             let error = Error::new(StatusCode::UPGRADE_REQUIRED, "the only WebSocket version supported is 13");

@@ -5,12 +5,12 @@ use std::net::TcpStream;
 
 use eddyline::channel::Budget;
 use eddyline_http::websocket::Options;
-use eddyline_http::{Http, Router};
+use eddyline_http::{Body, Http, Method, Router};
 
 use crate::common::{self, Running, read_all, wait_until};
 use crate::sockets::drivers;
 use crate::support::*;
-use crate::{http2, websocket};
+use crate::{frames, websocket};
 
 const TOTAL: usize = 4 << 20;
 
@@ -105,11 +105,18 @@ fn a_whole_body_counts_while_its_handler_works_and_a_streamed_one_while_it_is_un
 
 #[test]
 fn a_streamed_body_may_exceed_the_total_but_its_queue_is_refused_like_any_buffer() {
-    with_server(site, |server, budget| {
-        assert_eq!(responses(&read_all(&mut upload(server, "/count", 3 * TOTAL, 3 * TOTAL)))[0].0, 200);
-        let _others = make_tight(budget);
-        assert_refused(upload(server, "/hang", 1 << 20, 200_000));
-    });
+    let late_reader = async |_, body: Body| {
+        eddyline::time::sleep(seconds(1)).await;
+        body.collect(usize::MAX).await
+    };
+    with_server(
+        || site().on_streaming(Method::POST, "/count-later", late_reader),
+        |server, budget| {
+            assert_eq!(responses(&read_all(&mut upload(server, "/count", 3 * TOTAL, 3 * TOTAL)))[0].0, 200);
+            let _others = make_tight(budget);
+            assert_refused(upload(server, "/count-later", 1 << 20, 200_000));
+        },
+    );
 }
 
 #[test]
@@ -128,19 +135,15 @@ fn with_nothing_left_an_unfinished_head_is_refused_and_a_whole_request_is_served
 fn an_http2_body_is_refused_and_its_connection_serves_on() {
     with_server(site, |server, budget| {
         let _others = make_tight(budget);
-        for path in ["/echo", "/hang"] {
-            let mut stream = server.connect();
-            let settings = http2::frame(http2::SETTINGS, 0, 0, &[]);
-            stream.write_all(&[http2::PREFACE, &settings].concat()).unwrap();
-            // The server's acknowledgement comes after its own settings, which open the window.
-            let acknowledgement = http2::frame(http2::SETTINGS, 1, 0, &[]);
-            read_until(&mut stream, &acknowledgement);
-            let data = http2::frame(http2::DATA, 0, 1, &[0; 16_000]).repeat(10);
-            stream.write_all(&[acknowledgement, http2::head(1, "POST", path, &[]), data].concat()).unwrap();
-            read_until(&mut stream, b"try again later");
-            stream.write_all(&http2::head(3, "GET", "/", &[])).unwrap();
-            read_until(&mut stream, b"home");
-        }
+        let mut stream = server.connect();
+        let start = [frames::frame(frames::SETTINGS, 0, 0, &[]), frames::head(1, "POST", "/echo", &[])].concat();
+        let data = frames::frame(frames::DATA, 0, 1, &[0; 16_000]);
+        stream.write_all(&[frames::PREFACE, &start, &data.repeat(4)].concat()).unwrap();
+        read_until(&mut stream, &frames::window_update(1, 0)[..9]);
+        stream.write_all(&data.repeat(4)).unwrap();
+        read_until(&mut stream, b"try again later");
+        stream.write_all(&frames::request(3, "/")).unwrap();
+        read_until(&mut stream, b"home");
     });
 }
 

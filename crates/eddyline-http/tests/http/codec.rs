@@ -180,6 +180,10 @@ proptest! {
         let mut theirs = httparse::Request::new(&mut fields);
         let status = theirs.parse(&wire);
         match HeadParser::new(256).request(&wire) {
+            // Only ours takes a target that is not UTF-8.
+            Ok(Some(ours)) if !wire.windows(ours.target().len()).any(|bytes| bytes == ours.target().as_bytes()) => {
+                prop_assert!(str::from_utf8(&wire).is_err());
+            }
             Ok(Some(ours)) => {
                 prop_assert_eq!(status, Ok(httparse::Status::Complete(ours.len)));
                 let (method, target) = (ours.method(), ours.target());

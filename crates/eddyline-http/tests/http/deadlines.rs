@@ -35,20 +35,6 @@ fn a_trickling_head_gets_408_counted_from_the_accept_or_from_its_first_byte() {
 }
 
 #[test]
-fn a_trickling_body_gets_408_and_a_slow_one_does_not() {
-    let channel = connect();
-    channel.receive(post("/echo", "Content-Length: 100000"));
-    for _ in 0..10 {
-        channel.advance(seconds(50));
-        channel.receive(pattern(1024));
-    }
-    channel.advance(seconds(50));
-    channel.receive("a");
-    assert_ends_after(&channel, 10);
-    assert_eq!(answers(&channel), ["408 less than 1024 bytes of the body arrived in 60s"]);
-}
-
-#[test]
 fn each_request_renews_the_idle_deadline_and_blank_lines_do_not() {
     let channel = connect();
     for _ in 0..3 {
@@ -72,14 +58,4 @@ fn a_slow_download_is_not_idle() {
     channel.set_window(None);
     assert_eq!(responses(&channel.take_output())[0].2, pattern(100_000));
     assert_ends_after(&channel, 75);
-}
-
-#[test]
-fn a_handler_may_take_any_time_until_its_client_has_hung_up() {
-    let channel = connect();
-    channel.receive(get("/hang"));
-    channel.advance(seconds(3600));
-    channel.end_input();
-    assert_ends_after(&channel, 75);
-    assert_eq!(HANGING.get(), 0);
 }

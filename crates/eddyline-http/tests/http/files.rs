@@ -15,7 +15,7 @@ use eddyline_http::{Body, Files, Headers, Http, Router, gzip};
 use rustix::fs::{Advice, CWD, FileType, Mode, fadvise, mknodat};
 use tempfile::TempDir;
 
-use crate::sockets::{exchange, on_each_driver};
+use crate::sockets::{half_closed_exchange, on_each_driver};
 use crate::support::{get, pattern, responses};
 
 /// A root, `www`, with a secret beside it.
@@ -61,7 +61,7 @@ impl Visitor {
     fn fetch(&self, target: &str, fields: &[&str]) -> (u16, Headers<'static>, Vec<u8>) {
         let fields: String = fields.iter().map(|field| format!("{field}\r\n")).collect();
         let request = format!("GET {target} HTTP/1.1\r\nHost: x\r\n{fields}\r\n");
-        responses(&exchange(self.0, request.as_bytes())).remove(0)
+        responses(&half_closed_exchange(self.0, request.as_bytes())).remove(0)
     }
 
     /// The status and the text.
@@ -83,7 +83,8 @@ fn files_of_every_size_arrive_whole() {
     sizes.iter().for_each(|&len| site.write(&len.to_string(), pattern(len)));
     site.serve(|visitor| {
         let requests = sizes.map(|len| get(&format!("/{len}"))).concat();
-        let bodies = responses(&exchange(visitor.0, requests.as_bytes())).into_iter().map(|(_, _, body)| body);
+        let bodies =
+            responses(&half_closed_exchange(visitor.0, requests.as_bytes())).into_iter().map(|(_, _, body)| body);
         assert!(bodies.eq(sizes.map(pattern)));
     });
 }
@@ -108,7 +109,7 @@ fn the_type_follows_the_extension_in_any_case() {
 #[test]
 fn head_gives_the_length_and_other_methods_are_refused() {
     Site::with(&[("a.txt", "hello")]).serve(|visitor| {
-        let ask = |method| exchange(visitor.0, get("/a.txt").replace("GET", method).as_bytes());
+        let ask = |method| half_closed_exchange(visitor.0, get("/a.txt").replace("GET", method).as_bytes());
         assert!(ask("HEAD").ends_with(b"content-length: 5\r\n\r\n"));
         let (status, headers, _) = responses(&ask("DELETE")).remove(0);
         assert_eq!((status, headers.get("allow")), (405, Some("GET, HEAD")));

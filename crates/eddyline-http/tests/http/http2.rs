@@ -1,4 +1,5 @@
-//! The HTTP/2 server, frame by frame on a channel in memory.
+//! The HTTP/2 server, frame by frame on a channel in memory. The rules that it shares with other versions are
+//! tested in `exchange`.
 
 use std::collections::BTreeMap;
 
@@ -6,93 +7,8 @@ use eddyline::Event;
 use eddyline::testing::TestChannel;
 use eddyline_http::Limits;
 
+use crate::frames::*;
 use crate::support::*;
-
-pub(crate) const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RESET: u8 = 3;
-pub(crate) const SETTINGS: u8 = 4;
-const PING: u8 = 6;
-const GOAWAY: u8 = 7;
-const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;
-const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
-const PADDED: u8 = 8;
-const PROTOCOL_ERROR: u32 = 1;
-const INTERNAL_ERROR: u32 = 2;
-const REFUSED_STREAM: u32 = 7;
-const CANCEL: u32 = 8;
-pub(crate) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-#[derive(Debug)]
-struct Frame {
-    kind: u8,
-    flags: u8,
-    stream: u32,
-    payload: Vec<u8>,
-}
-
-pub(crate) fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
-pub(crate) fn head(stream: u32, method: &str, path: &str, fields: &[(&str, &str)]) -> Vec<u8> {
-    let pseudo = [(":method", method), (":scheme", "http"), (":authority", "x"), (":path", path)];
-    let literal = |(name, value): &(&str, &str)| {
-        [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
-    };
-    let block: Vec<u8> = pseudo.iter().chain(fields).flat_map(literal).collect();
-    frame(HEADERS, END_HEADERS | if method == "POST" { 0 } else { END_STREAM }, stream, &block)
-}
-
-fn request(stream: u32, path: &str) -> Vec<u8> {
-    head(stream, "GET", path, &[])
-}
-
-fn initial_window(bytes: u32) -> Vec<u8> {
-    frame(SETTINGS, 0, 0, &[&[0, 4][..], &bytes.to_be_bytes()].concat())
-}
-
-fn open_with(limits: Limits) -> TestChannel {
-    let channel = connect_with(limits);
-    channel.receive([PREFACE, &frame(SETTINGS, 0, 0, &[]), &frame(SETTINGS, ACK, 0, &[])].concat());
-    channel.take_output();
-    channel
-}
-
-fn open() -> TestChannel {
-    open_with(Limits::default())
-}
-
-fn frames(channel: &TestChannel) -> Vec<Frame> {
-    let output = channel.take_output();
-    let (mut rest, mut frames) = (&output[..], Vec::new());
-    while let Some(header) = rest.split_off(..9) {
-        let payload = rest.split_off(..number(header) as usize >> 8).unwrap().to_vec();
-        frames.push(Frame { kind: header[3], flags: header[4], stream: number(&header[5..]), payload });
-    }
-    frames
-}
-
-fn number(bytes: &[u8]) -> u32 {
-    u32::from_be_bytes(bytes[..4].try_into().unwrap())
-}
-
-fn data(frames: &[Frame], stream: u32) -> Vec<u8> {
-    frames
-        .iter()
-        .filter(|frame| (frame.kind, frame.stream) == (DATA, stream))
-        .flat_map(|frame| &frame.payload)
-        .copied()
-        .collect()
-}
-
-/// The stream and the leading number of each frame of one kind.
-fn numbers(frames: &[Frame], kind: u8) -> Vec<(u32, u32)> {
-    frames.iter().filter(|frame| frame.kind == kind).map(|frame| (frame.stream, number(&frame.payload))).collect()
-}
 
 fn upload(channel: &TestChannel, stream: u32, len: usize) {
     pattern(len).chunks(16_384).for_each(|chunk| channel.receive(frame(DATA, 0, stream, chunk)));
@@ -117,13 +33,6 @@ fn handlers_see_the_same_fields_as_on_http_1() {
 }
 
 #[test]
-fn paths_are_routed_in_their_normal_form() {
-    let channel = open();
-    channel.receive(request(1, "//x/../%62ig/2"));
-    assert_eq!(data(&frames(&channel), 1), pattern(2));
-}
-
-#[test]
 fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
     let channel = open();
     channel.receive([head(1, "GET", "/", &[("host", "other")]), head(3, "GET", "/", &[("a", " b")])].concat());
@@ -137,20 +46,8 @@ fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
     );
     assert_eq!(data(&frames, 9), b"Internal Server Error\n");
     assert_eq!(channel.on_loop(|| eddyline::event_loop::handle().stats().panics), 1);
-    assert_eq!(data(&frames, 11), b"an upgrade needs HTTP/1.1\n");
+    assert_eq!(data(&frames, 11), b"an upgrade needs HTTP/1.1 and a complete request\n");
     assert_eq!((data(&frames, 13), data(&frames, 15)), (vec![], b"home".to_vec()));
-}
-
-#[test]
-fn discarded_data_and_padding_are_credited_back() {
-    let channel = open_with(Limits { max_streams: 8, ..Limits::default() });
-    for stream in (1..40).step_by(2) {
-        let padded = frame(DATA, PADDED, stream, &[255; 1000]).repeat(1000);
-        channel.receive([head(stream, "POST", "/nowhere", &[]), padded].concat());
-    }
-    let frames = frames(&channel);
-    let credit: u32 = numbers(&frames, WINDOW_UPDATE).iter().filter(|(stream, _)| *stream == 0).map(|(_, by)| by).sum();
-    assert!(credit > 15_000_000 && numbers(&frames, GOAWAY).is_empty(), "{credit}");
 }
 
 #[test]
@@ -158,7 +55,7 @@ fn a_stalled_stream_blocks_no_other_in_either_direction() {
     let channel = open_with(Limits { max_streams: 8, ..Limits::default() });
     channel.receive([head(1, "POST", "/hang", &[]), request(3, "/endless"), head(5, "POST", "/echo", &[])].concat());
     channel.receive(frame(WINDOW_UPDATE, 0, 0, &1_000_000_u32.to_be_bytes()));
-    upload(&channel, 1, 1 << 20);
+    upload(&channel, 1, 65_535);
     upload(&channel, 5, 50_000);
     channel.receive(frame(DATA, END_STREAM, 5, &[]));
     let frames = frames(&channel);
@@ -189,41 +86,6 @@ fn excess_streams_are_refused_and_the_connection_lives() {
 }
 
 #[test]
-fn a_reset_stops_its_handler_and_cannot_evade_the_limit() {
-    let channel = open_with(Limits { max_streams: 2, ..Limits::default() });
-    for stream in [1, 3, 5, 7] {
-        channel.receive(request(stream, "/hang"));
-        assert_eq!(HANGING.get(), 1);
-        channel.receive(frame(RESET, 0, stream, &CANCEL.to_be_bytes()));
-        assert_eq!(HANGING.get(), 0);
-    }
-    channel.receive(request(9, "/hang"));
-    assert_eq!(numbers(&frames(&channel), RESET), [(9, REFUSED_STREAM)]);
-    channel.advance(seconds(2));
-    channel.receive(request(11, "/hang"));
-    assert_eq!(HANGING.get(), 1);
-    channel.reset();
-    assert_eq!(HANGING.get(), 0);
-}
-
-#[test]
-fn floods_of_cheap_frames_end_the_connection_or_stop_being_read() {
-    let endless_head = [frame(HEADERS, 0, 1, &[]), frame(CONTINUATION, 0, 1, &[]).repeat(10_000)].concat();
-    let empty_data = [head(1, "POST", "/hang", &[]), frame(DATA, 0, 1, &[]).repeat(100_000)].concat();
-    for flood in [endless_head, empty_data] {
-        let channel = open();
-        channel.receive(flood);
-        assert!(numbers(&frames(&channel), GOAWAY).len() == 1 && channel.output_has_ended());
-    }
-    for flood in [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])] {
-        let channel = open();
-        channel.set_window(Some(0));
-        (0..20).for_each(|_| channel.receive(flood.repeat(3000)));
-        assert!(channel.control().is_paused() && channel.control().backlog() < 300_000);
-    }
-}
-
-#[test]
 fn a_window_that_settings_made_negative_is_honoured() {
     let channel = open();
     channel.receive([initial_window(10), request(1, "/big/100")].concat());
@@ -245,15 +107,6 @@ fn shutdown_warns_waits_a_round_trip_and_loses_no_request() {
     let frames = frames(&channel);
     assert_eq!(numbers(&frames, GOAWAY)[0], (0, 7));
     assert!(data(&frames, 1) == b"slow" && data(&frames, 5) == b"slow" && channel.output_has_ended());
-}
-
-#[test]
-fn requests_are_answered_after_the_client_has_ended_its_input() {
-    let channel = open();
-    channel.receive(request(1, "/slow"));
-    channel.end_input();
-    channel.advance(seconds(2));
-    assert!(data(&frames(&channel), 1) == b"slow" && channel.control().is_closed());
 }
 
 #[test]
@@ -281,24 +134,83 @@ fn no_kind_of_waiting_holds_a_connection_for_ever() {
 }
 
 #[test]
-fn continue_and_trailers_pass_through() {
-    let channel = open();
-    channel.receive(head(1, "POST", "/relay", &[("expect", "100-continue")]));
-    channel.receive([frame(DATA, 0, 1, b"hi"), frame(HEADERS, END_HEADERS | END_STREAM, 1, b"\0\x01a\x01b")].concat());
-    let kinds: Vec<_> = frames(&channel).iter().map(|frame| (frame.kind, frame.flags & END_STREAM)).collect();
-    assert_eq!(kinds, [(HEADERS, 0), (HEADERS, 0), (DATA, 0), (HEADERS, END_STREAM)]);
+fn a_reset_stops_its_handler_and_frees_its_place() {
+    let channel = open_with(Limits { max_streams: 1, ..Limits::default() });
+    for stream in ids(4) {
+        channel.receive(request(stream, "/hang"));
+        assert_eq!(HANGING.get(), 1);
+        channel.receive(cancel(stream));
+        assert_eq!(HANGING.get(), 0);
+    }
 }
 
 #[test]
-fn an_unwanted_body_is_cut_off_only_if_it_is_long_and_never_together_with_the_refusal() {
+fn data_and_padding_that_are_discarded_are_credited_back() {
     let channel = open();
-    channel.receive([head(1, "POST", "/nowhere", &[]), head(3, "POST", "/nowhere", &[])].concat());
-    upload(&channel, 1, 200_000);
+    channel.receive(head(1, "POST", "/nowhere", &[]));
+    for _ in 0..2 {
+        (0..1000).for_each(|_| channel.receive(frame(DATA, PADDED, 1, &[255; 10_000])));
+        channel.advance(seconds(2));
+    }
+    let frames = frames(&channel);
+    let credit: u32 = numbers(&frames, WINDOW_UPDATE).iter().filter(|(stream, _)| *stream == 0).map(|(_, by)| by).sum();
+    assert!(credit > 15_000_000 && goaway_code(&frames).is_none(), "{credit}");
+}
+
+#[test]
+fn an_unwanted_body_is_cut_off_unless_it_is_short_and_never_together_with_the_refusal() {
+    let channel = open();
+    channel.receive(
+        [head(1, "POST", "/nowhere", &[("content-length", "200000")]), head(3, "POST", "/nowhere", &[])].concat(),
+    );
+    upload(&channel, 1, 100_000);
     upload(&channel, 3, 2 << 20);
     let at_once = frames(&channel);
     assert_eq!((data(&at_once, 3), numbers(&at_once, RESET)), (b"Not Found\n".to_vec(), vec![]));
     channel.advance(seconds(2));
-    assert_eq!(numbers(&frames(&channel), RESET), [(3, 0)]);
+    assert_eq!(numbers(&frames(&channel), RESET), [(3, NO_ERROR)]);
+}
+
+#[test]
+fn bodies_that_follow_all_the_heads_reach_their_own_requests_at_any_split() {
+    let heads = ids(3).flat_map(|id| head(id, "POST", "/echo", &[])).collect();
+    let (whole, part) = (frame(DATA, END_STREAM, 5, b"five"), frame(DATA, 0, 1, b"o"));
+    let input = [heads, request(7, "/"), whole, part, cancel(3), frame(DATA, END_STREAM, 1, b"ne")].concat();
+    for at in 0..input.len() {
+        let channel = open();
+        channel.receive(&input[..at]);
+        channel.receive(&input[at..]);
+        let frames = frames(&channel);
+        assert_eq!([1, 3, 5, 7].map(|id| data(&frames, id)), [&b"one"[..], b"", b"five", b"home"]);
+    }
+}
+
+#[test]
+fn downloads_take_turns_so_that_a_short_one_is_not_held_up() {
+    let channel = open();
+    channel.set_window(Some(0));
+    channel.receive(
+        [wide_windows(), request(1, "/big/5000000"), request(3, "/big/5000000"), request(5, "/big/100000")].concat(),
+    );
+    channel.set_window(Some(2_000_000));
+    let frames = frames(&channel);
+    let [first, second, short] = [1, 3, 5].map(|id| data(&frames, id).len());
+    assert!(short == 100_000 && first.abs_diff(second) <= 250_000, "{first} {second} {short}");
+}
+
+#[test]
+fn a_receive_window_grows_while_its_reader_keeps_up_and_shrinks_when_the_client_slows() {
+    let channel = open();
+    channel.receive(head(1, "POST", "/count", &[]));
+    let grants = |len, pause| {
+        for _ in 0..len / (64 << 10) {
+            upload(&channel, 1, 64 << 10);
+            channel.advance(seconds(pause));
+        }
+        Vec::from_iter(numbers(&frames(&channel), WINDOW_UPDATE).iter().filter(|(id, _)| *id == 1).map(|(_, by)| *by))
+    };
+    assert!(grants(4 << 20, 0).iter().any(|&by| by > 2 << 20));
+    assert!(grants(8 << 20, 1).last().is_some_and(|&by| by < 512 << 10));
 }
 
 /// A client that uploads bodies of one length on many streams in turn, as fast as the windows let it.
@@ -358,18 +270,18 @@ impl Uploads {
     }
 }
 
-/// So many streams that each has the smallest window.
 fn with_budget(max_gathered_bytes: usize) -> Limits {
-    Limits { max_gathered_bytes, max_streams: 1024, ..Limits::default() }
+    Limits { max_gathered_bytes, ..Limits::default() }
 }
 
 #[test]
 fn gathered_bodies_stay_within_the_budget_and_all_get_their_turn() {
-    let (len, budget, count) = (1 << 20, 3 << 20, 12);
+    let (len, budget, count) = (6 << 20, 8 << 20, 10);
     let mut uploads = Uploads::start(with_budget(budget), "/slow", count as u32, len);
+    let all_windows = (16 << 20) + count * (128 << 10);
     for _ in 0..count {
         let held = uploads.sent.values().sum::<usize>() - uploads.answered() * len;
-        assert!(held <= budget + len + count * (144 << 10), "{held}");
+        assert!(held <= budget + len + all_windows, "{held}");
         uploads.channel.advance(seconds(101));
         uploads.send();
     }
@@ -392,10 +304,9 @@ fn a_cancelled_upload_gives_its_place_to_the_next() {
 }
 
 #[test]
-fn with_every_stream_at_the_end_of_its_window_the_connection_has_room() {
+fn bodies_that_nobody_reads_get_no_more_than_their_first_windows() {
     let uploads = Uploads::start(Limits::default(), "/hang", 200, 1 << 20);
-    assert!(uploads.windows.iter().all(|(&stream, &window)| stream == 0 || window == 0));
-    assert!(uploads.sent.values().sum::<usize>() <= (64 << 20) + 200 * (80 << 10));
+    assert!(uploads.sent.values().all(|&sent| sent == 65_535) && uploads.windows[&0] > 0);
     assert_eq!(numbers(&uploads.heard, RESET), []);
 }
 

@@ -2,15 +2,22 @@
 
 mod budget;
 mod client;
+mod client_http2;
 mod codec;
 #[path = "../../../eddyline/tests/suite/support.rs"]
 #[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
 mod common;
 mod deadlines;
+mod differential;
 mod examples;
+mod exchange;
 mod files;
+mod frames;
+mod hpack;
 mod http2;
+mod http2_defences;
 mod offload;
+mod peer;
 mod proxy;
 mod responses;
 mod router;
@@ -21,3 +28,4 @@ mod support;
 mod tls;
 mod websocket;
 mod websocket_client;
+mod websocket_http2;

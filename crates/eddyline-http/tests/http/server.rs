@@ -1,10 +1,8 @@
-//! The HTTP/1.1 server, on a channel in memory.
-
-use std::thread;
+//! The HTTP/1.1 server, on a channel in memory. The rules that it shares with other versions are tested in `exchange`.
 
 use eddyline::Event;
 use eddyline::testing::TestChannel;
-use eddyline_http::{Http, Limits, Response, Router, response_counts};
+use eddyline_http::{Http, Response, Router};
 
 use crate::support::*;
 
@@ -26,16 +24,6 @@ fn pipelined_requests_are_answered_in_order_at_any_split() {
         channel.advance(seconds(2));
         assert_eq!(answers(&channel), ["200 slow", "200 home", "200 hi", "200 abc", "404 Not Found", "200 abc"]);
         assert!(!channel.output_has_ended());
-    }
-}
-
-#[test]
-fn a_response_has_a_date_that_follows_the_clock() {
-    let channel = connect();
-    for date in ["Tue, 14 Nov 2023 22:13:20 GMT", "Tue, 14 Nov 2023 22:13:22 GMT"] {
-        channel.receive(get("/"));
-        assert_eq!(responses(&channel.take_output())[0].1.get("date"), Some(date));
-        channel.advance(seconds(2));
     }
 }
 
@@ -115,51 +103,6 @@ fn what_follows_a_blank_line_is_judged_alike_at_any_split() {
 }
 
 #[test]
-fn the_body_limit_holds_however_the_body_comes() {
-    for (fields, body, status) in [
-        ("Content-Length: 4", "abcd", "200"),
-        ("Content-Length: 5", "abcde", "413"),
-        ("Content-Length: 99999999999", "", "413"),
-        ("Transfer-Encoding: chunked", "4\r\nabcd\r\n0\r\n\r\n", "200"),
-        ("Transfer-Encoding: chunked", "4\r\nabcd\r\n1\r\ne", "413"),
-    ] {
-        let channel = connect_with(Limits { max_body_bytes: 4, ..Limits::default() });
-        channel.receive(post("/echo", fields) + body);
-        assert_eq!(&answers(&channel)[0][..3], status, "{fields} {body:?}");
-    }
-}
-
-#[test]
-fn continue_is_sent_only_when_the_body_is_wanted() {
-    for target in ["/echo", "/relay"] {
-        let channel = connect();
-        channel.receive(post(target, "Expect: 100-Continue\r\nContent-Length: 2"));
-        let interim = channel.take_output();
-        assert!(interim.starts_with(b"HTTP/1.1 100 Continue\r\n\r\n"));
-        channel.receive("hi");
-        assert_eq!(responses(&[interim, channel.take_output()].concat())[1].2, b"hi");
-    }
-    let channel = connect();
-    channel.receive(post("/nowhere", "Expect: 100-continue\r\nContent-Length: 2"));
-    assert_eq!((answers(&channel), channel.output_has_ended()), (vec!["404 Not Found".to_owned()], true));
-}
-
-#[test]
-fn a_long_unwanted_body_ends_the_connection() {
-    let channel = connect();
-    channel.receive([post("/nowhere", "Content-Length: 262144").as_bytes(), &pattern(262_144)].concat());
-    assert!(wire(&channel).starts_with("HTTP/1.1 404") && !channel.output_has_ended());
-    channel.receive(post("/nowhere", "Content-Length: 262145"));
-    assert!(wire(&channel).contains("connection: close") && channel.output_has_ended());
-
-    let channel = connect();
-    channel.receive(post("/nowhere", "Transfer-Encoding: chunked") + "fffff\r\n");
-    assert!(!channel.output_has_ended());
-    channel.receive(pattern(300_000));
-    assert!(channel.output_has_ended());
-}
-
-#[test]
 fn trailers_pass_through_a_streamed_body() {
     let channel = connect();
     channel.receive(post("/relay", "Transfer-Encoding: chunked") + "2\r\nhi\r\n");
@@ -194,35 +137,20 @@ fn a_handler_that_does_not_read_stops_the_upload() {
 }
 
 #[test]
-fn a_stream_that_fails_or_miscounts_never_looks_complete() {
-    for (query, end) in [("fail=true", "3\r\nabc\r\n"), ("len=4", "4\r\n\r\nabc"), ("len=2", "2\r\n\r\n")] {
-        let channel = connect();
-        channel.receive(get(&format!("/stream?{query}")) + &get("/"));
-        assert!(wire(&channel).ends_with(end) && channel.output_has_ended(), "{query}");
-    }
+fn a_stream_that_fails_never_looks_complete_to_http_1_0() {
     let channel = connect();
     channel.receive("GET /stream?fail=true HTTP/1.0\r\n\r\n");
     assert!(channel.control().is_closed() && !channel.output_has_ended(), "only a reset can tell HTTP/1.0");
 }
 
 #[test]
-fn a_panic_is_a_500_and_the_connection_goes_on() {
+fn after_the_end_of_input_requests_are_answered_up_to_the_first_that_has_to_wait() {
     let channel = connect();
-    channel.receive(get("/panic") + &get("/panic-later") + &get("/") + &get("/nowhere"));
-    let failure = "500 Internal Server Error";
-    assert_eq!(answers(&channel), [failure, failure, "200 home", "404 Not Found"]);
-    let counts = response_counts().into_iter().find(|counts| counts.thread.id() == thread::current().id());
-    assert_eq!(counts.unwrap().by_class, [0, 1, 0, 1, 2]);
-    assert_eq!(channel.on_loop(|| eddyline::event_loop::handle().stats().panics), 2);
-}
-
-#[test]
-fn complete_requests_are_answered_after_the_client_has_ended_its_input() {
-    let channel = connect();
-    channel.receive(get("/slow") + &get("/slow") + &post("/echo", "Content-Length: 3") + "ab");
+    channel.set_window(Some(0));
+    channel.receive(get("/big/200000") + &get("/") + &get("/hang") + &get("/"));
     channel.end_input();
-    channel.advance(seconds(3));
-    assert_eq!(answers(&channel), ["200 slow", "200 slow", "400 the connection closed in the middle of the body"]);
+    channel.set_window(None);
+    assert_eq!((&answers(&channel)[1..], HANGING.get()), (&["200 home".to_owned()][..], 0));
     assert!(channel.control().is_closed());
 }
 
@@ -257,12 +185,4 @@ fn shutdown_finishes_the_request_in_progress_and_says_close() {
     idle.receive(get("/"));
     idle.control().fire_event(Event::Shutdown);
     assert_eq!((answers(&idle).len(), idle.output_has_ended()), (1, true));
-}
-
-#[test]
-fn shutdown_ends_an_event_stream_cleanly() {
-    let channel = connect();
-    channel.receive(get("/events"));
-    channel.control().fire_event(Event::Shutdown);
-    assert!(wire(&channel).ends_with("chunked\r\n\r\n0\r\n\r\n") && channel.output_has_ended());
 }

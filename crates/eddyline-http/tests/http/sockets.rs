@@ -5,7 +5,6 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::thread;
 
-use bytes::Bytes;
 use eddyline::driver::Backend;
 use eddyline::driver::simulated::{Faults, Network};
 use eddyline::pipeline::FileRegion;
@@ -31,11 +30,25 @@ pub(crate) fn on_each_driver(router: impl Fn() -> Router, client: impl Fn(Socket
     }
 }
 
-/// Sends `requests`, ends the input and gives all that comes back.
+/// Sends `requests` and gives all that comes back.
 pub(crate) fn exchange(address: SocketAddr, requests: &[u8]) -> Vec<u8> {
+    // The server closes when it has refused the malformed request at the end.
+    let mut output = converse(address, &[requests, b"\0"].concat(), None);
+    output.truncate(output.windows(12).rposition(|bytes| bytes == b"HTTP/1.1 400").unwrap_or(output.len()));
+    output
+}
+
+/// Like [`exchange`], for a client that ends its input, as `nc` does.
+pub(crate) fn half_closed_exchange(address: SocketAddr, requests: &[u8]) -> Vec<u8> {
+    converse(address, requests, Some(Shutdown::Write))
+}
+
+fn converse(address: SocketAddr, requests: &[u8], shutdown: Option<Shutdown>) -> Vec<u8> {
     let socket = TcpStream::connect(address).unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| (&socket).write_all(requests).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap());
+        scope.spawn(|| {
+            (&socket).write_all(requests).and_then(|()| shutdown.map_or(Ok(()), |how| socket.shutdown(how))).unwrap()
+        });
         let mut output = Vec::new();
         (&socket).read_to_end(&mut output).unwrap();
         output
@@ -65,37 +78,7 @@ fn large_bodies_and_files_arrive_whole_and_in_order() {
     on_each_driver(site_with_file, |address| {
         let requests = [get("/file").as_bytes(), &uploads(3_000_000), get("/peer").as_bytes()].concat();
         let expected = [pattern(1_000_000), pattern(3_000_000), pattern(3_000_000), b"127.0.0.1".to_vec()];
-        assert!(bodies(&exchange(address, &requests)) == expected);
-    });
-}
-
-#[test]
-fn an_http2_client_gets_the_same_answers_on_the_same_port() {
-    let fetch_all = async |address| {
-        let socket = tokio::net::TcpStream::connect(address).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
-        tokio::spawn(connection);
-        let requests = [("GET", "/file", 0), ("POST", "/echo", 3_000_000), ("POST", "/relay", 3_000_000)];
-        let fetches = requests.map(|(method, path, len)| {
-            let request = http::Request::builder().method(method).uri(format!("http://x{path}")).body(()).unwrap();
-            let (response, mut upload) = client.send_request(request, false).unwrap();
-            upload.send_data(Bytes::from(pattern(len)), true).unwrap();
-            tokio::spawn(async move {
-                let (mut body, mut whole) = (response.await.unwrap().into_body(), Vec::new());
-                while let Some(data) = body.data().await.transpose().unwrap() {
-                    body.flow_control().release_capacity(data.len()).unwrap();
-                    whole.extend(data);
-                }
-                assert!(whole == pattern(len.max(1_000_000)), "{path}");
-            })
-        });
-        for fetch in fetches {
-            fetch.await.unwrap();
-        }
-    };
-    on_each_driver(site_with_file, |address| {
-        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(fetch_all(address));
+        assert!(bodies(&half_closed_exchange(address, &requests)) == expected);
     });
 }
 
@@ -106,8 +89,10 @@ fn the_server_runs_unchanged_on_a_simulated_network() {
         let session = async {
             let server = Server::bind("127.0.0.1:80").unwrap().listen(Http::new(site())).await.unwrap();
             let mut client = Client::new().open(server.address().clone(), Pipeline::new()).await.unwrap();
-            client.write([get("/slow").as_bytes(), &uploads(100_000), get("/").as_bytes()].concat()).await.unwrap();
-            client.close_output();
+            client
+                .write([get("/slow").as_bytes(), &uploads(100_000), b"GET / HTTP/1.0\r\n\r\n"].concat())
+                .await
+                .unwrap();
             let mut output = Vec::new();
             while let Some(bytes) = client.read().await.unwrap() {
                 output.extend(bytes);

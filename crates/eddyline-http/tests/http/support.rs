@@ -13,7 +13,7 @@ use eddyline_http::{
 };
 
 thread_local! {
-    /// How many `/hang` handlers are alive on this thread.
+    /// How many `/hang` handlers and `/events` streams are alive on this thread.
     pub(crate) static HANGING: Cell<usize> = const { Cell::new(0) };
     /// How many bytes `/endless` has produced on this thread.
     pub(crate) static PRODUCED: Cell<usize> = const { Cell::new(0) };
@@ -33,7 +33,7 @@ pub(crate) fn site() -> Router {
         .on_streaming(Method::GET, "/hang", hang)
         .on_streaming(Method::POST, "/hang", hang)
         .get("/stream", stream)
-        .get("/events", |_| sse::stream(async |_| pending().await))
+        .get("/events", |_| sse::stream(async |_| alive_for_ever().await))
         .get("/endless", |_| endless())
         .get("/status/{code}", |request| request.param("code").map(|code: StatusCode| (code, "body")))
         .get("/upgrade", |_| {
@@ -60,6 +60,10 @@ async fn count(_: Request<'static>, mut body: Body) -> Result<String> {
 }
 
 async fn hang(_: Request<'static>, _body: Body) {
+    alive_for_ever().await
+}
+
+async fn alive_for_ever<T>() -> T {
     struct Alive;
     impl Drop for Alive {
         fn drop(&mut self) {

@@ -14,7 +14,7 @@ use eddyline_tls::{Acceptor, Connector, Identity, Roots, is_tls};
 
 use crate::support::{get, post, responses, seconds, site};
 
-fn both_sides() -> (Acceptor, Connector) {
+pub(crate) fn both_sides() -> (Acceptor, Connector) {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let acceptor = Acceptor::new(Identity::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap()).unwrap();
     (acceptor, Connector::trusting(Roots::from_pem(own.cert.pem()).unwrap()))
@@ -23,7 +23,7 @@ fn both_sides() -> (Acceptor, Connector) {
 #[test]
 fn after_a_hang_up_without_close_notify_a_whole_request_is_answered_and_a_cut_one_refused() {
     let (acceptor, connector) = both_sides();
-    for (request, status) in [(get("/slow"), 200), (post("/echo", "Content-Length: 9") + "cut", 400)] {
+    for (request, status) in [(get("/"), 200), (post("/echo", "Content-Length: 9") + "cut", 400)] {
         let server = TestChannel::new(Http::new(site()).pipeline().on(acceptor.handler()));
         let wire = Rc::new(RefCell::new(Vec::new()));
         let heard = wire.clone();

@@ -163,7 +163,7 @@ fn a_bad_handshake_is_refused_with_its_reason() {
     for (from, to, status, detail) in [
         ("Upgrade: WebSocket\r\n", "", 426, "upgrade: websocket"),
         (", Upgrade", "", 426, "takes a WebSocket"),
-        ("HTTP/1.1", "HTTP/1.0", 426, "over HTTP/1.1"),
+        ("HTTP/1.1", "HTTP/1.0", 426, "takes a WebSocket"),
         ("Version: 13", "Version: 8", 426, "sec-websocket-version: 13"),
         ("dGhlIHNh", "", 400, "16 bytes"),
     ] {
@@ -442,4 +442,24 @@ fn a_group_reaches_plain_and_compressing_members_and_sends_nothing_after_a_close
     let text = |text: &str| (TEXT, text.as_bytes().to_vec());
     assert_eq!(frames(&plain), [text("join"), text("join"), closing(4000)]);
     assert_eq!(frames(&compressing), [text("join"), text("bye")]);
+}
+
+#[test]
+fn long_compressed_messages_are_inflated_over_many_turns_and_stay_in_order() {
+    let turns = || eddyline::event_loop::handle().stats().turns;
+    let report = move |message: Message<'_>, channel: &mut Channel<'_, Messages>| {
+        channel.write(format!("{} {}", message.as_bytes().len(), turns()));
+    };
+    let router = Router::new().get("/", move |request| websocket::accept(request).handle(report));
+    let channel = TestChannel::new(Http::new(router).pipeline());
+    channel.receive(request("/", DEFLATE));
+    channel.take_output();
+    let compressed = |len| frame(BINARY | COMPRESSED, deflate(&vec![0; len]));
+    channel.receive([compressed(16 << 20), compressed(400_000).repeat(20), frame(TEXT, "last")].concat());
+    let numbers = |(_, text): (u8, Vec<u8>)| {
+        Vec::from_iter(str::from_utf8(&text).unwrap().split(' ').map(|number| number.parse().unwrap()))
+    };
+    let heard: Vec<Vec<u64>> = frames(&channel).into_iter().map(numbers).collect();
+    assert_eq!(Vec::from_iter(heard.iter().map(|report| report[0])), [&[16 << 20][..], &[400_000; 20], &[4]].concat());
+    assert!(heard[0][1] >= 8 && heard[21][1] - heard[0][1] >= 6, "{heard:?}");
 }

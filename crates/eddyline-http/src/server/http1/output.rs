@@ -1,115 +1,158 @@
-//! Encoding responses, straight into the buffer in which the channel's output gathers.
-
-use std::mem;
-use std::rc::Rc;
+//! Encoding responses.
 
 use eddyline::Channel;
+use eddyline::channel::Control;
 use eddyline::pipeline::{Payload, Stream};
 use http::{StatusCode, Version};
 
-use crate::http1::{BodyWriter, Framing};
-use crate::server::date;
-use crate::server::stats::Counters;
+use crate::http1::{BodyOutput, Framing};
+use crate::response::Successor;
+use crate::server::date::DateLine;
+use crate::server::exchange::{Length, Responder};
 use crate::{Headers, Response};
 
-/// Room for the status line and the fields that the server adds.
-const OWN_HEAD_BYTES: usize = 160;
+/// About what a head takes besides its handler's fields.
+const HEAD_BYTES: usize = 160;
 
-/// What a request means for the form of its response.
+/// The form of one response, and what follows it.
 #[derive(Clone, Copy)]
-pub(super) struct ResponseMode {
-    pub(super) version: Version,
-    pub(super) is_head: bool,
-    pub(super) keep_alive: bool,
+pub(super) struct Mode {
+    pub(super) is_http_10: bool,
+    pub(super) next: Next,
+    /// How the body ends, once the head has been sent.
+    pub(super) framing: Option<Framing>,
 }
 
-impl ResponseMode {
-    /// For answering what could not be parsed.
-    pub(super) const CLOSING: Self = Self { version: Version::HTTP_11, is_head: false, keep_alive: false };
+/// What becomes of the connection after a response.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Next {
+    Request,
+    Close,
+    OtherProtocol,
 }
 
-/// A channel, with what all the responses to one batch of pipelined requests have in common.
+impl Mode {
+    #[inline]
+    pub(super) fn new(version: Version, keep_alive: bool) -> Self {
+        let next = if keep_alive { Next::Request } else { Next::Close };
+        Self { is_http_10: version == Version::HTTP_10, next, framing: None }
+    }
+}
+
 pub(super) struct Output<'o, 'c> {
-    pub(super) channel: &'o mut Channel<'c, Stream>,
-    counters: Rc<Counters>,
-    date_field: [u8; 37],
+    body: BodyOutput<'o, 'c>,
+    date: &'o DateLine,
+    pub(super) mode: Mode,
 }
 
 impl<'o, 'c> Output<'o, 'c> {
     #[inline]
-    pub(super) fn new(channel: &'o mut Channel<'c, Stream>) -> Self {
-        let mut date_field = *b"date: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
-        date_field[6..35].copy_from_slice(&date::at(channel.recent_time()));
-        Self { date_field, channel, counters: Counters::of_this_loop() }
+    pub(super) fn new(channel: &'o mut Channel<'c, Stream>, date: &'o DateLine, mode: Mode) -> Self {
+        Self { body: BodyOutput { channel, is_chunked: mode.framing == Some(Framing::Chunked) }, date, mode }
+    }
+}
+
+impl<'o, 'c> Responder for Output<'o, 'c> {
+    type Sink = BodyOutput<'o, 'c>;
+
+    const MUST_READ_WHOLE_REQUESTS: bool = true;
+
+    #[inline]
+    fn channel(&self) -> &Control {
+        self.body.channel
     }
 
-    /// Writes the head, and the body if it is small; else returns what will write it. Clears `mode.keep_alive` if the
-    /// connection has to end with this response.
-    #[inline]
-    pub(super) fn respond(&mut self, response: &mut Response, mode: &mut ResponseMode) -> Option<Box<BodyWriter>> {
-        let length = response.finalize(mode.is_head, &self.counters);
-        let framing = match length.declared {
-            _ if !length.is_sent => Framing::Length(0),
+    fn ask_for_body(&mut self) {
+        self.body.channel.write("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+
+    #[inline(always)]
+    fn head(
+        &mut self,
+        response: &Response,
+        length: Length,
+        whole_body: Option<&[u8]>,
+        will_read_request: bool,
+    ) -> bool {
+        let (headers, mode, date) = (&response.headers, &mut self.mode, self.date);
+        let body = whole_body.filter(|body| body.len() < Payload::MIN_SHARED_BYTES);
+        let framing = match length.declared.or(body.map(|_| 0)) {
             Some(len) => Framing::Length(len),
-            None if mode.version == Version::HTTP_10 => Framing::UntilClose,
+            None if mode.is_http_10 => Framing::UntilClose,
             None => Framing::Chunked,
         };
-        let (headers, date_field) = (&response.headers, &self.date_field);
-        let needs_review = headers.needs_review();
-        mode.keep_alive &= framing != Framing::UntilClose && !(needs_review && headers.lists("connection", "close"));
-        let small_body = response.body.as_bytes().filter(|body| body.len() < Payload::MIN_SHARED_BYTES);
-
-        let size_hint = OWN_HEAD_BYTES + headers.as_bytes().len() + small_body.map_or(0, <[u8]>::len);
-        self.channel.write_with(size_hint, |buffer| {
-            status_line(response.status, buffer);
-            if needs_review {
-                reviewed_fields(headers, date_field, buffer);
-            } else {
-                buffer.extend_from_slice(headers.as_bytes());
-                buffer.extend_from_slice(date_field);
-            }
-            if !mode.keep_alive {
-                buffer.extend_from_slice(b"connection: close\r\n");
-            } else if mode.version == Version::HTTP_10 {
-                buffer.extend_from_slice(b"connection: keep-alive\r\n");
-            }
-            if let Some(len) = length.declared {
-                buffer.extend_from_slice(b"content-length: ");
-                buffer.extend_from_slice(itoa::Buffer::new().format(len).as_bytes());
-                buffer.extend_from_slice(b"\r\n\r\n");
-            } else if framing == Framing::Chunked {
-                buffer.extend_from_slice(b"transfer-encoding: chunked\r\n\r\n");
-            } else {
-                buffer.extend_from_slice(b"\r\n");
-            }
-            if let Some(body) = small_body {
-                buffer.extend_from_slice(body);
-            }
-        });
-        small_body.is_none().then(|| Box::new(BodyWriter::new(mem::take(&mut response.body), framing)))
+        let says_close = headers.needs_review() && headers.lists("connection", "close");
+        if !will_read_request || says_close || framing == Framing::UntilClose {
+            mode.next = Next::Close;
+        }
+        (mode.framing, self.body.is_chunked) = (Some(framing), framing == Framing::Chunked);
+        let size_hint = HEAD_BYTES + headers.as_bytes().len() + body.map_or(0, <[u8]>::len);
+        let announced = Some(framing).filter(|_| length.is_sent || length.declared.is_some());
+        let (mode, copied) = (Mode { framing: announced, ..*mode }, body.unwrap_or_default());
+        self.body.channel.write_with(size_hint, |buffer| encode(response, date, &mode, copied, buffer));
+        body.is_some()
     }
 
-    /// Writes the head that ends HTTP on this connection.
-    pub(super) fn switch_protocols(&mut self, headers: &Headers<'_>) {
-        self.counters.count(StatusCode::SWITCHING_PROTOCOLS);
-        self.channel.write_with(OWN_HEAD_BYTES + headers.as_bytes().len(), |buffer| {
+    fn body(&mut self) -> &mut Self::Sink {
+        &mut self.body
+    }
+
+    fn switch_protocols(&mut self, headers: &Headers<'_>, successor: Successor) -> bool {
+        if self.mode.is_http_10 {
+            return false;
+        }
+        self.body.channel.write_with(HEAD_BYTES + headers.as_bytes().len(), |buffer| {
             status_line(StatusCode::SWITCHING_PROTOCOLS, buffer);
             buffer.extend_from_slice(headers.as_bytes());
             buffer.extend_from_slice(b"\r\n");
         });
+        self.body.channel.switch_application(successor());
+        self.mode.next = Next::OtherProtocol;
+        true
     }
+}
 
-    pub(super) fn ask_for_body(&mut self) {
-        self.channel.write("HTTP/1.1 100 Continue\r\n\r\n");
+/// Appends a head, and then `body`. It is a function of its own so that its short copies are compiled in line.
+#[inline(never)]
+fn encode(
+    Response { status, headers, .. }: &Response,
+    date: &DateLine,
+    mode: &Mode,
+    body: &[u8],
+    buffer: &mut Vec<u8>,
+) {
+    status_line(*status, buffer);
+    if headers.needs_review() {
+        reviewed_fields(headers, date, buffer);
+    } else {
+        buffer.extend_from_slice(headers.as_bytes());
+        buffer.extend_from_slice(date);
     }
+    if mode.next == Next::Close {
+        buffer.extend_from_slice(b"connection: close\r\n");
+    } else if mode.is_http_10 {
+        buffer.extend_from_slice(b"connection: keep-alive\r\n");
+    }
+    match mode.framing {
+        Some(Framing::Length(len)) => {
+            buffer.extend_from_slice(b"content-length: ");
+            buffer.extend_from_slice(itoa::Buffer::new().format(len).as_bytes());
+            buffer.extend_from_slice(b"\r\n");
+        }
+        Some(Framing::Chunked) => buffer.extend_from_slice(b"transfer-encoding: chunked\r\n"),
+        Some(Framing::UntilClose) | None => {}
+    }
+    buffer.extend_from_slice(b"\r\n");
+    buffer.extend_from_slice(body);
 }
 
 #[inline(always)]
 fn status_line(status: StatusCode, buffer: &mut Vec<u8>) {
     if status == StatusCode::OK {
-        return buffer.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+        buffer.extend_from_slice(b"HTTP/1.1 200 OK\r\n")
+    } else {
+        other_status_line(status, buffer)
     }
-    other_status_line(status, buffer);
 }
 
 #[inline(never)]
@@ -121,7 +164,7 @@ fn other_status_line(status: StatusCode, buffer: &mut Vec<u8>) {
 
 /// Leaves out what would contradict the server's own account of the connection and the body.
 #[inline(never)]
-fn reviewed_fields(headers: &Headers<'_>, date_field: &[u8], buffer: &mut Vec<u8>) {
+fn reviewed_fields(headers: &Headers<'_>, date: &DateLine, buffer: &mut Vec<u8>) {
     let is_ours = |name: &str| {
         ["connection", "content-length", "transfer-encoding"].iter().any(|ours| name.eq_ignore_ascii_case(ours))
     };
@@ -134,6 +177,6 @@ fn reviewed_fields(headers: &Headers<'_>, date_field: &[u8], buffer: &mut Vec<u8
         buffer.extend_from_slice(b"connection: upgrade\r\n");
     }
     if !headers.contains("date") {
-        buffer.extend_from_slice(date_field);
+        buffer.extend_from_slice(date);
     }
 }

@@ -1,158 +1,126 @@
-//! One HTTP/2 connection: the h2 crate, polled over two buffers.
+//! One HTTP/2 connection: a session, and an exchange for each stream that outlasts the read in which it opened.
+//!
+//! This file has the connection's own life: its events, its deadlines and its end.
 
-mod buffers;
-mod message;
-mod quota;
-mod stream;
+mod output;
+mod requests;
+mod streams;
 
-use std::pin::Pin;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use eddyline::channel::{Backpressure, Control, Pause};
 use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Event, time};
 
-use self::buffers::Buffers;
-use self::stream::Streams;
-use super::{Http, Limits};
-use crate::ConnectionInfo;
+use self::streams::StreamState;
+use super::date::{self, DateLine};
+use super::exchange::Scope;
+use crate::alarm::Alarm;
+use crate::http2::{Head, Role, Session, StreamId, StreamWaker, WokenStreams, transmit_control};
 
-/// How every HTTP/2 connection starts. h2 checks the rest of the preface.
-pub(super) const PREFACE_LINE: &[u8] = b"PRI * HTTP/2.0\r\n";
-
-/// What the streams' windows share. The connection's window is their sum, so that streams which wait, for their handler
-/// or for the quota, can never take the window from the one that they are waiting for.
-const ALL_WINDOWS_BYTES: u32 = 64 << 20;
-/// The protocol's own first window, which a client may use before it has seen the settings.
-const MIN_STREAM_WINDOW_BYTES: u32 = 65_535;
-const MAX_STREAM_WINDOW_BYTES: u32 = 1 << 20;
-const MAX_CONNECTION_WINDOW_BYTES: u32 = u32::MAX >> 1;
-const MAX_SEND_BUFFER_BYTES: usize = 128 << 10;
-/// How long a peer with no request open has to acknowledge the GOAWAY frame that says that the connection is closing.
+/// How long a client has to show that it has heard of a shutdown.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(2);
 
-fn stream_window(limits: &Limits) -> u32 {
-    (ALL_WINDOWS_BYTES / limits.max_streams.max(1)).clamp(MIN_STREAM_WINDOW_BYTES, MAX_STREAM_WINDOW_BYTES)
-}
-
 pub(super) struct Connection {
-    protocol: Protocol,
-    buffers: Buffers,
-    streams: Rc<Streams>,
-    /// Holds back input while h2 cannot read on, because the peer does not take the replies that it has asked for.
+    scope: Scope,
+    session: Session<StreamState>,
+    woken: Arc<WokenStreams>,
+    /// For the next request's first poll. A stream that then has to wait keeps it.
+    spare_waker: StreamWaker,
+    /// Requests of the current read whose bodies may yet arrive in it.
+    expecting_body: VecDeque<(StreamId, Head)>,
+    /// Requests that wait to be started because too many responses hold content. Some may have been reset.
+    deferred: VecDeque<StreamId>,
+    /// Each response that holds content has a clone.
+    content_holders: Rc<()>,
+    /// Since when no deferred request has been started.
+    deferred_since: Instant,
+    date: DateLine,
+    /// Holds back input while the client does not take the replies that it has asked for.
     pause: Option<Pause>,
+    /// When a stream last opened or closed.
+    last_active: Instant,
     /// The deadline for the first request, until that has come.
     first_deadline: Option<Instant>,
-    is_draining: bool,
-}
-
-enum Protocol {
-    Handshaking(Box<h2::server::Handshake<Buffers, Bytes>>),
-    Serving(Box<h2::server::Connection<Buffers, Bytes>>),
-    Over,
+    /// Once the client has been told that the connection is closing, when its time to open streams is over.
+    goaway_deadline: Option<Instant>,
+    alarm: Alarm,
 }
 
 impl Connection {
-    pub(super) fn new(
-        http: Http,
-        info: Arc<ConnectionInfo>,
-        channel: &Control,
-        first_deadline: Option<Instant>,
-    ) -> Self {
-        let (buffers, limits) = (Buffers::default(), http.0.limits);
-        let max_streams = limits.max_streams.max(1);
-        let window = stream_window(&limits);
-        let handshake = h2::server::Builder::new()
-            .max_concurrent_streams(limits.max_streams)
-            .max_pending_accept_reset_streams(limits.max_streams as usize)
-            .max_header_list_size(limits.max_head_bytes.try_into().unwrap_or(u32::MAX))
-            .initial_window_size(window)
-            .initial_connection_window_size(window.saturating_mul(max_streams).min(MAX_CONNECTION_WINDOW_BYTES))
-            .max_send_buffer_size(MAX_SEND_BUFFER_BYTES)
-            .handshake(buffers.clone());
-        let streams = Rc::new(Streams::new(http, info, channel));
-        let protocol = Protocol::Handshaking(Box::new(handshake));
-        Self { protocol, buffers, streams, pause: None, first_deadline, is_draining: false }
-    }
-
-    /// Lets h2 read and write until it has to wait.
-    fn drive(&mut self, channel: &mut Channel<'_, Stream>) {
-        let context = &mut Context::from_waker(channel.control().waker());
-        loop {
-            if let Poll::Ready(outcome) = self.poll(context) {
-                if let Err(error) = outcome {
-                    tracing::debug!(channel = %channel.id(), %error, "an HTTP/2 connection failed");
-                }
-                self.protocol = Protocol::Over;
-                self.buffers.transmit(channel);
-                return channel.close();
-            }
-            if !channel.is_writable() {
-                break;
-            }
-            if !self.buffers.transmit(channel) {
-                if channel.peer_has_ended() && self.is_draining && self.streams.running.get() == 0 {
-                    channel.close();
-                }
-                break;
-            }
-        }
-        self.pause = self.buffers.has_input().then(|| channel.pause());
-    }
-
-    /// Ready when the connection is over.
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        if let Protocol::Handshaking(handshake) = &mut self.protocol {
-            self.protocol = Protocol::Serving(Box::new(ready!(Pin::new(handshake).poll(context))?));
-            if self.is_draining {
-                self.drain();
-            }
-        }
-        let Protocol::Serving(connection) = &mut self.protocol else { return Poll::Ready(Ok(())) };
-        // Each poll also writes, so taking every request first has all their responses encoded in one pass.
-        let mut accepted = Vec::new();
-        // New input is followed by another pass in any case, so its responses need not wake the channel.
-        let mut is_new_input = self.buffers.has_input();
-        loop {
-            let waker = if is_new_input { Waker::noop() } else { context.waker() };
-            while let Poll::Ready(next) = connection.poll_accept(&mut Context::from_waker(waker))? {
-                let Some(next) = next else { return Poll::Ready(Ok(())) };
-                accepted.push(next);
-            }
-            if !std::mem::take(&mut is_new_input) && accepted.is_empty() {
-                return Poll::Pending;
-            }
-            self.first_deadline.take_if(|_| !accepted.is_empty());
-            accepted.drain(..).for_each(|(request, respond)| self.streams.begin(request, respond));
+    pub(super) fn new(scope: Scope, first_deadline: Option<Instant>, channel: &Control) -> Self {
+        let (limits, now, woken) = (scope.limits(), channel.recent_time(), WokenStreams::new(channel.waker().clone()));
+        Self {
+            session: Session::new(Role::Server { max_streams: limits.max_streams }, limits.max_head_bytes, now),
+            scope,
+            spare_waker: StreamWaker::new(&woken),
+            woken,
+            expecting_body: VecDeque::new(),
+            deferred: VecDeque::new(),
+            content_holders: Rc::new(()),
+            deferred_since: now,
+            date: date::line(now),
+            pause: None,
+            last_active: now,
+            first_deadline,
+            goaway_deadline: None,
+            alarm: Alarm::default(),
         }
     }
 
-    /// Warns the peer, and after a round trip names the last stream that will be served.
-    fn drain(&mut self) {
-        self.is_draining = true;
-        self.streams.drain();
-        if let Protocol::Serving(connection) = &mut self.protocol {
-            connection.graceful_shutdown();
+    /// Does `work` at the present time, and then sends what there is room for.
+    #[inline(always)]
+    fn run<T>(
+        &mut self,
+        channel: &mut Channel<'_, Stream>,
+        work: impl FnOnce(&mut Self, &mut Channel<'_, Stream>) -> T,
+    ) -> T {
+        self.session.set_time(channel.recent_time());
+        self.date = date::line(channel.recent_time());
+        let result = work(self, channel);
+        if self.session.has_waiting_streams() || !self.deferred.is_empty() {
+            self.take_turns(channel);
+        }
+        transmit_control(&mut self.session, channel);
+        if !self.session.takes_new_streams() && self.session.stream_count() == 0 {
+            channel.close();
+        }
+        result
+    }
+
+    /// Warns the client, and after a round trip names the last stream that will be served.
+    fn announce_close(&mut self, channel: &mut Channel<'_, Stream>) {
+        if self.goaway_deadline.is_none() {
+            self.session.announce_shutdown();
+            self.goaway_deadline = Some(channel.recent_time() + GOAWAY_TIMEOUT);
+            self.alarm.ring_by(self.goaway_deadline, channel);
         }
     }
 
-    fn wind_down(&mut self, channel: &mut Channel<'_, Stream>) {
-        self.drain();
-        self.drive(channel);
-        channel.set_timer(channel.recent_time() + GOAWAY_TIMEOUT);
+    fn pass_deadlines(&mut self, now: Instant, channel: &mut Channel<'_, Stream>) {
+        if self.goaway_deadline.is_some_and(|deadline| deadline <= now) {
+            self.session.refuse_new_streams();
+        } else {
+            self.alarm.ring_by(self.goaway_deadline, channel);
+        }
+        self.pass_stream_deadlines(now, channel);
+        if self.session.stream_count() > 0 || channel.backlog() > 0 {
+            self.last_active = now;
+        } else {
+            self.session.shrink();
+            (self.expecting_body, self.deferred) = Default::default();
+        }
+        match self.idle_deadline() {
+            deadline if deadline <= now => self.announce_close(channel),
+            deadline => self.alarm.ring_by(Some(deadline), channel),
+        }
     }
 
-    /// When the connection will have been quiet for too long, as things stand.
-    fn deadline(&self, now: Instant, channel: &Control) -> Instant {
-        let (idle_timeout, last_progress) = (self.streams.http.0.limits.idle_timeout, self.streams.last_progress.get());
-        let has_streams = matches!(&self.protocol, Protocol::Serving(connection) if connection.has_streams());
-        let timeout = if self.is_draining && !has_streams { GOAWAY_TIMEOUT } else { idle_timeout };
-        let is_busy = channel.backlog() > 0 || (self.streams.running.get() > 0 && !channel.peer_has_ended());
-        self.first_deadline.unwrap_or_else(|| time::later(if is_busy { now } else { last_progress }, timeout))
+    fn idle_deadline(&self) -> Instant {
+        self.first_deadline.unwrap_or_else(|| time::later(self.last_active, self.scope.limits().idle_timeout))
     }
 }
 
@@ -162,38 +130,55 @@ impl Application<Stream> for Connection {
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         // A long response keeps the channel full, and new requests and resets must still get through.
         channel.set_backpressure(Backpressure::KeepReading);
-        let now = channel.recent_time();
-        let idle_deadline = time::later(now, self.streams.http.0.limits.idle_timeout);
-        channel.set_timer(self.deadline(now, channel).min(idle_deadline));
+        transmit_control(&mut self.session, channel);
+        let idle_deadline = time::later(self.last_active, self.scope.limits().idle_timeout);
+        self.alarm.ring_by(Some(self.idle_deadline().min(idle_deadline)), channel);
     }
 
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
-        self.buffers.receive(input.take_all());
-        self.drive(channel);
+        let mut rest = input.bytes();
+        self.run(channel, |this, channel| {
+            if let Err(violation) = this.receive(&mut rest, channel) {
+                tracing::debug!(channel = %channel.id(), %violation, "an HTTP/2 connection failed");
+                this.session.fail(violation);
+                this.session.drop_streams().for_each(drop);
+                transmit_control(&mut this.session, channel);
+                channel.close();
+            }
+        });
+        let taken = input.bytes().len() - rest.len();
+        input.take(taken);
     }
 
     fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
-        self.drive(channel);
+        self.run(channel, |this, channel| this.woken.take().into_iter().for_each(|id| this.resume(id, channel)));
     }
 
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
         match event {
-            Event::Writability(true) => self.drive(channel),
-            // A peer that has only ended its input still gets its answers. One that has gone answers GOAWAY with a reset.
-            Event::Shutdown | Event::EndOfInput => self.wind_down(channel),
+            Event::ReadComplete => {}
+            Event::Writability(true) => self.run(channel, |this, _| this.pause = None),
+            Event::Shutdown => self.run(channel, |this, channel| {
+                this.scope.is_draining = true;
+                this.announce_close(channel);
+                this.session.ids().into_iter().for_each(|id| this.resume(id, channel));
+            }),
+            Event::EndOfInput => self.run(channel, |this, channel| {
+                this.scope.has_input_ended = true;
+                this.session.refuse_new_streams();
+                this.session.ids().into_iter().for_each(|id| this.end_input(id, channel));
+            }),
             event => channel.pass(event),
         }
     }
 
     fn timer(&mut self, channel: &mut Channel<'_, Stream>) {
-        let now = time::now();
-        let deadline = self.deadline(now, channel);
-        if self.is_draining && (deadline <= now || self.first_deadline.is_some()) {
-            channel.close();
-        } else if deadline <= now {
-            self.wind_down(channel);
-        } else {
-            channel.set_timer(if self.is_draining { deadline.min(now + GOAWAY_TIMEOUT) } else { deadline });
-        }
+        let now = self.alarm.rang();
+        self.run(channel, |this, channel| this.pass_deadlines(now, channel));
+    }
+
+    fn closed(&mut self, _: &mut Channel<'_, Stream>) {
+        // Their reports count what was not sent, which the handlers below forget when they are dropped.
+        self.session.drop_streams().for_each(drop);
     }
 }

@@ -15,7 +15,7 @@ use crate::run::{ADDRESS, Run, assert_same, below, dawdle, one_in, one_of, stop,
 pub(crate) async fn scenario(run: Rc<Run>, wrap: fn(Pipeline) -> Pipeline) {
     let http = Http::new(site());
     let server = run.listen(ADDRESS, move || wrap(http.pipeline())).await;
-    run.clients(&server, client).await;
+    run.clients(&server, async |run| client(run, true).await).await;
     stop(server).await;
 }
 
@@ -38,7 +38,7 @@ fn named(request: &Request<'_>) -> Range<usize> {
     request.query("start").unwrap()..request.query("end").unwrap()
 }
 
-fn stream(message: &'static str) -> Body {
+pub(super) fn stream(message: &'static str) -> Body {
     let (sender, body) = Body::channel(one_in(2).then_some(message.len() as u64));
     spawn(async move {
         for piece in pieces(message) {
@@ -61,32 +61,36 @@ struct Exchange {
     method: Method,
     request: String,
     answer: &'static str,
+    /// The response takes time, so a client that ends its input meanwhile counts as having left.
+    waits: bool,
 }
 
 fn choose_exchange(run: &Run, is_last: bool) -> Exchange {
     let mut message = run.message();
     let path = one_of(["/now", "/later", "/offloaded", "/stream", "/echo", "/relay", "/unread"]);
     if path == "/unread" {
-        // The server would rather close than discard more.
+        // The server would rather close than discard more, or a body of unknown length.
         message.end = message.end.min(200_000);
     }
     let (Range { start, end }, message) = (message.clone(), text(message));
     let close = if is_last && one_in(3) { "Connection: close\r\n" } else { "" };
     let (method, rest) = match path {
-        "/echo" | "/relay" | "/unread" if one_in(2) => {
+        "/echo" | "/relay" | "/unread" if path == "/unread" || one_in(2) => {
             (Method::POST, format!("Content-Length: {}\r\n\r\n{message}", message.len()))
         }
-        "/echo" | "/relay" | "/unread" => {
+        "/echo" | "/relay" => {
             let chunks: String = pieces(message).map(|piece| format!("{:x}\r\n{piece}\r\n", piece.len())).collect();
             (Method::POST, format!("Transfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n"))
         }
         _ => (if one_in(8) { Method::HEAD } else { Method::GET }, "\r\n".to_owned()),
     };
+    let waits = matches!(path, "/later" | "/offloaded" | "/stream");
     let request = format!("{method} {path}?start={start}&end={end} HTTP/1.1\r\nHost: x\r\n{close}{rest}");
-    Exchange { request, answer: if method == Method::HEAD { "" } else { message }, method }
+    Exchange { request, answer: if method == Method::HEAD { "" } else { message }, method, waits }
 }
 
-pub(super) async fn client(run: Rc<Run>) -> Result<(), Error> {
+/// Behind a proxy every response takes time, so only a direct client `may_half_close`.
+pub(super) async fn client(run: Rc<Run>, may_half_close: bool) -> Result<(), Error> {
     let exchanges = Vec::from_iter((0..=below(4)).rev().map(|left| choose_exchange(&run, left == 0)));
     let mut connection = run.connect(Pipeline::new()).await?;
     let writer = connection.handle();
@@ -95,7 +99,7 @@ pub(super) async fn client(run: Rc<Run>) -> Result<(), Error> {
             dawdle().await;
             writer.write(exchange.request.clone())?;
         }
-        if one_in(2) {
+        if may_half_close && exchanges.iter().all(|exchange| !exchange.waits) && one_in(2) {
             writer.close_output();
         }
         Ok(())

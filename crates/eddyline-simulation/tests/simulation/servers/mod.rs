@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod http;
+mod http2;
 mod proxy;
 mod relay;
 mod websocket;
@@ -22,6 +23,16 @@ fn sweep(scenario: impl Scenario) {
 #[test]
 fn http_answers_each_request_once_and_in_order() {
     sweep(async |run| http::scenario(run, |pipeline| pipeline).await);
+}
+
+#[test]
+fn http2_answers_each_stream_with_its_own_bytes() {
+    sweep(http2::scenario);
+}
+
+#[test]
+fn proxy_passes_on_each_http2_stream() {
+    sweep(http2::proxied_scenario);
 }
 
 #[test]

@@ -18,8 +18,11 @@ pub(super) async fn scenario(run: Rc<Run>) {
     let client = Client::new().limits(Limits { pool, ..Limits::default() });
     let proxy = Proxy::new(&format!("http://{UPSTREAM}")).unwrap().client(client);
     let proxy = run.listen(ADDRESS, Http::new(proxy)).await;
-    run.clients(&proxy, async |run| if one_in(4) { websocket::client(run).await } else { http::client(run).await })
-        .await;
+    run.clients(
+        &proxy,
+        async |run| if one_in(4) { websocket::client(run).await } else { http::client(run, false).await },
+    )
+    .await;
     stop(upstream).await;
     stop(proxy).await;
 }

@@ -3,6 +3,7 @@
 //! Several bodies could fill the quota with none of them complete, so one at a time may overdraw it.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 pub(super) struct GatherQuota {
@@ -14,10 +15,10 @@ pub(super) struct GatherQuota {
 }
 
 /// What one request holds of a quota, until this is dropped.
-pub(super) struct Share<'b> {
-    quota: &'b GatherQuota,
-    bytes: Cell<usize>,
-    may_overdraw: Cell<bool>,
+pub(super) struct Share {
+    quota: Rc<GatherQuota>,
+    bytes: usize,
+    may_overdraw: bool,
 }
 
 impl GatherQuota {
@@ -25,21 +26,21 @@ impl GatherQuota {
         Self { max_bytes, held_bytes: Cell::new(0), has_overdrawer: Cell::new(false), waiters: RefCell::default() }
     }
 
-    pub(super) fn share(&self) -> Share<'_> {
-        Share { quota: self, bytes: Cell::new(0), may_overdraw: Cell::new(false) }
+    pub(super) fn share(self: &Rc<Self>) -> Share {
+        Share { quota: self.clone(), bytes: 0, may_overdraw: false }
     }
 }
 
-impl Share<'_> {
+impl Share {
     /// Notes that the body has grown to `bytes`, and is ready if it may grow further.
-    pub(super) fn poll_room(&self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
-        let GatherQuota { max_bytes, held_bytes, has_overdrawer, waiters } = self.quota;
-        held_bytes.set(held_bytes.get() - self.bytes.replace(bytes) + bytes);
-        if held_bytes.get() <= *max_bytes || self.may_overdraw.get() {
+    pub(super) fn poll_room(&mut self, bytes: usize, context: &mut Context<'_>) -> Poll<()> {
+        let GatherQuota { max_bytes, held_bytes, has_overdrawer, waiters } = &*self.quota;
+        held_bytes.set(held_bytes.get() - std::mem::replace(&mut self.bytes, bytes) + bytes);
+        if held_bytes.get() <= *max_bytes || self.may_overdraw {
             return Poll::Ready(());
         }
         if !has_overdrawer.replace(true) {
-            self.may_overdraw.set(true);
+            self.may_overdraw = true;
             return Poll::Ready(());
         }
         let waiters = &mut waiters.borrow_mut();
@@ -48,21 +49,14 @@ impl Share<'_> {
         }
         Poll::Pending
     }
-
-    pub(super) fn release(&self) {
-        let bytes = self.bytes.take();
-        if bytes > 0 {
-            self.quota.held_bytes.update(|held| held - bytes);
-            if self.may_overdraw.take() {
-                self.quota.has_overdrawer.set(false);
-            }
-            self.quota.waiters.take().into_iter().for_each(Waker::wake);
-        }
-    }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Share {
     fn drop(&mut self) {
-        self.release();
+        self.quota.held_bytes.update(|held| held - self.bytes);
+        if self.may_overdraw {
+            self.quota.has_overdrawer.set(false);
+        }
+        self.quota.waiters.take().into_iter().for_each(Waker::wake);
     }
 }

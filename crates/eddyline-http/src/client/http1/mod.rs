@@ -1,18 +1,20 @@
-//! One connection to a server: the application on its channel, and the end of it that the pool lends to callers.
+//! One HTTP/1.1 connection to a server: the application on its channel, and the end of it that the pool lends to callers.
+
+mod exchange;
 
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::ops::Deref;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
 
 use eddyline::channel::Control;
 use eddyline::pipeline::{Input, Stream};
 use eddyline::pool::Lease;
 use eddyline::{Application, Channel, Event, Pipeline, time};
 
-use super::exchange::{Exchange, Failure, Head};
+use self::exchange::Exchange;
 use super::origin::OriginPool;
+use super::shares::Share;
+use super::slot::{Failure, Head, ResponseSlot};
 use super::{Answer, Message};
 
 /// A connection as callers see it.
@@ -28,62 +30,31 @@ struct RequestSlot {
 }
 
 /// The lease goes with the request, because the response's body outlasts the caller's wait.
-pub(super) struct PendingRequest {
-    pub(super) lease: Lease<Upstream>,
-    pub(super) message: Message,
-    pub(super) response_slot: Rc<ResponseSlot>,
-}
-
-/// Where the outcome of one request is left.
-#[derive(Default)]
-pub(super) struct ResponseSlot {
-    outcome: Cell<Option<Result<Head, Failure>>>,
-    waker: Cell<Option<Waker>>,
-    is_filled: Cell<bool>,
+struct PendingRequest {
+    lease: Lease<Upstream>,
+    share: Option<Share>,
+    message: Message,
+    response_slot: Rc<ResponseSlot>,
 }
 
 /// Sends `message` and waits for the head of the response.
-pub(super) async fn exchange(lease: Lease<Upstream>, message: Message) -> Result<Answer, Failure> {
+pub(super) async fn exchange(
+    lease: Lease<Upstream>,
+    share: Option<Share>,
+    message: Message,
+) -> Result<Answer, Failure> {
     let (control, slot, response_slot) = (lease.control.clone(), lease.slot.clone(), Rc::<ResponseSlot>::default());
-    slot.request.set(Some(PendingRequest { lease, message, response_slot: response_slot.clone() }));
+    slot.request.set(Some(PendingRequest { lease, share, message, response_slot: response_slot.clone() }));
     if control.is_open() {
         control.wake()
     } else {
         slot.return_unsent(&control)
     }
 
-    let waiting = AbortOnDrop { response_slot, control };
-    let head = poll_fn(|context| {
-        waiting.response_slot.outcome.take().map(Poll::Ready).unwrap_or_else(|| {
-            waiting.response_slot.waker.set(Some(context.waker().clone()));
-            Poll::Pending
-        })
-    });
-    let Head { response, switched } = head.await?;
+    // HTTP/1.1 cancels a request by ending its connection.
+    let Head { response, switched } = response_slot.wait(|| control.abort(eddyline::Error::Closed)).await?;
     let Some(switched) = switched else { return Ok((response, None)) };
     Ok((response, Some(switched.await.map_err(|error| Failure::Final(slot.pool.origin.failed(error)))?)))
-}
-
-/// Ends the connection if its caller leaves early, which is how HTTP/1.1 cancels a request.
-struct AbortOnDrop {
-    response_slot: Rc<ResponseSlot>,
-    control: Control,
-}
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        if !self.response_slot.is_filled.get() {
-            self.control.abort(eddyline::Error::Closed);
-        }
-    }
-}
-
-impl ResponseSlot {
-    pub(super) fn fill(&self, outcome: Result<Head, Failure>) {
-        self.is_filled.set(true);
-        self.outcome.set(Some(outcome));
-        self.waker.take().into_iter().for_each(Waker::wake);
-    }
 }
 
 impl Upstream {

@@ -4,7 +4,6 @@
 //! returns its connection to the pool.
 
 use std::io;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -13,20 +12,25 @@ use bytes::Bytes;
 use eddyline::channel::Pause;
 use eddyline::pipeline::Stream;
 use eddyline::pool::Lease;
-use eddyline::{Channel, Connection, Pipeline, time};
+use eddyline::{Channel, Pipeline, time};
 use http::{HeaderMap, Method, StatusCode};
 
-use super::Message;
-use super::connection::{PendingRequest, ResponseSlot, Upstream};
-use crate::http1::{BodyDecoder, BodyWriter, HeadParser, Piece, ResponseHead};
+use super::{PendingRequest, Upstream};
+use crate::body::{BodyWriter, Written};
+use crate::client::Message;
+use crate::client::shares::Share;
+use crate::client::slot::{Failure, Head, ResponseSlot};
+use crate::http1::{BodyDecoder, BodyOutput, Framing, HeadParser, Piece, ResponseHead};
 use crate::{Body, BodySender, Error, Response, Result};
 
 pub(super) struct Exchange {
     lease: Lease<Upstream>,
+    _share: Option<Share>,
     method: Method,
     asks_to_upgrade: bool,
     /// Until the request's body has been written.
     writer: Option<BodyWriter>,
+    is_chunked: bool,
     incoming: Incoming,
     has_heard: bool,
     keep_alive: bool,
@@ -42,41 +46,20 @@ enum Incoming {
     Complete,
 }
 
-/// What the caller waits for.
-pub(super) struct Head {
-    pub(super) response: Response,
-    pub(super) switched: Option<Switched>,
-}
-
-type Switched = Pin<Box<dyn Future<Output = Result<Connection<Stream>, eddyline::Error>>>>;
-
-pub(super) enum Failure {
-    /// The connection closed before any of the request was written.
-    Unsent(Box<Message>, Error),
-    /// It closed without a byte in reply, so the server may or may not have acted.
-    Unanswered(Error),
-    Final(Error),
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Unsent(_, error) | Failure::Unanswered(error) | Failure::Final(error)) = failure;
-        error
-    }
-}
-
 impl Exchange {
     pub(super) fn begin(
-        PendingRequest { lease, message, response_slot }: PendingRequest,
+        PendingRequest { lease, share, message, response_slot }: PendingRequest,
         channel: &mut Channel<'_, Stream>,
     ) -> Self {
-        let Message { method, head, framing, body, asks_to_upgrade } = message;
+        let Message { method, head, framing, body, asks_to_upgrade, .. } = message;
         channel.write(head);
         let incoming =
             Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), response_slot };
-        let (writer, waiting_since) = (Some(BodyWriter::new(body, framing)), channel.recent_time());
+        let (writer, waiting_since) = (Some(BodyWriter::new(body, framing.exact_len())), channel.recent_time());
         Self {
             lease,
+            _share: share,
+            is_chunked: framing == Framing::Chunked,
             method,
             asks_to_upgrade,
             writer,
@@ -116,22 +99,22 @@ impl Exchange {
 
     /// Writes more of the request, lets in more of the response, and ends the exchange if both are through.
     pub(super) fn advance(mut self, channel: &mut Channel<'_, Stream>) -> Option<Self> {
-        match self.writer.as_mut().map(|writer| writer.poll(channel)) {
-            Some(Poll::Ready(Ok(()))) => self.writer = None,
-            Some(Poll::Ready(Err(error))) => return self.fail(Failure::Final(error)),
+        let context = &mut Context::from_waker(channel.control().waker());
+        let output = &mut BodyOutput { channel, is_chunked: self.is_chunked };
+        match self.writer.as_mut().map(|writer| writer.write(output, context)) {
+            Some(Ok(Written::All)) => self.writer = None,
+            Some(Err(error)) => return self.fail(Failure::Final(error)),
             _ => {}
         }
         match &mut self.incoming {
             Incoming::Head { .. } => {}
-            Incoming::Body { sender, pause, .. } => {
-                match sender.poll_ready(&mut Context::from_waker(channel.waker())) {
-                    Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = channel.recent_time(),
-                    Poll::Ready(Ok(())) => {}
-                    Poll::Ready(Err(gone)) => return self.fail(Failure::Final(Error::internal(gone))),
-                    Poll::Pending if self.is_disconnected => {}
-                    Poll::Pending => *pause = Some(channel.pause()),
-                }
-            }
+            Incoming::Body { sender, pause, .. } => match sender.poll_ready(context) {
+                Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = channel.recent_time(),
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(gone)) => return self.fail(Failure::Final(Error::internal(gone))),
+                Poll::Pending if self.is_disconnected => {}
+                Poll::Pending => *pause = Some(channel.pause()),
+            },
             Incoming::Complete if self.keep_alive && self.writer.is_none() && !self.is_disconnected => {
                 self.lease.release();
                 return None;

@@ -1,0 +1,72 @@
+//! Keeping one of a proxy's clients from taking every connection to a back end.
+//!
+//! An HTTP/2 client can have hundreds of requests open on one connection, and each takes a whole HTTP/1.1 connection to
+//! the back end. That is allowed while the pool has plenty left.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use eddyline::pool::{AcquireError, Limits};
+use eddyline::time;
+use event_listener::{Event, IntoNotification};
+
+/// Once three quarters of a pool are in use, a caller gets no more connections than a browser would open.
+const TIGHT_SHARE: usize = 6;
+/// A waiter is woken when its own caller gives a connection back. This often it looks whether others have.
+const RECHECK_PERIOD: Duration = Duration::from_millis(250);
+
+/// Identifies whoever a request is made for, among those that have requests open.
+pub(crate) type Caller = usize;
+
+#[derive(Default)]
+pub(super) struct Shares(RefCell<HashMap<Caller, Account>>);
+
+#[derive(Default)]
+struct Account {
+    held: usize,
+    released: Event,
+}
+
+/// One connection that is counted against a caller, until this is dropped.
+pub(super) struct Share(Rc<Shares>, Caller);
+
+impl Shares {
+    /// Waits until `caller` may have another connection, given how many are `leased` in all.
+    pub(super) async fn take(
+        self: &Rc<Self>,
+        caller: Caller,
+        limits: &Limits,
+        leased: impl Fn() -> usize,
+    ) -> Result<Share, AcquireError> {
+        let deadline = time::later(time::recent(), limits.wait_timeout);
+        loop {
+            let released = {
+                let mut accounts = self.0.borrow_mut();
+                let account = accounts.entry(caller).or_default();
+                if account.held < TIGHT_SHARE || leased() < limits.max_connections - limits.max_connections / 4 {
+                    account.held += 1;
+                    return Ok(Share(self.clone(), caller));
+                }
+                account.released.listen()
+            };
+            if time::recent() >= deadline {
+                return Err(AcquireError::TimedOut(limits.wait_timeout));
+            }
+            _ = time::timeout(RECHECK_PERIOD, released).await;
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut accounts = self.0.0.borrow_mut();
+        let account = accounts.get_mut(&self.1).expect("an account stays while it has a share");
+        account.held -= 1;
+        account.released.notify(if account.held == 0 { usize::MAX } else { 1 }.additional());
+        if account.held == 0 {
+            accounts.remove(&self.1);
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! One request and its response, whatever the version of HTTP.
+//!
+//! The rules are here: when to send `100 Continue`, how long a body may take, what becomes of one that nobody wants,
+//! when a client has left, and what shutdown ends. A version supplies heads and bytes, and a [`Responder`] that frames
+//! what goes back.
+//!
+//! A request that has arrived whole and is answered at once never becomes an [`Exchange`], and needs no allocation.
+
+mod begin;
+mod half_close;
+mod quota;
+mod report;
+mod response;
+mod tunnel;
+mod upload;
+
+use std::cell::OnceCell;
+use std::mem;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use eddyline::Event;
+use eddyline::channel::Control;
+use http::StatusCode;
+
+pub(super) use self::begin::{Arrival, RequestHead};
+pub(crate) use self::half_close::despite_half_close;
+use self::quota::GatherQuota;
+use self::report::Report;
+pub use self::report::ResponseEnd;
+pub(super) use self::report::{Observer, observer};
+pub(super) use self::response::{Length, Responder};
+pub(super) use self::upload::{Demand, Upload};
+use super::stats::Counters;
+use super::{Http, Limits};
+use crate::body::{BodyWriter, EndHandle, Source, Written};
+use crate::service::{ResponseFuture, contain};
+use crate::{Body, ConnectionInfo, Error, IntoReply, Request, Response};
+
+/// What the exchanges of one connection share.
+pub(super) struct Scope {
+    http: Http,
+    /// Made at the first request, by when the handlers below have learnt what they can.
+    started: OnceCell<Started>,
+    quota: OnceCell<Rc<GatherQuota>>,
+    /// The server is stopping.
+    pub(super) is_draining: bool,
+    /// The client will send nothing more.
+    pub(super) has_input_ended: bool,
+}
+
+struct Started {
+    info: Arc<ConnectionInfo>,
+    counters: Rc<Counters>,
+}
+
+pub(super) struct Exchange {
+    upload: Option<Box<Upload>>,
+    stage: Stage,
+    is_head: bool,
+    waits_for_disk: bool,
+    tunnel: Option<Tunnel>,
+    report: Option<Box<Report>>,
+}
+
+/// How far the response has got.
+enum Stage {
+    /// The service has not been called yet.
+    Deferred(Box<Request<'static>>),
+    Awaited(ResponseFuture),
+    Sending(BodyWriter),
+    Sent,
+}
+
+/// For a request that asks to run another protocol inside its own stream.
+enum Tunnel {
+    /// The stream's input, which is not the request's body.
+    Requested(Box<Body>),
+    Open(Control),
+}
+
+/// Where [`Exchange::advance`] has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// It waits for the waker or for the client's input.
+    Waiting,
+    /// The response's body waits for room.
+    NeedsRoom,
+    /// The response is complete, and nobody wants any more of the request.
+    Finished,
+    /// The response will never be complete, because its body has failed or its client has left.
+    Broken,
+}
+
+impl Scope {
+    pub(super) fn new(http: Http) -> Self {
+        Self { http, started: OnceCell::new(), quota: OnceCell::new(), is_draining: false, has_input_ended: false }
+    }
+
+    /// The scope of a connection that goes on in another version.
+    pub(super) fn successor(&self) -> Self {
+        Self::new(self.http.clone())
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> &Limits {
+        &self.http.0.limits
+    }
+
+    pub(super) fn has_had_request(&self) -> bool {
+        self.started.get().is_some()
+    }
+
+    #[inline]
+    fn started(&self, channel: &Control) -> &Started {
+        let start = || Started { info: Arc::new(ConnectionInfo::of(channel)), counters: Counters::of_this_loop() };
+        self.started.get_or_init(start)
+    }
+
+    fn quota(&self) -> &Rc<GatherQuota> {
+        self.quota.get_or_init(|| Rc::new(GatherQuota::new(self.limits().max_gathered_bytes)))
+    }
+}
+
+impl Exchange {
+    #[inline]
+    fn new(stage: Stage, is_head: bool) -> Self {
+        Self { upload: None, stage, is_head, waits_for_disk: false, tunnel: None, report: None }
+    }
+
+    /// An exchange that answers a head for which the service is not called.
+    #[cold]
+    pub(super) fn refusal(scope: &Scope, error: Error, is_head: bool, channel: &Control) -> Self {
+        tracing::debug!(channel = %channel.id(), %error, "refused a request");
+        let report = Report::begin(scope, None, channel);
+        let mut exchange = Self::new(Stage::Awaited(error.into_reply().response()), is_head);
+        exchange.report = report;
+        exchange
+    }
+
+    /// Calls the service, if that was deferred.
+    pub(super) fn start(&mut self, scope: &Scope) {
+        self.stage = match mem::replace(&mut self.stage, Stage::Sent) {
+            Stage::Deferred(request) => Stage::Awaited(contain(|| scope.http.0.service.call(*request)).response()),
+            started => started,
+        };
+    }
+
+    /// The request's body, while it is arriving.
+    pub(super) fn upload(&mut self) -> Option<&mut Upload> {
+        self.upload.as_deref_mut().filter(|upload| upload.is_arriving())
+    }
+
+    /// When [`check_deadline`](Self::check_deadline) is due.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.upload.as_ref()?.deadline()
+    }
+
+    /// Fails the request's body if it is overdue. It is not while a response streams, which the client may be waiting for.
+    pub(super) fn check_deadline(&mut self, now: Instant) {
+        if let Some(upload) = &mut self.upload {
+            upload.check_deadline(now, matches!(self.stage, Stage::Sending(_)));
+        }
+    }
+
+    /// Whether the response holds a file or all of its bytes, or is about to, until the client has taken them.
+    pub(super) fn holds_content(&self) -> bool {
+        let is_produced = |body: &Body| matches!(body.0, Source::Channel(_) | Source::Stream(_));
+        self.waits_for_disk || matches!(&self.stage, Stage::Sending(writer) if !is_produced(writer.body()))
+    }
+
+    /// Does what can be done now.
+    pub(super) fn advance(
+        &mut self,
+        scope: &Scope,
+        responder: &mut impl Responder,
+        context: &mut Context<'_>,
+    ) -> Progress {
+        if let Stage::Awaited(future) = &mut self.stage {
+            let polled;
+            (polled, self.waits_for_disk) = half_close::poll(future, context);
+            if let Poll::Ready(response) = polled {
+                self.begin_response(response, scope, responder, context);
+            }
+        }
+        if scope.is_draining {
+            self.wind_down();
+        }
+        let mut waits_for_others = matches!(self.stage, Stage::Awaited(_)) && !self.waits_for_disk;
+        let mut progress = Progress::Waiting;
+        if let Stage::Sending(writer) = &mut self.stage {
+            let written = writer.write(responder.body(), context);
+            if let Some(report) = &mut self.report {
+                report.note_body(writer.written_bytes(), writer.has_written_declared_len());
+            }
+            match written {
+                Ok(Written::All) => self.end_response(),
+                Ok(Written::NeedsRoom) => progress = Progress::NeedsRoom,
+                Ok(Written::NeedsProducer) => waits_for_others = true,
+                Ok(Written::Interrupted) => {}
+                Err(error) => {
+                    tracing::warn!(channel = %responder.channel().id(), %error, "a response was cut short");
+                    return Progress::Broken;
+                }
+            }
+        }
+
+        let (is_awaited, is_sent) = (matches!(self.stage, Stage::Awaited(_)), matches!(self.stage, Stage::Sent));
+        if let Some(upload) = self.upload() {
+            upload.poll_demand(scope, context);
+            if is_awaited && upload.take_continue_if_read() {
+                responder.ask_for_body();
+            }
+            if is_sent && !upload.is_worth_reading() {
+                return Progress::Finished;
+            }
+            // The rest of the body may have arrived before the input ended, and be what the handler waits for.
+            waits_for_others &= upload.demand() != Demand::Wanted;
+        } else if is_sent {
+            return Progress::Finished;
+        } else if let Some(whole) = &mut self.upload {
+            _ = whole.poll_quota(scope, context);
+        }
+        if waits_for_others && scope.has_input_ended { Progress::Broken } else { progress }
+    }
+
+    fn begin_response<R: Responder>(
+        &mut self,
+        mut response: Response,
+        scope: &Scope,
+        responder: &mut R,
+        context: &mut Context<'_>,
+    ) {
+        let successor = response.take_upgrade().filter(|_| response.status == StatusCode::SWITCHING_PROTOCOLS);
+        match (successor, self.tunnel.take()) {
+            (Some(successor), Some(Tunnel::Requested(input))) => {
+                let control = tunnel::open(&mut response, successor, *input, responder.channel());
+                self.tunnel = Some(Tunnel::Open(control));
+            }
+            // The client would take any success for an open tunnel.
+            (None, Some(_)) if response.status.is_success() => {
+                response = Error::bad_request("this address does not switch protocols").into();
+            }
+            (Some(successor), _) => {
+                if self.upload().is_none() && responder.switch_protocols(&response.headers, successor) {
+                    scope.started(responder.channel()).counters.count(response.status);
+                    self.report.iter_mut().for_each(|report| report.note_head(response.status));
+                    return self.end_response();
+                }
+                response = Error::bad_request("an upgrade needs HTTP/1.1 and a complete request").into();
+            }
+            (None, _) => {}
+        }
+
+        // A body that is whole leaves the budget here, so that a slow download holds up no upload.
+        let ended = self.upload.take_if(|upload| !upload.is_arriving());
+        let mut will_read_request = !ended.is_some_and(|upload| upload.has_failed());
+        if let Some(upload) = &mut self.upload {
+            upload.poll_demand(scope, context);
+            will_read_request = upload.settle(response.status, R::MUST_READ_WHOLE_REQUESTS);
+            // The body may be read by the response itself, and this is the last chance to ask for it.
+            if upload.take_continue_if_kept() {
+                responder.ask_for_body();
+            }
+        }
+        let writer = response::send(&mut response, self.is_head, will_read_request, scope, responder);
+        if let Some(report) = &mut self.report {
+            report.note_head(response.status);
+            // A body that is still in the response has gone out with the head.
+            report.note_body(response.body.exact_len().unwrap_or(0), false);
+        }
+        match writer {
+            Some(writer) => self.stage = Stage::Sending(writer),
+            None => self.end_response(),
+        }
+    }
+
+    fn end_response(&mut self) {
+        self.stage = Stage::Sent;
+        if let Some(mut report) = self.report.take() {
+            report.note_complete();
+        }
+    }
+
+    /// The server is stopping, so a response that would never end by itself is told to.
+    fn wind_down(&mut self) {
+        if let Stage::Sending(writer) = &self.stage {
+            writer.body().end_handle().into_iter().for_each(EndHandle::end);
+        }
+        if let Some(Tunnel::Open(control)) = self.tunnel.take_if(|tunnel| matches!(tunnel, Tunnel::Open(_))) {
+            control.fire_event(Event::Shutdown);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Encoding the response on one stream.
+
+use eddyline::channel::Control;
+use http::StatusCode;
+
+use super::streams::StreamState;
+use crate::http2::{ResponseHead, StreamOutput};
+use crate::response::Successor;
+use crate::server::date::DateLine;
+use crate::server::exchange::{Length, Responder};
+use crate::{Headers, Response};
+
+pub(super) struct Output<'o, 'c> {
+    pub(super) stream: StreamOutput<'o, 'c, StreamState>,
+    pub(super) date: &'o DateLine,
+}
+
+impl<'o, 'c> Responder for Output<'o, 'c> {
+    type Sink = StreamOutput<'o, 'c, StreamState>;
+
+    const MUST_READ_WHOLE_REQUESTS: bool = false;
+
+    #[inline]
+    fn channel(&self) -> &Control {
+        self.stream.channel
+    }
+
+    fn ask_for_body(&mut self) {
+        let head = ResponseHead { status: StatusCode::CONTINUE, headers: &Headers::new(), date: None, len: None };
+        self.stream.response(head, None);
+    }
+
+    #[inline(always)]
+    fn head(&mut self, response: &Response, length: Length, whole_body: Option<&[u8]>, _: bool) -> bool {
+        let Response { status, headers, .. } = response;
+        let has_date = headers.needs_review() && headers.contains("date");
+        let date = (!has_date).then_some(&self.date[..]);
+        self.stream.response(ResponseHead { status: *status, headers, date, len: length.declared }, whole_body)
+    }
+
+    fn body(&mut self) -> &mut Self::Sink {
+        &mut self.stream
+    }
+
+    fn switch_protocols(&mut self, _: &Headers<'_>, _: Successor) -> bool {
+        false
+    }
+}
