@@ -13,7 +13,7 @@ pub struct ConnectionInfo {
     pub peer: Option<SocketAddr>,
     /// The address that the client connected to, unless the socket has no IP address.
     pub local: Option<SocketAddr>,
-    /// Whether the connection is encrypted.
+    /// Whether the connection is encrypted. This and the fields below need the feature `tls`, which is on by default.
     pub secure: bool,
     /// The host name that the client asked for in the TLS handshake (SNI), in lower case.
     pub server_name: Option<Box<str>>,
@@ -26,6 +26,7 @@ impl ConnectionInfo {
     pub(crate) fn of(channel: &Control) -> Self {
         let local = channel.local_address().ok().and_then(|address| address.as_ip());
         let plain = Self { peer: channel.peer_address().as_ip(), local, ..Self::default() };
+        #[cfg(feature = "tls")]
         if let Some(session) = eddyline_tls::Session::of(channel) {
             let client_certificates =
                 session.peer_certificates().iter().map(|der| Bytes::copy_from_slice(der)).collect();

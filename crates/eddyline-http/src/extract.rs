@@ -7,7 +7,7 @@ use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Request, Result};
+use crate::{Error, Request, Result, serialized};
 
 impl Request<'_> {
     /// Decodes and parses the path parameter `{name}`, of the route or else of the nearest mount.
@@ -34,27 +34,33 @@ impl Request<'_> {
     /// # Errors
     /// 400 if it does not parse.
     pub fn optional_query<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
-        let mut pairs = form_urlencoded::parse(self.query_string().unwrap_or_default().as_bytes());
-        pairs.find(|(found, _)| found == name).map(|(_, value)| parse(name, &value)).transpose()
+        self.query_values(name).next().transpose()
     }
 
-    /// Deserializes the whole query.
+    /// Decodes and parses every query parameter called `name`, as in `?tag=a&tag=b`.
+    ///
+    /// # Errors
+    /// 400 if one does not parse.
+    pub fn query_all<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Vec<T>> {
+        self.query_values(name).collect()
+    }
+
+    /// Deserializes the whole query. Repeated keys fill a `Vec`; mark it `#[serde(default)]` if it may be empty.
     ///
     /// # Errors
     /// 400 if it does not fit `T`.
     pub fn query_as<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_urlencoded::from_str(self.query_string().unwrap_or_default())
-            .map_err(|error| Error::bad_request(format!("the query is invalid: {error}")))
+        serialized::from_form(self.query_string().unwrap_or_default().as_bytes())
+            .map_err(|why| Error::bad_request(format!("the query {why}")))
     }
 
-    /// Deserializes a URL-encoded form.
+    /// Deserializes a URL-encoded form, as [`query_as`](Self::query_as) does a query.
     ///
     /// # Errors
     /// 415 if the body has another type; 400 if it does not fit `T`.
     pub fn form<T: DeserializeOwned>(&self) -> Result<T> {
-        self.expect_type("application/x-www-form-urlencoded", None)?;
-        serde_urlencoded::from_bytes(self.body())
-            .map_err(|error| Error::bad_request(format!("the form is invalid: {error}")))
+        self.expect_type(serialized::FORM, None)?;
+        serialized::from_form(self.body()).map_err(|why| Error::bad_request(format!("the form {why}")))
     }
 
     /// Deserializes a JSON body.
@@ -63,10 +69,8 @@ impl Request<'_> {
     /// 415 if the body is not labelled as JSON, which stops other sites' forms from posting it; 400 if it does not
     /// fit `T`.
     pub fn json<'r, T: serde::Deserialize<'r>>(&'r self) -> Result<T> {
-        self.expect_type("application/json", Some("json"))?;
-        let text = self.text()?;
-        serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))
-            .map_err(|error| Error::bad_request(format!("the JSON is invalid: {error}")))
+        self.expect_type(serialized::JSON, Some("json"))?;
+        serialized::from_json(self.text()?).map_err(|why| Error::bad_request(format!("the JSON {why}")))
     }
 
     /// The body as text.
@@ -77,7 +81,12 @@ impl Request<'_> {
         str::from_utf8(self.body()).map_err(|error| Error::bad_request(format!("the body is not UTF-8: {error}")))
     }
 
-    fn expect_type(&self, expected: &str, suffix: Option<&str>) -> Result<()> {
+    fn query_values<T: FromStr<Err: Display>>(&self, name: &str) -> impl Iterator<Item = Result<T>> {
+        let pairs = form_urlencoded::parse(self.query_string().unwrap_or_default().as_bytes());
+        pairs.filter(move |(found, _)| found == name).map(move |(_, value)| parse(name, &value))
+    }
+
+    pub(crate) fn expect_type(&self, expected: &str, suffix: Option<&str>) -> Result<()> {
         let found = self.headers.media_type();
         let has_suffix = found.rsplit_once('+').zip(suffix).is_some_and(|((_, a), b)| a.eq_ignore_ascii_case(b));
         if has_suffix || found.eq_ignore_ascii_case(expected) {

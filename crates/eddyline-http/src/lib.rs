@@ -2,38 +2,58 @@
 //!
 //! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
 
+#![cfg_attr(
+    not(all(feature = "client", feature = "websocket")),
+    allow(dead_code, unused_imports, reason = "the codecs and bodies also have the parts that those features use")
+)]
+
 mod alarm;
 mod body;
 mod budget;
+#[cfg(feature = "client")]
 pub mod client;
 mod connection;
+#[cfg(feature = "cookies")]
+mod cookies;
 mod error;
 mod extract;
 mod files;
-mod gzip;
 mod headers;
 pub mod http1;
 pub mod http2;
+pub mod middleware;
+#[cfg(feature = "multipart")]
+pub mod multipart;
+#[cfg(feature = "client")]
 mod proxy;
 mod request;
 mod response;
 mod router;
+mod serialized;
 mod server;
 mod service;
 pub mod sse;
 mod target;
+pub mod testing;
+#[cfg(feature = "websocket")]
 pub mod websocket;
 
 pub use body::{Body, BodySender, Disconnected};
 pub use connection::ConnectionInfo;
+#[cfg(feature = "cookies")]
+pub use cookie;
 pub use error::{Error, Result};
 pub use files::Files;
-pub use gzip::gzip;
 pub use headers::Headers;
 pub use http::{Method, StatusCode, Version, header};
+#[cfg(feature = "compression")]
+pub use middleware::gzip;
+#[cfg(feature = "client")]
 pub use proxy::Proxy;
 pub use request::Request;
 pub use response::{Html, Json, Response};
+#[doc(hidden)]
+pub use router::signatures;
 pub use router::{Middleware, Next, RouteError, Router};
 pub use server::{Http, Limits, ResponseCounts, ResponseEnd, is_http, response_counts};
 pub use service::{IntoReply, Reply, ResponseFuture, Service};
@@ -42,6 +62,10 @@ pub use service::{IntoReply, Reply, ResponseFuture, Service};
 mod manual {
     #[doc = include_str!("../../../docs/http.md")]
     struct Http;
+    #[doc = include_str!("../../../docs/routing.md")]
+    struct Routing;
+    #[doc = include_str!("../../../docs/middleware.md")]
+    struct Middleware;
     #[doc = include_str!("../../../docs/http-client.md")]
     struct Client;
     #[doc = include_str!("../../../docs/websocket.md")]

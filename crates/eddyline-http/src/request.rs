@@ -290,7 +290,15 @@ impl<'a> Request<'a> {
     }
 }
 
-/// For services written against the `http` crate. The body streams, and the extensions carry over.
+/// What a request had from the server and from outer routers, as an extension of an [`http::Request`].
+#[derive(Clone)]
+struct Inherited {
+    max_body_bytes: usize,
+    state: Option<Arc<Extensions>>,
+}
+
+/// For services written against the `http` crate. The body streams, and the extensions carry over. They gain an
+/// `Arc<ConnectionInfo>`.
 impl TryFrom<Request<'_>> for http::Request<Body> {
     type Error = Error;
 
@@ -300,7 +308,30 @@ impl TryFrom<Request<'_>> for http::Request<Body> {
         *converted.headers_mut() = HeaderMap::try_from(&request.headers)?;
         *converted.method_mut() = request.method().clone();
         *converted.version_mut() = request.version;
-        *converted.extensions_mut() = request.extensions;
+        let Request { mut extensions, connection, state, max_body_bytes, .. } = request;
+        extensions.insert(connection.into_owned());
+        if state.is_some() || max_body_bytes != DEFAULT_MAX_BODY_BYTES {
+            extensions.insert(Inherited { max_body_bytes, state: state.map(Cow::into_owned) });
+        }
+        *converted.extensions_mut() = extensions;
         Ok(converted)
+    }
+}
+
+/// The way back. The connection, the state and the body's limit of a request that was converted before are restored.
+impl From<http::Request<Body>> for Request<'static> {
+    fn from(request: http::Request<Body>) -> Self {
+        let (mut head, body) = request.into_parts();
+        let mut headers = Headers::from(&head.headers);
+        if let Some(authority) = head.uri.authority().filter(|_| !headers.contains("host")) {
+            headers.push("host", authority.as_str().as_bytes());
+        }
+        let target = Target::new(head.uri.path_and_query().map_or("/".into(), ToString::to_string).into());
+        let connection = Cow::Owned(head.extensions.remove().unwrap_or_default());
+        let Inherited { max_body_bytes, state } =
+            head.extensions.remove().unwrap_or(Inherited { max_body_bytes: DEFAULT_MAX_BODY_BYTES, state: None });
+        let (method, content) = (head.method.into(), Content::Owned(body));
+        let request = Self::from_parts(method, target, head.version, headers, content, max_body_bytes, connection);
+        Self { extensions: head.extensions, state: state.map(Cow::Owned), ..request }
     }
 }

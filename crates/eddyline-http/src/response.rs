@@ -100,8 +100,9 @@ impl Response {
         self.attachments.get_or_insert_default().upgrade = Some(SendWrapper::new(successor));
     }
 
+    /// Whether the response comes from [`Reply::upgrade`](crate::Reply::upgrade), as a WebSocket's does.
     #[inline]
-    pub(crate) fn has_upgrade(&self) -> bool {
+    pub fn has_upgrade(&self) -> bool {
         self.attachments.as_ref().is_some_and(|attachments| attachments.upgrade.is_some())
     }
 

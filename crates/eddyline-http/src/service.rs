@@ -58,10 +58,20 @@ impl Reply {
     /// Changes the response once there is one. A response that is ready costs no allocation.
     #[must_use]
     pub fn map(self, change: impl FnOnce(Response) -> Response + 'static) -> Self {
-        Self(match self.0 {
-            Outcome::Now(response) => Outcome::Now(change(response)),
-            Outcome::Later(_) => Outcome::Later(Box::pin(async { change(self.await).into_reply() })),
-        })
+        self.and_then(|response| change(response).into_reply())
+    }
+
+    /// [`map`](Self::map) for a change that may have to wait.
+    pub(crate) fn and_then(self, change: impl FnOnce(Response) -> Self + 'static) -> Self {
+        match self.0 {
+            Outcome::Now(response) => change(response),
+            Outcome::Later(_) => Self(Outcome::Later(Box::pin(async { change(self.await) }))),
+        }
+    }
+
+    /// Whether the response is there already.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.0, Outcome::Now(_))
     }
 
     /// Waits for the response, as `.await` does, in a form that can be passed where a [`Future`] is needed.
@@ -107,12 +117,18 @@ pub(crate) fn panicked() -> Reply {
 }
 
 /// What a handler may return: a [`Reply`], or anything that converts into a [`Response`].
-#[diagnostic::on_unimplemented(note = "return text, bytes, `Json`, a `StatusCode`, a `Response` or a `Result` of one")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a response",
+    note = "add an async function with `get_async`, `post_async`, `middleware_async` and the like",
+    note = "return text, bytes, a `StatusCode` or a `Response`, and wrap other values in `Json`",
+    note = "the error of a `Result` must convert into a `Response`; for any other, use `map_err(Error::internal)`"
+)]
 pub trait IntoReply {
     /// Converts the value.
     fn into_reply(self) -> Reply;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Into<Response>> IntoReply for T {
     #[inline]
     fn into_reply(self) -> Reply {

@@ -1,7 +1,6 @@
 //! A TLS echo server beside tokio-rustls: CPU time for each message and handshake, and memory for each idle connection.
 //!
 //! Each server is a child process on CPU 0, with one thread and the same certificate and ciphers. The load is on CPU 1.
-#![allow(deprecated, reason = "both servers use the ring provider")]
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -14,7 +13,7 @@ use eddyline_tls::{Acceptor, Identity};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::{self, Ticketer, kx_group};
+use rustls::crypto::aws_lc_rs::{self, Ticketer, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
@@ -37,7 +36,7 @@ fn main() -> Result<()> {
     let own = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let mut roots = RootCertStore::empty();
     roots.add(own.cert.der().clone())?;
-    let provider = CryptoProvider { kx_groups: vec![kx_group::X25519], ..ring::default_provider() };
+    let provider = CryptoProvider { kx_groups: vec![kx_group::X25519], ..aws_lc_rs::default_provider() };
     let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_root_certificates(roots).with_no_client_auth();
     config.resumption = Resumption::disabled();
@@ -156,7 +155,9 @@ fn serve_eddyline(pem: &str) -> Result<()> {
 fn serve_tokio(pem: &str) -> Result<()> {
     let (chain, key) =
         (CertificateDer::from_pem_slice(pem.as_bytes())?, PrivateKeyDer::from_pem_slice(pem.as_bytes())?);
-    let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key)?;
+    let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let mut config =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(vec![chain], key)?;
     config.ticketer = Ticketer::new()?;
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config));
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {

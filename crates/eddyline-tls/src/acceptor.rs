@@ -6,19 +6,17 @@ use std::time::Duration;
 
 use eddyline::net::{Protocol, per_loop};
 use rustls::ServerConfig;
-use rustls::crypto::ring::Ticketer;
-use rustls::server::WebPkiClientVerifier;
-use rustls::server::danger::ClientCertVerifier;
 
-use crate::certificates::Certificates;
 use crate::handshake::Role;
-use crate::{HANDSHAKE_TIMEOUT, Identity, PROVIDER, Roots, Tls};
+use crate::settings::Settings;
+use crate::{CertificateStore, HANDSHAKE_TIMEOUT, Identity, Roots, Tls};
 
 /// A server's TLS settings. Clones share their certificates and resumable sessions.
 #[derive(Clone, Debug)]
 pub struct Acceptor {
-    config: Arc<ServerConfig>,
-    certificates: Option<Arc<Certificates>>,
+    settings: Arc<Settings>,
+    /// In place of the configuration's own.
+    alpn: Option<Arc<[Vec<u8>]>>,
     handshake_timeout: Duration,
 }
 
@@ -30,8 +28,8 @@ pub struct AcceptorOptions {
     pub other_identities: Vec<Identity>,
     /// Whether clients present certificates. By default they do not.
     pub client_auth: ClientAuth,
-    /// How often identities that came from files are read again; `None` leaves it to [`Acceptor::reload`].
-    /// 10 s by default.
+    /// How often identities and clients' roots that came from files are read again; `None` leaves it to
+    /// [`Acceptor::reload`]. 10 s by default.
     pub reload_period: Option<Duration>,
 }
 
@@ -53,17 +51,6 @@ pub enum ClientAuth {
     Required(Roots),
 }
 
-impl ClientAuth {
-    fn into_verifier(self) -> io::Result<Arc<dyn ClientCertVerifier>> {
-        let trusting = |roots: Roots| WebPkiClientVerifier::builder_with_provider(roots.0, PROVIDER.clone());
-        match self {
-            Self::None => Ok(WebPkiClientVerifier::no_client_auth()),
-            Self::Optional(roots) => trusting(roots).allow_unauthenticated().build().map_err(io::Error::other),
-            Self::Required(roots) => trusting(roots).build().map_err(io::Error::other),
-        }
-    }
-}
-
 impl Acceptor {
     /// Accepts TLS 1.2 and 1.3 as `identity`, resumes sessions, and picks up a renewed certificate from its files.
     pub fn new(identity: Identity) -> io::Result<Self> {
@@ -71,33 +58,57 @@ impl Acceptor {
     }
 
     /// Like [`new`](Self::new), with more identities or with client certificates.
-    pub fn with_options(identity: Identity, options: AcceptorOptions) -> io::Result<Self> {
-        let certificates = Certificates::new([identity].into_iter().chain(options.other_identities).collect());
-        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_client_cert_verifier(options.client_auth.into_verifier()?)
-            .with_cert_resolver(certificates.clone());
-        config.ticketer = Ticketer::new().map_err(io::Error::other)?;
+    pub fn with_options(identity: Identity, mut options: AcceptorOptions) -> io::Result<Self> {
+        let store = CertificateStore::new();
+        store.set_default(Some(identity.clone()));
+        options.other_identities.drain(..).rev().chain([identity]).for_each(|identity| store.insert(identity));
+        let roots_have_file = matches!(
+            &options.client_auth,
+            ClientAuth::Optional(roots) | ClientAuth::Required(roots) if roots.has_file()
+        );
+        options.reload_period = options.reload_period.filter(|_| roots_have_file || store.has_files());
+        Self::with_store(store, options)
+    }
+
+    /// Presents whatever `store` holds at each handshake. Keep a clone of the store to change that. It may start empty,
+    /// and it gets any `other_identities` of the options.
+    pub fn with_store(store: CertificateStore, options: AcceptorOptions) -> io::Result<Self> {
+        options.other_identities.into_iter().rev().for_each(|identity| store.insert(identity));
+        let settings = Settings::new(store, options.client_auth)?;
         if let Some(period) = options.reload_period {
-            certificates.reload_every(period)?;
+            settings.reload_every(period)?;
         }
-        Ok(Self { certificates: Some(certificates), ..Self::from_rustls(config) })
+        Ok(Self { settings, alpn: None, handshake_timeout: HANDSHAKE_TIMEOUT })
     }
 
     /// Uses a configuration of your own, for revocation lists, other ciphers or another provider. Early data is turned
     /// off, and `max_fragment_size` applies to the handshake alone.
     ///
-    /// Whatever the provider, outgoing records are encrypted by ring.
-    pub fn from_rustls(mut config: ServerConfig) -> Self {
-        (config.enable_secret_extraction, config.max_early_data_size) = (true, 0);
-        Self { config: Arc::new(config), certificates: None, handshake_timeout: HANDSHAKE_TIMEOUT }
+    /// Whatever the provider, outgoing records are encrypted by aws-lc-rs.
+    pub fn from_rustls(config: ServerConfig) -> Self {
+        Self { settings: Settings::fixed(config), alpn: None, handshake_timeout: HANDSHAKE_TIMEOUT }
     }
 
     /// The application protocols to choose from by ALPN, best first. A client that offers only others is refused.
+    ///
+    /// `http/1.1` implies `http/1.0`, as the last choice, since such a server speaks both.
     pub fn alpn(mut self, protocols: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Self {
-        Arc::make_mut(&mut self.config).alpn_protocols = protocols.into_iter().map(Into::into).collect();
+        let mut protocols: Vec<Vec<u8>> = protocols.into_iter().map(Into::into).collect();
+        if protocols.iter().any(|name| name == b"http/1.1") {
+            protocols.push(b"http/1.0".into());
+        }
+        self.alpn = Some(protocols.into());
         self
+    }
+
+    /// The rustls configuration as it is now, for another transport such as QUIC. The copy follows changes to the
+    /// certificates, but not to the clients' roots.
+    pub fn to_rustls(&self) -> ServerConfig {
+        let mut config = self.settings.config();
+        if let Some(protocols) = &self.alpn {
+            config.alpn_protocols = protocols.to_vec();
+        }
+        config
     }
 
     /// How long a handshake may take. 10 s by default.
@@ -118,12 +129,12 @@ impl Acceptor {
     /// The handler for one connection. For STARTTLS, give it to
     /// [`insert_first`](eddyline::channel::Control::insert_first).
     pub fn handler(&self) -> Tls {
-        Tls::new(Role::Server(self.config.clone()), self.handshake_timeout)
+        Tls::new(Role::Server(self.clone()), self.handshake_timeout)
     }
 
-    /// Reads the identities' files again now, with blocking calls. Open connections are not touched. An identity whose
-    /// files cannot be used stays as it was, and the first such problem is returned.
+    /// Reads the files of the identities and of the clients' roots again now, with blocking calls. Open connections are
+    /// not touched. Whatever cannot be read or used stays as it was, and the first such problem is returned.
     pub fn reload(&self) -> io::Result<()> {
-        self.certificates.as_ref().map_or(Ok(()), |certificates| certificates.reload())
+        self.settings.reload()
     }
 }

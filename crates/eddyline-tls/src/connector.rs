@@ -10,7 +10,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ConfigBuilder};
 
 use crate::handshake::Role;
-use crate::{HANDSHAKE_TIMEOUT, Identity, PROVIDER, Roots, Tls};
+use crate::{HANDSHAKE_TIMEOUT, Identity, PROVIDER, Roots, Tls, verifier};
 
 /// A client's TLS settings. It always verifies the server. Clones share their resumable sessions.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ impl Connector {
     /// Uses a configuration of your own, for pinning, other ciphers or another provider. Early data is turned off, and
     /// `max_fragment_size` applies to the handshake alone.
     ///
-    /// Whatever the provider, outgoing records are encrypted by ring.
+    /// Whatever the provider, outgoing records are encrypted by aws-lc-rs.
     pub fn from_rustls(mut config: ClientConfig) -> Self {
         (config.enable_secret_extraction, config.enable_early_data) = (true, false);
         Self { config: Arc::new(config), handshake_timeout: HANDSHAKE_TIMEOUT }
@@ -70,6 +70,7 @@ impl Connector {
 fn builder(roots: Roots) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
-        .expect("ring has cipher suites for both versions")
-        .with_root_certificates(roots.0)
+        .expect("the provider has cipher suites for both versions")
+        .dangerous()
+        .with_custom_certificate_verifier(verifier::for_servers(roots))
 }

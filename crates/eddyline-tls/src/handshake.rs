@@ -2,26 +2,27 @@
 //!
 //! It is given one record at a time, so that it never sees the data that follows.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use eddyline::channel::{OverBudget, Reservation};
 use eddyline::pipeline::{Sink, Stream};
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
-use rustls::server::UnbufferedServerConnection;
+use rustls::server::{ClientHello, ResolvesServerCert, UnbufferedServerConnection};
+use rustls::sign::CertifiedKey;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus};
-use rustls::{ClientConfig, CommonState, ServerConfig};
+use rustls::{ClientConfig, CommonState};
 
 use crate::record::Record;
 use crate::traffic::{Schedule, Traffic};
-use crate::{Session, TlsError, certificates};
+use crate::{Acceptor, Session, TlsError};
 
 /// rustls takes messages of up to 64 KiB; this leaves room for the headers of their records.
 const MAX_UNFINISHED_BYTES: usize = 128 << 10;
 
 /// Which side a connection is, with its settings.
 pub(crate) enum Role {
-    Server(Arc<ServerConfig>),
+    Server(Acceptor),
     Client(Arc<ClientConfig>, ServerName<'static>),
 }
 
@@ -31,23 +32,48 @@ pub(crate) struct Handshake {
     unfinished: Vec<u8>,
     /// Their share of the input budget.
     reservation: Reservation,
-    server_name: Option<Box<str>>,
 }
 
 enum Side {
-    Server(UnbufferedServerConnection),
+    Server(UnbufferedServerConnection, Arc<NameRecorder>),
     Client(UnbufferedClientConnection),
+}
+
+/// rustls's unbuffered connections show the SNI name only to their resolver, so each gets a resolver that keeps it.
+#[derive(Debug)]
+struct NameRecorder {
+    resolver: Arc<dyn ResolvesServerCert>,
+    name: OnceLock<Box<str>>,
+}
+
+impl ResolvesServerCert for NameRecorder {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if let Some(name) = hello.server_name() {
+            self.name.get_or_init(|| name.into());
+        }
+        self.resolver.resolve(hello)
+    }
+
+    fn only_raw_public_keys(&self) -> bool {
+        self.resolver.only_raw_public_keys()
+    }
 }
 
 impl Handshake {
     /// A client writes its hello.
     pub(crate) fn begin(role: Role, below: &mut dyn Sink<Stream>) -> Result<Self, TlsError> {
         let side = match role {
-            Role::Server(config) => Side::Server(UnbufferedServerConnection::new(config)?),
+            Role::Server(acceptor) => {
+                let mut config = acceptor.to_rustls();
+                let recorder = Arc::new(NameRecorder { resolver: config.cert_resolver, name: OnceLock::new() });
+                config.cert_resolver = recorder.clone();
+                (config.enable_secret_extraction, config.max_early_data_size) = (true, 0);
+                Side::Server(UnbufferedServerConnection::new(Arc::new(config))?, recorder)
+            }
             Role::Client(config, name) => Side::Client(UnbufferedClientConnection::new(config, name)?),
         };
         let reservation = below.control().input_budget().reserve();
-        let mut handshake = Self { side, unfinished: Vec::new(), reservation, server_name: None };
+        let mut handshake = Self { side, unfinished: Vec::new(), reservation };
         handshake.advance(below)?;
         Ok(handshake)
     }
@@ -59,7 +85,11 @@ impl Handshake {
         }
         self.unfinished.extend_from_slice(record.bytes());
         let outcome = self.advance(below);
-        self.server_name = certificates::take_requested_name().or(self.server_name.take());
+        if let (Side::Server(..), Err(TlsError::Protocol(error))) = (&self.side, &outcome)
+            && matches!(error, rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented)
+        {
+            tracing::warn!(peer = %below.control().peer_address(), %error, "refused a TLS client");
+        }
         while outcome.is_err() && self.state().wants_write() && self.step(below).is_ok() {}
         outcome
     }
@@ -73,15 +103,15 @@ impl Handshake {
         !self.state().is_handshaking()
     }
 
-    pub(crate) fn finish(mut self) -> Result<(Session, Traffic), TlsError> {
+    pub(crate) fn finish(self) -> Result<(Session, Traffic), TlsError> {
         if !self.unfinished.is_empty() {
             return Err(TlsError::Unexpected("part of a message behind its handshake"));
         }
-        let server_name = self.server_name.take();
+        let server_name = if let Side::Server(_, recorder) = &self.side { recorder.name.get().cloned() } else { None };
         let session = Session::new(self.state(), server_name)?;
         // "Dangerous" because the caller must then count records and change keys in time, which `Traffic` does.
         let (secrets, schedule) = match self.side {
-            Side::Server(server) => {
+            Side::Server(server, _) => {
                 server.dangerous_into_kernel_connection().map(|(secrets, rest)| (secrets, Schedule::Server(rest)))
             }
             Side::Client(client) => {
@@ -94,7 +124,7 @@ impl Handshake {
 
     fn state(&self) -> &CommonState {
         match &self.side {
-            Side::Server(server) => server,
+            Side::Server(server, _) => server,
             Side::Client(client) => client,
         }
     }
@@ -107,7 +137,7 @@ impl Handshake {
     /// Returns whether rustls has more to do without further input.
     fn step(&mut self, below: &mut dyn Sink<Stream>) -> Result<bool, TlsError> {
         let (used, outcome) = match &mut self.side {
-            Side::Server(server) => act_on(server.process_tls_records(&mut self.unfinished), below),
+            Side::Server(server, _) => act_on(server.process_tls_records(&mut self.unfinished), below),
             Side::Client(client) => act_on(client.process_tls_records(&mut self.unfinished), below),
         };
         self.unfinished.drain(..used);

@@ -14,11 +14,10 @@
 //! An [`Acceptor`] holds a server's settings and a [`Connector`] a client's. Each makes one [`Tls`] handler for each
 //! connection, which goes at the bottom of the pipeline. A [`Session`] says what the two sides agreed on.
 //!
-//! rustls runs the handshake and then hands over its ciphers. Records go straight between those and the loop's buffers,
-//! so an idle connection holds its keys and no buffer.
+//! rustls runs the handshake and then hands over its keys. The record layer after that is this crate's own. It encrypts
+//! straight into the loop's buffers, so an idle connection holds its keys and no buffer.
 
 mod acceptor;
-mod certificates;
 mod connector;
 mod error;
 mod handler;
@@ -27,14 +26,17 @@ mod pem;
 mod record;
 mod sealer;
 mod session;
+mod settings;
+mod store;
 mod traffic;
+mod verifier;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 pub use rustls;
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::{self, kx_group};
+use rustls::crypto::aws_lc_rs::{self, kx_group};
 
 pub use acceptor::{Acceptor, AcceptorOptions, ClientAuth};
 pub use connector::Connector;
@@ -43,14 +45,17 @@ pub use handler::Tls;
 pub use pem::{Identity, Roots};
 pub use record::is_tls;
 pub use session::{Established, Session};
+pub use store::CertificateStore;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    // ring's own list starts with P-384, which makes a client's handshake several times as costly for both sides.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+    // rustls's own list puts P-384 second, which makes a handshake with an older peer several times as costly.
+    let kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    let provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
+    // The first random bytes take milliseconds of gathering entropy, which the first handshake should not wait for.
+    _ = provider.secure_random.fill(&mut [0]);
+    Arc::new(provider)
 });
 
 #[cfg(doctest)]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::{fmt, fs, io};
 
 use eddyline::while_doing;
+use rustls::RootCertStore;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use rustls::{InconsistentKeys, RootCertStore};
 
 use crate::PROVIDER;
 
@@ -16,10 +16,9 @@ use crate::PROVIDER;
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) key: Arc<CertifiedKey>,
-    /// The DNS names that the certificate is for, in lower case.
-    pub(crate) names: Vec<String>,
+    names: Arc<[String]>,
     /// Where the chain and the key can be read again.
-    pub(crate) files: Option<(PathBuf, PathBuf)>,
+    files: Option<Arc<(PathBuf, PathBuf)>>,
 }
 
 impl fmt::Debug for Identity {
@@ -34,7 +33,7 @@ impl Identity {
     pub fn from_files(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> io::Result<Self> {
         let (chain, key) = (chain.as_ref(), key.as_ref());
         let identity = Self::parse(&Pem::read(chain)?, &Pem::read(key)?)?;
-        Ok(Self { files: Some((chain.into(), key.into())), ..identity })
+        Ok(Self { files: Some(Arc::new((chain.into(), key.into()))), ..identity })
     }
 
     /// Like [`from_files`](Self::from_files), for PEM text in memory.
@@ -42,41 +41,72 @@ impl Identity {
         Self::parse(&Pem::new("the given chain", chain.as_ref()), &Pem::new("the given key", key.as_ref()))
     }
 
+    /// The DNS names and wildcards that the certificate is for, in lower case.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// The chain, with the key's own certificate first.
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.key.cert
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.files.is_some()
+    }
+
+    /// What the files hold now, if the chain has changed. Only then is the key read, since checking one is slow.
+    pub(crate) fn renewed(&self) -> io::Result<Option<Self>> {
+        let Some((chain, key)) = self.files.as_deref() else { return Ok(None) };
+        if Pem::read(chain)?.certificates()? == self.key.cert {
+            return Ok(None);
+        }
+        let renewed = Self::from_files(chain, key)?;
+        tracing::info!(file = %chain.display(), "reloaded a TLS certificate");
+        Ok(Some(renewed))
+    }
+
     fn parse(chain: &Pem, key: &Pem) -> io::Result<Self> {
         let certificates = chain.certificates()?;
-        let own = webpki::EndEntityCert::try_from(&certificates[0]).map_err(|error| chain.bad_certificate(0, error))?;
-        let names = own.valid_dns_names().map(str::to_ascii_lowercase).collect();
-        let certified =
-            CertifiedKey::from_der(certificates, key.private_key()?, &PROVIDER).map_err(|error| match error {
-                rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
-                    key.problem(format_args!("it is not the key of the first certificate in {}", chain.origin))
-                }
-                _ => key.problem("its key is damaged, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"),
-            })?;
-        Ok(Self { key: Arc::new(certified), names, files: None })
+        // The parser for roots also takes version 1, which has no names. Whether that will do is for the peer to say.
+        let own =
+            webpki::anchor_from_trusted_cert(&certificates[0]).map_err(|error| chain.bad_certificate(0, error))?;
+        let parsed = webpki::EndEntityCert::try_from(&certificates[0]).ok();
+        let names = parsed.iter().flat_map(|own| own.valid_dns_names()).map(str::to_ascii_lowercase).collect();
+        let signer = PROVIDER.key_provider.load_private_key(key.private_key()?).map_err(|_| {
+            key.problem("its key is damaged, or is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
+        })?;
+        if signer.public_key().is_some_and(|public| public != webpki::spki_for_anchor(&own)) {
+            return Err(key.problem(format_args!("it is not the key of the first certificate in {}", chain.origin)));
+        }
+        Ok(Self { key: Arc::new(CertifiedKey::new(certificates, signer)), names, files: None })
     }
 }
 
-/// The certificate authorities to trust.
+/// The certificates to trust: those of authorities, and any that a peer has signed for itself.
 #[derive(Clone, Debug)]
-pub struct Roots(pub(crate) Arc<RootCertStore>);
+pub struct Roots {
+    pub(crate) store: Arc<RootCertStore>,
+    pub(crate) certificates: Arc<[CertificateDer<'static>]>,
+    file: Option<Arc<Path>>,
+}
 
 impl Roots {
     /// Reads the system's store, or what `SSL_CERT_FILE` and `SSL_CERT_DIR` name. It takes milliseconds: keep the result.
     pub fn system() -> io::Result<Self> {
         let (found, mut store) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
-        store.add_parsable_certificates(found.certs);
+        store.add_parsable_certificates(found.certs.iter().cloned());
         if store.is_empty() {
             let advice = "install the ca-certificates package, or set SSL_CERT_FILE";
             let cause = found.errors.first().map_or_else(|| advice.to_owned(), ToString::to_string);
             return Err(io::Error::new(io::ErrorKind::NotFound, format!("no root certificates were found: {cause}")));
         }
-        Ok(Self(Arc::new(store)))
+        Ok(Self { store: store.into(), certificates: found.certs.into(), file: None })
     }
 
     /// Reads a PEM file of one or more certificates.
     pub fn from_file(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::parse(&Pem::read(path.as_ref())?)
+        Ok(Self { file: Some(path.as_ref().into()), ..Self::parse(&Pem::read(path.as_ref())?)? })
     }
 
     /// Like [`from_file`](Self::from_file), for PEM text in memory.
@@ -84,12 +114,23 @@ impl Roots {
         Self::parse(&Pem::new("the given roots", text.as_ref()))
     }
 
+    pub(crate) fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// What the file holds now, if that has changed.
+    pub(crate) fn renewed(&self) -> io::Result<Option<Self>> {
+        let Some(file) = &self.file else { return Ok(None) };
+        let renewed = Some(Self::from_file(file)?).filter(|read| read.certificates != self.certificates);
+        Ok(renewed.inspect(|_| tracing::info!(file = %file.display(), "reloaded the trusted TLS certificates")))
+    }
+
     fn parse(pem: &Pem) -> io::Result<Self> {
-        let mut store = RootCertStore::empty();
-        for (index, certificate) in pem.certificates()?.into_iter().enumerate() {
-            store.add(certificate).map_err(|error| pem.bad_certificate(index, error))?;
+        let (certificates, mut store) = (pem.certificates()?, RootCertStore::empty());
+        for (index, certificate) in certificates.iter().enumerate() {
+            store.add(certificate.clone()).map_err(|error| pem.bad_certificate(index, error))?;
         }
-        Ok(Self(Arc::new(store)))
+        Ok(Self { store: store.into(), certificates: certificates.into(), file: None })
     }
 }
 
@@ -154,7 +195,7 @@ impl Pem {
     }
 
     fn bad_certificate(&self, index: usize, error: impl fmt::Display) -> io::Error {
-        self.problem(format_args!("certificate {} is not valid X.509 version 3 ({error})", index + 1))
+        self.problem(format_args!("certificate {} is not valid X.509 ({error})", index + 1))
     }
 
     fn problem(&self, cause: impl fmt::Display) -> io::Error {

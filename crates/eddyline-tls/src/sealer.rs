@@ -1,19 +1,14 @@
-//! Encrypting records in place, in the buffer in which the channel's output gathers.
+//! Encrypting records straight into the buffer in which the channel's output gathers.
 //!
-//! rustls's encrypters return a new vector for each record, so this module lays records out itself and calls ring's
-//! ciphers. The layouts are those of RFC 8446 section 5.2, RFC 5288 section 3 and RFC 7905 section 2.
+//! rustls's encrypters return a new vector for each record, so this module lays records out itself and calls the
+//! ciphers of aws-lc-rs. The layouts are those of RFC 8446 section 5.2, RFC 5288 section 3 and RFC 7905 section 2.
 
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, MAX_TAG_LEN, UnboundKey};
 use eddyline::pipeline::{Sink, Stream};
-use ring::aead::{self, Aad, LessSafeKey, MAX_TAG_LEN, UnboundKey};
 use rustls::crypto::cipher::{AeadKey, Iv, Nonce, make_tls12_aad, make_tls13_aad};
 use rustls::{ConnectionTrafficSecrets, ContentType, ProtocolVersion, SupportedCipherSuite};
 
 use crate::record::HEADER_BYTES;
-
-/// Data is copied in pieces of this size. A longer `memcpy` uses `rep movsb`, which some CPUs run many times slower when
-/// the destination lies a few bytes past the source within a page. Between two pooled buffers, a record's header puts
-/// it exactly there.
-const COPY_BYTES: usize = 2048;
 
 /// The outgoing key of a connection.
 pub(crate) struct Sealer {
@@ -69,17 +64,13 @@ impl Sealer {
         // All three ciphers have tags of the full length.
         let body_len = before.len() + data.len() + behind.len() + MAX_TAG_LEN;
         let [high, low] = u16::try_from(body_len).map_err(|_| rustls::Error::EncryptError)?.to_be_bytes();
-        // A failure takes the record back out of the buffer, so that no plaintext is sent.
+        // A failure takes the header back out of the buffer.
         below.try_write_with(HEADER_BYTES + body_len, |buffer| {
             buffer.extend_from_slice(&[outer_type.into(), 3, 3, high, low]);
             buffer.extend_from_slice(before);
-            let start = buffer.len();
-            data.chunks(COPY_BYTES).for_each(|piece| buffer.extend_from_slice(piece));
-            buffer.extend_from_slice(behind);
             let nonce = aead::Nonce::assume_unique_for_key(nonce);
-            let tag = self.key.seal_in_place_separate_tag(nonce, Aad::from(aad), &mut buffer[start..]);
-            buffer.extend_from_slice(tag.map_err(|_| rustls::Error::EncryptError)?.as_ref());
-            Ok(())
+            let sealed = self.key.seal_out_of_place_append(nonce, Aad::from(aad), data, behind, buffer);
+            sealed.map_err(|_| rustls::Error::EncryptError)
         })
     }
 }

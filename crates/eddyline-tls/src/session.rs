@@ -6,7 +6,7 @@ use eddyline::Error;
 use eddyline::channel::Control;
 use futures_lite::FutureExt;
 use rustls::pki_types::CertificateDer;
-use rustls::{CommonState, HandshakeKind, ProtocolVersion, SupportedCipherSuite};
+use rustls::{CommonState, HandshakeKind, NamedGroup, ProtocolVersion, SupportedCipherSuite};
 
 /// The [`Event::User`](eddyline::Event::User) that goes up when the handshake has finished, before any data.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +16,7 @@ pub struct Established;
 #[derive(Debug)]
 pub struct Session {
     suite: SupportedCipherSuite,
+    key_exchange: Option<NamedGroup>,
     alpn: Option<Box<[u8]>>,
     server_name: Option<Box<str>>,
     peer_certificates: Box<[CertificateDer<'static>]>,
@@ -46,8 +47,7 @@ impl Session {
         self.alpn.as_deref()
     }
 
-    /// The name that the client asked for by SNI, in lower case. Only a server with an
-    /// [`Identity`](crate::Identity) knows it.
+    /// The name that the client asked for by SNI, in lower case. Only the server knows it.
     pub fn server_name(&self) -> Option<&str> {
         self.server_name.as_deref()
     }
@@ -67,6 +67,11 @@ impl Session {
         self.suite
     }
 
+    /// The key exchange, such as the post-quantum `X25519MLKEM768`. A resumed TLS 1.2 session has none.
+    pub fn key_exchange(&self) -> Option<NamedGroup> {
+        self.key_exchange
+    }
+
     /// Whether an earlier session was resumed.
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
@@ -75,6 +80,7 @@ impl Session {
     pub(crate) fn new(state: &CommonState, server_name: Option<Box<str>>) -> Result<Self, rustls::Error> {
         Ok(Self {
             suite: state.negotiated_cipher_suite().ok_or(rustls::Error::HandshakeNotComplete)?,
+            key_exchange: state.negotiated_key_exchange_group().map(|group| group.name()),
             alpn: state.alpn_protocol().map(Box::from),
             server_name,
             peer_certificates: state.peer_certificates().unwrap_or_default().into(),

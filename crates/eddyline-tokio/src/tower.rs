@@ -46,13 +46,13 @@ where
 {
     fn call(&self, request: Request<'_>) -> Reply {
         self.reactor.make_current();
-        let (service, peer) = (self.service.clone(), request.connection().peer);
+        let (service, peer, local) = (self.service.clone(), request.connection().peer, request.connection().local);
         let mut request = match http::Request::try_from(request) {
             Ok(request) => request,
             Err(error) => return error.into_reply(),
         };
         if let Some(peer) = peer {
-            tell_peer(&mut request, peer);
+            tell_peer(&mut request, peer, local);
         }
         if upgrade::is_asked_for(&request) {
             Reply::later(upgrade::offer(request, async |request| call(service, request).await.map(convert)))
@@ -78,10 +78,10 @@ fn prepare(service: &mut dyn Any) {
 }
 
 #[allow(unused_variables, reason = "each feature uses them")]
-fn tell_peer(request: &mut http::Request<Body>, peer: SocketAddr) {
+fn tell_peer(request: &mut http::Request<Body>, peer: SocketAddr, local_addr: Option<SocketAddr>) {
     #[cfg(feature = "tonic")]
     if grpc::is_grpc(request.headers()) {
-        let info = tonic::transport::server::TcpConnectInfo { local_addr: None, remote_addr: Some(peer) };
+        let info = tonic::transport::server::TcpConnectInfo { local_addr, remote_addr: Some(peer) };
         request.extensions_mut().insert(info);
     }
     #[cfg(feature = "axum")]

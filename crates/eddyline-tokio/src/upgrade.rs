@@ -37,7 +37,8 @@ pub(crate) async fn offer(
     // An upgrade that came by HTTP/2 has the fields of HTTP/1.1, and services tell which to expect by the version.
     *request.version_mut() = Version::HTTP_11;
     let response = call(request).await?;
-    if response.status != StatusCode::SWITCHING_PROTOCOLS {
+    // A response of an eddyline service inside the tower service brings its own upgrade.
+    if response.status != StatusCode::SWITCHING_PROTOCOLS || response.has_upgrade() {
         return Ok(response.into_reply());
     }
     Ok(Reply::upgrade(response, || {

@@ -6,13 +6,14 @@
 //! # async fn example() -> eddyline_http::Result<()> {
 //! let client = Client::new();
 //! let response = client.post("http://127.0.0.1:8080/echo").header("accept", "text/plain").body("hello").await?;
-//! let text = response.body.collect(1 << 20).await?;
+//! let text = response.read_text().await?;
 //! # Ok(()) }
 //! ```
 //!
 //! A failure is an [`Error`] with the status that a gateway would answer, so a handler can pass it on with `?`: 502 if
 //! the server cannot be reached or breaks the protocol, 503 if the pool has no room, and 504 after a timeout.
 
+mod helpers;
 mod http1;
 mod http2;
 mod message;
@@ -38,7 +39,7 @@ pub(crate) use self::message::Message;
 pub(crate) use self::origin::Origin;
 use self::origin::{Connectors, OriginPool, Pools};
 use self::slot::Failure;
-use crate::{Body, Error, Headers, Response, Result};
+use crate::{Body, Error, Headers, Response, Result, serialized};
 
 /// Sends requests from any loop. Clones share their connections, and dropping the last closes the idle ones.
 ///
@@ -238,8 +239,8 @@ impl Fetch {
 
     /// Sets the body to `value` as JSON, and the type to match.
     pub fn json(self, value: &impl Serialize) -> Self {
-        self.header("content-type", "application/json").edit(|draft| {
-            draft.body = serde_json::to_vec(value).map_err(Error::internal)?.into();
+        self.header("content-type", serialized::JSON).edit(|draft| {
+            draft.body = serialized::to_json(value)?.into();
             Ok(())
         })
     }

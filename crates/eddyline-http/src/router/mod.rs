@@ -4,6 +4,7 @@ mod chain;
 mod endpoint;
 mod offload;
 mod pattern;
+pub mod signatures;
 mod table;
 mod trie;
 
@@ -19,6 +20,7 @@ pub use self::chain::{Middleware, Next};
 use self::endpoint::Endpoint;
 use self::pattern::Pattern;
 pub use self::pattern::RouteError;
+use self::signatures::{MiddlewareFunction, TakesOwnership, TakesReference};
 use self::table::{Route, Table};
 use crate::{Body, IntoReply, Reply, Request, Service};
 
@@ -46,16 +48,21 @@ macro_rules! shorthands {
     ($($method:ident: $plain:ident, $asynchronous:ident;)*) => {$(
         #[doc = concat!("[`on`](Self::on) for `", stringify!($method), "`.")]
         #[track_caller]
-        pub fn $plain<R: IntoReply>(self, path: &str, handler: impl Fn(&Request<'_>) -> R + Send + Sync + 'static) -> Self {
+        pub fn $plain<R: IntoReply, A>(
+            self,
+            path: &str,
+            handler: impl TakesReference<A> + Fn(&Request<'_>) -> R + Send + Sync + 'static,
+        ) -> Self {
             self.on(Method::$method, path, handler)
         }
 
         #[doc = concat!("[`on_async`](Self::on_async) for `", stringify!($method), "`.")]
         #[track_caller]
-        pub fn $asynchronous<F>(self, path: &str, handler: impl Fn(Request<'static>) -> F + Send + Sync + 'static) -> Self
-        where
-            F: Future<Output: IntoReply> + 'static,
-        {
+        pub fn $asynchronous<F: Future<Output: IntoReply> + 'static, A>(
+            self,
+            path: &str,
+            handler: impl TakesOwnership<A> + Fn(Request<'static>) -> F + Send + Sync + 'static,
+        ) -> Self {
             self.on_async(Method::$method, path, handler)
         }
     )*};
@@ -83,9 +90,9 @@ impl Router {
 
     /// Adds a plain handler. It runs on the loop once the whole body has arrived, and must not block.
     #[track_caller]
-    pub fn on<R: IntoReply, F>(self, method: Method, path: &str, handler: F) -> Self
+    pub fn on<R: IntoReply, F, A>(self, method: Method, path: &str, handler: F) -> Self
     where
-        F: Fn(&Request<'_>) -> R + Send + Sync + 'static,
+        F: TakesReference<A> + Fn(&Request<'_>) -> R + Send + Sync + 'static,
     {
         let call = move |request: &Request<'_>| eddyline::watchdog::running::<F, _>(|| handler(request).into_reply());
         self.add(method, path, Endpoint::Plain(Arc::new(call)))
@@ -93,11 +100,11 @@ impl Router {
 
     /// Adds an async handler, which starts once the whole body has arrived. Its future need not be `Send`.
     #[track_caller]
-    pub fn on_async<F: Future<Output: IntoReply> + 'static>(
+    pub fn on_async<F: Future<Output: IntoReply> + 'static, A>(
         self,
         method: Method,
         path: &str,
-        handler: impl Fn(Request<'static>) -> F + Send + Sync + 'static,
+        handler: impl TakesOwnership<A> + Fn(Request<'static>) -> F + Send + Sync + 'static,
     ) -> Self {
         self.add(method, path, Endpoint::buffered(move |request| Reply::later(handler(request.into_owned()))))
     }
@@ -171,10 +178,7 @@ impl Router {
     ///
     /// It sees each request before the body has arrived, and either answers or passes it to [`Next`]. To cover only
     /// some routes, give them a router of their own and [`merge`](Self::merge) it.
-    pub fn middleware<R: IntoReply>(
-        self,
-        middleware: impl Fn(Request<'_>, Next<'_>) -> R + Send + Sync + 'static,
-    ) -> Self {
+    pub fn middleware<R: IntoReply>(self, middleware: impl MiddlewareFunction<R> + Send + Sync + 'static) -> Self {
         self.layer(Function(move |request: Request<'_>, next: Next<'_>| middleware(request, next).into_reply()))
     }
 

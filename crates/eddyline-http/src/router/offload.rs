@@ -41,7 +41,9 @@ impl Router {
             Endpoint::buffered(move |request| {
                 let (handler, request) = (handler.clone(), request.into_owned());
                 let held_bytes = request.headers().as_bytes().len() + request.target().len() + request.body().len();
-                let call = stage.run_with_holding(held_bytes, move |state| handler(state, &request).into());
+                let span = tracing::Span::current();
+                let work = move |state: &mut S| span.in_scope(|| handler(state, &request).into());
+                let call = stage.run_with_holding(held_bytes, work);
                 let call = if only_replies { call.reply_only() } else { call };
                 Reply::later(async { call.await.unwrap_or_else(Response::from) })
             }),

@@ -206,6 +206,7 @@ fn or_root(path: &str) -> &str {
 
 /// The prefixes of the mounts that the request has passed.
 fn mount_pattern(request: &Request<'_>) -> String {
+    // A request that has been through another framework keeps its extensions, and is routed from the start again.
     let known = request.extensions.get::<MountPattern>().filter(|known| known.path_len <= request.mount_len);
     let (text, path_len) = known.map_or(("", 0), |known| (known.text.as_str(), known.path_len));
     text.to_owned() + &target::key(&request.path()[path_len..request.mount_len])

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use eddyline::Error;
 use eddyline::channel::OverBudget;
 use eddyline::event_loop::PerLoop;
-use ring::rand::{SecureRandom, SystemRandom};
 
 use super::Close;
 
@@ -182,6 +181,6 @@ impl Mask {
 
 pub(super) fn random_bytes<const LEN: usize>() -> [u8; LEN] {
     let mut bytes = [0; LEN];
-    SystemRandom::new().fill(&mut bytes).expect("the system has a source of random bytes");
+    getrandom::fill(&mut bytes).expect("the system has a source of random bytes");
     bytes
 }

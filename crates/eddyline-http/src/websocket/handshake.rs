@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eddyline::channel::Control;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use sha1_smol::Sha1;
 
 use super::frame::random_bytes;
 
@@ -33,5 +33,5 @@ pub(super) fn is_valid_key(key: &str) -> bool {
 
 /// The proof that a server has understood the request.
 pub(super) fn answer_to(key: &str) -> String {
-    BASE64.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11").as_bytes()))
+    BASE64.encode(Sha1::from(format!("{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11")).digest().bytes())
 }

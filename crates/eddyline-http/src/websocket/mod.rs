@@ -20,6 +20,7 @@
 
 mod assembly;
 mod broadcast;
+#[cfg(feature = "client")]
 mod client;
 mod codec;
 mod deflate;
@@ -31,6 +32,7 @@ mod server;
 use std::time::Duration;
 
 pub use self::broadcast::Broadcast;
+#[cfg(feature = "client")]
 pub use self::client::open;
 pub use self::handshake::subprotocol;
 pub use self::message::{Close, Message, Messages, Outgoing, OwnedMessage, Pong};

@@ -35,6 +35,29 @@ pub(crate) fn streamed(bytes: Vec<u8>) -> Body {
 }
 
 #[test]
+fn helpers_send_queries_and_forms_and_read_text_and_json() {
+    with_site(async {
+        let (client, echo) = (Client::new(), format!("{SITE}/echo"));
+        let form = client.post(&echo).form(&[("a", "b c&"), ("a", "é")]).await.unwrap();
+        assert_eq!(form.read_text().await.unwrap(), "a=b+c%26&a=%C3%A9");
+        let json = client.post(&echo).json(&[1, 2]).await.unwrap().error_for_status().unwrap();
+        assert_eq!(json.read_json::<Vec<u8>>().await.unwrap(), [1, 2]);
+        let query = client.get(format!("{SITE}/stream?x=1")).query(&[("len", 3)]).await.unwrap();
+        assert_eq!(query.headers.get("content-length"), Some("3"));
+
+        let failures = [
+            client.post(&echo).json(&[1, 256]).await.unwrap().read_json::<Vec<u8>>().await.unwrap_err(),
+            client.get(&echo).await.unwrap().error_for_status().unwrap_err(),
+            client.get(format!("{SITE}/big/200")).await.unwrap().read_text().await.unwrap_err(),
+            client.get(format!("{SITE}/big/16777217")).await.unwrap().read_bytes().await.unwrap_err(),
+        ];
+        for (error, cause) in failures.iter().zip(["invalid at `[1]`", "answered 405", "utf-8", "exceeds"]) {
+            assert!(error.status() == 502 && error.to_string().contains(cause), "{error}");
+        }
+    });
+}
+
+#[test]
 fn bodies_stream_both_ways_at_once_and_idle_connections_let_the_loop_end() {
     on_each_driver(site, |address| {
         for backend in [None, Some(Backend::Epoll)] {

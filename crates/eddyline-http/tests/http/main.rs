@@ -7,22 +7,27 @@ mod codec;
 #[path = "../../../eddyline/tests/suite/support.rs"]
 #[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
 mod common;
+mod compression;
 mod deadlines;
 mod differential;
 mod examples;
 mod exchange;
 mod files;
+mod forms;
 mod frames;
 mod hpack;
 mod http2;
 mod http2_defences;
+mod middleware;
 mod offload;
 mod peer;
 mod proxy;
 mod responses;
 mod router;
+mod routing;
 mod script;
 mod server;
+mod slips;
 mod sockets;
 mod support;
 mod tls;

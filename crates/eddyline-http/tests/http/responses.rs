@@ -1,12 +1,11 @@
-//! Streamed bodies, server-sent events and compression.
+//! Streamed bodies and server-sent events.
 
-use std::io::{Read, Write};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use eddyline::testing::TestChannel;
 use eddyline::time;
-use eddyline_http::{Body, Headers, Http, Response, Router, StatusCode, gzip, sse};
+use eddyline_http::{Body, Http, Router, gzip, sse};
 
 use crate::script::simulate;
 use crate::support::*;
@@ -47,54 +46,6 @@ fn an_event_producer_ends_when_its_client_goes() {
     assert_eq!(Arc::strong_count(&witness), 2);
     channel.reset();
     assert_eq!(Arc::strong_count(&witness), 1);
-}
-
-fn fetch(accept: &str, respond: impl Fn() -> Response + Send + Sync + 'static) -> (Headers<'static>, Vec<u8>) {
-    let channel = serve(Router::new().middleware(gzip).get("/", move |_| respond()));
-    channel.receive(format!("GET / HTTP/1.1\r\nHost: x\r\nAccept-Encoding: {accept}\r\n\r\n"));
-    let (_, headers, body) = responses(&channel.take_output()).remove(0);
-    (headers, body)
-}
-
-#[test]
-fn text_of_any_length_is_compressed_for_clients_that_accept_it() {
-    for (accept, len) in [("GZIP", 1024), ("br, gzip;q=0.5", 65_536), ("*", 1_000_000)] {
-        let (headers, body) = fetch(accept, move || Response::text(pattern(len)).with_header("etag", "\"1\""));
-        let fields = ["content-encoding", "vary", "etag"].map(|name| headers.get(name).unwrap());
-        assert_eq!(fields, ["gzip", "accept-encoding", "W/\"1\""]);
-        let mut inflated = Vec::new();
-        flate2::read::GzDecoder::new(&body[..]).read_to_end(&mut inflated).unwrap();
-        assert!(body.len() < len / 2 && inflated == pattern(len));
-    }
-}
-
-#[test]
-fn what_must_not_be_compressed_is_left_alone() {
-    let text = || Response::text(pattern(2000));
-    for (headers, body) in [
-        fetch("gzip; q=0.0, *", text),
-        fetch("identity", text),
-        fetch("gzip", move || text().with_status(StatusCode::PARTIAL_CONTENT)),
-        fetch("gzip", move || text().with_header("cache-control", "private, no-transform")),
-        fetch("gzip", move || text().with_header("content-type", "image/png")),
-    ] {
-        assert!(!headers.contains("content-encoding") && body == pattern(2000));
-    }
-}
-
-#[test]
-fn a_compressed_stream_does_not_hold_back_what_it_has() {
-    let channel = serve(Router::new().middleware(gzip).get("/", |_| {
-        let (sender, body) = Body::channel(None);
-        sender.push(b"early");
-        time::after(seconds(5), || sender.finish());
-        Response::text(body)
-    }));
-    channel.receive("GET / HTTP/1.1\r\nHost: x\r\nAccept-Encoding: gzip\r\n\r\n");
-    let so_far = responses(&[&channel.take_output()[..], b"0\r\n\r\n"].concat()).remove(0).2;
-    let mut inflater = flate2::write::GzDecoder::new(Vec::new());
-    inflater.write_all(&so_far).and_then(|()| inflater.flush()).unwrap();
-    assert_eq!(inflater.get_ref(), b"early");
 }
 
 #[test]

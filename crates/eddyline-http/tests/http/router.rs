@@ -18,7 +18,7 @@ fn summary(router: &Router, request: Request<'_>) -> String {
     format!("{} {}", response.status.as_u16(), str::from_utf8(response.body.as_bytes().unwrap()).unwrap().trim_end())
 }
 
-fn get(router: &Router, target: &str) -> String {
+pub(crate) fn get(router: &Router, target: &str) -> String {
     summary(router, Request::new(Method::GET, target, ""))
 }
 

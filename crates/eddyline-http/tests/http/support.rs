@@ -8,6 +8,7 @@ use eddyline::codec::Lines;
 use eddyline::testing::TestChannel;
 use eddyline::{Pipeline, time};
 use eddyline_http::http1::{BodyDecoder, Framing, HeadParser, Piece};
+use eddyline_http::testing::TestRequest;
 use eddyline_http::{
     Body, Error, Headers, Http, Limits, Method, Reply, Request, Response, Result, Router, StatusCode, sse,
 };
@@ -132,6 +133,12 @@ pub(crate) fn answers(channel: &TestChannel) -> Vec<String> {
     let summary =
         |(status, _, body): (u16, _, Vec<u8>)| format!("{status} {}", String::from_utf8_lossy(&body).trim_end());
     responses(&channel.take_output()).into_iter().map(summary).collect()
+}
+
+/// The status and text of a test client's response.
+pub(crate) fn summary(request: TestRequest) -> String {
+    let response = request.wait();
+    format!("{} {}", response.status.as_u16(), response.text()).trim_end().to_owned()
 }
 
 pub(crate) fn responses(mut wire: &[u8]) -> Vec<(u16, Headers<'static>, Vec<u8>)> {

@@ -9,8 +9,8 @@ use eddyline::testing::TestChannel;
 use eddyline::{EventLoop, Pipeline, Server};
 use eddyline_http::client::Client;
 use eddyline_http::websocket::Options;
-use eddyline_http::{Http, is_http};
-use eddyline_tls::{Acceptor, Connector, Identity, Roots, is_tls};
+use eddyline_http::{Http, Router, is_http};
+use eddyline_tls::{Acceptor, AcceptorOptions, ClientAuth, Connector, Identity, Roots, is_tls};
 
 use crate::support::{get, post, responses, seconds, site};
 
@@ -91,4 +91,29 @@ fn one_port_speaks_http_websocket_and_lines_with_and_without_tls() {
         }
     };
     EventLoop::new().unwrap().block_on(check).unwrap();
+}
+
+#[test]
+fn a_handler_sees_the_local_address_the_server_name_and_the_clients_certificate() {
+    let [server, device] =
+        ["localhost", "device"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
+    let [(server_identity, server_roots), (device_identity, device_roots)] = [&server, &device].map(|own| {
+        let identity = Identity::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap();
+        (identity, Roots::from_pem(own.cert.pem()).unwrap())
+    });
+    let options = AcceptorOptions { client_auth: ClientAuth::Required(device_roots), ..Default::default() };
+    let acceptor = Acceptor::with_options(server_identity, options).unwrap();
+    let router = Router::new().get("/", |request| {
+        let connection = request.connection();
+        let (name, certificate) = (connection.server_name.as_deref()?, &connection.client_certificates[0][..]);
+        Some(format!("{} {name} {certificate:?}", connection.local?))
+    });
+    let test = async move {
+        let listening = Server::bind("127.0.0.1:0").unwrap().listen(acceptor.secure(Http::new(router))).await.unwrap();
+        let address = listening.address().as_ip().unwrap();
+        let client = Client::new().tls(Connector::with_identity(server_roots, device_identity));
+        let response = client.get(format!("https://localhost:{}/", address.port())).await.unwrap();
+        assert_eq!(response.read_text().await.unwrap(), format!("{address} localhost {:?}", &device.cert.der()[..]));
+    };
+    EventLoop::new().unwrap().block_on(test).unwrap();
 }

@@ -10,7 +10,7 @@ use eddyline::{EventLoop, Pipeline};
 use eddyline_http::StatusCode;
 use eddyline_http::client::Client;
 use eddyline_http::websocket::{self, Close, Options, OwnedMessage};
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use sha1_smol::Sha1;
 
 use crate::sockets::on_each_driver;
 use crate::support::pattern;
@@ -28,7 +28,7 @@ fn scripted(fields: &'static str, frames: &[u8]) -> (String, JoinHandle<Vec<u8>>
         let mut stream = BufReader::new(listener.accept().unwrap().0);
         let head: Vec<_> = (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
         let key = head.iter().find_map(|line| line.strip_prefix("sec-websocket-key: ")).unwrap();
-        let proof = digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11").as_bytes());
+        let proof = Sha1::from(format!("{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11")).digest().bytes();
         let fields = fields.replace("PROOF", &STANDARD.encode(proof));
         let head = format!("HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n{fields}\r\n\r\n");
         stream.get_mut().write_all(&[head.as_bytes(), &frames].concat()).unwrap();

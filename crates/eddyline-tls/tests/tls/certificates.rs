@@ -4,25 +4,14 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eddyline::testing::TestChannel;
 use eddyline_tls::{Acceptor, AcceptorOptions, ClientAuth, Connector, Identity, Roots, Session, TlsError};
-use rustls::pki_types::CertificateDer;
 use rustls::{AlertDescription, CertificateError};
 
-use crate::peer::{AUTHORITY, Authority, Pair, acceptor, client, client_config, connector, join, suites, tls_error};
+use crate::peer::{
+    AUTHORITY, Authority, Pair, acceptor, client, client_config, connector, served_chain, shake_hands, suites,
+    tls_error,
+};
 use crate::support::{echo, wait_until};
-
-/// The client's channel and the server's, after their handshake.
-fn shake_hands(connector: &Connector, host: &str, acceptor: &Acceptor) -> (TestChannel, TestChannel) {
-    let client = TestChannel::new(echo().on(connector.handler(host).unwrap()));
-    let server = TestChannel::new(echo().on(acceptor.handler()));
-    join(&client, &server);
-    (client, server)
-}
-
-fn served_chain(acceptor: &Acceptor, host: &str) -> Vec<CertificateDer<'static>> {
-    Session::of(shake_hands(&connector(), host, acceptor).0.control()).unwrap().peer_certificates().to_vec()
-}
 
 #[test]
 fn a_client_refuses_an_unknown_issuer_and_another_name() {
@@ -69,6 +58,24 @@ fn alpn_picks_the_servers_favourite_and_refuses_a_client_with_nothing_in_common(
     }
     let (client, _) = shake_hands(&connector().alpn(["imap"]), "localhost", &acceptor);
     assert_eq!(tls_error(&client), Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol).into()));
+}
+
+#[test]
+fn a_server_for_http_1_1_also_takes_a_client_that_offers_only_http_1_0() {
+    let (client, _) = shake_hands(&connector().alpn(["http/1.0"]), "localhost", &acceptor().alpn(["h2", "http/1.1"]));
+    assert_eq!(Session::of(client.control()).unwrap().alpn(), Some(&b"http/1.0"[..]));
+}
+
+#[test]
+fn the_key_exchange_is_post_quantum_unless_the_peer_lacks_that() {
+    use rustls::NamedGroup::X25519MLKEM768;
+
+    let (_, server) = shake_hands(&connector(), "localhost", &acceptor());
+    assert_eq!(Session::of(server.control()).unwrap().key_exchange(), Some(X25519MLKEM768));
+    let older = Connector::from_rustls(crate::ring::peer::client_config(&crate::ring::peer::suites()));
+    let acceptor = Acceptor::new(crate::ring::peer::AUTHORITY.issue("localhost").identity()).unwrap();
+    let (_, server) = shake_hands(&older, "localhost", &acceptor);
+    assert!(Session::of(server.control()).unwrap().key_exchange().is_some_and(|group| group != X25519MLKEM768));
 }
 
 #[test]

@@ -5,8 +5,19 @@
 #[path = "../../../eddyline/tests/suite/support.rs"]
 mod support;
 
+#[path = "../../../eddyline/tests/suite/logs.rs"]
+mod logs;
+
 mod certificates;
 mod gateway;
 mod peer;
 mod records;
+mod ring;
 mod sockets;
+mod store;
+mod trust;
+
+use rustls::crypto::aws_lc_rs as provider;
+
+/// Whether the provider is the one that an acceptor and a connector choose by themselves.
+const IS_DEFAULT_PROVIDER: bool = true;

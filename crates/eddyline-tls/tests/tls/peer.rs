@@ -6,14 +6,15 @@ use std::sync::{Arc, LazyLock};
 
 use eddyline::Pipeline;
 use eddyline::testing::TestChannel;
-use eddyline_tls::{Acceptor, Connector, Identity, Roots, TlsError};
+use eddyline_tls::{Acceptor, Connector, Identity, Roots, Session, TlsError};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned, SupportedCipherSuite};
 
-use crate::support::Running;
+use super::{IS_DEFAULT_PROVIDER, provider};
+use crate::support::{Running, echo};
 
 pub(crate) static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| Authority::new("trusted"));
 
@@ -58,22 +59,29 @@ impl Issued {
 }
 
 pub(crate) fn acceptor() -> Acceptor {
-    Acceptor::new(AUTHORITY.issue("localhost").identity()).unwrap()
+    if IS_DEFAULT_PROVIDER {
+        Acceptor::new(AUTHORITY.issue("localhost").identity()).unwrap()
+    } else {
+        Acceptor::from_rustls(server_config(&suites()))
+    }
 }
 
 pub(crate) fn connector() -> Connector {
-    Connector::trusting(AUTHORITY.roots())
+    if IS_DEFAULT_PROVIDER {
+        Connector::trusting(AUTHORITY.roots())
+    } else {
+        Connector::from_rustls(client_config(&suites()))
+    }
 }
 
 /// Every suite of both versions that works with the authority's ECDSA keys.
 pub(crate) fn suites() -> Vec<SupportedCipherSuite> {
     let fits = |suite: &&SupportedCipherSuite| suite.usable_for_signature_algorithm(rustls::SignatureAlgorithm::ECDSA);
-    ring::ALL_CIPHER_SUITES.iter().filter(fits).copied().collect()
+    provider::ALL_CIPHER_SUITES.iter().filter(fits).copied().collect()
 }
 
-#[allow(deprecated, reason = "the crate's own provider")]
 fn provider(suites: &[SupportedCipherSuite]) -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider { cipher_suites: suites.to_vec(), ..ring::default_provider() })
+    Arc::new(CryptoProvider { cipher_suites: suites.to_vec(), ..provider::default_provider() })
 }
 
 pub(crate) fn client_config(suites: &[SupportedCipherSuite]) -> ClientConfig {
@@ -173,6 +181,18 @@ pub(crate) fn join(one: &TestChannel, other: &TestChannel) {
         (!bytes.is_empty() && !to.control().is_closed()).then(|| to.receive(bytes)).is_some()
     };
     while pass(one, other) | pass(other, one) {}
+}
+
+/// The client's channel and the server's, after their handshake.
+pub(crate) fn shake_hands(connector: &Connector, host: &str, acceptor: &Acceptor) -> (TestChannel, TestChannel) {
+    let client = TestChannel::new(echo().on(connector.handler(host).unwrap()));
+    let server = TestChannel::new(echo().on(acceptor.handler()));
+    join(&client, &server);
+    (client, server)
+}
+
+pub(crate) fn served_chain(acceptor: &Acceptor, host: &str) -> Vec<CertificateDer<'static>> {
+    Session::of(shake_hands(&connector(), host, acceptor).0.control()).unwrap().peer_certificates().to_vec()
 }
 
 pub(crate) fn tls_error(channel: &TestChannel) -> Option<TlsError> {

@@ -5,19 +5,19 @@ use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::provider::cipher_suite::{TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, TLS13_AES_128_GCM_SHA256};
 use eddyline::codec::Lines;
 use eddyline::testing::TestChannel;
 use eddyline::{Bytes, Error, Event, Pipeline};
 use eddyline_tls::{Acceptor, Connector, Session, TlsError};
 use rustls::crypto::CipherSuiteCommon;
 use rustls::crypto::cipher::{InboundOpaqueMessage, OutboundPlainMessage};
-use rustls::crypto::ring::cipher_suite::{TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, TLS13_AES_128_GCM_SHA256};
 use rustls::{
     AlertDescription, ConnectionTrafficSecrets, ContentType, ProtocolVersion, SupportedCipherSuite, Tls12CipherSuite,
     Tls13CipherSuite,
 };
 
-use crate::peer::{Pair, acceptor, client, client_config, connector, join, server_config, suites, tls_error};
+use super::peer::{Pair, acceptor, client, client_config, connector, join, server_config, suites, tls_error};
 use crate::support::{echo, pattern, shout};
 
 fn unconnected(pipeline: Pipeline) -> Pair {
@@ -300,6 +300,41 @@ fn no_key_seals_more_records_than_its_suite_allows() {
     let mut pair = with_short_lived_keys(TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256);
     assert!(pair.ask(pattern(1 << 20)).len() < 8 << 14);
     assert_eq!(tls_error(&pair.channel), Some(TlsError::KeysExhausted));
+}
+
+#[test]
+fn a_long_stream_survives_key_updates_from_both_sides_at_any_split() {
+    for suite in suites().into_iter().filter(|suite| suite.tls13().is_some()) {
+        let (mut pair, mut random) = (with_short_lived_keys(suite), fastrand::Rng::with_seed(1));
+        let (stream, mut sent) = (pattern(2 << 20), 0);
+        while sent < stream.len() {
+            if random.u8(..4) == 0 {
+                pair.client.refresh_traffic_keys().unwrap();
+            }
+            let max_len = 1 << random.u8(..16);
+            let len = random.usize(1..=max_len).min(stream.len() - sent);
+            let records = pair.seal(&stream[sent..sent + len]);
+            let (first, second) = records.split_at(random.usize(1..records.len()));
+            [first, second].into_iter().for_each(|piece| pair.channel.receive(piece));
+            pair.exchange().unwrap();
+            sent += len;
+        }
+        assert!(pair.received == stream, "{suite:?}");
+    }
+}
+
+#[test]
+fn our_own_client_and_server_agree_over_many_records_of_every_suite() {
+    for suite in suites() {
+        let heard = Rc::new(RefCell::new(Vec::<u8>::new()));
+        let collected = heard.clone();
+        let collect = Pipeline::new().handle(move |input, _| collected.borrow_mut().extend(input.take_all()));
+        let connector = Connector::from_rustls(client_config(&[suite]));
+        let client = TestChannel::new(collect.on(connector.handler("localhost").unwrap()));
+        let greet = Pipeline::new().spawn(async |connection| connection.write(Bytes::from(pattern(1 << 20))).await);
+        join(&client, &TestChannel::new(greet.on(acceptor().handler())));
+        assert!(*heard.borrow() == pattern(1 << 20), "{suite:?}");
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use eddyline::{Client, Pipeline};
 use eddyline_tls::{Session, TlsError};
 use rustls::{ServerConnection, StreamOwned};
 
-use crate::peer::{acceptor, connect, connector, server_config, suites};
+use super::peer::{acceptor, connect, connector, server_config, suites};
 use crate::support::{ask, block_on, echo, pattern, read_all, read_line, server, shout, start};
 
 /// Answers any input with part of `file` between two brackets, and closes.

@@ -9,6 +9,7 @@ mod axum_app;
 mod clients;
 mod codec;
 mod grpc;
+mod native;
 
 fn on_tokio<T>(future: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

@@ -1,0 +1,66 @@
+//! Every failure reaches the client as `{"error": "..."}`.
+
+use eddyline::stage;
+use eddyline_http::{Error, Json, Next, Reply, Request, Response, StatusCode};
+use serde_json::json;
+
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// The failures of this API. Handlers return it, and use `?` on whatever converts into it.
+#[derive(Debug)]
+pub(crate) enum ApiError {
+    Unauthorized,
+    NotFound,
+    NameTaken,
+    Invalid(&'static str),
+    Http(Error),
+}
+
+impl From<ApiError> for Response {
+    fn from(error: ApiError) -> Self {
+        let failure = |status, message| Self::from(Json(json!({ "error": message }))).with_status(status);
+        match error {
+            ApiError::Unauthorized => {
+                failure(StatusCode::UNAUTHORIZED, "a valid token is needed").with_header("www-authenticate", "Bearer")
+            }
+            ApiError::NotFound => failure(StatusCode::NOT_FOUND, "there is no such note or attachment"),
+            ApiError::NameTaken => failure(StatusCode::CONFLICT, "that name is taken"),
+            ApiError::Invalid(rule) => failure(StatusCode::UNPROCESSABLE_ENTITY, rule),
+            ApiError::Http(error) => error.into(),
+        }
+    }
+}
+
+/// Middleware for the failures that the framework reports as plain text, such as an unknown path, a body that is too
+/// long, or a panic. Their other fields, such as `Allow` and `Retry-After`, stay.
+pub(crate) fn errors_as_json(request: Request<'_>, next: Next<'_>) -> Reply {
+    next.call(request).map(|mut response| {
+        let is_text = response.headers.get("content-type").is_some_and(|kind| kind.starts_with("text/plain"));
+        let Some(message) = response.body.as_bytes().filter(|_| is_text && response.status.as_u16() >= 400) else {
+            return response;
+        };
+        response.body = json!({ "error": String::from_utf8_lossy(message).trim_end() }).to_string().into();
+        response.with_header("content-type", "application/json")
+    })
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self::Http(error)
+    }
+}
+
+impl From<stage::Error> for ApiError {
+    fn from(error: stage::Error) -> Self {
+        Self::Http(error.into())
+    }
+}
+
+impl From<rusqlite::Error> for ApiError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error {
+            rusqlite::Error::QueryReturnedNoRows => Self::NotFound,
+            error => Self::Http(Error::internal(error)),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Compressing responses as they are sent.
+
+mod encoder;
+mod offload;
+
+use std::mem;
+
+use http::{Method, StatusCode};
+
+pub use self::encoder::Coding;
+use self::offload::Permit;
+use super::vary_by;
+use crate::http1::status_allows_body;
+use crate::server::despite_half_close;
+use crate::{Body, IntoReply, Middleware, Next, Reply, Request, Response, Result};
+
+/// A shorter body fits one packet anyway.
+const MIN_BYTES: u64 = 1024;
+/// The longest body that is compressed on the loop, which takes a few hundred microseconds.
+const MAX_INLINE_BYTES: usize = 16 << 10;
+/// The longest body that is compressed in one job, and so is sent with its length.
+const MAX_WHOLE_BYTES: usize = 1 << 20;
+
+/// Compresses text, JSON, XML, JavaScript and WebAssembly for the clients that accept it.
+///
+/// Bodies over 16 KiB and streams are compressed on a stage, away from the loop. It leaves alone bodies under 1 KiB,
+/// ranges, event streams, and responses that are already encoded or say `Cache-Control: no-transform`. Say that on a
+/// page that shows a secret beside text from the request, since its compressed length would give the secret away.
+#[derive(Clone, Debug)]
+pub struct Compression {
+    codings: Vec<Coding>,
+}
+
+impl Compression {
+    /// Uses the first of zstd, brotli and gzip that the client accepts.
+    pub fn new() -> Self {
+        Self::with([Coding::Zstd, Coding::Brotli, Coding::Gzip])
+    }
+
+    /// Uses the first of `codings` that the client accepts.
+    pub fn with(codings: impl IntoIterator<Item = Coding>) -> Self {
+        Self { codings: codings.into_iter().collect() }
+    }
+}
+
+impl Default for Compression {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Middleware for Compression {
+    fn call(&self, request: Request<'_>, next: Next<'_>) -> Reply {
+        compress(&self.codings, request, next)
+    }
+}
+
+/// [`Compression`] with gzip alone, as a function: `Router::new().middleware(gzip)`.
+pub fn gzip(request: Request<'_>, next: Next<'_>) -> Reply {
+    compress(&[Coding::Gzip], request, next)
+}
+
+fn compress(codings: &[Coding], request: Request<'_>, next: Next<'_>) -> Reply {
+    let coding = codings.iter().copied().find(|coding| request.headers().accepts_encoding(coding.name()));
+    let is_head = request.method() == Method::HEAD;
+    next.call(request).and_then(move |response| encode(response, coding, is_head).into_reply())
+}
+
+fn encode(mut response: Response, coding: Option<Coding>, is_head: bool) -> Result<Reply> {
+    if !is_worth_compressing(&response) {
+        return Ok(response.into_reply());
+    }
+    vary_by(&mut response, "accept-encoding");
+    let Some(coding) = coding else { return Ok(response.into_reply()) };
+    let body = match response.body.as_bytes() {
+        _ if is_head => Body::empty(),
+        Some(bytes) if bytes.len() <= MAX_INLINE_BYTES => coding.compress(bytes)?.into(),
+        bytes => match Permit::acquire() {
+            None => return Ok(response.into_reply()),
+            Some(permit) if bytes.is_some_and(|bytes| bytes.len() <= MAX_WHOLE_BYTES) => {
+                return Ok(Reply::later(async move {
+                    let body = despite_half_close(permit.compress_whole(response.body.take_bytes(), coding)).await?;
+                    with_encoded_body(response, coding, body)
+                }));
+            }
+            Some(permit) => permit.compress_stream(mem::take(&mut response.body), coding),
+        },
+    };
+    with_encoded_body(response, coding, body).map(IntoReply::into_reply)
+}
+
+fn with_encoded_body(mut response: Response, coding: Coding, body: Body) -> Result<Response> {
+    // Compression changes the bytes, so a strong ETag no longer holds, and byte ranges cannot be served.
+    let headers = &mut response.headers;
+    if let Some(weak) = headers.get("etag").filter(|tag| tag.starts_with('"')).map(|tag| format!("W/{tag}")) {
+        headers.insert("etag", weak)?;
+    }
+    headers.remove("accept-ranges");
+    headers.remove("content-length");
+    headers.push("content-encoding", coding.name().as_bytes());
+    response.body = body;
+    Ok(response)
+}
+
+fn is_worth_compressing(Response { status, headers, body, .. }: &Response) -> bool {
+    let media_type = headers.media_type().to_ascii_lowercase();
+    let is_text = (media_type.starts_with("text/") && media_type != "text/event-stream")
+        || ["json", "xml", "javascript", "wasm"].iter().any(|kind| media_type.ends_with(kind));
+    is_text
+        && body.exact_len().is_none_or(|len| len >= MIN_BYTES)
+        && status_allows_body(*status)
+        && *status != StatusCode::PARTIAL_CONTENT
+        && !headers.contains("content-encoding")
+        && !headers.lists("cache-control", "no-transform")
+}

@@ -1,0 +1,104 @@
+//! Compressing on a stage: a body in one job, or a stream a slice at a time and only as fast as the client reads.
+
+use std::io;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use eddyline::stage::{self, Closures};
+use eddyline::task;
+use futures_lite::FutureExt;
+use futures_lite::future::poll_once;
+use http::HeaderMap;
+
+use super::encoder::{Coding, Encoder};
+use crate::{Body, BodySender, Error, Result};
+
+/// How many bodies the process compresses at once, since each holds an encoder for as long as its client takes.
+const MAX_BODIES: usize = 256;
+/// The input of one job, which takes a few milliseconds.
+const SLICE_BYTES: usize = 128 << 10;
+
+static BODIES: AtomicUsize = AtomicUsize::new(0);
+/// Each body has at most one job here, so it never fills up.
+static STAGE: LazyLock<Closures> = LazyLock::new(|| stage::service("compression").closures());
+
+/// The right to one of the [`MAX_BODIES`].
+pub(super) struct Permit(());
+
+impl Permit {
+    pub(super) fn acquire() -> Option<Self> {
+        let one_more = |count| (count < MAX_BODIES).then_some(count + 1);
+        BODIES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self(()))
+    }
+
+    pub(super) async fn compress_whole(self, bytes: Bytes, coding: Coding) -> Result<Body> {
+        let work = move || {
+            let _permit = self;
+            coding.compress(&bytes)
+        };
+        Ok(STAGE.run(work).await??.into())
+    }
+
+    pub(super) fn compress_stream(self, source: Body, coding: Coding) -> Body {
+        let (sender, body) = Body::channel(None);
+        task::spawn_background(async move {
+            let _permit = self;
+            let abandoned = async {
+                sender.disconnected().await;
+                Ok(None)
+            };
+            match abandoned.or(pump(source, coding, &sender)).await {
+                Ok(None) => sender.finish(),
+                Ok(Some(trailers)) => sender.finish_with(trailers),
+                Err(error) => sender.fail(error),
+            }
+        });
+        body
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        BODIES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Returns the source's trailers.
+async fn pump(mut source: Body, coding: Coding, sender: &BodySender) -> Result<Option<HeaderMap>> {
+    let (mut encoder, mut needs_flush) = (Encoder::new(coding, None)?, false);
+    let trailers = loop {
+        let frame = match poll_once(source.frame()).await {
+            Some(frame) => frame?,
+            // Flushing whenever the source waits lets a slow stream reach the client as it comes.
+            None if needs_flush => {
+                (encoder, needs_flush) = (step(encoder, Encoder::flush, sender).await?, false);
+                continue;
+            }
+            None => source.frame().await?,
+        };
+        let mut bytes = match frame.map(|frame| frame.into_data()) {
+            Some(Ok(bytes)) => bytes,
+            Some(Err(frame)) => break frame.into_trailers().ok(),
+            None => break None,
+        };
+        while !bytes.is_empty() {
+            let slice = bytes.split_to(bytes.len().min(SLICE_BYTES));
+            (encoder, needs_flush) = (step(encoder, move |encoder| encoder.encode(&slice), sender).await?, true);
+        }
+    };
+    let output = STAGE.run(|| encoder.finish(&[])).await??;
+    sender.send(output).await.map_err(Error::internal)?;
+    Ok(trailers)
+}
+
+/// Runs `work` on the stage, and sends its output.
+async fn step(
+    mut encoder: Encoder,
+    work: impl FnOnce(&mut Encoder) -> io::Result<Vec<u8>> + Send + 'static,
+    sender: &BodySender,
+) -> Result<Encoder> {
+    let (output, encoder) = STAGE.run(move || (work(&mut encoder), encoder)).await?;
+    sender.send(output?).await.map_err(Error::internal)?;
+    Ok(encoder)
+}

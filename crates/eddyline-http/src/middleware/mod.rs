@@ -1,0 +1,38 @@
+//! Ready-made middleware. Add each to a router with [`Router::layer`](crate::Router::layer), outermost first.
+//!
+//! ```
+//! use std::time::Duration;
+//! use eddyline_http::Router;
+//! use eddyline_http::middleware::{Cors, RateLimit, RequestId, Timeout, Trace};
+//!
+//! let router = Router::new()
+//!     .layer(RequestId)
+//!     .layer(Trace)
+//!     .layer(Cors::origins(["https://app.example.org"])?)
+//!     .layer(RateLimit::new(100, Duration::from_secs(1)))
+//!     .layer(Timeout::new(Duration::from_secs(30)))
+//!     .get("/", |_| "Hello, World!");
+//! # std::io::Result::Ok(())
+//! ```
+
+#[cfg(feature = "compression")]
+mod compression;
+mod cors;
+mod rate_limit;
+mod timeout;
+mod trace;
+
+#[cfg(feature = "compression")]
+pub use self::compression::{Coding, Compression, gzip};
+pub use self::cors::Cors;
+pub use self::rate_limit::RateLimit;
+pub use self::timeout::Timeout;
+pub use self::trace::{RequestId, Trace};
+use crate::Response;
+
+/// Tells caches that the response depends on the request's field `name`.
+fn vary_by(response: &mut Response, name: &str) {
+    if !response.headers.lists("vary", name) {
+        response.headers.push("vary", name.as_bytes());
+    }
+}
