@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/performance.md."""
 
-from . import cache, cargo, commands, files, http, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -10,6 +10,7 @@ SUITES = {
     "overload": http.overload,
     "seda": http.seda,
     "tls": cargo.tls,
+    "handshake": handshake.handshake,
     "files": files.files,
     "cache": cache.cache,
     "cache-pauses": commands.pauses,
