@@ -26,6 +26,8 @@ def install_peers() -> None:
         if not (HOME / folder).exists():
             subprocess.check_call(["micromamba", "create", "-y", "-q", "-p", HOME / folder, "-c", "conda-forge", *packages])
     os.environ["PATH"] = f"{HOME}/env/bin:{HOME}/valkey/bin:{os.environ['PATH']}"
+    subprocess.check_call(["npm", "install", "--silent", "--prefix", HOME / "node", "bullmq", "ioredis"])
+    os.environ["NODE_PATH"] = str(HOME / "node/node_modules")
 
 
 def build() -> None:

@@ -30,6 +30,7 @@ def cache() -> Rows:
         yield from races_on(servers | floors, {"GET, one at a time": Load(gets), "GET, 32 at a time": Load(gets, depth=32)})
         yield from races_on(servers, {"SET, 32 at a time": Load(sets, depth=32)})
         yield from race("Memory for each key", stored, float, unit="B", rounds=1)
+        yield from sketches(servers)
         yield from publishing(servers)
     case = "SET, 32 at a time, 2 I/O threads"
     threaded = {name: f"{line} --io-threads 2" for name, line in (OURS | PEERS).items()}
@@ -44,6 +45,17 @@ def fill(server: Server, sets: list[bytes]) -> float:
         if client.replies.read(5 * 1024) != b"+OK\r\n" * 1024:
             raise SystemExit("a SET was refused")
     return (server.resident_bytes() - before) / KEYS
+
+
+def sketches(servers: dict[str, Server]) -> Rows:
+    """Every element has been added before, since the load tool needs all replies to be the same."""
+    for name, keys in {"one dense sketch": 1, "1,000 sparse sketches": 1000}.items():
+        commands = [["PFADD", f"sketch:{keys:04}:{number % keys:04}", f"{number:012}"] for number in range(256_000)]
+        for server in servers.values():
+            with Connection(server.port) as client:
+                for start in range(0, len(commands), 1000):
+                    client.pipeline(commands[start : start + 1000])
+        yield from races_on(servers, {f"PFADD to {name}, 16 at a time": Load([*map(encode, commands)], depth=16)})
 
 
 def publishing(servers: dict[str, Server]) -> Rows:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from harness.field import EPOLL, LOAD_CPU, load, on_load_cpu, started, without
 from harness.page import brief
 from harness.race import Rows, race
+from harness.setup import SOURCES
 from resp import Connection
 from servers import Server
 
@@ -47,6 +48,7 @@ def commands() -> Rows:
     with started(FIELD) as servers:
         yield from strings(servers)
         yield from sketches_and_places(servers)
+        yield from jobs(servers)
         for members, label in {10: "10 members", 1_000_000: "a million members"}.items():
             yield from collections(servers, members, label)
 
@@ -85,6 +87,18 @@ def sketches_and_places(servers: dict[str, Server]) -> Rows:
     search = f"-r 1000000 geosearch places frommember {RANDOM} byradius 300 m"
     yield from both_depths(servers, "GEOSEARCH, 33 of a million", search, 8000)
     yield from both_depths(servers, "GEOSEARCH, the nearest 10 with distances", f"{search} count 10 withdist", 8000)
+
+
+def jobs(servers: dict[str, Server], count: int = 5000) -> Rows:
+    def cost(server: Server) -> float:
+        run(server, "flushall", "sync")
+        before = server.cpu_ns()
+        subprocess.check_call([*LOAD_CPU, "node", SOURCES / "peers/bullmq.js", str(server.port), str(count)])
+        return (server.cpu_ns() - before) / count
+
+    case = "A BullMQ job, from added to done"
+    for result in race(case, servers, cost, rounds=ROUNDS):
+        yield {"Case": case, "16 pipelined": brief(result), "One at a time": ""}
 
 
 def collections(servers: dict[str, Server], members: int, label: str) -> Rows:

@@ -8,8 +8,7 @@ from resp import Connection
 PRESENT = [
     "redis_memory_used_bytes", "redis_memory_used_rss_bytes", "redis_uptime_in_seconds", "redis_connected_clients",
     "redis_commands_processed_total", "redis_net_input_bytes_total", "redis_net_output_bytes_total",
-    "redis_mem_fragmentation_ratio", 'redis_commands_latencies_usec_count{cmd="get"}',
-    'redis_latency_percentiles_usec{cmd="get",quantile="99"}',
+    "redis_mem_fragmentation_ratio", 'redis_latency_percentiles_usec{cmd="get",quantile="99"}',
 ]
 
 

@@ -90,7 +90,10 @@ impl Config {
                     line.error(&format!("`{}`: {problem}", rule.escape_debug()))
                 }
                 // It may be a password, or a part of one that has a space.
-                BadRule::Refused(_, problem) => line.error(&format!("one of the rules of {name}: {problem}")),
+                BadRule::Refused(rule, problem) => {
+                    let before = rules.iter().take_while(|word| !rule.starts_with(word.as_str())).count();
+                    line.error(&format!("word {} after the name {name}: {problem}", rules.len().min(before + 1)))
+                }
             })?;
             users.insert(user);
         }

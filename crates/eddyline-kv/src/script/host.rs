@@ -17,9 +17,11 @@ const ENVIRONMENT: Index = 2;
 const GLOBALS: Index = 3;
 /// Runs a library's body, and returns what it registered.
 const LOAD_LIBRARY: Index = 4;
+/// The environment's metatable, whose `__index` says which globals are seen.
+const ACCESS: Index = 5;
 /// The compiled functions, by their handles' numbers.
-const FUNCTIONS: Index = 5;
-const LOCATE_ERROR: Index = 6;
+const FUNCTIONS: Index = 6;
+const LOCATE_ERROR: Index = 7;
 
 /// What native functions know of the world outside Lua.
 pub(super) struct Host<'a> {
@@ -142,7 +144,10 @@ fn compile(stack: &mut Stack<'_>, slot: usize) -> Result {
 fn load_library(stack: &mut Stack<'_>) -> Result {
     stack.push_copy(LOAD_LIBRARY)?;
     push_source(stack)?;
-    stack.call(1, None).map_err(|fault| {
+    let loaded = stack.call(1, None);
+    // Lua code could be killed before it had put the usual globals back.
+    stack.replace_field(ACCESS, "__index", GLOBALS)?;
+    loaded.map_err(|fault| {
         Fault::reply(format!("ERR Error registering functions: {}", describe(stack, fault).message))
     })?;
     let registered = stack.top();

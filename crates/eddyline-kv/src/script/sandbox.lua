@@ -155,11 +155,11 @@ local library_globals = with_no_others({
   redis = read_only(with_no_others(merged({ register_function = register_function }, logging))),
 })
 
+-- The caller puts the usual globals back.
 local function load_library(body)
   access.__index = library_globals
   local registered, failure = collect(body)
-  access.__index = globals
   return registered or error(failure, 0)
 end
 
-return { environment, globals, load_library, {} }
+return { environment, globals, load_library, access, {} }

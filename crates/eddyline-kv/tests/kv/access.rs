@@ -190,7 +190,7 @@ fn any_user_reads_back_the_same_from_a_saved_acl_file() {
 
     std::fs::write(&file, "user fine on\nuser broken on >half of-a-password").unwrap();
     let refusal = admin.call("acl load");
-    assert!(refusal.contains("line 2") && !refusal.contains("of-a-password"), "{refusal}");
+    assert!(refusal.contains("line 2: `user`: word 3 after") && !refusal.contains("of-a-password"), "{refusal}");
     assert_eq!(admin.call("acl list"), before);
 }
 

@@ -85,6 +85,14 @@ impl Stack<'_> {
         self.set_pair(table)
     }
 
+    /// Sets a field that exists to the value at `value`. That takes no more memory, so it works at the limit too.
+    pub(in crate::script) fn replace_field(&mut self, table: Index, name: &str, value: Index) -> Result {
+        self.credit = usize::MAX;
+        let replaced = self.set_field(table, name, |stack| stack.push_copy(value));
+        self.credit = 0;
+        replaced
+    }
+
     #[inline]
     fn table_to_write(&mut self, index: Index) -> Result<c_int> {
         assert!(!self.is_walking);
