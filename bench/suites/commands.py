@@ -18,9 +18,16 @@ ROUNDS, RANDOM = 3, "__rand_int__"
 # What each type is filled with, and what is then timed. K stands for the key and M for a member.
 COLLECTIONS = {
     "rpush K M": ["lrange K 0 99", "lpush K M", "lpop K", "rpush K M", "rpop K"],
-    "hset K M xxx": ["hset K M yyy"],
-    "sadd K M": ["sadd K M", "spop K"],
-    "zadd K 0 M": [f"zadd K {RANDOM} M", "zpopmin K"],
+    "hset K M xxx": ["hset K M yyy", "hget K M", "hincrby K count 1"],
+    "sadd K M": ["sadd K M", "sismember K M", "spop K"],
+    "zadd K 0 M": [f"zadd K {RANDOM} M", "zscore K M", "zrank K M", "zrange K 0 9", "zpopmin K"],
+}
+# Commands that read a whole value: what fills it, how many times that runs, and what is then timed.
+WHOLE_VALUES = {
+    "LREM, 1,000 elements": ("'rpush', 'a', n(i)", 1000, f"lrem a 1 {RANDOM}"),
+    "BITCOUNT, 64 KiB": ("'setbit', 'a', i * 512, 1", 1024, "bitcount a"),
+    "SDIFF, 1,000 members": ("'sadd', i < 1000 and 'a' or 'b', 'm' .. (i * 7) % 1100", 2000, "sdiff a b"),
+    "ZDIFF, 1,000 members": ("'zadd', i < 1000 and 'a' or 'b', i, 'm' .. (i * 7) % 1100", 2000, "zdiff 2 a b"),
 }
 RATE_LIMITER = "return(redis.call('incr',KEYS[1]))"
 
@@ -51,6 +58,8 @@ def commands() -> Rows:
         yield from jobs(servers)
         for members, label in {10: "10 members", 1_000_000: "a million members"}.items():
             yield from collections(servers, members, label)
+        yield from whole_values(servers)
+        yield from streams(servers)
 
 
 def both_depths(servers: dict[str, Server], case: str, flags: str, requests: int = 48_000) -> Rows:
@@ -113,6 +122,28 @@ def collections(servers: dict[str, Server], members: int, label: str) -> Rows:
             flags = f"-r {max(keys, members)} {command.replace('K', key).replace('M', member)}"
             name = command.split()[0].upper()
             yield from both_depths(servers, f"{name}, {label}", flags, 8000 if name == "LRANGE" else 48_000)
+
+
+def whole_values(servers: dict[str, Server]) -> Rows:
+    for case, (filler, count, command) in WHOLE_VALUES.items():
+        for server in servers.values():
+            run(server, "flushall", "sync")
+            fill(server, count, filler)
+        yield from both_depths(servers, case, f"-r 1000000 {command}", 3200)
+
+
+def streams(servers: dict[str, Server]) -> Rows:
+    for server in servers.values():
+        run(server, "flushall", "sync")
+        run(server, "xgroup", "create", "s", "g", "0", "mkstream")
+        fill(server, 500_000, "'xadd', 's', '*', 'kind', 'click', 'user', i")
+    for case, command in {
+        "XREADGROUP of 1": "xreadgroup group g c count 1 streams s >",
+        "XRANGE of 10": "xrange s - + count 10",
+        "XADD": f"xadd s * kind click user {RANDOM}",
+        "XADD with MAXLEN": f"xadd capped maxlen 1000 * kind click user {RANDOM}",
+    }.items():
+        yield from both_depths(servers, case, f"-r 1000000 {command}")
 
 
 def pauses() -> Rows:

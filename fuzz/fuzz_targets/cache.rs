@@ -1,5 +1,5 @@
 //! The cache's small languages and formats: redis.conf, access rules, glob patterns, HyperLogLog sketches, dumps of
-//! functions, the options of a few commands, and Lua's patterns, cjson, cmsgpack and struct.
+//! functions, commands on collections and a few others, and Lua's patterns, cjson, cmsgpack and struct.
 //!
 //! An input is a language's letter and the text. A pattern or a format ends at the first line feed.
 
@@ -39,6 +39,20 @@ const PATTERN: &str = "
     return (not is_replaced or same == ARGV[2]) and (not (is_valid and first) or last <= #ARGV[2])";
 /// The commands whose arguments an input can give.
 const COMMANDS: [&str; 8] = ["geoadd", "geosearch", "georadius", "geosearchstore", "geodist", "sort", "lcs", "pfmerge"];
+/// Returns 1 if every collection is as long as it says, and then deletes them all.
+const LENGTHS: &str = "
+    local queries = {
+        list = {'llen', 'lrange', 0, -1}, zset = {'zcard', 'zrevrange', 0, -1}, set = {'scard', 'smembers'},
+        hash = {'hlen', 'hkeys'}, stream = {'xlen', 'xrevrange', '+', '-'},
+    }
+    for _, key in ipairs(redis.call('keys', '*')) do
+        local query = queries[redis.call('type', key).ok]
+        if query and #redis.call(query[2], key, unpack(query, 3)) ~= redis.call(query[1], key) then return false end
+        redis.call('del', key)
+    end
+    return true";
+/// The starts of the names of the commands on collections.
+const COLLECTION_COMMANDS: &str = "x z hs hg hd hi hm hex hp ht lp lr li ls lt lm rp sa sr sp sd su si copy rename";
 
 thread_local! {
     /// One server for the whole run, since starting Lua takes far longer than an input does.
@@ -58,6 +72,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         b'h' => cache.sketch(first, rest),
         b'f' => cache.restore(text),
         b'0'..=b'7' => cache.command(COMMANDS[usize::from(language - b'0')], text),
+        b'd' => cache.edit_collections(text),
         b'g' => cache.glob(first, rest),
         _ => cache.configure(text),
     });
@@ -154,6 +169,19 @@ impl Cache {
         }
         self.call(&words(b"del g z l s t"));
         assert_eq!(self.call(&[b"dbsize"]), Value::Integer(0));
+    }
+
+    /// Each line is a command. A transaction keeps it from blocking.
+    fn edit_collections(&self, text: &[u8]) {
+        for line in text.split(|byte| *byte == b'\n') {
+            let command = words(line);
+            let is_allowed = COLLECTION_COMMANDS.split(' ').any(|start| line.starts_with(start.as_bytes()));
+            // A negative count of random members may ask for millions.
+            if is_allowed && !command[0].to_ascii_lowercase().ends_with(b"randmember") {
+                [&[&b"multi"[..]][..], &command, &[b"exec"]].into_iter().for_each(|words| _ = self.call(words));
+            }
+        }
+        self.check(LENGTHS, b"", b"");
     }
 
     fn configure(&self, text: &[u8]) {

@@ -13,6 +13,7 @@ from servers import free_port, serving
 UNORDERED = {"keys", "hkeys", "hvals", "smembers", "sinter", "sunion", "sdiff", "spop"}
 RANDOM = {"hrandfield", "srandmember", "zrandmember"}
 CLOCKED = {"ttl": 5, "pttl": 5000, "expiretime": 5, "pexpiretime": 5000}
+CLOCKED |= {f"h{name}": slack for name, slack in CLOCKED.items()}
 BLOCKING = {"blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzpopmax", "bzmpop", "xread", "xreadgroup"}
 PACKING = ["hash-max-listpack-entries", "set-max-intset-entries", "set-max-listpack-entries",
            "zset-max-listpack-entries", "list-max-listpack-size", "stream-node-max-entries"]
@@ -51,6 +52,8 @@ def agree(name: str, ours: Reply, theirs: Reply, ignored: set[bytes]) -> bool:
         return ours == theirs
     if name in RANDOM:
         return shape(ours) == shape(theirs)
+    if name in CLOCKED and isinstance(ours[1], list):
+        return all(agree(name, *pair, ignored) for pair in zip(ours[1], theirs[1], strict=True))
     if name in CLOCKED:
         return min(int(ours[1]), int(theirs[1])) > 0 and abs(int(ours[1]) - int(theirs[1])) <= CLOCKED[name]
     if name.endswith("scan"):
@@ -104,13 +107,13 @@ def first_difference(ours: Server, theirs: Server, seed: int, batches: int, is_7
     ours.reset(seed)
     theirs.reset(seed)
     # It takes many commands on one stream to build up groups and pending entries, so some seeds have no others.
-    templates = stream_grammar.TEMPLATES + ([] if is_7_4 or seed % 5 == 4 else grammar.TEMPLATES)
+    templates = stream_grammar.TEMPLATES + (grammar.FIELD_TEMPLATES if is_7_4 else grammar.TEMPLATES) * (seed % 5 != 4)
     ignored = {b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
     for start in range(0, batches * BATCH, BATCH):
         commands = [grammar.command(rng, templates, step) for step in range(start, start + BATCH)]
         (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
         for command, our_reply, their_reply in zip(commands, our_replies, their_replies):
-            if not agree(command[0], our_reply, their_reply, ignored):
+            if not agree("scan" if command[-1] == "novalues" else command[0], our_reply, their_reply, ignored):
                 return f"{command}\n  ours:   {our_reply}\n  theirs: {their_reply}"
         for our_event, their_event in zip(our_events, their_events):
             if our_event != their_event:

@@ -129,6 +129,15 @@ georadiusbymember|georadiusbymember_ro <geo> <member> <distance> <unit> [withcoo
 zrange nearby 0 -1
 """.strip().splitlines()
 
+# Redis has had these since 7.4. The other commands on hashes keep or clear the fields' deadlines.
+FIELD_TEMPLATES = [template for template in TEMPLATES if template.split()[1:2] == ["<hash>"]] + """
+hexpire|hpexpire <hash> <ttl> [nx|xx] fields 2|2|2|0|3 <member> <member>
+hexpireat|hpexpireat <hash> <fieldtime> [nx|xx|gt|lt] fields 3 <member> <member> <member>
+httl|hpttl|hexpiretime|hpexpiretime|hpersist <hash> fields 3|3|3|0|2 <member> <member> <member>
+hscan <hash> 0 count 9999 novalues
+rename|copy <hash> <hash>
+""".strip().splitlines() * 3
+
 TYPES = ["string", "hash", "list", "set", "zset", "stream"]
 KEYS = [f"{kind}{number}" for kind in TYPES for number in range(3)]
 EXTREMES = [str(2**63 - 1), str(-(2**63)), str(2**63), "01", "1.5"]
@@ -155,6 +164,7 @@ WORDS = {
     "ttl": ["500000", "900000", "0", "-1", *EXTREMES],
     "future": [*FUTURE, "0"],
     "time": [*FUTURE, "1", "0"],
+    "fieldtime": ["9000000000500", "9000000000501", "60000000000", "60000000001", "1", "0", "-1"],
     "timeout": ["0", "1", "0.5", "-1", "x"],
     "text": ["".join(random.Random(seed).choices("abc", k=seed * 7)) for seed in range(30)],
     "sketch": ["sketch0", "sketch1", "sketch2"] * 40 + KEYS,
@@ -181,7 +191,7 @@ def command(rng: random.Random, templates: list[str], step: int) -> list[str]:
     may_spoil = not words[0].endswith(("spop", "scan")) and (not words[0].startswith("sort") or words[1] == "ranked")
     if rng.random() < 0.1 and may_spoil:
         # Spoil one word: drop it and the rest, replace it, or put another before it. Ranges of members are
-        # defined only where all scores are equal, so they keep their key.
-        at = rng.randint(2 if words[1:2] == ["lex"] else 1, len(words))
+        # defined only where all scores are equal, and ties in SORT only for a list, so both keep their key.
+        at = rng.randint(2 if words[1:2] in (["lex"], ["ranked"]) else 1, len(words))
         words[at:] = rng.choice([[], ["bogus", *words[at + 1 :]], ["bogus", *words[at:]]])
     return words

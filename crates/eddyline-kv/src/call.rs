@@ -8,7 +8,6 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Key, Keyspace, Kind, Slot};
 use crate::number::{parse_float, parse_integer};
 use crate::resp::{Queue, SharedWords, Writer};
-use crate::value::Value;
 
 /// A command's words, borrowed from the receive buffer. The first is its name.
 pub(crate) type Args<'a> = &'a [&'a [u8]];
@@ -92,9 +91,9 @@ impl Call<'_> {
     /// Answers with the string that a key holds, or null.
     #[inline]
     pub(crate) fn reply_with_string(&mut self, key: Key<'_>) -> Result {
-        match self.keyspace.read(key).map(|entry| (entry, entry.object())) {
+        match self.keyspace.read(key).map(|entry| (entry, entry.shared())) {
             None => self.reply.null(),
-            Some((_, Some(Value::Shared(string)))) if self.can_lend => self.reply.lend_bulk(string),
+            Some((_, Some(string))) if self.can_lend => self.reply.lend_bulk(string),
             Some((entry, _)) => self.reply.bulk(entry.string().ok_or(Error::WRONG_TYPE)?),
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{bitfield, read_keys, string_range};
+use super::{bitfield, popcount, read_keys, string_range};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::Class;
@@ -97,7 +97,7 @@ fn bitcount(call: &mut Call<'_>, args: Args<'_>) -> Result {
         };
         let (before, words, after) = split_words(bytes, bits);
         count += before.chain(after).filter(|&offset| bit_at(bytes, offset)).count();
-        count += words.iter().map(|&word| u64::from_ne_bytes(word).count_ones() as usize).sum::<usize>();
+        count += popcount::count_ones(words);
     }
     call.reply.count(count);
     Ok(())

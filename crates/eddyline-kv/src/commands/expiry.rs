@@ -28,8 +28,8 @@ pub(super) struct Clock {
 impl Clock {
     pub(super) const SECONDS: Self = Self { unit_ms: 1000, from_now: true };
     pub(super) const MILLISECONDS: Self = Self { unit_ms: 1, from_now: true };
-    const UNIX_SECONDS: Self = Self { unit_ms: 1000, from_now: false };
-    const UNIX_MILLISECONDS: Self = Self { unit_ms: 1, from_now: false };
+    pub(super) const UNIX_SECONDS: Self = Self { unit_ms: 1000, from_now: false };
+    pub(super) const UNIX_MILLISECONDS: Self = Self { unit_ms: 1, from_now: false };
 
     /// The clock that an option of `SET` names.
     pub(super) fn named(word: &[u8]) -> Option<Self> {
@@ -50,11 +50,16 @@ impl Clock {
         }
     }
 
-    fn deadline(self, amount: i64, args: Args<'_>, now: i64) -> Result<i64> {
+    pub(super) fn deadline(self, amount: i64, args: Args<'_>, now: i64) -> Result<i64> {
         amount
             .checked_mul(self.unit_ms)
             .and_then(|ms| ms.checked_add(self.origin(now)))
             .ok_or_else(|| invalid_time(args))
+    }
+
+    /// A deadline as this clock states it, in whole units.
+    pub(super) fn rounded_up(self, deadline: i64, now: i64) -> i64 {
+        (deadline - self.origin(now) + self.unit_ms - 1) / self.unit_ms
     }
 
     fn origin(self, now: i64) -> i64 {
@@ -62,7 +67,7 @@ impl Clock {
     }
 }
 
-fn invalid_time(args: Args<'_>) -> Error {
+pub(super) fn invalid_time(args: Args<'_>) -> Error {
     format!("ERR invalid expire time in '{}' command", name_of(args)).into()
 }
 

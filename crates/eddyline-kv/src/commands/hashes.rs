@@ -1,13 +1,15 @@
 //! Hashes.
 
 use super::extended_float::ExtendedFloat;
+use super::field_expiry::state_deadline;
 use super::{OVERFLOW, members, remove_members, reply_len, scan};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
+use crate::keyspace::Fields;
 use crate::number::parse_integer;
 use crate::resp::Writer;
 use crate::table::{Command, GROW, Keys, READ, WRITE};
-use crate::value::Hash;
+use crate::value::{Hash, Text};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("hdel", -3, WRITE, Keys::ONE, |call, args| remove_members(call, args, Hash::remove, "hdel")).fast(),
@@ -31,15 +33,16 @@ pub(super) const COMMANDS: &[Command] = &[
 /// Returns how many of the fields are new.
 fn set_fields(call: &mut Call<'_>, args: Args<'_>) -> Result<usize> {
     let (pairs, []) = args[2..].as_chunks() else { return Err(Error::Arity) };
-    let mut edit = call.slot(args, 1).edit_or_create::<Hash>()?;
+    let mut edit = call.slot(args, 1).without_expired(Fields::Paired(pairs)).edit_or_create::<Hash>()?;
     let (hash, format) = edit.parts();
-    let added = pairs.iter().filter(|[field, value]| hash.set(field, value, format)).count();
+    let added = pairs.iter().filter(|[field, value]| hash.set(field, value, None, format)).count();
     edit.changed("hset");
     Ok(added)
 }
 
 fn hsetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let absent = call.slot(args, 1).edit::<Hash>()?.is_none_or(|hash| hash.get(args[2]).is_none());
+    let slot = call.slot(args, 1).without_expired(Fields::Named(&args[2..3]));
+    let absent = slot.edit::<Hash>()?.is_none_or(|hash| hash.get(args[2]).is_none());
     let added = if absent { set_fields(call, args)? } else { 0 };
     call.reply.count(added);
     Ok(())
@@ -47,9 +50,9 @@ fn hsetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 /// Replies about the value of the field named after the key.
 #[inline]
-fn reply_field(call: &mut Call<'_>, args: Args<'_>, write: impl Fn(&mut Writer, Option<&[u8]>)) -> Result {
+fn reply_field(call: &mut Call<'_>, args: Args<'_>, write: impl Fn(&mut Writer, Option<Text<'_>>)) -> Result {
     let key = call.key(args, 1);
-    let hash = call.keyspace.get::<Hash>(key)?;
+    let hash = call.keyspace.get_hash(key, Fields::Named(&args[2..]))?;
     write(call.reply, hash.and_then(|hash| hash.get(args[2])));
     Ok(())
 }
@@ -60,7 +63,7 @@ fn hget(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 fn hmget(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let (key, allowance) = (call.key(args, 1), call.allowance());
-    let hash = call.keyspace.get::<Hash>(key)?;
+    let hash = call.keyspace.get_hash(key, Fields::Named(&args[2..]))?;
     call.reply.array(args.len() - 2);
     args[2..].iter().try_for_each(|field| {
         call.reply.optional_bulk(hash.and_then(|hash| hash.get(field)));
@@ -73,7 +76,7 @@ fn hexists(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 fn hstrlen(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    reply_field(call, args, |reply, value| reply.count(value.map_or(0, <[u8]>::len)))
+    reply_field(call, args, |reply, value| reply.count(value.map_or(0, |value| value.len())))
 }
 
 fn reply_all(
@@ -83,7 +86,7 @@ fn reply_all(
     write: impl Fn(&mut Writer, &[u8], &[u8]),
 ) -> Result {
     let key = call.key(args, 1);
-    let hash = call.keyspace.get::<Hash>(key)?;
+    let hash = call.keyspace.get_hash(key, Fields::All)?;
     start(call.reply, hash.map_or(0, Hash::len));
     if let Some(hash) = hash {
         hash.for_each(|field, value| write(call.reply, field, value));
@@ -109,11 +112,12 @@ fn hvals(call: &mut Call<'_>, args: Args<'_>) -> Result {
 fn hincrby(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let amount = args[3].integer()?;
     let key = call.key(args, 1);
-    let mut edit = call.keyspace.slot(key).edit_or_create::<Hash>()?;
+    let mut edit = call.keyspace.slot(key).without_expired(Fields::Named(&args[2..3])).edit_or_create::<Hash>()?;
     let (hash, format) = edit.parts();
-    let old = hash.get(args[2]).map_or(Some(0), parse_integer).ok_or("ERR hash value is not an integer")?;
-    let sum = old.checked_add(amount).ok_or(OVERFLOW)?;
-    hash.set(args[2], itoa::Buffer::new().format(sum).as_bytes(), format);
+    let (old, deadline) =
+        hash.get_with_deadline(args[2]).map_or((Some(0), None), |(old, at)| (parse_integer(&old), at));
+    let sum = old.ok_or("ERR hash value is not an integer")?.checked_add(amount).ok_or(OVERFLOW)?;
+    hash.set(args[2], itoa::Buffer::new().format(sum).as_bytes(), deadline, format);
     edit.changed("hincrby");
     call.reply.integer(sum);
     Ok(())
@@ -125,13 +129,18 @@ fn hincrbyfloat(call: &mut Call<'_>, args: Args<'_>) -> Result {
         return Err("ERR value is NaN or Infinity".into());
     }
     let key = call.key(args, 1);
-    let mut edit = call.keyspace.slot(key).edit_or_create::<Hash>()?;
+    let mut edit = call.keyspace.slot(key).without_expired(Fields::Named(&args[2..3])).edit_or_create::<Hash>()?;
     let (hash, format) = edit.parts();
-    let old = hash.get(args[2]).map_or(Some(ExtendedFloat::ZERO), ExtendedFloat::parse);
+    let found = hash.get_with_deadline(args[2]);
+    let (old, deadline) = found.map_or((Some(ExtendedFloat::ZERO), None), |(old, at)| (ExtendedFloat::parse(&old), at));
     let sum = old.ok_or("ERR hash value is not a float")?.add_and_print(amount)?;
-    hash.set(args[2], sum.as_bytes(), format);
+    hash.set(args[2], sum.as_bytes(), deadline, format);
     edit.changed("hincrbyfloat");
     call.effects.command("HSET").word(args[1]).word(args[2]).word(&sum);
+    drop(edit);
+    if let Some(deadline) = deadline {
+        state_deadline(call, args[1], deadline, &args[2..3]);
+    }
     call.reply.bulk(sum);
     Ok(())
 }

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::signed_count;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
+use crate::keyspace::{Fields, Key, Keyspace};
 use crate::resp::Writer;
 use crate::value::{Format, Hash, Object, Set, SortedSet};
 
@@ -26,14 +27,24 @@ pub(super) trait Members: Object {
     /// The option that asks for each member's detail.
     const WITH_DETAILS: Option<&str>;
 
+    /// Looks a key up for a reader that may look at any member.
+    fn read<'a>(keyspace: &'a mut Keyspace, key: Key<'_>) -> Result<Option<&'a Self>> {
+        keyspace.get(key)
+    }
+
     fn len(&self) -> usize;
     fn for_each(&self, visit: impl FnMut(&[u8], Detail<'_>));
-    fn scan(&self, cursor: u64, count: usize, visit: impl FnMut(&[u8], Detail<'_>)) -> u64;
+    /// Leaves out the members that have expired by `now`.
+    fn scan(&self, cursor: u64, count: usize, now: i64, visit: impl FnMut(&[u8], Detail<'_>)) -> u64;
     fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>));
 }
 
 impl Members for Hash {
     const WITH_DETAILS: Option<&str> = Some("withvalues");
+
+    fn read<'a>(keyspace: &'a mut Keyspace, key: Key<'_>) -> Result<Option<&'a Self>> {
+        keyspace.get_hash(key, Fields::All)
+    }
 
     fn len(&self) -> usize {
         self.len()
@@ -43,13 +54,17 @@ impl Members for Hash {
         self.for_each(|field, value| visit(field, Detail::Value(value)));
     }
 
-    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
-        self.scan(cursor, count, |field, value| visit(field, Detail::Value(value)))
+    fn scan(&self, cursor: u64, count: usize, now: i64, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+        self.scan(cursor, count, |field, value, deadline| {
+            if deadline.is_none_or(|deadline| deadline >= now) {
+                visit(field, Detail::Value(value));
+            }
+        })
     }
 
     fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>)) {
         if let Some((field, value)) = self.random(rng) {
-            visit(field, Detail::Value(value));
+            visit(&field, Detail::Value(&value));
         }
     }
 }
@@ -65,12 +80,14 @@ impl Members for Set {
         self.for_each(|member| visit(member, Detail::None));
     }
 
-    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+    fn scan(&self, cursor: u64, count: usize, _: i64, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
         self.scan(cursor, count, |member| visit(member, Detail::None))
     }
 
     fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>)) {
-        self.random(rng, |member| visit(member, Detail::None));
+        if let Some(member) = self.random(rng) {
+            visit(&member, Detail::None);
+        }
     }
 }
 
@@ -85,7 +102,7 @@ impl Members for SortedSet {
         self.iter().for_each(|item| visit(item.member(), Detail::Score(item.score)));
     }
 
-    fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
+    fn scan(&self, cursor: u64, count: usize, _: i64, mut visit: impl FnMut(&[u8], Detail<'_>)) -> u64 {
         self.scan(cursor, count, |member, score| visit(member, Detail::Score(score)))
     }
 
@@ -116,7 +133,11 @@ impl Listing {
     }
 
     pub(super) fn start(self, reply: &mut Writer, members: usize) {
-        reply.array(if self == Self::Flat { members * 2 } else { members });
+        reply.array(self.array_len(members));
+    }
+
+    pub(super) fn array_len(self, members: usize) -> usize {
+        if self == Self::Flat { members * 2 } else { members }
     }
 
     #[inline]
@@ -137,7 +158,7 @@ impl Listing {
 pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let (key, mut rng) = (call.key(args, 1), call.keyspace.rng());
     let [count, options @ ..] = &args[2..] else {
-        match call.keyspace.get::<T>(key)? {
+        match T::read(call.keyspace, key)? {
             Some(collection) => collection.random(&mut rng, |member, _| call.reply.bulk(member)),
             None => call.reply.null(),
         }
@@ -156,7 +177,7 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
         return Err(OUT_OF_RANGE);
     }
     let (listing, reply) = (Listing::new(with_details, call.reply), &mut *call.reply);
-    call.keyspace.read(key);
+    T::read(call.keyspace, key)?;
     match call.keyspace.peek(key).map(T::of).transpose()? {
         None => reply.array(0),
         Some(collection) if count >= 0 => {

@@ -7,6 +7,7 @@ mod bitfield;
 mod bitmaps;
 mod expiry;
 mod extended_float;
+mod field_expiry;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -14,6 +15,8 @@ mod keys;
 mod lcs;
 mod lists;
 mod members;
+mod operand;
+mod popcount;
 mod pops;
 mod scan;
 mod sets;
@@ -29,7 +32,7 @@ use std::ops::Range;
 pub(crate) use self::sort::sort_lookup;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
-use crate::keyspace::{Class, Key};
+use crate::keyspace::{Class, Fields, Key};
 use crate::number::parse_integer;
 use crate::table::{Command, Keys};
 use crate::value::Object;
@@ -41,6 +44,7 @@ pub(crate) const FAMILIES: &[(&str, &[Command])] = &[
     ("keyspace", keys::COMMANDS),
     ("keyspace", expiry::COMMANDS),
     ("hash", hashes::COMMANDS),
+    ("hash", field_expiry::COMMANDS),
     ("list", lists::COMMANDS),
     ("set", sets::COMMANDS),
     ("sortedset", sorted_sets::COMMANDS),
@@ -101,7 +105,7 @@ fn remove_members<T: Object>(
     event: &'static str,
 ) -> Result {
     let mut removed = 0;
-    if let Some(mut collection) = call.slot(args, 1).edit::<T>()? {
+    if let Some(mut collection) = call.slot(args, 1).without_expired(Fields::Named(&args[2..])).edit::<T>()? {
         removed = args[2..].iter().filter(|member| remove(&mut collection, member)).count();
         if removed > 0 {
             collection.changed(event);

@@ -4,6 +4,7 @@ use super::members::{Detail, Members};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::glob;
+use crate::keyspace::Kind;
 use crate::number::FloatBuffer;
 use crate::resp::Writer;
 
@@ -11,18 +12,28 @@ struct Options<'a> {
     count: usize,
     pattern: Option<&'a [u8]>,
     type_name: Option<&'a [u8]>,
+    no_values: bool,
 }
 
 impl<'a> Options<'a> {
-    fn parse(words: Args<'a>, takes_type: bool) -> Result<Self> {
-        let mut options = Self { count: 10, pattern: None, type_name: None };
-        for option in words.chunks(2) {
-            match *option {
-                [name, count] if name.is("count") && count.integer()? > 0 => options.count = count.count()?,
-                [name, pattern] if name.is("match") => options.pattern = Some(pattern),
-                [name, type_name] if name.is("type") && takes_type => options.type_name = Some(type_name),
+    /// `kind` is that of the collection to scan, or `None` for the keys.
+    fn parse(mut words: Args<'a>, kind: Option<Kind>) -> Result<Self> {
+        let mut options = Self { count: 10, pattern: None, type_name: None, no_values: false };
+        while let [name, rest @ ..] = words {
+            if name.is("novalues") {
+                if kind != Some(Kind::Hash) {
+                    return Err("ERR NOVALUES option can only be used in HSCAN".into());
+                }
+                (options.no_values, words) = (true, rest);
+                continue;
+            }
+            match *rest {
+                [count, ..] if name.is("count") && count.integer()? > 0 => options.count = count.count()?,
+                [pattern, ..] if name.is("match") => options.pattern = Some(pattern),
+                [type_name, ..] if name.is("type") && kind.is_none() => options.type_name = Some(type_name),
                 _ => return Err(Error::SYNTAX),
             }
+            words = &rest[1..];
         }
         Ok(options)
     }
@@ -34,7 +45,7 @@ impl<'a> Options<'a> {
 
 pub(super) fn keys(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let cursor = parse_cursor(args[1])?;
-    let options = Options::parse(&args[2..], true)?;
+    let options = Options::parse(&args[2..], None)?;
     let (mut page, mut len) = (Writer::default(), 0);
     let next = call.keyspace.scan(call.db, cursor, options.count, |entry| {
         if options.matches(entry.key()) && options.type_name.is_none_or(|name| name.is(entry.kind().name())) {
@@ -48,11 +59,12 @@ pub(super) fn keys(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 pub(super) fn members<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let cursor = parse_cursor(args[2])?;
-    let key = call.key(args, 1);
+    let (key, now) = (call.key(args, 1), call.keyspace.now());
     let (mut page, mut len, mut next) = (Writer::default(), 0, 0);
     if let Some(collection) = call.keyspace.get::<T>(key)? {
-        let options = Options::parse(&args[3..], false)?;
-        next = collection.scan(cursor, options.count, |member, detail| {
+        let options = Options::parse(&args[3..], Some(T::KIND))?;
+        next = collection.scan(cursor, options.count, now, |member, detail| {
+            let detail = if options.no_values { Detail::None } else { detail };
             if options.matches(member) {
                 page.bulk(member);
                 match detail {

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use super::operand::{self, Operand};
 use super::{cardinality_limit, key_count, members, optional_count, read_keys, remove_members, reply_len, scan, store};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
@@ -13,7 +14,7 @@ use crate::value::{Format, Object, Set};
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("sadd", -3, GROW, Keys::ONE, sadd).fast(),
     Command::new("scard", 2, READ, Keys::ONE, |call, args| reply_len(call, args, Set::len)).fast(),
-    Command::new("sdiff", -2, READ, Keys::ALL, |call, args| combine(call, args, difference)),
+    Command::new("sdiff", -2, READ, Keys::ALL, sdiff),
     Command::new("sdiffstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, difference, "sdiffstore")),
     Command::new("sinter", -2, READ, Keys::ALL, sinter),
     Command::new("sintercard", -3, READ, Keys::Counted(1), sintercard),
@@ -26,14 +27,11 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("srandmember", -2, READ, Keys::ONE, members::random::<Set>),
     Command::new("srem", -3, WRITE, Keys::ONE, |call, args| remove_members(call, args, Set::remove, "srem")).fast(),
     Command::new("sscan", -3, READ, Keys::ONE, scan::members::<Set>),
-    Command::new("sunion", -2, READ, Keys::ALL, |call, args| combine(call, args, union)),
+    Command::new("sunion", -2, READ, Keys::ALL, sunion),
     Command::new("sunionstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, union, "sunionstore")),
 ];
 
-/// What a missing key stands for.
-const EMPTY: &Set = &Set::Integers(Vec::new());
-
-type Operation = fn(&[&Set], Format<'_>) -> Set;
+type Operation = fn(&[Operand<'_>], Format<'_>) -> Set;
 
 /// Returns how many of the members are new.
 #[inline]
@@ -54,8 +52,8 @@ fn sadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 fn sismember(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let key = call.key(args, 1);
-    let set = call.keyspace.get(key)?.unwrap_or(EMPTY);
-    args[2..].iter().for_each(|member| call.reply.count(set.contains(member).into()));
+    let set = call.keyspace.get::<Set>(key)?;
+    args[2..].iter().for_each(|member| call.reply.count(set.is_some_and(|set| set.contains(member)).into()));
     Ok(())
 }
 
@@ -66,7 +64,7 @@ fn smismember(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 fn smembers(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let key = call.key(args, 1);
-    reply_set(call.reply, call.keyspace.get(key)?.unwrap_or(EMPTY));
+    reply_set(call.reply, call.keyspace.get(key)?.unwrap_or(&Set::default()));
     Ok(())
 }
 
@@ -116,15 +114,28 @@ fn spop(call: &mut Call<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
-fn operands<'a>(keyspace: &'a Keyspace, keys: &[Key<'_>]) -> Result<Vec<&'a Set>> {
-    keys.iter().map(|&key| keyspace.peek(key).map_or(Ok(EMPTY), Set::of)).collect()
+fn operands<'a>(keyspace: &'a Keyspace, keys: &[Key<'_>]) -> Result<Vec<Operand<'a>>> {
+    keys.iter()
+        .map(|&key| keyspace.peek(key).map_or(Ok(Operand::Missing), |entry| Set::of(entry).map(Operand::Plain)))
+        .collect()
 }
 
-fn combine(call: &mut Call<'_>, args: Args<'_>, operation: Operation) -> Result {
+fn sunion(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let keys = read_keys(call, &args[1..]);
-    let result = operation(&operands(call.keyspace, &keys)?, call.keyspace.format());
+    let result = union(&operands(call.keyspace, &keys)?, call.keyspace.format());
     reply_set(call.reply, &result);
     call.keyspace.discard(result);
+    Ok(())
+}
+
+fn sdiff(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let keys = read_keys(call, &args[1..]);
+    let (reply, mut len) = (call.reply.defer(), 0);
+    operand::difference(&operands(call.keyspace, &keys)?, call.keyspace.format(), |member, _| {
+        call.reply.bulk(member);
+        len += 1;
+    });
+    call.reply.finish_set(reply, len);
     Ok(())
 }
 
@@ -158,12 +169,12 @@ fn sintercard(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 /// Visits up to `limit` of the members that are in every set, and returns how many.
-fn intersect(sets: &[&Set], limit: usize, mut visit: impl FnMut(&[u8])) -> usize {
+fn intersect(sets: &[Operand<'_>], limit: usize, mut visit: impl FnMut(&[u8])) -> usize {
     let mut sets = sets.to_vec();
     sets.sort_by_key(|set| set.len());
     let mut count = 0;
-    _ = sets[0].try_for_each(|member| {
-        if sets[1..].iter().all(|set| set.contains(member)) {
+    sets[0].try_for_each(|member, _| {
+        if sets[1..].iter().all(|set| set.score(member).is_some()) {
             visit(member);
             count += 1;
         }
@@ -172,27 +183,20 @@ fn intersect(sets: &[&Set], limit: usize, mut visit: impl FnMut(&[u8])) -> usize
     count
 }
 
-fn common(sets: &[&Set], format: Format<'_>) -> Set {
+fn common(sets: &[Operand<'_>], format: Format<'_>) -> Set {
     let mut result = Set::default();
     intersect(sets, usize::MAX, |member| _ = result.insert(member, format));
     result
 }
 
-fn union(sets: &[&Set], format: Format<'_>) -> Set {
+fn union(sets: &[Operand<'_>], format: Format<'_>) -> Set {
     let mut result = Set::default();
-    sets.iter().for_each(|set| set.for_each(|member| _ = result.insert(member, format)));
+    sets.iter().for_each(|set| set.for_each(|member, _| _ = result.insert(member, format)));
     result
 }
 
-fn difference(sets: &[&Set], format: Format<'_>) -> Set {
-    let mut result = union(&sets[..1], format);
-    for other in &sets[1..] {
-        // Walking the smaller of the two keeps the whole cost linear, with many small sets or one huge one.
-        if other.len() < result.len() {
-            other.for_each(|member| _ = result.remove(member));
-        } else {
-            std::mem::take(&mut result).for_each(|member| _ = other.contains(member) || result.insert(member, format));
-        }
-    }
+fn difference(sets: &[Operand<'_>], format: Format<'_>) -> Set {
+    let mut result = Set::default();
+    operand::difference(sets, format, |member, _| _ = result.insert(member, format));
     result
 }

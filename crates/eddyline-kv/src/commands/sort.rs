@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Entry, Keyspace, Kind};
 use crate::number::parse_float;
 use crate::table::{Command, GROW, Keys, READ};
-use crate::value::{End, Hash, List, Object, Set, SortedSet};
+use crate::value::{End, Hash, List, Object, Set, SortedSet, Text};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("sort", -2, GROW, Keys::SourceAndStore(destination), |call, args| sort(call, args, true)),
@@ -53,10 +53,11 @@ impl<'a> Pattern<'a> {
         self,
         element: &'v [u8],
         name: &mut Vec<u8>,
+        now: i64,
         look_up: impl FnOnce(&[u8]) -> Option<&'v Entry>,
-    ) -> Option<&'v [u8]> {
+    ) -> Option<Text<'v>> {
         let (prefix, suffix, field) = match self {
-            Self::Element => return Some(element),
+            Self::Element => return Some(element.into()),
             Self::Nothing => return None,
             Self::Key { prefix, suffix, field } => (prefix, suffix, field),
         };
@@ -64,8 +65,11 @@ impl<'a> Pattern<'a> {
         [prefix, element, suffix].iter().for_each(|part| name.extend_from_slice(part));
         let entry = look_up(name)?;
         match field {
-            Some(field) => Hash::of(entry).ok()?.get(field),
-            None => entry.string(),
+            Some(field) => {
+                let (value, deadline) = Hash::of(entry).ok()?.get_with_deadline(field)?;
+                deadline.is_none_or(|deadline| deadline >= now).then_some(value)
+            }
+            None => entry.string().map(Text::from),
         }
     }
 
@@ -75,8 +79,8 @@ impl<'a> Pattern<'a> {
         db: usize,
         element: &'v [u8],
         name: &mut Vec<u8>,
-    ) -> Option<&'v [u8]> {
-        self.value(element, name, |name| keyspace.read(keyspace.key(db, name)))
+    ) -> Option<Text<'v>> {
+        self.value(element, name, keyspace.now(), |name| keyspace.read(keyspace.key(db, name)))
     }
 }
 
@@ -210,7 +214,8 @@ fn order(call: &mut Call<'_>, elements: &Elements, kind: Kind, options: &Options
     let (db, by, mut name) = (call.db, options.by, Vec::new());
     let by_element = |first: usize, second: usize| elements.get(first).cmp(elements.get(second));
     if !options.is_alphabetic {
-        let weigh = |index| by.read(call.keyspace, db, elements.get(index), &mut name).map_or(Ok(0.0), number);
+        let weigh =
+            |index| by.read(call.keyspace, db, elements.get(index), &mut name).map_or(Ok(0.0), |text| number(&text));
         let weights = (0..elements.len()).map(weigh).collect::<Result<Vec<_>>>()?;
         return Ok(select(weights, options, |first, second| {
             first.0.total_cmp(&second.0).then_with(|| by_element(first.1, second.1))
@@ -219,10 +224,11 @@ fn order(call: &mut Call<'_>, elements: &Elements, kind: Kind, options: &Options
     // The texts are counted as read first and borrowed afterwards, since one large text may stand for every element.
     (0..elements.len()).for_each(|index| _ = by.read(call.keyspace, db, elements.get(index), &mut name));
     let keyspace = &*call.keyspace;
-    let weigh = |index| by.value(elements.get(index), &mut name, |name| keyspace.peek(keyspace.key(db, name)));
+    let weigh =
+        |index| by.value(elements.get(index), &mut name, keyspace.now(), |name| keyspace.peek(keyspace.key(db, name)));
     Ok(select((0..elements.len()).map(weigh).collect(), options, |first, second| {
         let tie = || if kind == Kind::List { Ordering::Equal } else { by_element(first.1, second.1) };
-        first.0.cmp(&second.0).then_with(tie)
+        first.0.as_deref().cmp(&second.0.as_deref()).then_with(tie)
     }))
 }
 
@@ -273,7 +279,7 @@ fn output<'e>(
     };
     let (mut list, mut value) = (List::default(), Vec::new());
     for (pattern, element) in wanted {
-        pattern.read(call.keyspace, call.db, element, &mut name).unwrap_or_default().clone_into(&mut value);
+        pattern.read(call.keyspace, call.db, element, &mut name).as_deref().unwrap_or_default().clone_into(&mut value);
         list.push(End::Back, &value, call.keyspace.format());
         if list.heap_bytes() > call.keyspace.settings.max_reply_bytes {
             return Err("ERR the list to store would exceed client-output-buffer-limit".into());

@@ -179,6 +179,67 @@ fn hashes_hold_fields() {
 }
 
 #[test]
+fn fields_take_deadlines_on_conditions_and_lose_them_when_set() {
+    for entries in [512, 0] {
+        let mut harness = Harness::new();
+        harness.run(&format!("config set hash-max-listpack-entries {entries}"));
+        converse(
+            &mut harness,
+            "hset h a 1 b 2 c 3 => :3
+             hexpire h 100 fields 2 a none => *2 :1 :-2
+             hpexpire h 200500 gt fields 2 a b => *2 :1 :0
+             hexpire h 50 nx fields 2 a b => *2 :0 :1
+             hincrby h a 1 => :2
+             hset h b 5 => :0
+             httl h fields 3 a b none => *3 :201 :-1 :-2
+             hpexpiretime h fields 1 a => *1 :1700000200500
+             hpersist h fields 2 a b => *2 :1 :-1
+             hexpireat h 1 fields 1 c => *1 :2
+             hscan h 0 novalues match a => *2 $1 0 *1 $1 a
+             hexpire h 1 fields 2 a => -ERR The `numfields` parameter must match the number of arguments
+             hexpire h 0 fields 2 a b => *2 :2 :2
+             exists h => :0",
+        );
+    }
+}
+
+#[test]
+fn no_command_sees_an_expired_field_even_before_a_sweep() {
+    for (command, reply) in [
+        ("hget h a", "$-1"),
+        ("hmget h a b", "*2 $-1 $1 2"),
+        ("hgetall h", "*2 $1 b $1 2"),
+        ("hrandfield h -2", "*2 $1 b $1 b"),
+        ("hscan h 0", "*2 $1 0 *2 $1 b $1 2"),
+        ("hsetnx h a 5", ":1"),
+        ("hset h a 5", ":1"),
+        ("hincrby h a 5", ":5"),
+        ("hdel h a", ":0"),
+        ("hpersist h fields 1 a", "*1 :-2"),
+        ("sort l by nosort get *->a", "*1 $-1"),
+    ] {
+        let mut harness = Harness::new();
+        converse(&mut harness, "hset h a 1 b 2 => :2\nhpexpire h 10 fields 1 a => *1 :1\nrpush l h => :1");
+        harness.skip(11);
+        converse(&mut harness, &format!("{command} => {reply}"));
+    }
+}
+
+#[test]
+fn fields_expire_unasked_and_take_an_emptied_hash_with_them() {
+    let mut harness = Harness::new();
+    converse(
+        &mut harness,
+        "hset h a 1 b 2 => :2\nhpexpire h 10 fields 1 a => *1 :1\nhpexpire h 50 fields 1 b => *1 :1",
+    );
+    converse(&mut harness, "copy h copy => :1\nobject encoding copy => $10 listpackex");
+    harness.advance(20);
+    converse(&mut harness, "hlen h => :1\nhlen copy => :1");
+    harness.advance(50);
+    converse(&mut harness, "dbsize => :0");
+}
+
+#[test]
 fn lists_are_edited_by_position_and_by_value() {
     converse(
         &mut Harness::new(),

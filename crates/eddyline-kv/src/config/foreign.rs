@@ -52,7 +52,7 @@ enum Kind {
 const HARMLESS: &[(Kind, &str)] = &[
     (
         Kind::Switch,
-        "activedefrag activerehashing always-show-logo aof-load-truncated aof-rewrite-incremental-fsync \
+        "activerehashing always-show-logo aof-load-truncated aof-rewrite-incremental-fsync \
          aof-timestamp-enabled aof-use-rdb-preamble cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down \
          cluster-allow-replica-migration cluster-replica-no-failover cluster-require-full-coverage crash-log-enabled \
          crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz extended-redis-compatibility \
@@ -63,7 +63,7 @@ const HARMLESS: &[(Kind, &str)] = &[
          stop-writes-on-bgsave-error syslog-enabled tls-cluster tls-prefer-server-ciphers tls-replication \
          tls-session-caching",
     ),
-    (Kind::Size, "active-defrag-ignore-bytes auto-aof-rewrite-min-size cluster-link-sendbuf-limit repl-backlog-size"),
+    (Kind::Size, "auto-aof-rewrite-min-size cluster-link-sendbuf-limit repl-backlog-size"),
     (
         Kind::Integer,
         "active-defrag- active-expire-effort auto-aof-rewrite-percentage cluster-announce-bus-port \

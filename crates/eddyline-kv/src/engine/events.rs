@@ -56,7 +56,11 @@ fn drain_journal(store: &mut Store, node: &mut Node) -> bool {
             Class::Expired | Class::Evicted if store.effects.is_on() => {
                 store.effects.append(event.db, &[b"DEL", event.key]);
             }
-            Class::Expired | Class::Evicted => {}
+            Class::ExpiredFields if store.effects.is_on() => {
+                let words = [b"HDEL", event.key].into_iter().chain(event.fields.iter().map(|field| &**field));
+                store.effects.append(event.db, &words.collect::<Vec<_>>());
+            }
+            Class::Expired | Class::Evicted | Class::ExpiredFields => {}
             _ => was_written = true,
         }
         store.watchers.touch(event.db, event.key);
@@ -68,7 +72,7 @@ fn drain_journal(store: &mut Store, node: &mut Node) -> bool {
     was_written
 }
 
-fn notify(node: &mut Node, Event { db, class, name, key }: Event<'_>) {
+fn notify(node: &mut Node, Event { db, class, name, key, .. }: Event<'_>) {
     let wanted = node.config.notifications;
     if !wanted.has(letter(class)) {
         return;
@@ -87,7 +91,7 @@ fn letter(class: Class) -> char {
         Class::String => '$',
         Class::List => 'l',
         Class::Set => 's',
-        Class::Hash => 'h',
+        Class::Hash | Class::ExpiredFields => 'h',
         Class::SortedSet => 'z',
         Class::Stream => 't',
         Class::Expired => 'x',

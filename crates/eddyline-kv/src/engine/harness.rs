@@ -42,9 +42,14 @@ impl Harness {
         bytes
     }
 
+    /// Moves the clock, and runs nothing.
+    pub(crate) fn skip(&mut self, milliseconds: u64) {
+        self.now.set(self.now.get() + Duration::from_millis(milliseconds));
+    }
+
     /// Moves the clock, and runs the periodic job and all the work that follows from it.
     pub(crate) fn advance(&mut self, milliseconds: u64) {
-        self.now.set(self.now.get() + Duration::from_millis(milliseconds));
+        self.skip(milliseconds);
         self.engine.tick();
         while self.engine.before_sleep() == Some(Duration::ZERO) {}
     }

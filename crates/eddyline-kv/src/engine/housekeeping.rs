@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::commands::resident_bytes;
 use super::node::clients::Close;
 use super::{Engine, events};
 use crate::keyspace::{DATABASES, Garbage, Room};
@@ -23,6 +24,7 @@ impl Engine {
     pub(crate) fn tick(&mut self) {
         events::read_clock(&mut self.store, &mut self.node);
         self.chores.is_expiring = true;
+        self.store.keyspace.check_fragmentation(resident_bytes);
         self.chores.ticks += 1;
         let stats = &mut self.node.stats;
         stats.peak_memory = stats.peak_memory.max(self.store.keyspace.used_memory());
@@ -56,6 +58,7 @@ impl Engine {
         // A backlog may have held a script that is overdue now.
         if !self.node.scripts.is_busy() {
             self.remove_keys();
+            self.store.keyspace.defragment_slice();
         }
         self.sleep_limit()
     }
@@ -89,6 +92,7 @@ impl Engine {
     fn sleep_limit(&self) -> Option<Duration> {
         let has_work = (self.chores.is_expiring && !self.chores.awaits_subscriber)
             || self.node.room == Room::Evicting
+            || self.store.keyspace.is_defragmenting()
             || self.node.clients.scheduled_count() > 0
             || self.node.scripts.is_busy();
         if has_work {

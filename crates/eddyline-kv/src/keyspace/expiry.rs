@@ -1,16 +1,23 @@
-//! Removing keys whose time is up, whether or not anyone asks for them.
+//! Removing keys and fields whose time is up, whether or not anyone asks for them.
+
+use std::mem;
 
 use super::{Class, DATABASES, Entry, Garbage, Journal, Key, Keyspace, Stats};
-use crate::value::Place;
+use crate::value::{Due, Place};
 
 /// About how many entries one slice looks at.
 const SLICE_ENTRIES: usize = 2048;
 
-/// The next segment that active expiry will look at.
+/// How far active expiry has got.
 #[derive(Debug, Default)]
 pub(super) struct SweepCursor {
     db: usize,
+    /// The next segment to look at.
     segment: usize,
+    /// Segments have merged during this pass, which renumbers them, so the pass may have missed some.
+    has_merged: bool,
+    /// The keys of the hashes in the last segment whose expired fields have yet to be removed.
+    hashes: Vec<Box<[u8]>>,
 }
 
 /// Counts, reports and frees expired keys. It borrows only what that takes, so that a table can be swept meanwhile.
@@ -31,23 +38,43 @@ impl Reaper<'_> {
 impl Keyspace {
     /// Does a fraction of a millisecond of active expiry. Returns whether the pass over the databases is unfinished.
     pub(crate) fn expire_slice(&mut self) -> bool {
-        let Self { dicts, stats, journal, garbage, sweep, .. } = self;
-        let mut reaper = Reaper { stats, journal, garbage };
         // Skipping a segment that is not due counts as an eighth of an entry.
         let mut eighths = 0;
-        while let Some(dict) = dicts.get_mut(sweep.db) {
+        while self.sweep.db < DATABASES {
             if eighths >= SLICE_ENTRIES * 8 {
                 return true;
             }
-            if dict.volatile_len() == 0 || sweep.segment >= dict.segment_count() {
-                *sweep = SweepCursor { db: sweep.db + 1, segment: 0 };
-                continue;
-            }
-            eighths += 1 + 8 * dict.sweep(sweep.segment, self.now, |entry| reaper.expired(sweep.db, entry));
-            sweep.segment += 1;
+            eighths += 1 + 8 * self.sweep_next();
         }
-        sweep.db %= DATABASES;
+        self.sweep.db = 0;
         false
+    }
+
+    /// Sweeps one segment, or a slice of one hash. Returns how many entries or fields it looked at.
+    fn sweep_next(&mut self) -> usize {
+        let db = self.sweep.db;
+        if let Some(name) = self.sweep.hashes.pop() {
+            let work = self.sweep_fields(self.key(db, &name), SLICE_ENTRIES);
+            let is_due = |entry: &Entry| entry.earliest_expiry().is_some_and(|expiry| expiry < self.now);
+            if work >= SLICE_ENTRIES && self.peek(self.key(db, &name)).is_some_and(is_due) {
+                self.sweep.hashes.push(name);
+            }
+            return 1 + work;
+        }
+        let Self { dicts, stats, journal, garbage, sweep, .. } = self;
+        let segment_count = dicts[db].segment_count();
+        if sweep.segment >= segment_count {
+            (sweep.db, sweep.segment) = (if mem::take(&mut sweep.has_merged) { db } else { db + 1 }, 0);
+            return 0;
+        }
+        let mut reaper = Reaper { stats, journal, garbage };
+        let work = dicts[db].sweep(sweep.segment, self.now, |due| match due {
+            Due::Entry(entry) => reaper.expired(db, entry),
+            Due::Fields(entry) => sweep.hashes.push(entry.key().into()),
+        });
+        sweep.segment += 1;
+        sweep.has_merged |= dicts[db].segment_count() < segment_count;
+        work
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 //!
 //! The engine drains it after each command. While nobody listens, recording costs one branch.
 
+use std::collections::VecDeque;
+
 use crate::value::Kind;
 
 /// The key bytes that an empty journal keeps room for.
@@ -18,6 +20,8 @@ pub(crate) enum Class {
     SortedSet,
     Stream,
     Expired,
+    /// Fields of a hash have expired. Its notification is in the class of hashes.
+    ExpiredFields,
     Evicted,
     /// A read found no key. This is the one class that is not a change.
     Miss,
@@ -47,6 +51,8 @@ pub(crate) struct Event<'a> {
     /// The name that Redis gives it in notifications, such as `lpush`.
     pub(crate) name: &'static str,
     pub(crate) key: &'a [u8],
+    /// Empty, except for [`Class::ExpiredFields`].
+    pub(crate) fields: &'a [Box<[u8]>],
 }
 
 /// Events that the engine has yet to act on.
@@ -56,6 +62,8 @@ pub(crate) struct Journal {
     /// Each event without its key, and the length of the key.
     events: Vec<(Event<'static>, usize)>,
     keys: Vec<u8>,
+    /// The fields of each event that has any.
+    fields: VecDeque<Vec<Box<[u8]>>>,
 }
 
 impl Journal {
@@ -72,7 +80,8 @@ impl Journal {
     pub(crate) fn drain(&mut self, mut visit: impl FnMut(Event<'_>)) {
         let mut start = 0;
         for (event, key_len) in self.events.drain(..) {
-            visit(Event { key: &self.keys[start..start + key_len], ..event });
+            let fields = self.fields.pop_front_if(|_| event.class == Class::ExpiredFields).unwrap_or_default();
+            visit(Event { key: &self.keys[start..start + key_len], fields: &fields, ..event });
             start += key_len;
         }
         self.keys.clear();
@@ -87,9 +96,20 @@ impl Journal {
         }
     }
 
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub(super) fn record_expired_fields(&mut self, db: usize, key: &[u8], fields: Vec<Box<[u8]>>) {
+        if !fields.is_empty() {
+            self.push(db, key, Class::ExpiredFields, "hexpired");
+            self.fields.push_back(fields);
+        }
+    }
+
     #[inline(never)]
     fn push(&mut self, db: usize, key: &[u8], class: Class, name: &'static str) {
-        self.events.push((Event { db, class, name, key: &[] }, key.len()));
+        self.events.push((Event { db, class, name, key: &[], fields: &[] }, key.len()));
         self.keys.extend_from_slice(key);
     }
 }

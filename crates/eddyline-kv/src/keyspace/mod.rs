@@ -1,11 +1,13 @@
 //! The keys and their values, in sixteen databases.
 //!
 //! Nothing here does I/O or reads a clock: the caller supplies the time and the seed of every hash and random choice.
-//! No call takes long, since tables grow a segment at a time, expiry and eviction work in slices, and large values
-//! are handed back as [`Garbage`] instead of being freed.
+//! No call takes long, since tables grow a segment at a time, expiry, eviction and defragmentation work in slices, and
+//! large values are handed back as [`Garbage`] instead of being freed.
 
+mod defrag;
 mod eviction;
 mod expiry;
+mod fields;
 mod garbage;
 mod journal;
 mod settings;
@@ -17,9 +19,11 @@ use std::mem;
 
 use fastrand::Rng;
 
+use self::defrag::Defragmenter;
 use self::eviction::Evictor;
 pub(crate) use self::eviction::Room;
 use self::expiry::SweepCursor;
+pub(crate) use self::fields::Fields;
 pub(crate) use self::garbage::Garbage;
 pub(crate) use self::journal::{Class, Event, Journal};
 pub(crate) use self::settings::{Policy, Settings};
@@ -54,6 +58,7 @@ pub(crate) struct Keyspace {
     garbage: Garbage,
     sweep: SweepCursor,
     evictor: Evictor,
+    defrag: Defragmenter,
 }
 
 /// Counters for `INFO`.
@@ -62,7 +67,10 @@ pub(crate) struct Stats {
     pub(crate) hits: u64,
     pub(crate) misses: u64,
     pub(crate) expired: u64,
+    pub(crate) expired_fields: u64,
     pub(crate) evicted: u64,
+    /// The blocks that defragmentation has moved.
+    pub(crate) relocated: u64,
 }
 
 /// One database's line in `INFO keyspace`.
@@ -101,6 +109,7 @@ impl Keyspace {
             garbage: Garbage::default(),
             sweep: SweepCursor::default(),
             evictor: Evictor::default(),
+            defrag: Defragmenter::default(),
         }
     }
 

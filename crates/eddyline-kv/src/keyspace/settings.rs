@@ -2,7 +2,7 @@
 
 use crate::value::Packing;
 
-/// The keyspace's settings. The defaults are those of Redis.
+/// The keyspace's settings. The defaults are those of Redis, except that defragmentation is on and starts sooner.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     /// Zero means no limit.
@@ -13,6 +13,10 @@ pub(crate) struct Settings {
     pub(crate) lfu_log_factor: u32,
     /// The idle minutes that cost a key one point of frequency. Zero means never.
     pub(crate) lfu_decay_minutes: u32,
+    pub(crate) defragments: bool,
+    /// Defragmentation starts when resident memory exceeds the data by this many bytes, and by this share of the data.
+    pub(crate) defrag_ignore_bytes: usize,
+    pub(crate) defrag_threshold_percent: usize,
     pub(crate) max_string_bytes: usize,
     /// The most that one reply may take: the hard limit on a client's output.
     pub(crate) max_reply_bytes: usize,
@@ -29,6 +33,9 @@ impl Default for Settings {
             samples: 5,
             lfu_log_factor: 10,
             lfu_decay_minutes: 1,
+            defragments: true,
+            defrag_ignore_bytes: 16 << 20,
+            defrag_threshold_percent: 10,
             max_string_bytes: 512 << 20,
             max_reply_bytes: usize::MAX,
             hll_sparse_bytes: 3000,

@@ -61,7 +61,7 @@ impl<'a> Slot<'a> {
 
     /// Replaces whatever is there with a large string that is the whole of its allocation.
     pub(crate) fn set_shared(&mut self, string: Bytes, deadline: Option<i64>) {
-        self.set_object(Value::Shared(string), deadline);
+        self.set_object(Value::Shared(Box::new(string)), deadline);
     }
 
     /// Replaces whatever is there.
@@ -183,8 +183,8 @@ fn buffer_of(entry: &mut Entry) -> &mut Vec<u8> {
 /// An object being changed. Dropping this updates the count of memory, and deletes a collection that was left empty.
 #[derive(Debug)]
 pub(crate) struct Edit<'a, T: Object> {
-    slot: Slot<'a>,
-    place: Place,
+    pub(super) slot: Slot<'a>,
+    pub(super) place: Place,
     old_bytes: usize,
     object: PhantomData<T>,
 }

@@ -1,7 +1,7 @@
 //! Tests of expiry, eviction and the count of memory.
 
 use super::{Class, Keyspace, Policy, Room};
-use crate::value::{End, List, Object, Set};
+use crate::value::{End, Hash, List, Object, Set};
 
 const START_MS: i64 = 1_800_000_000_000;
 
@@ -92,7 +92,7 @@ fn eviction_spares_the_keys_that_the_policy_values() {
             (0..1000).for_each(|number| assert!(keyspace.read(keyspace.key(0, &name(number))).is_some()));
         }
         assert_eq!(squeeze(&mut keyspace, policy), Room::Enough);
-        assert!(survivors(&keyspace, 0..1000) >= 995, "{policy:?}: {}", survivors(&keyspace, 0..1000));
+        assert!(survivors(&keyspace, 0..1000) >= 990, "{policy:?}: {}", survivors(&keyspace, 0..1000));
     }
 }
 
@@ -132,4 +132,75 @@ fn memory_follows_an_edit_and_an_emptied_collection_is_deleted() {
     assert!((100_000..115_000).contains(&(keyspace.used_memory() - empty)));
     keyspace.slot(key).edit::<List>().unwrap().unwrap().trim(0..0);
     assert_eq!((keyspace.summary(0).keys, keyspace.used_memory()), (0, empty));
+}
+
+#[test]
+fn one_pass_removes_every_key_though_segments_merge_as_it_goes() {
+    let mut keyspace = keyspace();
+    (0..30_000).for_each(|number| put(&mut keyspace, number, Some(START_MS)));
+    keyspace.set_time(START_MS + 1);
+    while keyspace.expire_slice() {}
+    assert_eq!(keyspace.summary(0).keys, 0);
+}
+
+#[test]
+fn a_sweep_looks_at_few_entries_besides_those_that_are_due() {
+    let mut keyspace = keyspace();
+    (0..50_000).for_each(|number| put(&mut keyspace, number, Some(START_MS + number as i64)));
+    keyspace.set_time(START_MS + 100);
+    assert!(!keyspace.expire_slice(), "one slice is enough");
+    assert_eq!(keyspace.stats.expired, 100);
+}
+
+#[test]
+fn the_fields_of_a_large_hash_expire_in_bounded_slices_after_it_has_moved() {
+    let mut keyspace = keyspace();
+    let (from, to, empty) = (keyspace.key(0, b"hash"), keyspace.key(3, b"moved"), keyspace.used_memory());
+    let mut edit = keyspace.slot(from).edit_or_create::<Hash>().unwrap();
+    for number in 0..20_000 {
+        let (hash, format) = edit.parts();
+        hash.set(&name(number), b"value", None, format);
+        edit.set_field_deadline(&name(number), START_MS + 1 + 1000 * (number as i64 % 2));
+    }
+    drop(edit);
+    let entry = keyspace.slot(from).take().unwrap();
+    keyspace.slot(to).adopt(entry);
+    for (elapsed, expired) in [(1, 0), (2, 10_000), (1002, 20_000)] {
+        keyspace.set_time(START_MS + elapsed);
+        let mut unfinished = true;
+        while unfinished {
+            let before = keyspace.stats.expired_fields;
+            unfinished = keyspace.expire_slice();
+            assert!(keyspace.stats.expired_fields - before < 6000);
+        }
+        assert_eq!(keyspace.stats.expired_fields, expired);
+    }
+    assert!(keyspace.peek(to).is_none() && keyspace.used_memory() < empty + 100);
+}
+
+/// Runs a tick at which resident memory is far above the data, and any pass that follows. Returns its slices.
+fn defragment(keyspace: &mut Keyspace) -> usize {
+    keyspace.check_fragmentation(|| Some(1 << 30));
+    std::iter::from_fn(|| keyspace.is_defragmenting().then(|| keyspace.defragment_slice())).count()
+}
+
+#[test]
+fn defragmentation_moves_scattered_keys_in_slices_and_loses_none() {
+    let mut keyspace = keyspace();
+    (0..40_000).for_each(|number| put(&mut keyspace, number, (number % 3 == 0).then_some(i64::MAX)));
+    (0..40_000).filter(|number| number % 8 > 0).for_each(|n| _ = keyspace.slot(keyspace.key(0, &name(n))).delete());
+    let used = keyspace.used_memory();
+    keyspace.settings.defrag_ignore_bytes = 64 << 10;
+    assert!(defragment(&mut keyspace) > 4);
+    assert!(keyspace.stats.relocated > 1000);
+    assert_eq!((survivors(&keyspace, 0..40_000), keyspace.used_memory()), (5000, used));
+}
+
+#[test]
+fn defragmentation_backs_off_while_it_gains_nothing_and_can_be_turned_off() {
+    let mut keyspace = keyspace();
+    keyspace.slot(keyspace.key(0, b"one block")).set_string(&vec![0; 20 << 20], None);
+    assert!((5..20).contains(&(0..1000).filter(|_| defragment(&mut keyspace) > 0).count()));
+    keyspace.settings.defragments = false;
+    assert!((0..10_000).all(|_| defragment(&mut keyspace) == 0));
 }

@@ -10,6 +10,8 @@
 
 use std::ops::Deref;
 
+use bytes::BufMut;
+
 use super::same;
 use crate::number::parse_integer;
 
@@ -21,7 +23,7 @@ const SMALL_INTEGERS: i64 = (WIDE_INTEGER - SMALL_INTEGER) as i64;
 
 /// A string in the form that it is stored in. Equal strings give equal elements.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Element<'a> {
+pub(crate) enum Element<'a> {
     String(&'a [u8]),
     Integer(i64),
 }
@@ -66,23 +68,23 @@ impl<'a> Element<'a> {
     }
 
     #[inline]
-    pub(super) fn write(self, buffer: &mut Vec<u8>) {
+    pub(super) fn write(self, buffer: &mut impl BufMut) {
         match self {
-            Self::Integer(integer @ 0..SMALL_INTEGERS) => buffer.push(SMALL_INTEGER + integer as u8),
+            Self::Integer(integer @ 0..SMALL_INTEGERS) => buffer.put_u8(SMALL_INTEGER + integer as u8),
             Self::Integer(integer) => {
                 let width = integer_width(integer);
-                buffer.push(WIDE_INTEGER + (width - 1) as u8);
-                buffer.extend_from_slice(&integer.to_le_bytes()[..width]);
+                buffer.put_u8(WIDE_INTEGER + (width - 1) as u8);
+                buffer.put_slice(&integer.to_le_bytes()[..width]);
             }
             Self::String(string) => {
                 let len = u32::try_from(string.len()).expect("arguments are under 4 GiB");
                 let [a, b, c, d] = len.to_le_bytes();
                 match length_width(string) {
-                    0 => buffer.push(a),
-                    2 => buffer.extend_from_slice(&[MEDIUM_STRING, a, b]),
-                    _ => buffer.extend_from_slice(&[LONG_STRING, a, b, c, d]),
+                    0 => buffer.put_u8(a),
+                    2 => buffer.put_slice(&[MEDIUM_STRING, a, b]),
+                    _ => buffer.put_slice(&[LONG_STRING, a, b, c, d]),
                 }
-                buffer.extend_from_slice(string);
+                buffer.put_slice(string);
             }
         }
     }

@@ -1,30 +1,33 @@
 //! A key and its value in one allocation, behind a thin pointer.
 //!
 //! ```text
-//! short   access:3 shape:2                                  key string [deadline:8]
-//! long    access:3 shape:2 key_len:4 string_len:4           key string [deadline:8]
-//! object  access:3 shape:2 key_len:4 0:4 padding:3 `Value`  key        [deadline:8]
+//! short   access:3 shape:2                        key string [deadline:8]
+//! long    access:3 shape:2 key_len:4 string_len:4 key string [deadline:8]
+//! object  access:3 shape:2 key_len:3 `Value`      key        [deadline:8]
 //! ```
 //!
-//! A short entry keeps both lengths in its shape, so it spends five bytes on bookkeeping. The members of large hashes,
-//! sets and sorted sets are entries too.
+//! A short entry keeps both lengths in its shape, so it spends five bytes on bookkeeping. An object's entry keeps
+//! the low byte of its key's length there. The members of large hashes, sets and sorted sets are entries too.
 //!
 //! Every `unsafe` block rests on one invariant: the pointer owns an allocation of [`Parts::size`] bytes, laid out as
-//! its header says and initialised throughout but for the padding. Only this file writes headers.
+//! its header says and initialised throughout. Only this file writes headers.
 #![allow(unsafe_code, reason = "a thin pointer to variable-length data has no safe spelling")]
 
 use std::alloc::{self, Layout};
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use eddyline::Bytes;
 
 use super::prefetch::prefetch;
+use super::relocation::Block;
 use super::{Kind, Value, allocated};
 
 const SHAPE_AT: usize = 3;
 const LENGTHS_AT: usize = 5;
-const OBJECT_AT: usize = 16;
+const OBJECT_AT: usize = 8;
 const SHORT_HEADER: usize = 5;
 const LONG_HEADER: usize = 13;
 const OBJECT_HEADER: usize = OBJECT_AT + size_of::<Value>();
@@ -34,6 +37,8 @@ const _: () = assert!(OBJECT_AT.is_multiple_of(align_of::<Value>()));
 const SHORT_KEY_MAX: usize = 0x3f;
 const SHORT_STRING_MAX: usize = 0x7f;
 const SHORT_STRING_SHIFT: u32 = 6;
+/// For an object: it is a hash, and a field of it has been given a deadline.
+const HAS_TIMED_FIELDS: u16 = 1 << 12;
 const HAS_DEADLINE: u16 = 1 << 13;
 const HAS_LENGTHS: u16 = 1 << 14;
 const HAS_OBJECT: u16 = 1 << 15;
@@ -96,15 +101,17 @@ impl Entry {
     #[inline(always)]
     fn build(key: &[u8], string: &[u8], object: Option<Value>, deadline: Option<i64>) -> Self {
         let (key_len, string_len) = (key.len(), string.len());
-        let (form, key_at) = if object.is_some() {
-            (HAS_OBJECT | HAS_LENGTHS, OBJECT_HEADER)
+        let lengths = [key_len, string_len].map(|len| u32::try_from(len).expect("arguments are under 4 GiB"));
+        let [key_len_low, key_len_high @ ..] = lengths[0].to_le_bytes();
+        let (form, key_at) = if let Some(object) = &object {
+            let timed = if object.earliest_field_deadline().is_some() { HAS_TIMED_FIELDS } else { 0 };
+            (HAS_OBJECT | HAS_LENGTHS | timed | u16::from(key_len_low), OBJECT_HEADER)
         } else if key_len <= SHORT_KEY_MAX && string_len <= SHORT_STRING_MAX {
             ((key_len | string_len << SHORT_STRING_SHIFT) as u16, SHORT_HEADER)
         } else {
             (HAS_LENGTHS, LONG_HEADER)
         };
         let shape = if deadline.is_some() { form | HAS_DEADLINE } else { form };
-        let lengths = [key_len, string_len].map(|len| u32::try_from(len).expect("arguments are under 4 GiB"));
         let parts = Parts { shape, key_at, key_len, string_len };
         // SAFETY: the size is not zero. Each write goes where `parts`, which gave the size, says that its field is, and
         // together they establish the invariant. `OBJECT_AT` and an object's allocation are aligned for it.
@@ -112,11 +119,11 @@ impl Entry {
             let start = checked(alloc::alloc(parts.layout()), parts.layout());
             start.write_bytes(0, SHAPE_AT);
             start.add(SHAPE_AT).cast().write_unaligned(shape);
-            if shape & HAS_LENGTHS != 0 {
-                start.add(LENGTHS_AT).cast().write_unaligned(lengths);
-            }
             if let Some(object) = object {
+                start.add(LENGTHS_AT).cast().write(key_len_high);
                 start.add(OBJECT_AT).cast().write(object);
+            } else if shape & HAS_LENGTHS != 0 {
+                start.add(LENGTHS_AT).cast().write_unaligned(lengths);
             }
             ptr::copy_nonoverlapping(key.as_ptr(), start.add(key_at).as_ptr(), key_len);
             ptr::copy_nonoverlapping(string.as_ptr(), start.add(parts.string_at()).as_ptr(), string_len);
@@ -204,6 +211,44 @@ impl Entry {
         }
     }
 
+    /// Whether this holds a hash whose fields may have deadlines. It does not load the hash.
+    #[inline]
+    pub(crate) fn has_timed_fields(&self) -> bool {
+        self.shape() & (HAS_OBJECT | HAS_TIMED_FIELDS) == HAS_OBJECT | HAS_TIMED_FIELDS
+    }
+
+    /// Records that a field of the hash that this holds has been given a deadline.
+    pub(super) fn mark_timed_fields(&mut self) {
+        assert!(self.object().is_some());
+        // SAFETY: every entry has a shape, and for an object this bit says nothing of the layout.
+        unsafe { self.0.add(SHAPE_AT).cast().write_unaligned(self.shape() | HAS_TIMED_FIELDS) }
+    }
+
+    /// A time before which neither the key nor a field of its hash expires, if either may.
+    #[inline]
+    pub(crate) fn earliest_expiry(&self) -> Option<i64> {
+        if !self.has_timed_fields() {
+            return self.deadline();
+        }
+        self.object().and_then(Value::earliest_field_deadline).into_iter().chain(self.deadline()).min()
+    }
+
+    pub(super) fn block(&self) -> Block {
+        Block { address: self.0.as_ptr().addr(), size: self.parts().size() }
+    }
+
+    /// Moves the entry to a new allocation.
+    pub(super) fn reallocate(&mut self) {
+        let layout = self.parts().layout();
+        // SAFETY: both allocations have this layout, and a `Value` may be moved. The old one is freed without dropping
+        // what it held, which the new one now owns.
+        unsafe {
+            let moved = checked(alloc::alloc(layout), layout);
+            moved.copy_from_nonoverlapping(self.0, layout.size());
+            alloc::dealloc(mem::replace(&mut self.0, moved).as_ptr(), layout);
+        }
+    }
+
     /// The 24 bits that the eviction policy keeps.
     #[inline]
     pub(crate) fn access(&self) -> u32 {
@@ -254,10 +299,15 @@ impl Entry {
             let string_len = usize::from(shape >> SHORT_STRING_SHIFT) & SHORT_STRING_MAX;
             return Parts { shape, key_at: SHORT_HEADER, key_len, string_len };
         }
-        // SAFETY: with this flag, `build` wrote both lengths.
+        if shape & HAS_OBJECT != 0 {
+            // SAFETY: with this flag, `build` wrote the three high bytes of the key's length.
+            let [second, third, fourth] = unsafe { self.0.add(LENGTHS_AT).cast::<[u8; 3]>().read() };
+            let key_len = u32::from_le_bytes([shape as u8, second, third, fourth]) as usize;
+            return Parts { shape, key_at: OBJECT_HEADER, key_len, string_len: 0 };
+        }
+        // SAFETY: with these flags, `build` wrote both lengths.
         let [key_len, string_len] = unsafe { self.0.add(LENGTHS_AT).cast::<[u32; 2]>().read_unaligned() };
-        let key_at = if shape & HAS_OBJECT == 0 { LONG_HEADER } else { OBJECT_HEADER };
-        Parts { shape, key_at, key_len: key_len as usize, string_len: string_len as usize }
+        Parts { shape, key_at: LONG_HEADER, key_len: key_len as usize, string_len: string_len as usize }
     }
 
     #[inline]
@@ -291,6 +341,39 @@ impl Clone for Entry {
 impl fmt::Debug for Entry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Entry({})", self.key().escape_ascii())
+    }
+}
+
+/// A second pointer to an entry that something else owns.
+pub(crate) struct Alias(ManuallyDrop<Entry>);
+
+impl Alias {
+    /// # Safety
+    ///
+    /// The alias must not be dereferenced once the entry has been dropped or reallocated, nor while it is being changed.
+    #[inline]
+    pub(super) unsafe fn new(entry: &Entry) -> Self {
+        Self(ManuallyDrop::new(Entry(entry.0)))
+    }
+
+    #[inline]
+    pub(super) fn is(&self, entry: &Entry) -> bool {
+        self.0.0 == entry.0
+    }
+}
+
+impl Deref for Alias {
+    type Target = Entry;
+
+    #[inline]
+    fn deref(&self) -> &Entry {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Alias {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
     }
 }
 

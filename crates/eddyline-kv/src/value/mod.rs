@@ -10,6 +10,7 @@ mod hash;
 mod list;
 mod packed;
 mod prefetch;
+mod relocation;
 mod set;
 mod sorted_set;
 pub(crate) mod stream;
@@ -20,11 +21,13 @@ use std::cell::Cell;
 
 use eddyline::Bytes;
 
-pub(crate) use self::dict::{Dict, Place, Seed};
+pub(crate) use self::dict::{Dict, Due, Place, Seed};
+pub(crate) use self::element::Text;
 pub(crate) use self::entry::Entry;
 pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
+pub(crate) use self::relocation::Relocator;
 pub(crate) use self::set::Set;
 pub(crate) use self::sorted_set::{Item, SortedSet};
 use self::stream::Stream;
@@ -36,13 +39,16 @@ pub(crate) enum Value {
     /// A string that has been changed in place, with room to grow.
     Buffer(Vec<u8>),
     /// A large string, which replies share.
-    Shared(Bytes),
+    Shared(Box<Bytes>),
     List(List),
     Set(Set),
     SortedSet(SortedSet),
     Hash(Hash),
     Stream(Box<Stream>),
 }
+
+// A value lives in its key's entry, so every byte here is a byte for each key.
+const _: () = assert!(size_of::<Value>() == 3 * size_of::<usize>());
 
 impl Value {
     pub(crate) fn kind(&self) -> Kind {
@@ -72,9 +78,9 @@ impl Value {
     pub(crate) fn prefetch(&self) {
         match self {
             Self::List(list) => list.prefetch(),
-            Self::SortedSet(set) => set.prefetch(),
-            Self::Set(Set::Integers(integers)) => prefetch_ends(integers),
-            Self::Set(Set::Packed(packed)) | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
+            Self::Set(Set::Packed(packed))
+            | Self::SortedSet(SortedSet::Packed(packed))
+            | Self::Hash(Hash::Packed(packed)) => packed.prefetch(),
             _ => {}
         }
     }
@@ -83,13 +89,33 @@ impl Value {
     pub(crate) fn encoding(&self) -> &'static str {
         match self {
             Self::Buffer(_) | Self::Shared(_) => "raw",
-            Self::List(list) if !list.is_packed() => "quicklist",
-            Self::SortedSet(set) if !set.is_packed() => "skiplist",
-            Self::Set(Set::Integers(_)) => "intset",
+            Self::List(List::Chunks(_)) => "quicklist",
+            Self::SortedSet(SortedSet::Indexed(_)) => "skiplist",
+            Self::Set(Set::Packed(packed)) if !packed.flag() => "intset",
+            Self::Hash(Hash::Packed(packed)) if packed.flag() => "listpackex",
             Self::Set(Set::Dict(_)) | Self::Hash(Hash::Dict(_)) => "hashtable",
             Self::Stream(_) => "stream",
             _ => "listpack",
         }
+    }
+
+    /// Offers the value's allocations to `relocator` until its slice is over, starting from `cursor`, which is zero at
+    /// first. Returns the cursor to go on from, unless it reached the end. The value may change between calls.
+    pub(crate) fn relocate(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
+        match self {
+            Self::Buffer(buffer) => relocator.vec(buffer),
+            Self::Shared(string) => relocator.shared(string),
+            Self::List(list) => return list.relocate(cursor, relocator),
+            Self::Set(set) => return set.relocate(cursor, relocator),
+            Self::SortedSet(set) => return set.relocate(cursor, relocator),
+            Self::Hash(hash) => return hash.relocate(cursor, relocator),
+            Self::Stream(stream) => return stream.log.relocate(cursor, relocator),
+        }
+        None
+    }
+
+    fn earliest_field_deadline(&self) -> Option<i64> {
+        Hash::within(self)?.earliest_deadline()
     }
 }
 
@@ -194,7 +220,7 @@ pub(crate) struct Packing {
 impl Default for Packing {
     fn default() -> Self {
         Self {
-            hash_entries: 128,
+            hash_entries: 512,
             hash_value: 64,
             set_integers: 512,
             set_entries: 128,
@@ -231,15 +257,15 @@ pub(crate) struct Format<'a> {
 }
 
 impl Format<'_> {
-    fn dict(self) -> Box<Dict> {
-        Box::new(Dict::new(self.seeds.fresh()))
+    fn dict(self) -> Dict {
+        Dict::new(self.seeds.fresh())
     }
 }
 
 /// What a request for `bytes` takes from mimalloc or jemalloc, which have four size classes to each doubling.
 #[inline]
 pub(crate) fn allocated(bytes: usize) -> usize {
-    let step = 1 << ((bytes | 1).ilog2().clamp(6, 18) - 2);
+    let step = if bytes <= 8 { 8 } else { 1 << (bytes.ilog2().clamp(6, 18) - 2) };
     (bytes + step - 1) & !(step - 1)
 }
 

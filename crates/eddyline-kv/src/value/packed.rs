@@ -1,272 +1,139 @@
-//! A short sequence of strings in one allocation, which can be read from either end.
+//! The one allocation of a small hash, set or sorted set: a count, a flag, and a body whose layout is the owner's.
 //!
-//! Each string has its length before and after it: one byte, or for a long string a marker and four bytes. Room is
-//! kept before the first string as well as after the last, so that pushing and popping at the front move nothing.
+//! It keeps no spare room of its own. The allocator rounds sizes up, so most growth still moves nothing.
 
+use std::mem;
 use std::ops::Range;
 
-use super::{End, allocated, prefetch_ends, same, vec_bytes};
+use super::element::{Element, Elements};
+use super::{Relocator, allocated, prefetch_ends};
 
-const LONG: u8 = u8::MAX;
+const HEADER: usize = 2;
+const FLAG: u16 = 1 << 15;
+const MAX_LEN: usize = FLAG as usize - 1;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Packed {
-    bytes: Vec<u8>,
-    /// The unused bytes at the front.
-    gap: u32,
-    len: u32,
-}
-
-/// The bytes that a string takes once packed.
-#[inline]
-pub(super) fn packed_size(string: &[u8]) -> usize {
-    string.len() + if string.len() < LONG.into() { 2 } else { 10 }
-}
+pub(crate) struct Packed(Box<[u8]>);
 
 impl Packed {
+    /// `len` members, whose body `write` appends.
+    pub(super) fn build(len: usize, flag: bool, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut bytes = header(len, flag).to_vec();
+        write(&mut bytes);
+        Self(bytes.as_slice().into())
+    }
+
+    /// The number of members.
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len as usize
+        usize::from(self.header() & !FLAG)
     }
 
-    /// The bytes in use. Offsets run from zero to this.
+    /// One bit, by which the owner tells two layouts apart.
     #[inline]
-    pub(super) fn size(&self) -> usize {
-        self.bytes.len() - self.gap as usize
+    pub(super) fn flag(&self) -> bool {
+        self.header() & FLAG != 0
     }
 
-    /// Whether more may be added, however high the packing limits are set.
+    /// Offsets count from the start of this.
     #[inline]
-    pub(super) fn is_small(&self) -> bool {
-        self.size() < 1 << 20
+    pub(super) fn body(&self) -> &[u8] {
+        self.0.get(HEADER..).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn body_mut(&mut self) -> &mut [u8] {
+        self.0.get_mut(HEADER..).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn elements(&self) -> Elements<'_> {
+        Elements(self.body())
+    }
+
+    /// Whether another member fits under `max_len`, and under bounds that hold however high that is set.
+    #[inline]
+    pub(super) fn has_room(&self, max_len: usize) -> bool {
+        self.len() < max_len.min(MAX_LEN) && self.0.len() < MAX_BYTES
     }
 
     #[inline]
     pub(super) fn bytes(&self) -> usize {
-        vec_bytes(&self.bytes)
+        allocated(self.0.len())
     }
 
     pub(super) fn prefetch(&self) {
-        prefetch_ends(self.iter().0);
+        prefetch_ends(&self.0);
     }
 
+    pub(super) fn relocate(&mut self, relocator: &mut Relocator) {
+        relocator.slice(&mut self.0);
+    }
+
+    /// In a body where each member is an element followed by what `skip` passes over, the span of `wanted`.
     #[inline]
-    pub(super) fn iter(&self) -> Strings<'_> {
-        self.iter_from(0)
-    }
-
-    #[inline]
-    pub(super) fn iter_from(&self, offset: usize) -> Strings<'_> {
-        Strings(&self.bytes[self.gap as usize + offset..])
-    }
-
-    /// The offset of the string at `index`, reached from the nearer end.
-    pub(super) fn offset_of(&self, index: usize) -> usize {
-        if index <= self.len() / 2 {
-            self.iter().take(index).map(packed_size).sum()
-        } else {
-            self.size() - self.iter().rev().take(self.len() - index).map(packed_size).sum::<usize>()
-        }
-    }
-
-    /// The offset of `wanted` among every `stride`-th string.
-    #[inline]
-    pub(super) fn find(&self, wanted: &[u8], stride: usize) -> Option<usize> {
-        let mut strings = self.iter();
-        loop {
-            let offset = self.size() - strings.0.len();
-            if same(strings.next()?, wanted) {
-                return Some(offset);
-            }
-            for _ in 1..stride {
-                strings.next();
+    pub(super) fn find(&self, wanted: &[u8], skip: impl Fn(&mut &[u8])) -> Option<Range<usize>> {
+        let (wanted, body) = (Element::new(wanted), self.body());
+        let mut rest = body;
+        while !rest.is_empty() {
+            let start = body.len() - rest.len();
+            let is_wanted = Element::read(&mut rest) == wanted;
+            skip(&mut rest);
+            if is_wanted {
+                return Some(start..body.len() - rest.len());
             }
         }
+        None
     }
 
+    /// Replaces `span` with elements, after which there are `len` members.
     #[inline]
-    pub(super) fn push_back(&mut self, string: &[u8]) {
-        self.reserve(packed_size(string));
-        match u8::try_from(string.len()) {
-            Ok(len) if len != LONG => {
-                self.bytes.push(len);
-                self.bytes.extend_from_slice(string);
-                self.bytes.push(len);
-            }
-            _ => {
-                let [a, b, c, d] = long_length(string);
-                self.bytes.extend_from_slice(&[LONG, a, b, c, d]);
-                self.bytes.extend_from_slice(string);
-                self.bytes.extend_from_slice(&[a, b, c, d, LONG]);
-            }
-        }
-        self.len += 1;
+    pub(super) fn write(&mut self, span: Range<usize>, elements: &[Element<'_>], len: usize) {
+        let mut gap = self.splice(span, elements.iter().map(|element| element.size()).sum(), len);
+        elements.iter().for_each(|element| element.write(&mut gap));
     }
 
+    /// Replaces `span` with `size` bytes, which the caller must fill, after which there are `len` members.
     #[inline]
-    pub(super) fn push_front(&mut self, string: &[u8]) {
-        let size = packed_size(string);
-        if self.len == 0 {
-            return self.push_back(string);
+    pub(super) fn splice(&mut self, span: Range<usize>, size: usize, len: usize) -> &mut [u8] {
+        let (header, start) = (header(len, self.flag()), HEADER + span.start);
+        if self.0.is_empty() {
+            self.0 = vec![0; HEADER + size].into();
+        } else if size != span.len() {
+            self.resize(start..HEADER + span.end, size);
         }
-        if size > self.gap as usize {
-            self.make_room(End::Front, size);
-        }
-        self.gap -= size as u32;
-        self.write(0, string);
-        self.len += 1;
+        self.0[..HEADER].copy_from_slice(&header);
+        &mut self.0[start..start + size]
     }
 
-    pub(super) fn insert(&mut self, offset: usize, string: &[u8]) {
-        self.resize(offset..offset, packed_size(string));
-        self.write(offset, string);
-        self.len += 1;
-    }
-
-    pub(super) fn replace(&mut self, offset: usize, string: &[u8]) {
-        self.resize(self.span(offset, 1), packed_size(string));
-        self.write(offset, string);
-    }
-
-    /// Removes `count` strings from `offset` on.
-    pub(super) fn remove(&mut self, offset: usize, count: usize) {
-        self.cut(self.span(offset, count), count);
-    }
-
-    /// Removes the `count` strings that fill `span`.
-    #[inline]
-    pub(super) fn cut(&mut self, span: Range<usize>, count: usize) {
-        if span.start == 0 {
-            self.gap += span.end as u32;
-        } else {
-            self.resize(span, 0);
-        }
-        self.len -= count as u32;
-        if self.bytes.capacity() > 256 + self.size() * 8 && self.len > 0 {
-            self.shrink();
-        }
-    }
-
-    /// Gives up the spare room.
-    pub(super) fn shrink(&mut self) {
-        if self.bytes() > allocated(self.size()) {
-            self.reallocate(0, self.size());
-        }
-    }
-
-    fn span(&self, offset: usize, count: usize) -> Range<usize> {
-        offset..offset + self.iter_from(offset).take(count).map(packed_size).sum::<usize>()
-    }
-
-    /// Makes `span` `size` bytes long, moving what follows.
     fn resize(&mut self, span: Range<usize>, size: usize) {
-        if size == span.len() {
-            return;
-        }
-        self.reserve(size.saturating_sub(span.len()));
-        let (gap, old_end) = (self.gap as usize, self.bytes.len());
-        let new_end = old_end + size - span.len();
-        self.bytes.resize(old_end.max(new_end), 0);
-        self.bytes.copy_within(gap + span.end..old_end, gap + span.start + size);
-        self.bytes.truncate(new_end);
-    }
-
-    #[inline]
-    fn write(&mut self, offset: usize, string: &[u8]) {
-        let target = &mut self.bytes[self.gap as usize + offset..][..packed_size(string)];
-        let end = target.len() - 1;
-        if let Ok(len) = u8::try_from(string.len())
-            && len != LONG
-        {
-            (target[0], target[end]) = (len, len);
-            target[1..end].copy_from_slice(string);
+        let (old_total, new_total) = (self.0.len(), self.0.len() + size - span.len());
+        let mut bytes;
+        if allocated(new_total) == allocated(old_total) {
+            bytes = Vec::from(mem::take(&mut self.0));
+            bytes.reserve_exact(new_total.saturating_sub(old_total));
+            bytes.resize(old_total.max(new_total), 0);
+            bytes.copy_within(span.end..old_total, span.start + size);
+            bytes.truncate(new_total);
         } else {
-            (target[0], target[end]) = (LONG, LONG);
-            target[1..5].copy_from_slice(&long_length(string));
-            target[5..end - 4].copy_from_slice(string);
-            target[end - 4..end].copy_from_slice(&long_length(string));
+            // An allocator that is asked to shrink a block may keep all of it.
+            bytes = Vec::with_capacity(new_total);
+            bytes.extend_from_slice(&self.0[..span.start]);
+            bytes.resize(span.start + size, 0);
+            bytes.extend_from_slice(&self.0[span.end..]);
         }
+        self.0 = bytes.into();
     }
 
     #[inline]
-    fn reserve(&mut self, more: usize) {
-        if self.bytes.capacity() - self.bytes.len() < more {
-            self.make_room(End::Back, more);
-        }
-    }
-
-    /// Frees `more` bytes at one end, and gives that end most of the spare room too.
-    fn make_room(&mut self, end: End, more: usize) {
-        let (size, old_gap) = (self.size(), self.gap as usize);
-        let slides = self.bytes.capacity() >= size + more + size / 8;
-        let capacity = if slides { self.bytes.capacity() } else { allocated(size + more.max(size / 4)) };
-        let spare = capacity - size - more;
-        let gap = if end == End::Front { more + spare - spare / 4 } else { old_gap.min(spare / 4) };
-        if !slides {
-            return self.reallocate(gap, capacity);
-        }
-        self.bytes.resize(gap.max(old_gap) + size, 0);
-        self.bytes.copy_within(old_gap..old_gap + size, gap);
-        self.bytes.truncate(gap + size);
-        self.gap = gap as u32;
-    }
-
-    fn reallocate(&mut self, gap: usize, capacity: usize) {
-        let mut bytes = Vec::with_capacity(capacity);
-        bytes.resize(gap, 0);
-        bytes.extend_from_slice(self.iter().0);
-        (self.bytes, self.gap) = (bytes, gap as u32);
+    fn header(&self) -> u16 {
+        self.0.first_chunk().map_or(0, |header| u16::from_le_bytes(*header))
     }
 }
 
-impl<'a> FromIterator<&'a [u8]> for Packed {
-    fn from_iter<I: IntoIterator<Item = &'a [u8]>>(strings: I) -> Self {
-        let mut packed = Self::default();
-        strings.into_iter().for_each(|string| packed.push_back(string));
-        packed
-    }
-}
-
-fn long_length(string: &[u8]) -> [u8; 4] {
-    u32::try_from(string.len()).expect("arguments are under 4 GiB").to_le_bytes()
-}
-
-/// The strings of a [`Packed`].
-#[derive(Clone, Debug)]
-pub(super) struct Strings<'a>(&'a [u8]);
-
-impl<'a> Strings<'a> {
-    /// The strings two at a time.
-    pub(super) fn pairs(mut self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        std::iter::from_fn(move || self.next().zip(self.next()))
-    }
-}
-
-impl<'a> Iterator for Strings<'a> {
-    type Item = &'a [u8];
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        let (len, frame, rest) = match *self.0 {
-            [] => return None,
-            [LONG, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, 5, rest),
-            [len, ref rest @ ..] => (len.into(), 1, rest),
-        };
-        self.0 = &rest[len + frame..];
-        Some(&rest[..len])
-    }
-}
-
-impl DoubleEndedIterator for Strings<'_> {
-    #[inline]
-    fn next_back(&mut self) -> Option<Self::Item> {
-        let (len, frame, rest) = match *self.0 {
-            [] => return None,
-            [ref rest @ .., a, b, c, d, LONG] => (u32::from_le_bytes([a, b, c, d]) as usize, 5, rest),
-            [ref rest @ .., len] => (len.into(), 1, rest),
-        };
-        let start = rest.len() - len;
-        self.0 = &rest[..start - frame];
-        Some(&rest[start..])
-    }
+#[inline]
+fn header(len: usize, flag: bool) -> [u8; HEADER] {
+    debug_assert!(len <= MAX_LEN);
+    (len as u16 | if flag { FLAG } else { 0 }).to_le_bytes()
 }

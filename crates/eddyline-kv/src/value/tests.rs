@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::{End, Format, Hash, List, Object, Packing, Seed, Seeds, Set, SortedSet};
+use super::{End, Format, Hash, Item, List, Object, Packing, Relocator, Seed, Seeds, Set, SortedSet};
 
 /// Runs a test with the default packing limits, tiny ones and huge ones, each with two seeds.
 fn with_each_format(test: impl Fn(&mut Rng, Format<'_>)) {
@@ -36,6 +36,21 @@ fn member(rng: &mut Rng, choices: usize) -> Vec<u8> {
     .into_bytes()
 }
 
+/// The same collection, after a survey and a walk that moves whatever of it lies in sparse pages.
+fn relocated<T: Object>(collection: T) -> T {
+    let (bytes, mut value, mut relocator) = (collection.heap_bytes(), collection.into_value(), Relocator::new(0));
+    for _ in 0..2 {
+        let mut cursor = Some(0);
+        while let Some(from) = cursor {
+            cursor = value.relocate(from, &mut relocator);
+            relocator.end_slice();
+        }
+        relocator.start_moving();
+    }
+    assert_eq!(value.heap_bytes(), bytes);
+    std::mem::take(T::within_mut(&mut value).unwrap())
+}
+
 #[test]
 fn a_list_agrees_with_a_vector() {
     with_each_format(|rng, format| {
@@ -58,10 +73,11 @@ fn a_list_agrees_with_a_vector() {
                 }
                 15..17 => {
                     let mut found: Vec<_> = (0..model.len()).filter(|&at| model[at] == element).collect();
-                    let count = found.len().min(2);
+                    let limit = [1, 2, usize::MAX][rng.usize(..3)];
+                    let count = found.len().min(limit);
                     found.drain(if end == End::Front { count..found.len() } else { 0..found.len() - count });
                     found.iter().rev().for_each(|&at| _ = model.remove(at));
-                    assert_eq!(list.remove(&element, end, 2, format), count);
+                    assert_eq!(list.remove(&element, end, limit, format), count);
                 }
                 17 if rng.u8(..10) == 0 => {
                     let kept = index / 4..model.len() - index / 3;
@@ -78,6 +94,7 @@ fn a_list_agrees_with_a_vector() {
                 assert!(list.iter_from(index).take(5).eq(model[index..].iter().take(5)));
             }
         }
+        let list = relocated(list);
         assert!(list.iter().rev().eq(model.iter().rev()));
         for mut list in [list.clone(), list] {
             assert!(list.heap_bytes() > model.concat().len());
@@ -90,19 +107,52 @@ fn a_list_agrees_with_a_vector() {
 #[test]
 fn a_hash_agrees_with_a_map() {
     with_each_format(|rng, format| {
-        let (mut hash, mut model) = (Hash::default(), BTreeMap::new());
-        for step in 0..2000 {
-            let (field, value) = (member(rng, 3 + step / 4), member(rng, 3 + step / 4));
-            assert_eq!(hash.get(&field), model.get(&field).map(Vec::as_slice));
-            if rng.u8(..3) == 0 {
-                assert_eq!(hash.remove(&field), model.remove(&field).is_some());
-            } else {
-                assert_eq!(hash.set(&field, &value, format), model.insert(field, value).is_none());
+        let (mut hash, mut model) = (Hash::default(), BTreeMap::<Vec<u8>, (Vec<u8>, Option<i64>)>::new());
+        let mut has_deadlines = false;
+        for step in 0..3000 {
+            let (field, value, now) = (member(rng, 3 + step / 4), member(rng, 3 + step / 100), step as i64 + 1);
+            let found = hash.get_with_deadline(&field).map(|(value, deadline)| (value.to_vec(), deadline));
+            assert_eq!(found.as_ref(), model.get(&field));
+            match rng.u8(..20) {
+                ..4 => assert_eq!(hash.remove(&field), model.remove(&field).is_some()),
+                4..8 if step > 100 => {
+                    let deadline = (rng.u8(..4) > 0).then(|| now + rng.i64(0..300));
+                    hash.set_deadline(&field, deadline);
+                    model.entry(field).and_modify(|(_, old)| *old = deadline);
+                    has_deadlines = true;
+                }
+                8 if has_deadlines => {
+                    hash.expire(now, usize::MAX, |field| assert!(model.remove(field).unwrap().1.unwrap() < now));
+                    assert!(model.values().all(|(_, deadline)| deadline.is_none_or(|deadline| deadline >= now)));
+                }
+                _ => {
+                    let kept = found.and_then(|(_, deadline)| deadline).filter(|_| rng.bool());
+                    assert_eq!(hash.set(&field, &value, kept, format), model.insert(field, (value, kept)).is_none());
+                }
             }
             assert_eq!(hash.len(), model.len());
-            assert!(hash.random(rng).map_or(model.is_empty(), |(field, value)| model[field] == value));
+            assert!(hash.random(rng).map_or(model.is_empty(), |(field, value)| model[&*field].0 == *value));
+            if let Some(earliest) = model.values().filter_map(|(_, deadline)| *deadline).min() {
+                assert!(hash.earliest_deadline().unwrap() <= earliest);
+            }
         }
-        hash.for_each(|field, value| assert_eq!(model.remove(field).unwrap(), value));
+        relocated(hash).for_each(|field, value| assert_eq!(model.remove(field).unwrap().0, value));
+        assert!(model.is_empty());
+    });
+}
+
+#[test]
+fn a_set_of_integers_of_any_width_stays_in_order() {
+    with_each_format(|rng, format| {
+        let (mut set, mut model) = (Set::default(), BTreeSet::new());
+        for step in 0..format.packing.set_integers as u32 {
+            let integer = rng.i64(..) >> rng.u32(63u32.saturating_sub(step / 4)..64);
+            assert_eq!(set.insert(integer.to_string().as_bytes(), format), model.insert(integer));
+            if let Some(integer) = rng.choice(&model).copied().filter(|_| rng.u8(..4) == 0) {
+                assert!(set.remove(integer.to_string().as_bytes()) && model.remove(&integer));
+            }
+        }
+        set.for_each(|member| assert_eq!(member, model.pop_first().unwrap().to_string().as_bytes()));
         assert!(model.is_empty());
     });
 }
@@ -121,44 +171,70 @@ fn a_set_agrees_with_a_tree_set() {
             }
             assert_eq!(set.len(), model.len());
         }
-        set.for_each(|member| assert!(model.remove(member)));
+        relocated(set).for_each(|member| assert!(model.remove(member)));
         assert!(model.is_empty());
     });
+}
+
+/// Often one of a few, so that members tie, and otherwise of any kind that has an encoding of its own.
+fn score(rng: &mut Rng) -> f64 {
+    let wide = (rng.i64(..) >> rng.u8(..64)) as f64;
+    match rng.u8(..10) {
+        0 => wide,
+        1 => wide / 1000.0,
+        2 => wide / 7.0,
+        3 => [f64::INFINITY, f64::NEG_INFINITY, 1e300, 2f64.powi(63), 231.0, 232.0][rng.usize(..6)],
+        _ => rng.i8(-5..5).into(),
+    }
+}
+
+fn owned(item: Item<'_>) -> (f64, Vec<u8>) {
+    (item.score, item.member().to_vec())
+}
+
+/// Makes `steps` random changes to members from `pick`, and then removes them all. Returns the largest size.
+fn check_sorted_set(rng: &mut Rng, format: Format<'_>, steps: usize, pick: fn(&mut Rng, usize) -> Vec<u8>) -> usize {
+    let (mut set, mut model, mut scores) = (SortedSet::default(), Vec::<(f64, Vec<u8>)>::new(), BTreeMap::new());
+    for step in 0..steps {
+        let (member, score) = (pick(rng, step), score(rng));
+        let old = scores.remove(&member);
+        assert_eq!(set.score(&member), old);
+        assert_eq!(set.count_scores_while(|other| other < score), model.partition_point(|item| item.0 < score));
+        if let Some(old) = old {
+            let rank = model.partition_point(|item| (item.0, &item.1) < (old, &member));
+            assert_eq!(set.rank(&member), Some((rank, old)));
+            model.remove(rank);
+        }
+        if rng.u8(..5) == 0 {
+            assert_eq!(set.remove(&member), old.is_some());
+        } else {
+            set.set(&member, old, score, format);
+            let rank = model.partition_point(|item| (item.0, &item.1) < (score, &member));
+            scores.insert(member.clone(), score);
+            model.insert(rank, (score, member));
+        }
+    }
+    let (largest, copy) = (model.len(), set.clone());
+    set = relocated(set);
+    assert!(set.iter().rev().map(owned).eq(model.iter().rev().cloned()));
+    let original = model.clone();
+    while let Some(rank) = rng.choice(0..model.len()) {
+        let ranks = rank..model.len().min(rank + 3);
+        assert!(set.range(ranks.clone()).rev().map(owned).eq(model.drain(ranks.clone()).rev()));
+        set.remove_range(ranks);
+        assert_eq!(set.len(), model.len());
+    }
+    assert!(set.heap_bytes() < 2048);
+    drop(set);
+    assert!(copy.iter().map(owned).eq(original));
+    largest
 }
 
 #[test]
 fn a_sorted_set_agrees_with_a_sorted_vector() {
     with_each_format(|rng, format| {
-        let (mut set, mut model) = (SortedSet::default(), Vec::<(f64, Vec<u8>)>::new());
-        let mut scores = BTreeMap::new();
-        // Enough members for three levels, and then none.
-        for step in 0..11_000 {
-            let (member, score) = (member(rng, 3 + step), f64::from(rng.i8(-5..5)));
-            let old = scores.remove(&member);
-            assert_eq!(set.score(&member), old);
-            if let Some(old) = old {
-                let rank = model.partition_point(|item| (item.0, &item.1) < (old, &member));
-                assert_eq!(set.rank(old, &member), rank);
-                model.remove(rank);
-            }
-            if rng.u8(..5) == 0 {
-                assert_eq!(set.remove(&member), old.is_some());
-            } else {
-                set.set(&member, old, score, format);
-                let rank = model.partition_point(|item| (item.0, &item.1) < (score, &member));
-                scores.insert(member.clone(), score);
-                model.insert(rank, (score, member));
-            }
-        }
-        assert!(model.len() > 64 * 64);
-        assert!(set.iter().rev().map(|item| item.member()).eq(model.iter().rev().map(|item| &item.1)));
-        while let Some(rank) = rng.choice(0..model.len()) {
-            let ranks = rank..model.len().min(rank + 3);
-            assert!(set.range(ranks.clone()).map(|item| item.member()).eq(model[ranks].iter().map(|item| &item.1)));
-            let item = set.remove_at(rank);
-            assert_eq!((item.score, item.member().to_vec()), model.remove(rank));
-            assert_eq!(set.len(), model.len());
-        }
-        assert!(set.heap_bytes() < 4096);
+        check_sorted_set(rng, format, 2000, |rng, _| member(rng, 49));
+        // Enough members for a tree of three levels.
+        assert!(check_sorted_set(rng, format, 11_000, |rng, step| member(rng, 3 + step)) > 64 * 64);
     });
 }

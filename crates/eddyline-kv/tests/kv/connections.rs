@@ -39,7 +39,7 @@ fn commands_sent_before_a_half_close_are_answered() {
 fn unknown_commands_and_wrong_arities_keep_the_connection() {
     let server = Running::new(&[]);
     let mut client = server.client();
-    assert_eq!(client.call("xadd s *"), "-ERR unknown command 'xadd', with args beginning with: 's' '*' ");
+    assert_eq!(client.call("vadd s *"), "-ERR unknown command 'vadd', with args beginning with: 's' '*' ");
     assert_eq!(client.call("client tracking on"), "-ERR unknown subcommand 'tracking'. Try CLIENT HELP.");
     assert_eq!(client.call("config get"), "-ERR wrong number of arguments for 'config|get' command");
     assert_eq!(client.call_words(&["a\r\n+OK"]), "-ERR unknown command 'a  +OK', with args beginning with: ");

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Lowest first. `value` and `keyspace` are one layer with an order of their own.
+/// Lowest first.
 const CRATE: &[&str] = &[
     "error glob number",
     "payload resp",
-    "value+keyspace",
+    "value",
+    "keyspace",
     "effects",
     "call",
     "table",
@@ -48,7 +49,7 @@ fn names_after<'a>(text: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a s
 fn violations(folder: &Path, path: &str, layers: &[&str]) -> Vec<String> {
     let place = |module: &str| {
         let mut groups = layers.iter().enumerate().flat_map(|(at, layer)| layer.split(' ').map(move |it| (at, it)));
-        groups.find(|(_, group)| group.split('+').any(|name| name == module))
+        groups.find(|(_, group)| *group == module)
     };
     let mut found = Vec::new();
     for file in sources(folder).into_iter().filter(|file| file.extension().is_some_and(|it| it == "rs")) {

@@ -131,10 +131,13 @@ fn a_collection_is_packed_up_to_its_limits() {
         client.call("del k");
         client.call_words(&["eval", &format!("{fill} return redis.call('object', 'encoding', 'k')"), "0"])
     };
-    let kinds =
-        [("'hset', 'k', m, m", "hashtable"), ("'sadd', 'k', m", "hashtable"), ("'zadd', 'k', 0, m", "skiplist")];
-    for (add, large) in kinds {
-        assert_eq!([encoding(add, 128, "'m' .. i"), encoding(add, 129, "'m' .. i")], ["listpack", large]);
+    let kinds = [
+        ("'hset', 'k', m, m", 512, "hashtable"),
+        ("'sadd', 'k', m", 128, "hashtable"),
+        ("'zadd', 'k', 0, m", 128, "skiplist"),
+    ];
+    for (add, most, large) in kinds {
+        assert_eq!([encoding(add, most, "'m' .. i"), encoding(add, most + 1, "'m' .. i")], ["listpack", large]);
         assert_eq!([encoding(add, 1, &longest), encoding(add, 1, &too_long)], ["listpack", large]);
     }
     assert_eq!([512, 513].map(|count| encoding("'sadd', 'k', m", count, "i")), ["intset", "hashtable"]);

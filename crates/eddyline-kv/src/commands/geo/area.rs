@@ -8,7 +8,7 @@ use std::f64::consts::FRAC_PI_2;
 use std::ops::{ControlFlow, Range};
 
 use super::point::{Axis, EARTH_METERS, GRID_BITS, LATITUDES, LONGITUDES, Origin, Point, deinterleave, interleave};
-use crate::value::SortedSet;
+use crate::value::{SortedSet, Text};
 
 const GRID: i64 = 1 << GRID_BITS;
 /// Steps east and north from the middle cell.
@@ -22,7 +22,7 @@ pub(super) enum Shape {
 }
 
 pub(super) struct Found<'a> {
-    pub(super) member: &'a [u8],
+    pub(super) member: Text<'a>,
     pub(super) score: f64,
     pub(super) meters: f64,
 }
@@ -50,7 +50,7 @@ impl Area {
                 if columns.contains(&column) & rows.contains(&row)
                     && let Some(meters) = self.meters_if_within(Point::at((column, row)))
                 {
-                    found.push(Found { member: item.member(), score: item.score, meters });
+                    found.push(Found { member: item.member, score: item.score, meters });
                     if found.len() == limit {
                         return ControlFlow::Break(());
                     }

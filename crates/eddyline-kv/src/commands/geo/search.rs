@@ -59,7 +59,7 @@ pub(super) fn search(call: &mut Call<'_>, args: Args<'_>, form: Form, may_store:
     let mut stored = SortedSet::default();
     for found in &found {
         let score = if query.stores_distance { found.meters / query.unit_meters } else { found.score };
-        stored.set(found.member, None, score, call.keyspace.format());
+        stored.set(&found.member, None, score, call.keyspace.format());
     }
     call.reply.count(stored.len());
     call.first_key_hash = None;
@@ -225,7 +225,7 @@ impl Query {
             |found: &Found<'_>| if order == Order::Nearest { found.meters.to_bits() } else { !found.meters.to_bits() };
         if count < found.len() {
             found.select_nth_unstable_by(count, |first, second| {
-                key(first).cmp(&key(second)).then_with(|| first.member.cmp(second.member))
+                key(first).cmp(&key(second)).then_with(|| first.member.cmp(&second.member))
             });
             found.truncate(count);
         }

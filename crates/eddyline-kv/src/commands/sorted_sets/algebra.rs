@@ -1,14 +1,15 @@
-//! Unions, intersections and differences of sorted sets. A plain set takes part with every score 1.
+//! Unions, intersections and differences of sorted sets.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 
 use crate::call::{Arg, Args, Call};
 use crate::commands::members::{Detail, Listing};
+use crate::commands::operand::{Operand, difference};
 use crate::commands::{cardinality_limit, name_of, read_keys, store};
 use crate::error::{Error, Result};
-use crate::keyspace::{Entry, Key, Keyspace};
+use crate::keyspace::{Key, Keyspace};
 use crate::number::parse_float;
-use crate::value::{Format, Object, Set, SortedSet};
+use crate::value::{Format, SortedSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -25,54 +26,10 @@ enum Output {
     Count,
 }
 
-#[derive(Clone, Copy)]
-enum Source<'a> {
-    Missing,
-    Plain(&'a Set),
-    Sorted(&'a SortedSet),
-}
-
-impl<'a> Source<'a> {
-    fn of(entry: &'a Entry) -> Result<Self> {
-        SortedSet::of(entry).map(Self::Sorted).or_else(|_| Set::of(entry).map(Self::Plain))
-    }
-
-    fn len(self) -> usize {
-        match self {
-            Self::Missing => 0,
-            Self::Plain(set) => set.len(),
-            Self::Sorted(set) => set.len(),
-        }
-    }
-
-    fn score(self, member: &[u8]) -> Option<f64> {
-        match self {
-            Self::Missing => None,
-            Self::Plain(set) => set.contains(member).then_some(1.0),
-            Self::Sorted(set) => set.score(member),
-        }
-    }
-
-    fn try_for_each(self, mut visit: impl FnMut(&[u8], f64) -> ControlFlow<()>) {
-        _ = match self {
-            Self::Missing => Continue(()),
-            Self::Plain(set) => set.try_for_each(|member| visit(member, 1.0)),
-            Self::Sorted(set) => set.iter().try_for_each(|item| visit(item.member(), item.score)),
-        };
-    }
-
-    fn for_each(self, mut visit: impl FnMut(&[u8], f64)) {
-        self.try_for_each(|member, score| {
-            visit(member, score);
-            Continue(())
-        });
-    }
-}
-
 /// The sources, each with its weight, and the options.
 struct Plan<'a> {
     operation: Operation,
-    sources: Vec<(Source<'a>, f64)>,
+    sources: Vec<(Operand<'a>, f64)>,
     aggregate: fn(f64, f64) -> f64,
     with_scores: bool,
     limit: usize,
@@ -85,7 +42,7 @@ impl<'a> Plan<'a> {
         operation: Operation,
         output: Output,
     ) -> Result<Self> {
-        let sources = keys.iter().map(|&key| Ok((keyspace.peek(key).map_or(Ok(Source::Missing), Source::of)?, 1.0)));
+        let sources = keys.iter().map(|&key| Ok((keyspace.peek(key).map_or(Ok(Operand::Missing), Operand::of)?, 1.0)));
         let sources = sources.collect::<Result<_>>()?;
         let mut plan = Self { operation, sources, aggregate: sum, with_scores: false, limit: usize::MAX };
         let scored = operation != Operation::Difference && output != Output::Count;
@@ -136,12 +93,13 @@ impl<'a> Plan<'a> {
                     });
                 }
             }
-            Operation::Difference => {
-                self.sources[0].0.for_each(|member, score| result.set(member, None, score, format));
-                self.sources[1..].iter().for_each(|&(other, _)| subtract(&mut result, other));
-            }
+            Operation::Difference => self.subtract(format, |member, score| result.set(member, None, score, format)),
         }
         result
+    }
+
+    fn subtract(&self, format: Format<'_>, visit: impl FnMut(&[u8], f64)) {
+        difference(&self.sources.iter().map(|(source, _)| *source).collect::<Vec<_>>(), format, visit);
     }
 
     /// Visits the members that are in every source, up to the limit, and returns how many.
@@ -159,16 +117,6 @@ impl<'a> Plan<'a> {
         });
         count
     }
-}
-
-/// Walks the smaller of the two.
-fn subtract(set: &mut SortedSet, other: Source<'_>) {
-    if other.len() < set.len() {
-        return other.for_each(|member, _| _ = set.remove(member));
-    }
-    let shared = set.iter().enumerate().filter(|(_, item)| other.score(item.member()).is_some());
-    let ranks: Vec<usize> = shared.map(|(rank, _)| rank).collect();
-    ranks.into_iter().rev().for_each(|rank| _ = set.remove_at(rank));
 }
 
 fn sum(total: f64, score: f64) -> f64 {
@@ -191,7 +139,18 @@ fn read_sources<'a>(call: &mut Call<'_>, args: Args<'a>, count_at: usize) -> Res
 pub(super) fn combine(call: &mut Call<'_>, args: Args<'_>, operation: Operation) -> Result {
     let sources = read_sources(call, args, 1)?;
     let plan = Plan::parse(call.keyspace, sources, operation, Output::Reply)?;
-    let (result, listing) = (plan.run(call.keyspace.format()), Listing::new(plan.with_scores, call.reply));
+    let listing = Listing::new(plan.with_scores, call.reply);
+    if let (Operation::Difference, Operand::Sorted(_)) = (operation, plan.sources[0].0) {
+        // The members come in order already, so no result needs to be built.
+        let (array, mut len) = (call.reply.defer(), 0);
+        plan.subtract(call.keyspace.format(), |member, score| {
+            listing.write(call.reply, member, Detail::Score(score));
+            len += 1;
+        });
+        call.reply.finish_array(array, listing.array_len(len));
+        return Ok(());
+    }
+    let result = plan.run(call.keyspace.format());
     listing.start(call.reply, result.len());
     result.iter().for_each(|item| listing.write(call.reply, item.member(), Detail::Score(item.score)));
     call.keyspace.discard(result);

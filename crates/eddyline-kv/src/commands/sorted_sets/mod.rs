@@ -6,8 +6,8 @@ mod ranges;
 use self::algebra::Operation::{Difference, Intersection, Union};
 use self::algebra::{combine, combine_into, zintercard};
 use self::ranges::By::{Lex, Rank, Score};
-use self::ranges::{count, range, remove_range, zrange, zrangestore};
-use super::members::{self, Detail, Listing};
+use self::ranges::{count, range, remove_range, reply_range, zrange, zrangestore};
+use super::members::{self, Listing};
 use super::pops::{self, Pop};
 use super::{optional_count, remove_members, reply_len, scan};
 use crate::call::{Arg, Args, Call};
@@ -170,8 +170,7 @@ fn rank(call: &mut Call<'_>, args: Args<'_>, from: End) -> Result {
     };
     let key = call.key(args, 1);
     let found = call.keyspace.get::<SortedSet>(key)?.and_then(|set| {
-        let score = set.score(args[2])?;
-        let rank = set.rank(score, args[2]);
+        let (rank, score) = set.rank(args[2])?;
         Some((if from == Front { rank } else { set.len() - 1 - rank }, score))
     });
     match (found, with_score) {
@@ -206,11 +205,10 @@ impl Pop for SortedSet {
 
 fn pop_each(edit: &mut Edit<'_, SortedSet>, end: End, count: usize, listing: Listing, reply: &mut Writer) {
     let set = &mut **edit;
-    for _ in 0..count {
-        let item = set.remove_at(if end == Front { 0 } else { set.len() - 1 });
-        listing.write(reply, item.member(), Detail::Score(item.score));
-    }
+    let ranks = if end == Front { 0..count } else { set.len() - count..set.len() };
+    reply_range(set, ranks.clone(), end, listing, reply);
     if count > 0 {
+        set.remove_range(ranks);
         edit.changed(if end == Front { "zpopmin" } else { "zpopmax" });
     }
 }

@@ -7,6 +7,7 @@ use crate::call::{Arg, Args, Call};
 use crate::commands::members::{Detail, Listing};
 use crate::commands::{index_range, store};
 use crate::error::{Error, Result};
+use crate::resp::Writer;
 use crate::value::End::{self, Back, Front};
 use crate::value::{Item, Object, SortedSet};
 
@@ -151,12 +152,17 @@ impl<'a> Query<'a> {
         };
         let ranks = self.ranks(set);
         listing.start(call.reply, ranks.len());
-        let write = |item: &Item| listing.write(call.reply, item.member(), Detail::Score(item.score));
-        match self.from {
-            Front => set.range(ranks).for_each(write),
-            Back => set.range(ranks).rev().for_each(write),
-        }
+        reply_range(set, ranks, self.from, listing, call.reply);
         Ok(())
+    }
+}
+
+/// Writes the items that have these ranks, starting from one end.
+pub(super) fn reply_range(set: &SortedSet, ranks: Range<usize>, from: End, listing: Listing, reply: &mut Writer) {
+    let write = |item: Item<'_>| listing.write(reply, item.member(), Detail::Score(item.score));
+    match from {
+        Back if ranks.len() > 1 => set.range(ranks).rev().for_each(write),
+        _ => set.range(ranks).for_each(write),
     }
 }
 
@@ -195,8 +201,8 @@ pub(super) fn remove_range(call: &mut Call<'_>, args: Args<'_>, by: By) -> Resul
     if let Some(mut set) = call.slot(args, 1).edit::<SortedSet>()? {
         let ranks = span.ranks(&set);
         removed = ranks.len();
-        ranks.rev().for_each(|rank| _ = set.remove_at(rank));
         if removed > 0 {
+            set.remove_range(ranks);
             set.changed(match by {
                 By::Rank => "zremrangebyrank",
                 By::Score => "zremrangebyscore",

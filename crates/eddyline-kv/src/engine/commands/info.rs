@@ -101,7 +101,7 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 
-pub(super) fn resident_bytes() -> Option<u64> {
+pub(in crate::engine) fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024)
@@ -123,6 +123,8 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     report.field("instantaneous_ops_per_sec", stats.commands_per_second);
     report.field("rejected_connections", stats.rejected_connections);
     report.field("expired_keys", keys.expired);
+    report.field("expired_subkeys", keys.expired_fields);
+    report.field("active_defrag_hits", keys.relocated);
     report.field("evicted_keys", keys.evicted);
     report.field("evicted_clients", stats.evicted_clients);
     report.field("keyspace_hits", keys.hits);

@@ -18,6 +18,7 @@ mod transaction;
 
 use std::sync::LazyLock;
 
+pub(super) use self::info::resident_bytes;
 pub(super) use self::scripting::continue_script;
 use super::context::{Index, Run, ServerCommand};
 use crate::table::Flags;

@@ -3,6 +3,7 @@
 //! The first bits of a hash choose a segment through a directory (extendible hashing). Segments grow, split, shrink
 //! and merge one at a time, so no change moves more than about 1,500 entries, however large the table.
 
+mod expiry;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
+pub(crate) use self::expiry::Due;
 use self::segment::{MAX_BUCKETS, Segment};
 use super::entry::Entry;
 
@@ -118,6 +120,10 @@ impl Dict {
         size_of::<Self>() + index + self.bucket_bytes + self.totals.bytes
     }
 
+    pub(super) fn seed(&self) -> Seed {
+        self.seed
+    }
+
     #[inline]
     pub(crate) fn hash(&self, key: &[u8]) -> u64 {
         self.seed.hash(key)
@@ -182,8 +188,9 @@ impl Dict {
         self.totals.subtract(entry);
         let result = change(entry);
         self.totals.add(entry);
-        let deadline = entry.deadline();
-        self.segments[place.segment as usize].note_deadline(place.bucket.into(), place.slot.into(), deadline);
+        let (is_volatile, expiry) = (entry.deadline().is_some(), entry.earliest_expiry());
+        self.segments[place.segment as usize].set_volatile(place.bucket.into(), place.slot.into(), is_volatile);
+        self.note_expiry(place, expiry);
         result
     }
 
@@ -195,19 +202,24 @@ impl Dict {
             segment = self.segment_of(hash);
         }
         self.totals.add(&entry);
+        let expiry = entry.earliest_expiry();
         let (bucket, slot) = self.segments[segment].insert(hash, entry);
-        Place::new(segment, bucket, slot)
+        let place = Place::new(segment, bucket, slot);
+        self.note_expiry(place, expiry);
+        place
     }
 
-    /// Gives a key a string, without allocating if the old one was as long. Returns whether the key is new.
-    pub(crate) fn put(&mut self, key: &[u8], string: &[u8]) -> bool {
+    /// Gives a key a string and a deadline, in place if only the string's contents change. Returns whether it is new.
+    pub(super) fn put(&mut self, key: &[u8], string: &[u8], deadline: Option<i64>) -> bool {
         let hash = self.hash(key);
         let found = self.find(hash, key);
         match found {
-            None => _ = self.insert(hash, Entry::new(key, string, None)),
-            Some(place) => match self.at_mut(place).inline_mut() {
-                old if old.len() == string.len() => old.copy_from_slice(string),
-                _ => self.modify(place, |entry| *entry = Entry::new(key, string, None)),
+            None => _ = self.insert(hash, Entry::new(key, string, deadline)),
+            Some(place) => match self.at_mut(place) {
+                old if old.inline().len() == string.len() && old.deadline() == deadline => {
+                    old.inline_mut().copy_from_slice(string);
+                }
+                _ => self.modify(place, |entry| *entry = Entry::new(key, string, deadline)),
             },
         }
         found.is_none()

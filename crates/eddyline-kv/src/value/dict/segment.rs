@@ -11,7 +11,7 @@ pub(super) const MAX_BUCKETS: usize = 255;
 /// The bits of a hash, after those that choose the segment, that choose the bucket.
 pub(super) const HOME_BITS: u32 = 16;
 
-/// Marks the tag of an entry with a deadline, so that expiry and eviction need not load the others.
+/// Marks the tag of an entry with a deadline, so that eviction need not load the others.
 const VOLATILE: u8 = 0x80;
 const EACH_SLOT: u64 = 0x0001_0101_0101_0101;
 const HIGH_BITS: u64 = EACH_SLOT * 0x80;
@@ -92,8 +92,10 @@ pub(super) struct Segment {
     pub(super) len: u32,
     /// The entries with a deadline.
     pub(super) volatile: u32,
-    /// No deadline here is earlier.
+    /// Nothing here expires before this time.
     pub(super) earliest: i64,
+    /// The same for each bucket, so that active expiry loads few entries. It is empty until something can expire.
+    pub(super) bucket_earliest: Box<[i64]>,
 }
 
 impl Segment {
@@ -104,9 +106,12 @@ impl Segment {
         let wanted = (entries.len() * 2).div_ceil(9).clamp(1, MAX_BUCKETS) + 1;
         let step = (wanted.next_power_of_two() / 4).max(1);
         let buckets = (1..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
-        let mut segment = Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX };
+        let mut segment =
+            Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest: Box::default() };
         for (hash, entry) in entries {
-            segment.insert(hash, entry);
+            let expiry = entry.earliest_expiry();
+            let (bucket, _) = segment.insert(hash, entry);
+            expiry.inspect(|&expiry| _ = segment.note_expiry(bucket, expiry));
         }
         segment
     }
@@ -120,7 +125,7 @@ impl Segment {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        allocated(size_of_val(&*self.buckets) + align_of::<Bucket>())
+        allocated(size_of_val(&*self.buckets) + align_of::<Bucket>()) + allocated(size_of_val(&*self.bucket_earliest))
     }
 
     /// The bucket where the search for a hash starts.
@@ -179,11 +184,11 @@ impl Segment {
         loop {
             let bucket = &mut self.buckets[index];
             if let Some(slot) = bucket.tagged(0).next() {
-                let deadline = entry.deadline();
+                let is_volatile = entry.deadline().is_some();
                 bucket.tags[slot] = tag(hash);
                 bucket.slots[slot] = Some(entry);
                 self.len += 1;
-                self.note_deadline(index, slot, deadline);
+                self.set_volatile(index, slot, is_volatile);
                 return (index, slot);
             }
             bucket.tags[SLOTS] = bucket.tags[SLOTS].saturating_add(1);
@@ -199,36 +204,44 @@ impl Segment {
             *count -= u8::from(*count != u8::MAX);
             passed = self.after(passed);
         }
-        self.note_deadline(bucket, slot, None);
+        self.set_volatile(bucket, slot, false);
         self.len -= 1;
         self.buckets[bucket].tags[slot] = 0;
         self.buckets[bucket].slots[slot].take().expect("the slot is occupied")
     }
 
-    /// Records the deadline that the entry in a slot now has.
+    /// Records whether the entry in a slot now has a deadline.
     #[inline]
-    pub(super) fn note_deadline(&mut self, bucket: usize, slot: usize, deadline: Option<i64>) {
+    pub(super) fn set_volatile(&mut self, bucket: usize, slot: usize, is_volatile: bool) {
         let tag = &mut self.buckets[bucket].tags[slot];
-        self.volatile -= u32::from(*tag & VOLATILE != 0);
-        *tag &= !VOLATILE;
-        if let Some(deadline) = deadline {
-            *tag |= VOLATILE;
-            self.volatile += 1;
-            self.earliest = self.earliest.min(deadline);
+        self.volatile = self.volatile + u32::from(is_volatile) - u32::from(*tag & VOLATILE != 0);
+        *tag = *tag & !VOLATILE | if is_volatile { VOLATILE } else { 0 };
+    }
+
+    /// Records that something in a bucket expires at `time`. Returns by how many bytes the segment grew.
+    #[inline]
+    pub(super) fn note_expiry(&mut self, bucket: usize, time: i64) -> usize {
+        let mut growth = 0;
+        if self.bucket_earliest.is_empty() {
+            self.bucket_earliest = vec![i64::MAX; self.buckets.len()].into();
+            growth = allocated(size_of_val(&*self.bucket_earliest));
         }
+        self.bucket_earliest[bucket] = self.bucket_earliest[bucket].min(time);
+        self.earliest = self.earliest.min(time);
+        growth
     }
 
     /// Starts loading the entries that a walk through the buckets will soon reach.
     #[inline]
-    pub(super) fn prefetch_ahead(&self, bucket: usize, slots: impl Fn(&Bucket) -> Slots) {
+    pub(super) fn prefetch_ahead(&self, bucket: usize) {
         if let Some(ahead) = self.buckets.get(bucket + 4) {
-            slots(ahead).for_each(|slot| ahead.entry(slot).prefetch());
+            ahead.entries().for_each(Entry::prefetch);
         }
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.buckets.iter().enumerate().flat_map(|(index, bucket)| {
-            self.prefetch_ahead(index, Bucket::occupied);
+            self.prefetch_ahead(index);
             bucket.entries()
         })
     }
@@ -237,7 +250,7 @@ impl Segment {
     pub(super) fn drain(&mut self, hash: impl Fn(&[u8]) -> u64) -> Vec<(u64, Entry)> {
         let mut entries = Vec::with_capacity(self.len as usize);
         for index in 0..self.buckets.len() {
-            self.prefetch_ahead(index, Bucket::occupied);
+            self.prefetch_ahead(index);
             let taken = self.buckets[index].slots.iter_mut().filter_map(Option::take);
             entries.extend(taken.map(|entry| (hash(entry.key()), entry)));
         }

@@ -13,7 +13,7 @@ fn name(number: usize) -> Vec<u8> {
 
 fn dict_of(numbers: impl Iterator<Item = usize>) -> Dict {
     let mut dict = Dict::new(Seed([1, 2]));
-    numbers.for_each(|number| assert!(dict.put(&name(number), b"")));
+    numbers.for_each(|number| assert!(dict.put(&name(number), b"", None)));
     dict
 }
 
@@ -49,7 +49,7 @@ fn a_table_agrees_with_a_map_as_it_grows_and_shrinks() {
             let key = name(rng.usize(..10_000));
             if rng.u8(..100) < put_percent {
                 let value = vec![rng.u8(..); rng.usize(..4) * 60];
-                assert_eq!(dict.put(&key, &value), model.insert(key, value).is_none());
+                assert_eq!(dict.put(&key, &value, None), model.insert(key, value).is_none());
             } else {
                 assert_eq!(dict.remove(&key).map(|entry| entry.inline().to_vec()), model.remove(&key));
             }
@@ -68,7 +68,7 @@ fn a_table_can_be_filled_and_emptied_in_the_order_of_its_scan() {
     dict_of(0..5000).scan(0, usize::MAX, |entry| keys.push(entry.key().to_vec()));
     let mut dict = dict_of(0..0);
     let empty_bytes = dict.bytes();
-    keys.iter().for_each(|key| assert!(dict.put(key, b"")));
+    keys.iter().for_each(|key| assert!(dict.put(key, b"", None)));
     keys.iter().for_each(|key| assert!(dict.remove(key).is_some()));
     assert_eq!((keys.len(), dict.bytes()), (5000, empty_bytes));
 }
@@ -85,7 +85,7 @@ fn a_scan_visits_each_lasting_key_once_while_the_table_is_resized() {
                 break;
             }
             let new_len = if rng.bool() { 500 } else { rng.usize(500..8000) };
-            (len..new_len).for_each(|number| _ = dict.put(&name(number), b""));
+            (len..new_len).for_each(|number| _ = dict.put(&name(number), b"", None));
             (new_len..len).for_each(|number| _ = dict.remove(&name(number)));
             len = new_len;
         }

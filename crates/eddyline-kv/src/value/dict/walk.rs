@@ -1,10 +1,10 @@
-//! Ways through a table: all at once, by cursor, at random, and in search of expired entries.
+//! Ways through a table: all at once, by cursor, at random, and to relocate entries.
 
 use fastrand::Rng;
 
-use super::segment::{Bucket, HOME_BITS, SLOTS};
+use super::segment::{Bucket, HOME_BITS, MAX_BUCKETS, SLOTS};
 use super::{Dict, Place};
-use crate::value::Entry;
+use crate::value::{Entry, Relocator};
 
 /// A cursor is this many of a hash's first bits: few enough that Lua, which prints 14 digits, keeps it exact.
 const CURSOR_BITS: u32 = 46;
@@ -77,35 +77,43 @@ impl Dict {
             .inspect(|&place| self.at(place).prefetch())
     }
 
-    pub(crate) fn segment_count(&self) -> usize {
-        self.segments.len()
-    }
-
-    /// Removes what has expired from one segment, if it is due. Returns how many entries it looked at.
-    ///
-    /// A sweep loads every entry that has a deadline, so it waits a millisecond for each two of them, and then
-    /// collects many at once. That bounds both its cost and its lateness, with no index of deadlines to keep.
-    pub(crate) fn sweep(&mut self, index: usize, now: i64, mut expired: impl FnMut(Entry)) -> usize {
-        let segment = &self.segments[index];
-        let volatile = segment.volatile;
-        if volatile == 0 || now <= segment.earliest.saturating_add((volatile / 2).into()) {
-            return 0;
-        }
-        let mut earliest = i64::MAX;
-        for bucket in 0..segment.buckets.len() {
-            self.segments[index].prefetch_ahead(bucket, Bucket::volatile);
-            for slot in self.segments[index].buckets[bucket].volatile() {
-                let place = Place::new(index, bucket, slot);
-                let entry = self.at(place);
-                match entry.deadline() {
-                    Some(deadline) if deadline >= now => earliest = earliest.min(deadline),
-                    _ => expired(self.take(self.hash(entry.key()), place)),
+    /// Offers the table's own allocations to `relocator`, and each entry to `visit`, which returns whether it has
+    /// finished with it. The cursor is as in [`Value::relocate`](crate::value::Value::relocate). If the table is resized
+    /// between calls, some entries may be missed or visited twice.
+    pub(crate) fn relocate(
+        &mut self,
+        cursor: usize,
+        relocator: &mut Relocator,
+        mut visit: impl FnMut(&mut Entry, &mut Relocator) -> bool,
+    ) -> Option<usize> {
+        /// Step 0 of a segment is its own allocations, and each of the others is a slot.
+        const STEPS: usize = 1 + MAX_BUCKETS * SLOTS;
+        let mut first_step = cursor % STEPS;
+        for (index, segment) in self.segments.iter_mut().enumerate().skip(cursor / STEPS) {
+            if first_step == 0 {
+                relocator.slice(&mut segment.buckets);
+                relocator.slice(&mut segment.bucket_earliest);
+            }
+            for bucket in first_step.saturating_sub(1) / SLOTS..segment.buckets.len() {
+                segment.prefetch_ahead(bucket);
+                for (step, slot) in (1 + bucket * SLOTS..).zip(&mut segment.buckets[bucket].slots) {
+                    let Some(entry) = slot.as_mut().filter(|_| step >= first_step) else { continue };
+                    if relocator.is_slice_over() || !visit(entry, relocator) {
+                        return Some(index * STEPS + step);
+                    }
                 }
             }
+            first_step = 0;
         }
-        self.segments[index].earliest = earliest;
-        self.shrink(index);
-        volatile as usize
+        None
+    }
+
+    /// [`Dict::relocate`] for entries that hold no objects.
+    pub(in crate::value) fn relocate_members(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
+        self.relocate(cursor, relocator, |entry, relocator| {
+            relocator.entry(entry);
+            true
+        })
     }
 }
 

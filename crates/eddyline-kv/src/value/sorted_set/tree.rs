@@ -1,80 +1,48 @@
-//! The order of a sorted set: a B+ tree whose branches count what is under them, so ranks are logarithmic too.
+//! The order of a large sorted set: a B+ tree whose branches count what is under them, so ranks are logarithmic too.
 
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
 
-use crate::value::{allocated, prefetch, prefetch_ends, vec_bytes};
+use crate::value::entry::Alias;
+use crate::value::{Entry, Relocator, allocated, prefetch, vec_bytes};
 
-/// A node splits when it reaches this many items or children, and joins a neighbour below a quarter of that.
+/// A node splits when it reaches this many links or children, and joins a neighbour below a quarter of that.
 const FANOUT: usize = 64;
-const INLINE_BYTES: usize = 22;
-/// The memory of a node under a branch: its items or bounds, and its share of the branch.
-const NODE_BYTES: usize = FANOUT * size_of::<Item>() + 96;
+/// The memory of a branch, without the members of its bounds.
+const BRANCH_BYTES: usize =
+    size_of::<Branch>() + FANOUT * (size_of::<Bound>() + size_of::<usize>() + size_of::<Node>());
 
-/// A member with its score. Short members are stored here, so that comparing them follows no pointer.
-#[derive(Clone, Debug)]
-pub(crate) struct Item {
-    pub(crate) score: f64,
-    member: Member,
+/// A member's score, and the entry that holds the member.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(super) score: f64,
+    pub(super) entry: Alias,
 }
 
-#[derive(Clone, Debug)]
-enum Member {
-    Inline(u8, [u8; INLINE_BYTES]),
-    /// Shared with the branches that use it as a bound.
-    Shared(Arc<[u8]>),
+/// A score and a member that part two children. It has its own copy of the member, which may leave the set.
+#[derive(Debug)]
+struct Bound {
+    score: f64,
+    entry: Entry,
 }
 
-impl Item {
-    pub(super) fn new(score: f64, member: &[u8]) -> Self {
-        let mut inline = [0; INLINE_BYTES];
-        let Some(start) = inline.get_mut(..member.len()) else {
-            return Self { score, member: Member::Shared(member.into()) };
-        };
-        start.copy_from_slice(member);
-        Self { score, member: Member::Inline(member.len() as u8, inline) }
-    }
-
-    #[inline]
-    pub(crate) fn member(&self) -> &[u8] {
-        match &self.member {
-            Member::Inline(len, bytes) => &bytes[..usize::from(*len)],
-            Member::Shared(bytes) => bytes,
-        }
-    }
-
-    #[inline]
-    pub(super) fn precedes(&self, score: f64, member: &[u8]) -> bool {
-        self.score < score || (self.score == score && self.member() < member)
-    }
-
-    fn heap_bytes(&self) -> usize {
-        match &self.member {
-            Member::Inline(..) => 0,
-            Member::Shared(bytes) => allocated(bytes.len() + 2 * size_of::<usize>()),
-        }
-    }
-}
-
-/// Items in order of score, then member.
-#[derive(Clone, Debug, Default)]
+/// Links in order of score, then member.
+#[derive(Debug, Default)]
 pub(super) struct Tree {
     root: Node,
-    /// The memory of long members, and of every node but the root.
     bytes: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum Node {
-    Leaf(Vec<Item>),
+    Leaf(Vec<Link>),
     Branch(Box<Branch>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Branch {
-    /// `bounds[i]` is above every item of child `i`, and above no item of child `i + 1`.
-    bounds: Vec<Item>,
+    /// `bounds[i]` is above every link of child `i`, and above no link of child `i + 1`.
+    bounds: Vec<Bound>,
     lens: Vec<usize>,
     children: Vec<Node>,
 }
@@ -87,29 +55,78 @@ impl Default for Node {
 
 impl Tree {
     #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.root.len()
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The number of links at the start for which `is_before` holds.
+    pub(super) fn count_while(&self, is_before: impl Fn(f64, &Entry) -> bool) -> usize {
+        let (leaf, rank) = self.find_leaf(&is_before);
+        rank + search(leaf, |link| is_before(link.score, &link.entry))
+    }
+
+    /// The rank of an entry that the tree has a link to.
+    pub(super) fn rank_of(&self, score: f64, entry: &Entry) -> usize {
+        let (leaf, rank) = self.find_leaf(|its_score, bound| !precedes((score, entry), (its_score, bound)));
+        // Comparing addresses loads no other entry, even if all the scores are equal.
+        rank + leaf.iter().position(|link| link.entry.is(entry)).expect("the entry is in the tree")
+    }
+
+    /// The link at `rank`, which must exist.
+    pub(super) fn link_mut(&mut self, rank: usize) -> &mut Link {
+        let (leaf, index) = self.leaf_mut(rank);
+        &mut leaf[index]
     }
 
     #[inline]
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes + if let Node::Leaf(items) = &self.root { vec_bytes(items) } else { NODE_BYTES }
+    pub(super) fn range(&self, ranks: Range<usize>) -> Links<'_> {
+        Links { tree: self, ranks, front: &[], back: &[] }
     }
 
-    pub(super) fn prefetch(&self) {
-        if let Node::Leaf(items) = &self.root {
-            prefetch_ends(items);
+    /// Adds a link whose member is absent.
+    pub(super) fn insert(&mut self, link: Link) {
+        self.root.insert(link, &mut self.bytes);
+        if self.root.width() >= FANOUT {
+            let only_child = mem::take(&mut self.root);
+            let mut root = Branch { bounds: Vec::new(), lens: vec![only_child.len()], children: vec![only_child] };
+            self.bytes += BRANCH_BYTES;
+            root.split(0, &mut self.bytes);
+            self.root = Node::Branch(Box::new(root));
         }
     }
 
-    /// The number of items at the start for which `is_before` holds.
-    pub(super) fn count_while(&self, is_before: impl Fn(&Item) -> bool) -> usize {
+    /// Removes the link at `rank`, which must exist.
+    pub(super) fn remove(&mut self, rank: usize) -> Link {
+        let link = self.root.remove(rank, &mut self.bytes);
+        if let Node::Branch(branch) = &mut self.root
+            && let [only_child] = &mut branch.children[..]
+        {
+            self.root = mem::take(only_child);
+            self.bytes -= BRANCH_BYTES;
+        }
+        link
+    }
+
+    /// Offers the leaves from `rank` on for relocation. Returns the rank to go on from, unless it reached the end.
+    pub(super) fn relocate(&mut self, mut rank: usize, relocator: &mut Relocator) -> Option<usize> {
+        let len = self.root.len();
+        while rank < len && !relocator.is_slice_over() {
+            let (leaf, index) = self.leaf_mut(rank);
+            relocator.vec(leaf);
+            rank += leaf.len() - index;
+        }
+        (rank < len).then_some(rank)
+    }
+
+    /// The leaf after the last bound for which `is_before` holds, and the rank of its first link.
+    #[inline]
+    fn find_leaf(&self, is_before: impl Fn(f64, &Entry) -> bool) -> (&[Link], usize) {
         let (mut node, mut rank) = (&self.root, 0);
         loop {
             match node {
-                Node::Leaf(items) => return rank + search(items, &is_before),
+                Node::Leaf(links) => return (links, rank),
                 Node::Branch(branch) => {
-                    let child = search(&branch.bounds, &is_before);
+                    let child = search(&branch.bounds, |bound| is_before(bound.score, &bound.entry));
                     rank += branch.lens[..child].iter().sum::<usize>();
                     node = &branch.children[child];
                 }
@@ -117,52 +134,41 @@ impl Tree {
         }
     }
 
-    /// The leaf that holds the item at `rank`, and the item's index there.
-    pub(super) fn leaf_at(&self, mut rank: usize) -> (&[Item], usize) {
+    /// The leaf that holds the link at `rank`, and the link's index there.
+    fn leaf(&self, mut rank: usize) -> (&[Link], usize) {
         let mut node = &self.root;
         loop {
             match node {
-                Node::Leaf(items) => return (items, rank),
+                Node::Leaf(links) => return (links, rank),
                 Node::Branch(branch) => node = &branch.children[branch.descend(&mut rank)],
             }
         }
     }
 
-    pub(super) fn range(&self, ranks: Range<usize>) -> Items<'_> {
-        Items { tree: self, ranks, front: &[], back: &[] }
-    }
-
-    /// Adds an item whose member is absent.
-    pub(super) fn insert(&mut self, item: Item) {
-        self.bytes += item.heap_bytes();
-        self.root.insert(item, &mut self.bytes);
-        if self.root.width() >= FANOUT {
-            let only_child = mem::take(&mut self.root);
-            let mut root = Branch { bounds: Vec::new(), lens: vec![only_child.len()], children: vec![only_child] };
-            self.bytes += NODE_BYTES;
-            root.split(0, &mut self.bytes);
-            self.root = Node::Branch(Box::new(root));
+    fn leaf_mut(&mut self, mut rank: usize) -> (&mut Vec<Link>, usize) {
+        let mut node = &mut self.root;
+        loop {
+            match node {
+                Node::Leaf(links) => return (links, rank),
+                Node::Branch(branch) => {
+                    let child = branch.descend(&mut rank);
+                    node = &mut branch.children[child];
+                }
+            }
         }
     }
+}
 
-    /// Removes the item at `rank`, which must exist.
-    pub(super) fn remove(&mut self, rank: usize) -> Item {
-        let item = self.root.remove(rank, &mut self.bytes);
-        self.bytes -= item.heap_bytes();
-        if let Node::Branch(branch) = &mut self.root
-            && let [only_child] = &mut branch.children[..]
-        {
-            self.root = mem::take(only_child);
-            self.bytes -= NODE_BYTES;
-        }
-        item
-    }
+/// The order of a sorted set. It loads the members only if the scores are equal.
+#[inline]
+fn precedes((score, entry): (f64, &Entry), (other_score, other): (f64, &Entry)) -> bool {
+    score < other_score || (score == other_score && entry.key() < other.key())
 }
 
 /// A binary search that first asks for the cache lines it may need, so as not to wait for each in turn.
 #[inline]
-fn search(items: &[Item], is_before: impl Fn(&Item) -> bool) -> usize {
-    items.iter().step_by(2).for_each(|item| prefetch(item));
+fn search<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    items.iter().step_by(64 / size_of::<T>()).for_each(|item| prefetch(item));
     items.partition_point(is_before)
 }
 
@@ -170,26 +176,32 @@ impl Node {
     #[inline]
     fn len(&self) -> usize {
         match self {
-            Self::Leaf(items) => items.len(),
+            Self::Leaf(links) => links.len(),
             Self::Branch(branch) => branch.lens.iter().sum(),
         }
     }
 
     fn width(&self) -> usize {
         match self {
-            Self::Leaf(items) => items.len(),
+            Self::Leaf(links) => links.len(),
             Self::Branch(branch) => branch.children.len(),
         }
     }
 
-    fn insert(&mut self, item: Item, bytes: &mut usize) {
-        let (score, member) = (item.score, item.member());
+    fn insert(&mut self, link: Link, bytes: &mut usize) {
+        let new = (link.score, &*link.entry);
         match self {
-            Self::Leaf(items) => items.insert(search(items, |other| other.precedes(score, member)), item),
+            Self::Leaf(links) => {
+                let index = search(links, |other| precedes((other.score, &other.entry), new));
+                if links.len() == links.capacity() {
+                    resize_leaf(links, links.len() + 1, bytes);
+                }
+                links.insert(index, link);
+            }
             Self::Branch(branch) => {
-                let child = search(&branch.bounds, |bound| !item.precedes(bound.score, bound.member()));
+                let child = search(&branch.bounds, |bound| !precedes(new, (bound.score, &bound.entry)));
                 branch.lens[child] += 1;
-                branch.children[child].insert(item, bytes);
+                branch.children[child].insert(link, bytes);
                 if branch.children[child].width() >= FANOUT {
                     branch.split(child, bytes);
                 }
@@ -197,17 +209,17 @@ impl Node {
         }
     }
 
-    fn remove(&mut self, mut rank: usize, bytes: &mut usize) -> Item {
+    fn remove(&mut self, mut rank: usize, bytes: &mut usize) -> Link {
         match self {
-            Self::Leaf(items) => items.remove(rank),
+            Self::Leaf(links) => links.remove(rank),
             Self::Branch(branch) => {
                 let child = branch.descend(&mut rank);
                 branch.lens[child] -= 1;
-                let item = branch.children[child].remove(rank, bytes);
+                let link = branch.children[child].remove(rank, bytes);
                 if branch.children[child].width() < FANOUT / 4 {
                     branch.join(child.saturating_sub(1), bytes);
                 }
-                item
+                link
             }
         }
     }
@@ -228,13 +240,22 @@ impl Branch {
     fn split(&mut self, child: usize, bytes: &mut usize) {
         let middle = self.children[child].width() / 2;
         let (bound, right) = match &mut self.children[child] {
-            Node::Leaf(items) => (items[middle].clone(), Node::Leaf(split_off(items, middle))),
+            Node::Leaf(left) => {
+                let mut right = Vec::new();
+                resize_leaf(&mut right, left.len() - middle, bytes);
+                right.extend(left.drain(middle..));
+                resize_leaf(left, middle, bytes);
+                let bound = Bound { score: right[0].score, entry: Entry::new(right[0].entry.key(), &[], None) };
+                *bytes += bound.entry.footprint();
+                (bound, Node::Leaf(right))
+            }
             Node::Branch(left) => {
                 let right = Self {
                     bounds: split_off(&mut left.bounds, middle),
                     lens: split_off(&mut left.lens, middle),
                     children: split_off(&mut left.children, middle),
                 };
+                *bytes += BRANCH_BYTES;
                 (left.bounds.remove(middle - 1), Node::Branch(Box::new(right)))
             }
         };
@@ -242,17 +263,20 @@ impl Branch {
         self.lens.insert(child + 1, right.len());
         self.bounds.insert(child, bound);
         self.children.insert(child + 1, right);
-        *bytes += NODE_BYTES;
     }
 
     /// Joins a child with the next, and splits the result evenly if it is too wide.
     fn join(&mut self, child: usize, bytes: &mut usize) {
         let (bound, right) = (self.bounds.remove(child), self.children.remove(child + 1));
         self.lens[child] += self.lens.remove(child + 1);
-        *bytes -= NODE_BYTES;
         match (&mut self.children[child], right) {
-            (Node::Leaf(left), Node::Leaf(mut right)) => left.append(&mut right),
+            (Node::Leaf(left), Node::Leaf(mut right)) => {
+                *bytes -= bound.entry.footprint() + vec_bytes(&right);
+                resize_leaf(left, left.len() + right.len(), bytes);
+                left.append(&mut right);
+            }
             (Node::Branch(left), Node::Branch(mut right)) => {
+                *bytes -= BRANCH_BYTES;
                 left.bounds.push(bound);
                 left.bounds.append(&mut right.bounds);
                 left.lens.append(&mut right.lens);
@@ -266,6 +290,14 @@ impl Branch {
     }
 }
 
+/// Moves a leaf to the smallest allocation that holds `len` links.
+fn resize_leaf(links: &mut Vec<Link>, len: usize, bytes: &mut usize) {
+    let mut resized = Vec::with_capacity(allocated(len * size_of::<Link>()) / size_of::<Link>());
+    resized.append(links);
+    *bytes = *bytes + vec_bytes(&resized) - vec_bytes(links);
+    *links = resized;
+}
+
 /// Splits a vector in two, each with room for exactly one full node.
 fn split_off<T>(left: &mut Vec<T>, at: usize) -> Vec<T> {
     let mut right = Vec::with_capacity(FANOUT);
@@ -274,36 +306,38 @@ fn split_off<T>(left: &mut Vec<T>, at: usize) -> Vec<T> {
     right
 }
 
-/// The items in a range of ranks. It descends from the root once for each leaf.
+/// The links in a range of ranks. For each leaf it descends from the root, and prefetches the entries in the range.
 #[derive(Debug)]
-pub(crate) struct Items<'a> {
+pub(crate) struct Links<'a> {
     tree: &'a Tree,
     ranks: Range<usize>,
-    front: &'a [Item],
-    back: &'a [Item],
+    front: &'a [Link],
+    back: &'a [Link],
 }
 
-impl<'a> Iterator for Items<'a> {
-    type Item = &'a Item;
+impl<'a> Iterator for Links<'a> {
+    type Item = &'a Link;
 
     #[inline]
-    fn next(&mut self) -> Option<&'a Item> {
+    fn next(&mut self) -> Option<&'a Link> {
         let rank = self.ranks.next()?;
         if self.front.is_empty() {
-            let (leaf, index) = self.tree.leaf_at(rank);
+            let (leaf, index) = self.tree.leaf(rank);
             self.front = &leaf[index..];
+            self.front.iter().skip(1).take(self.ranks.len()).for_each(|link| link.entry.prefetch());
         }
         self.front.split_off_first()
     }
 }
 
-impl DoubleEndedIterator for Items<'_> {
+impl DoubleEndedIterator for Links<'_> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         let rank = self.ranks.next_back()?;
         if self.back.is_empty() {
-            let (leaf, index) = self.tree.leaf_at(rank);
+            let (leaf, index) = self.tree.leaf(rank);
             self.back = &leaf[..=index];
+            self.back.iter().rev().skip(1).take(self.ranks.len()).for_each(|link| link.entry.prefetch());
         }
         self.back.split_off_last()
     }

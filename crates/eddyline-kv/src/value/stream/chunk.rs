@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use super::Id;
 use crate::value::element::{Element, Elements, Text};
-use crate::value::{allocated, vec_bytes};
+use crate::value::{Relocator, allocated, vec_bytes};
 
 #[derive(Clone, Debug)]
 pub(super) struct Chunk {
@@ -131,6 +131,10 @@ impl Chunk {
         if allocated(self.size()) < self.bytes() {
             self.bytes = self.bytes.to_vec();
         }
+    }
+
+    pub(super) fn relocate(&mut self, relocator: &mut Relocator) {
+        relocator.vec(&mut self.bytes);
     }
 
     fn span_of(&self, id: Id) -> Option<Range<usize>> {

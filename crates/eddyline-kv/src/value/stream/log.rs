@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Id;
 use super::chunk::{Chunk, StreamEntry};
-use crate::value::{Packing, allocated};
+use crate::value::{Packing, Relocator, allocated};
 
 /// No chunk is appended to from this size on, however the limits are set, so offsets fit in 32 bits.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
@@ -131,6 +131,11 @@ impl Log {
             Retention::MinId(min) => id < min,
         };
         if self.chunks.is_empty() { removed } else { removed + self.edit(0, |chunk| chunk.trim(is_unwanted)) }
+    }
+
+    /// As [`Value::relocate`](crate::value::Value::relocate).
+    pub(in crate::value) fn relocate(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
+        relocator.each(&mut self.chunks, cursor, Chunk::relocate)
     }
 
     /// Whether no entry after `id` has been deleted, so that counting entries from there gives their positions.

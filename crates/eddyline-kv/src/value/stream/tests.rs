@@ -10,9 +10,9 @@ use crate::value::Packing;
 type Pairs = Vec<[Vec<u8>; 2]>;
 
 fn word(rng: &mut Rng) -> Vec<u8> {
-    match rng.u8(..40) {
+    match rng.u8(..200) {
         0 => vec![b'x'; [127, 128, 5000, 65_535, 65_536][rng.usize(..5)]],
-        1..20 => (rng.i64(..) >> rng.u8(..64)).to_string().into_bytes(),
+        1..100 => (rng.i64(..) >> rng.u8(..64)).to_string().into_bytes(),
         _ => [&b""[..], b"007", b"-0", b"text"][rng.usize(..4)].to_vec(),
     }
 }
