@@ -208,14 +208,18 @@ impl Drop for Rounds {
 
 /// An immediate runs after this turn's tasks, so the task that it wakes runs after the next turn's flush.
 async fn after_flush() {
-    let mut has_waited = false;
+    // New mail wakes this task too, so a wake-up alone does not show that the immediate has run.
+    let has_run = Rc::new(Cell::new(false));
+    let mut flag = Some(has_run.clone());
     poll_fn(|context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
+        if let Some(flag) = flag.take() {
+            let waker = context.waker().clone();
+            event_loop::immediate(move || {
+                flag.set(true);
+                waker.wake();
+            });
         }
-        let waker = context.waker().clone();
-        event_loop::immediate(|| waker.wake());
-        Poll::Pending
+        if has_run.get() { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
 }

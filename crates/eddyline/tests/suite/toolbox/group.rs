@@ -68,6 +68,20 @@ fn a_member_gets_exactly_what_was_broadcast_while_it_was_one() {
 }
 
 #[test]
+fn a_producer_that_yields_between_broadcasts_loses_no_member() {
+    let room = room();
+    let ann = joined(&room, "ann");
+    let produce = async move {
+        for number in 1..=5 {
+            room.broadcast(number.to_string()).unwrap();
+            futures_lite::future::yield_now().await;
+        }
+    };
+    ann.on_loop(|| spawn(produce));
+    assert_eq!(lines(&ann), "1 2 3 4 5 ", "{:?}", ann.control().error());
+}
+
+#[test]
 fn a_second_channel_under_a_key_displaces_the_first_and_survives_its_close() {
     let room = room();
     let (first, second) = (joined(&room, "ann"), joined(&room, "ann"));
