@@ -59,6 +59,8 @@ impl Core {
     #[cold]
     fn catch_up(&self, deadline: Instant) -> io::Result<()> {
         loop {
+            // Handlers count on a flush between any two polls: without one, a relay's output would pile up unchecked.
+            self.flush();
             let completions = self.handle.stats().completions;
             self.poll(Wait::Never)?;
             if self.now() >= deadline || self.handle.stats().completions == completions {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::thread;
 use std::time::Duration;
 
+use eddyline::channel::Limits;
 use eddyline::driver::Backend;
 use eddyline::handler::Relay;
 use eddyline::pipeline::Stream;
@@ -64,6 +65,24 @@ on_both_drivers! {
             assert_eq!(other.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
             wait_until(|| relay.connections() == 0);
         }
+    }
+
+    fn a_loop_that_was_held_up_still_pauses_a_fast_sender(backend) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Client::new().limits(Limits { max_backlog_bytes: 1 << 20, ..Limits::default() });
+        let relay = Relay::to(listener.local_addr().unwrap()).client(client).on_connect(|_, _| {
+            let hold_up = || {
+                time::after(Duration::from_millis(1), || ());
+                thread::sleep(Duration::from_millis(150));
+            };
+            eddyline::event_loop::immediate(hold_up);
+        });
+        let (relay, bytes) = (start(server(backend), relay), pattern(16 << 20));
+        let mut client = relay.connect();
+        thread::scope(|scope| {
+            scope.spawn(|| client.write_all(&bytes).and_then(|()| client.shutdown(Shutdown::Write)));
+            assert!(read_all(&mut listener.accept().unwrap().0) == bytes);
+        });
     }
 
     fn a_stopping_relay_lets_its_connections_finish(backend) {
