@@ -203,6 +203,26 @@ fn a_full_queue_refuses_sends_and_a_dropped_socket_still_sends_its_queue() {
     event_loop.block_on(test).unwrap();
 }
 
+#[test]
+fn a_flush_ends_though_another_task_queues_more_just_as_there_is_room() {
+    let network = Network::new(1, Faults { short_writes: 4.0, ..Faults::none() });
+    let event_loop = EventLoop::with_driver(Box::new(network.driver()), &LoopOptions::default()).unwrap();
+    let test = async move {
+        let ((sender, _), (_receiver, address)) = (bind("127.0.0.1:0"), bind("127.0.0.1:0"));
+        sender.send_to(b"first", address).unwrap();
+        let tasks = [sender.clone(), sender.clone()].map(|sender| {
+            eddyline::spawn(async move { sender.flush().await.and_then(|()| sender.send_to(b"more", address)) })
+        });
+        futures_lite::future::yield_now().await;
+        assert!(!sender.is_writable());
+        network.set_faults(Faults::none());
+        for task in tasks {
+            assert!(time::timeout(PATIENCE, task).await.is_ok());
+        }
+    };
+    event_loop.block_on(test).unwrap();
+}
+
 on_both_drivers! {
     fn a_wildcard_socket_answers_from_the_address_that_was_asked(backend) {
         block_on(backend, check_replies_come_from_the_address_asked());

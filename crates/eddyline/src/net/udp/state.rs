@@ -116,10 +116,12 @@ impl State {
     }
 
     pub(super) async fn flushed(&self) -> io::Result<()> {
-        if self.output.get() == Output::Scheduled {
-            self.send_queued(0);
-        }
-        self.wait_for(|| (self.output.get() == Output::Idle).then_some(())).await;
+        self.wait_for(|| {
+            // Only the end of `Blocked` wakes this task, and another may have queued more before this one runs.
+            Source::flush(self);
+            (self.output.get() == Output::Idle).then_some(())
+        })
+        .await;
         self.check()?;
         self.send_error.take().map_or(Ok(()), Err)
     }
