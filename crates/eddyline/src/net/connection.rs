@@ -193,7 +193,9 @@ impl<Top: OwnedLink, Bottom: Link> Builder<Top, Bottom> {
                     Ok(Err(error)) => {
                         // What the peer did to the channel is routine. An error of the task's own is worth a look.
                         if control.error().is_none() && !matches!(error, Error::Closed) {
-                            tracing::warn!(channel = %control.id(), %error, "a connection's task failed");
+                            // The message may quote the peer, so its control characters are escaped.
+                            let error = error.to_string();
+                            tracing::warn!(channel = %control.id(), ?error, "a connection's task failed");
                         }
                         control.close_with(error);
                     }

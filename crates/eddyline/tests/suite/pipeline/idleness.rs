@@ -107,10 +107,10 @@ fn a_task_that_only_reads_is_warned_that_it_skips_idle_events_and_its_own_error_
                 .spawn(async |mut connection| Err(Error::other(connection.read().await?.unwrap()))),
         );
         channel.advance(2000 * SECOND);
-        channel.receive("out of cheese\n");
+        channel.receive("out of\rcheese\n");
         let reset = TestChannel::new(Pipeline::new().spawn(async |mut connection| connection.read().await.map(drop)));
         reset.reset();
     });
     let lines: Vec<_> = log.lines().collect();
-    assert!(matches!(lines[..], [idle, own] if idle.contains("call `next`") && own.contains("out of cheese")), "{log}");
+    assert!(matches!(lines[..], [idle, own] if idle.contains("call `next`") && own.contains(r"of\rcheese")), "{log}");
 }
