@@ -73,9 +73,14 @@ impl Control {
     /// Whether the application may write one more message. A backlog past the hard limit aborts the channel here.
     #[inline]
     pub(crate) fn admit_write(&self) -> bool {
-        if self.0.facts.any(Facts::UNWRITABLE) && self.0.output() <= OutputState::Ending {
+        if self.0.facts.any(Facts::UNWRITABLE) && self.takes_application_writes() {
             self.abort_if_past_limit(self.0.backlog_in_memory());
         }
+        self.takes_application_writes()
+    }
+
+    #[inline]
+    pub(super) fn takes_application_writes(&self) -> bool {
         self.0.output() <= OutputState::Ending
     }
 

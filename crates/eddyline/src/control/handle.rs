@@ -150,18 +150,20 @@ impl<L: Link> Writes<L> {
     }
 
     #[inline(never)]
-    fn deliver(&self, below: &mut dyn Sink<L>, is_urgent: bool) {
+    fn deliver(&self, below: &mut dyn Sink<L>, control: &Control, is_urgent: bool) {
         while let Some(queued) = self.pop() {
             match queued {
+                // An earlier message could not be encoded, and the peer must not see a gap.
+                _ if !control.takes_application_writes() => {}
                 Queued::Message(message) => below.write(message),
                 Queued::Encoded(bytes) => below.write_encoded(bytes.into()),
             }
         }
         if let Some(remote) = self.remote.get() {
-            remote.deliver(below);
+            remote.deliver(below, control);
         }
         match self.feeds.get() {
-            Some(feeds) if below.control().admit_write() => {
+            Some(feeds) if control.admit_write() => {
                 feeds.drain(is_urgent, &mut |bytes| below.write_encoded(bytes.into()))
             }
             Some(feeds) => feeds.clear(),
@@ -207,9 +209,9 @@ impl<L: Link> QueuedWrites<L> {
     }
 
     #[inline]
-    pub(crate) fn deliver(&self, below: &mut dyn Sink<L>) {
+    pub(crate) fn deliver(&self, below: &mut dyn Sink<L>, control: &Control) {
         if let Some(writes) = &self.0 {
-            writes.deliver(below, true);
+            writes.deliver(below, control, true);
         }
     }
 
@@ -217,7 +219,7 @@ impl<L: Link> QueuedWrites<L> {
     #[inline]
     pub(crate) fn flush(&self, below: &mut dyn Sink<L>, control: &Control) {
         if let Some(writes) = &self.0 {
-            writes.deliver(below, !control.is_open() || control.0.stops.any(Stops::EDIT));
+            writes.deliver(below, control, !control.is_open() || control.0.stops.any(Stops::EDIT));
         }
     }
 

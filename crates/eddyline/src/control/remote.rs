@@ -109,14 +109,14 @@ impl<L: Link> RemoteWrites<L> {
         self.handle.clone()
     }
 
-    pub(super) fn deliver(&self, below: &mut dyn Sink<L>) {
+    pub(super) fn deliver(&self, below: &mut dyn Sink<L>, control: &Control) {
         let mut batch = self.batch.take();
         let receipt = self.receiver.try_receive(&mut batch);
-        batch.drain(..).for_each(|message| below.write(message));
+        batch.drain(..).take_while(|_| control.takes_application_writes()).for_each(|message| below.write(message));
         batch.shrink_to(MAX_IDLE_CAPACITY);
         self.batch.replace(batch);
         // The messages stay in the mailbox's load until the published backlog includes them.
-        self.publish_flow(below.control());
+        self.publish_flow(control);
         drop(receipt);
         self.handle.flow.changed.notify(usize::MAX);
     }

@@ -78,7 +78,7 @@ impl<'a, L: Link> Channel<'a, L> {
     fn prepare_write(&mut self) -> bool {
         #[inline(never)]
         fn in_full<L: Link>(queued: &QueuedWrites<L>, below: &mut dyn Sink<L>, control: &Control) -> bool {
-            queued.deliver(below);
+            queued.deliver(below, control);
             control.admit_write()
         }
         (self.queued.is_unused() && self.control.is_writable()) || in_full(self.queued, self.below, self.control)
@@ -87,7 +87,7 @@ impl<'a, L: Link> Channel<'a, L> {
     /// Writes what handles have queued.
     #[inline]
     pub(crate) fn deliver_queued(&mut self) {
-        self.queued.deliver(self.below);
+        self.queued.deliver(self.below, self.control);
     }
 }
 

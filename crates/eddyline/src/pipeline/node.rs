@@ -263,7 +263,7 @@ impl<L: Link, A: Application<L>> Node<L> for Last<L, A> {
             _ if !self.state.is_open => {}
             Visit::Wake => self.call(below, control, A::woken),
             Visit::Timer(key) if self.state.take_timer(key) => self.call(below, control, A::timer),
-            Visit::DeliverQueued => self.queued.deliver(below),
+            Visit::DeliverQueued => self.queued.deliver(below, control),
             Visit::Flush => {
                 self.queued.flush(below, control);
                 self.call(below, control, A::flush);

@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use eddyline::channel::ChannelGroup;
+use eddyline::codec::LengthField;
 use futures_lite::future::block_on;
 
 use super::*;
@@ -87,5 +88,21 @@ on_both_drivers! {
         assert_eq!(ask(&mut first, "ann"), "welcome");
         assert_eq!(ask(&mut second, "ann"), "taken over");
         assert_eq!(read_all(&mut second), b"");
+    }
+}
+
+#[test]
+fn nothing_that_handles_have_queued_follows_a_message_that_cannot_be_encoded() {
+    for is_remote in [false, true] {
+        let pipeline = Pipeline::new().then(LengthField::with_width(1)).handle(move |_, channel| {
+            let handle = channel.handle();
+            for message in [vec![7], vec![8; 300], vec![9]] {
+                if is_remote { handle.remote().write(message) } else { handle.write(message) }.unwrap();
+            }
+        });
+        let channel = TestChannel::new(pipeline);
+        channel.receive([1, 0]);
+        assert_eq!(channel.take_output(), [1, 7]);
+        assert!(channel.output_has_ended());
     }
 }
