@@ -63,10 +63,11 @@ impl Cluster {
     /// # Errors
     ///
     /// If an address cannot be bound, or one of the first workers does not start.
-    pub fn run(self, server: Server, protocol: impl Protocol) -> io::Result<()> {
+    pub fn run(self, mut server: Server, protocol: impl Protocol) -> io::Result<()> {
         if self.workers == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a cluster needs at least one worker"));
         }
+        server.share_memory_among(self.workers);
         // A closing terminal or a log rotation may signal every process of the cluster. The primary watches SIGHUP.
         signal::survive(&[Signal::HANG_UP, Signal::USER_1])?;
         server.main_loop()?.block_on(async move {

@@ -38,6 +38,7 @@ pub struct Server {
     pub(super) listeners: Vec<Listen>,
     pub(super) udp_listeners: Vec<UdpPlan>,
     pub(super) settings: Settings,
+    has_default_budget: bool,
     shape: Option<Shape>,
     loops: Option<usize>,
     loop_options: LoopOptions,
@@ -90,7 +91,7 @@ impl Server {
         let settings = Settings {
             socket: SocketOptions::default(),
             limits: Limits::default(),
-            input_budget: Budget::new(default_input_budget()),
+            input_budget: default_input_budget(memory_limit(), 1),
             when_taken: WhenTaken::Fail,
             max_connections: 1 << 20,
             drain_delay: Duration::ZERO,
@@ -102,6 +103,7 @@ impl Server {
             listeners,
             udp_listeners: Vec::new(),
             settings,
+            has_default_budget: true,
             shape: None,
             loops: None,
             loop_options,
@@ -164,7 +166,7 @@ impl Server {
     /// The total of the input that all its connections may buffer. Servers that are given clones of one [`Budget`] share
     /// it. By default each has 1 GiB, or a quarter of the machine's or its control group's memory if that is less.
     pub fn input_budget(mut self, budget: Budget) -> Self {
-        self.settings.input_budget = budget;
+        (self.settings.input_budget, self.has_default_budget) = (budget, false);
         self
     }
 
@@ -307,9 +309,10 @@ fn no_streams() -> Pipeline {
     unreachable!("no listener is for the main protocol")
 }
 
-fn default_input_budget() -> usize {
+/// The budget of each of the `processes` that share the memory.
+fn default_input_budget(memory_bytes: u64, processes: usize) -> Budget {
     const MAX_BYTES: u64 = 1 << 30;
-    (memory_limit() / 4).min(MAX_BYTES) as usize
+    Budget::new((memory_bytes / 4 / processes as u64).min(MAX_BYTES) as usize)
 }
 
 /// What [`run`](Server::run) shares with a cluster.
@@ -320,6 +323,13 @@ impl Server {
             tracing::warn!(%error, "cannot raise the limit on open descriptors");
         }
         EventLoop::with_options(&self.loop_options)
+    }
+
+    /// Says that this many processes run the server, so that their default budgets together fit the memory.
+    pub(crate) fn share_memory_among(&mut self, processes: usize) {
+        if self.has_default_budget {
+            self.settings.input_budget = default_input_budget(memory_limit(), processes);
+        }
     }
 
     pub(crate) fn drain_deadline(&self) -> Duration {
@@ -354,5 +364,25 @@ impl Server {
             shape => shape,
         };
         running::start(self, Serving::Shared(shape, Arc::new(protocol)), addresses, Vec::new()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn default_budgets_take_a_quarter_of_the_memory_in_all_and_a_chosen_one_stays() {
+        let limits = [(64 << 30, 1), (2 << 30, 1), (64 << 30, 8), (4 << 30, 8)]
+            .map(|(memory_bytes, processes)| default_input_budget(memory_bytes, processes).limit().unwrap());
+        assert_eq!(limits, [1 << 30, 512 << 20, 1 << 30, 128 << 20]);
+
+        let among_many = |mut server: Server| {
+            server.share_memory_among(1 << 20);
+            server.settings.input_budget.limit().unwrap() as u64
+        };
+        let server = || Server::bind("127.0.0.1:0").unwrap();
+        assert_eq!(among_many(server()), memory_limit() >> 22);
+        assert_eq!(among_many(server().input_budget(Budget::new(1 << 30))), 1 << 30);
     }
 }
