@@ -9,7 +9,6 @@
 
 mod alarm;
 mod body;
-mod budget;
 #[cfg(feature = "client")]
 pub mod client;
 mod connection;

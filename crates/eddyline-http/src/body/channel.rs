@@ -14,7 +14,6 @@ use http::HeaderMap;
 use http_body::Frame;
 
 use super::{NextFrame, check_len};
-use crate::budget::count_buffer;
 use crate::{Error, Result};
 
 /// The sender waits while this many bytes are unread.
@@ -117,7 +116,7 @@ impl BodySender {
         let State { unread, reservation, .. } = &mut *state;
         pool::reserve(unread, bytes.len());
         unread.extend_from_slice(bytes);
-        let counted = reservation.as_mut().map_or(Ok(()), |reservation| count_buffer(unread, reservation));
+        let counted = reservation.as_mut().map_or(Ok(()), |reservation| reservation.cover(unread));
         if counted.is_err() {
             state.discard_unread();
             state.end = Some(Err(Error::over_budget()));

@@ -5,7 +5,6 @@ use eddyline::memory::pool;
 use simdutf8::compat;
 
 use super::frame::{Header, Mask, Opcode, Violation};
-use crate::budget::count_buffer;
 
 pub(super) const NOT_UTF8: &str = "WebSocket text is not valid UTF-8";
 
@@ -66,7 +65,7 @@ impl Assembly {
         }
         self.missing -= piece.len() as u64;
         if !self.is_whole() {
-            count_buffer(&mut self.bytes, self.reservation.get_or_insert_with(|| budget.reserve()))?;
+            self.reservation.get_or_insert_with(|| budget.reserve()).cover(&mut self.bytes)?;
         }
         // Bad text is refused as it arrives. A whole message is checked when it is delivered.
         if self.opcode == Opcode::Text && !self.is_compressed && !self.is_whole() {

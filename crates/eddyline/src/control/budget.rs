@@ -22,8 +22,8 @@ const LARGE_BYTES: usize = 64 << 10;
 /// | Of up to 64 KiB | The whole |
 /// | Of up to 1 KiB | Any amount; it is not counted |
 ///
-/// A channel counts the bytes that its decoders have not taken yet. A handler that keeps input of its own counts it in
-/// a [`Reservation`], from [`Control::input_budget`](super::Control::input_budget).
+/// A channel counts the buffer of the bytes that its decoders have not taken yet. A handler that keeps input of its own
+/// counts it in a [`Reservation`], from [`Control::input_budget`](super::Control::input_budget).
 #[derive(Clone, Debug)]
 pub struct Budget(Option<Arc<Totals>>);
 
@@ -120,9 +120,31 @@ impl Reservation {
     /// Says that the buffer is about to hold `bytes` in all. A refusal changes nothing, and shrinking is never refused.
     #[inline]
     pub fn resize(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        let former = self.bytes;
+        self.resize_within(bytes, |totals| totals.ceiling(former, bytes))
+    }
+
+    /// Makes it stand for `buffer`, which has just grown.
+    ///
+    /// A vector from the [pool](crate::memory::pool) may be far larger than its contents, and the peer holds on to all
+    /// of it. So at least half of its capacity counts. Once a quarter of the budget is in use, such a vector is shrunk
+    /// instead, which leaves the rest for real input.
+    pub fn cover(&mut self, buffer: &mut Vec<u8>) -> Result<(), OverBudget> {
+        if buffer.capacity() / 2 > buffer.len() {
+            if self.resize_within(buffer.capacity() / 2, |totals| totals.eighths(2)).is_ok() {
+                return Ok(());
+            }
+            // Some room is left, or each further byte would move the contents to another large vector.
+            buffer.shrink_to(2 * buffer.len());
+        }
+        self.resize(buffer.len())
+    }
+
+    #[inline]
+    fn resize_within(&mut self, bytes: usize, ceiling: impl FnOnce(&Totals) -> usize) -> Result<(), OverBudget> {
         match (&self.budget.0, counted(bytes).checked_sub(counted(self.bytes))) {
             (Some(totals), Some(growth @ 1..)) => {
-                let ceiling = totals.ceiling(self.bytes, bytes);
+                let ceiling = ceiling(totals);
                 let grow = |used: usize| used.checked_add(growth).filter(|&used| used <= ceiling);
                 let grown = totals.used.try_update(Ordering::Relaxed, Ordering::Relaxed, grow);
                 grown.map_err(|_| OverBudget { limit: totals.limit })?;

@@ -112,7 +112,7 @@ impl Unread {
             self.buffer.drain(..std::mem::take(&mut self.start));
         }
         if !control.discards_input(self.is_lowest)
-            && let Err(error) = self.make_room(bytes.len(), control)
+            && let Err(error) = self.append(bytes, control)
         {
             control.fail(error);
         }
@@ -120,23 +120,21 @@ impl Unread {
             self.release();
             return false;
         }
-        pool::reserve(&mut self.buffer, bytes.len());
-        self.buffer.extend_from_slice(bytes);
         true
     }
 
-    fn make_room(&mut self, additional: usize, control: &Control) -> Result<(), Error> {
+    fn append(&mut self, bytes: &[u8], control: &Control) -> Result<(), Error> {
         let limit = control.limits().max_unread_bytes;
         if self.len() > limit {
             return Err(Error::InputOverflow(limit));
         }
+        pool::reserve(&mut self.buffer, bytes.len());
+        self.buffer.extend_from_slice(bytes);
         let reservation = self.reservation.get_or_insert_with(|| control.input_budget().reserve());
-        let bytes = self.buffer.len() + additional;
-        if control.may_decode(self.is_lowest) {
-            reservation.resize(bytes)?;
-        } else {
+        match reservation.cover(&mut self.buffer) {
             // The pause is ours, so the peer is not refused. The transport stops reading instead.
-            reservation.force_resize(bytes);
+            Err(_) if !control.may_decode(self.is_lowest) => reservation.force_resize(self.buffer.len()),
+            counted => counted?,
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 mod support;
 
 mod allocation;
+mod budget;
 mod cluster;
 mod codec;
 #[path = "../../../eddyline-driver/tests/driver/counting.rs"]
