@@ -6,11 +6,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
 use eddyline_driver::sys::fatal_signal::FatalSignal;
+use eddyline_driver::sys::net::LocalStream;
 use eddyline_driver::sys::signal::{self as sys, SignalGuard, watch_signal};
 use eddyline_driver::{Close, Outcome, Socket, Token};
 
@@ -50,7 +50,7 @@ pub fn watch(signal: Signal, callback: impl FnMut() + 'static) -> io::Result<Wat
 /// It needs no loop, so `main` can call it first.
 pub fn survive(signals: &[Signal]) -> io::Result<()> {
     /// A signal is caught for as long as it has a watcher, even one whose socket nobody reads.
-    static CAUGHT: Mutex<BTreeMap<i32, (SignalGuard, UnixStream)>> = Mutex::new(BTreeMap::new());
+    static CAUGHT: Mutex<BTreeMap<i32, (SignalGuard, LocalStream)>> = Mutex::new(BTreeMap::new());
     let mut caught = CAUGHT.lock().unwrap_or_else(PoisonError::into_inner);
     for signal in signals {
         if let Entry::Vacant(entry) = caught.entry(signal.0) {

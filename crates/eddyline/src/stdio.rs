@@ -7,13 +7,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::ops::Deref;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use eddyline_driver::Interest;
+use eddyline_driver::sys::net::LocalStream;
 use eddyline_driver::sys::stream::wait_until_ready;
 
 use crate::channel::{Backpressure, Control, Limits};
@@ -42,7 +42,7 @@ pub fn attach(pipeline: Pipeline) -> io::Result<Stdio> {
     if OPENED.swap(true, Ordering::Relaxed) {
         return Err(io::Error::new(ErrorKind::ResourceBusy, "standard input has been opened before"));
     }
-    let (near, far) = UnixStream::pair()?;
+    let (near, far) = LocalStream::pair()?;
     let (far, (copying, copied)) = (Arc::new(far), async_channel::bounded::<()>(1));
     let (output_failure, (report, reports)) = (Arc::<OnceLock<Error>>::default(), async_channel::bounded(2));
 
@@ -125,7 +125,7 @@ enum Failure {
 
 /// Waits for the output thread, which takes no time unless the loop is being dropped.
 struct Writer {
-    socket: Arc<UnixStream>,
+    socket: Arc<LocalStream>,
     thread: Option<JoinHandle<()>>,
 }
 

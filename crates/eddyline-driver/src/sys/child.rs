@@ -1,6 +1,7 @@
 //! Child processes: what one is given just before `exec`, how it finds its channel afterwards, and signalling it.
 #![expect(unsafe_code, reason = "a hook between fork and exec, and an inherited descriptor, have no safe interface")]
 
+use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -44,6 +45,11 @@ pub fn spawn(command: &mut Command, channel: Option<OwnedFd>) -> io::Result<Chil
     // SAFETY: the hook makes only async-signal-safe calls and atomic operations. It frees nothing, since `channel`
     // outlives the fork.
     unsafe { command.pre_exec(hook) }.spawn()
+}
+
+/// Sets the name that a child sees as its first argument, and that `ps` shows.
+pub fn set_program_name(command: &mut Command, name: &OsStr) {
+    command.arg0(name);
 }
 
 /// Sends `signal` to a child that has not been reaped, and to its whole process group if it leads one.

@@ -1,9 +1,9 @@
 //! Opening files below a directory, and calls on files that must not wait for the disk.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -101,4 +101,9 @@ fn without_links(root: &Path, path: &Path) -> io::Result<PathBuf> {
     let target = root.join(path).canonicalize().map_err(|_| ErrorKind::NotFound)?;
     let below = target.strip_prefix(root.canonicalize()?).map_err(|_| ErrorKind::NotFound)?;
     Ok(below.to_owned())
+}
+
+/// The number that tells a file from the others of its file system.
+pub fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
+pub use std::os::unix::net::UnixStream as LocalStream;
 use std::path::Path;
 
 use socket2::{SockAddr, SockRef, TcpKeepalive, Type};

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::os::unix::process::CommandExt;
 use std::path::{self, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -187,7 +186,8 @@ impl Primary {
 
     fn spawn(self: &Rc<Self>, index: usize) -> io::Result<Rc<WorkerProcess>> {
         let (mut command, mut arguments) = (Command::new(&self.program), env::args_os());
-        command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(WORKER_VARIABLE, index.to_string());
+        eddyline_driver::sys::child::set_program_name(&mut command, &arguments.next().unwrap_or_default());
+        command.args(arguments).env(WORKER_VARIABLE, index.to_string());
         for variable in service_manager::VARIABLES {
             command.env_remove(variable);
         }

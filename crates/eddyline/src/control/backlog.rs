@@ -121,6 +121,10 @@ impl State {
         self.core.handle.counters().bytes_sent.add(size.total());
         self.check_low_water();
         self.announce_change();
+        // Remote handles judge the hard limit by the backlog at the last flush, so a large one is published as it falls.
+        if self.facts.any(Facts::UNWRITABLE) && self.extras.get().is_some_and(|extras| extras.remote.get().is_some()) {
+            self.mark_dirty();
+        }
     }
 
     /// Ends a flush: lets waiters know how much had been written, if handlers have passed all of it down.

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use eddyline_driver::sys::disk;
 use eddyline_driver::sys::notify::{Notifier, Scope};
 
 /// The kernel's limit on the symbolic links in one path.
@@ -102,7 +102,7 @@ impl Target {
                 Some(parent) => (None, Some(notifier.add(parent, Scope::Contents)?)),
                 None => (Some(notifier.add(path, Scope::Contents)?), None),
             };
-            Ok(Self { entries, parent, inode: metadata.ino() })
+            Ok(Self { entries, parent, inode: disk::inode(&metadata) })
         };
         match watch() {
             Err(error) if is_absent(&error) => Ok(None),

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -147,13 +146,11 @@ impl Driver for MemoryDriver {
             match &segment {
                 Segment::Chunk(bytes) => peer.unsent.extend(&bytes[..]),
                 Segment::Shared(bytes) => peer.unsent.extend(&bytes[..]),
-                Segment::File(region) => {
-                    let mut bytes = vec![0; region.len as usize];
-                    match region.file.read_exact_at(&mut bytes, region.offset) {
-                        Ok(()) => peer.unsent.extend(bytes),
-                        Err(error) => peer.fail(error),
-                    }
-                }
+                Segment::File(region) => match crate::fs::read_region(region.clone()) {
+                    Ok(bytes) if bytes.len() as u64 == region.len => peer.unsent.extend(bytes),
+                    Ok(_) => peer.fail(io::ErrorKind::UnexpectedEof.into()),
+                    Err(error) => peer.fail(error),
+                },
             }
             peer.spent.push(segment);
         }

@@ -64,3 +64,22 @@ fn a_frame_in_a_far_larger_spare_buffer_counts_for_that_buffer_or_gives_it_up() 
         });
     }
 }
+
+#[test]
+fn a_paused_channel_is_not_refused_but_reads_no_further_ahead_while_the_budget_is_tight() {
+    let driver = Box::new(Network::new(1, Faults::none()).driver());
+    let run = async {
+        let paused = || Pipeline::new().handle(|_, channel| _ = channel.set_state(channel.pause()));
+        let server = server(MIB).listen_local(paused).await.unwrap();
+        let mut others = server.input_budget().reserve();
+        others.force_resize(MIB);
+        let connection = Client::new().open(server.address().clone(), Pipeline::new()).await.unwrap();
+        for _ in 0..10 {
+            connection.write(vec![0; 2000]).await.unwrap();
+            time::sleep(Duration::from_secs(1)).await;
+        }
+        let held = server.input_budget().used() - MIB;
+        assert!((2000..10_000).contains(&held) && !connection.peer_has_ended(), "{held} bytes are held");
+    };
+    EventLoop::with_driver(driver, &LoopOptions::default()).unwrap().block_on(run).unwrap();
+}

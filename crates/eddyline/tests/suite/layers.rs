@@ -74,6 +74,9 @@ fn each_module_uses_only_the_layers_below_its_own() {
         let layer = layer_of(module).unwrap_or_else(|| panic!("add `{module}` to `LAYERS`"));
         let text = fs::read_to_string(&file).unwrap();
         let code = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
+        if ["os::unix", "os::linux", "target_os"].iter().any(|mark| code.contains(mark)) {
+            faults.push(format!("{} names a system; move that to the driver crate's `sys`", path.display()));
+        }
         // As many `super`s as lead from this file to the crate's root are another way to write `crate`.
         let to_root = "super::".repeat(path.iter().count() - usize::from(path.ends_with("mod.rs")));
         let names = [names_after("crate::", &code), names_after(&to_root, &code)].concat();

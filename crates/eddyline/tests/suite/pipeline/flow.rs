@@ -145,3 +145,14 @@ fn every_request_for_write_completion_is_resolved_once() {
     channel.reset();
     assert_eq!(log.take(), "Disconnected(Io(Kind(ConnectionReset))) Error(Io(Kind(ConnectionReset))) two:false closed");
 }
+
+#[test]
+fn a_write_from_another_thread_is_judged_by_the_backlog_that_is_left() {
+    let (channel, _, handle) = recorded(Pipeline::new());
+    channel.control().set_limits(small_limits());
+    channel.set_window(Some(0));
+    let remote = handle.remote();
+    remote.write("x".repeat(2000)).unwrap();
+    channel.set_window(Some(1500));
+    assert_eq!(remote.write("fits"), Ok(()));
+}
