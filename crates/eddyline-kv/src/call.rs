@@ -117,6 +117,9 @@ impl Call<'_> {
     }
 }
 
+/// Leaves room to add the time of day.
+const MAX_TIMEOUT_MS: i64 = i64::MAX - (1 << 43);
+
 /// Ways to read one argument.
 pub(crate) trait Arg {
     /// Whether this is `keyword`, in any letter case.
@@ -127,6 +130,8 @@ pub(crate) trait Arg {
     fn float(&self) -> Result<f64>;
     /// A blocking command's timeout, given in seconds.
     fn timeout_ms(&self) -> Result<u64>;
+    /// A timeout that is given in milliseconds.
+    fn whole_timeout_ms(&self) -> Result<u64>;
     /// The argument's start, for quoting in an error.
     fn quoted(&self) -> Cow<'_, str>;
 }
@@ -151,12 +156,19 @@ impl Arg for [u8] {
     }
 
     fn timeout_ms(&self) -> Result<u64> {
-        /// Leaves room to add the time of day.
-        const MAX_MS: f64 = (i64::MAX - (1 << 43)) as f64;
+        const MAX_MS: f64 = MAX_TIMEOUT_MS as f64;
         let seconds = parse_float(self).ok_or("ERR timeout is not a float or out of range")?;
         match (seconds * 1000.0).ceil() {
             ..0.0 => Err("ERR timeout is negative".into()),
             MAX_MS.. => Err("ERR timeout is out of range".into()),
+            milliseconds => Ok(milliseconds as u64),
+        }
+    }
+
+    fn whole_timeout_ms(&self) -> Result<u64> {
+        match parse_integer(self).ok_or("ERR timeout is not an integer or out of range")? {
+            ..0 => Err("ERR timeout is negative".into()),
+            MAX_TIMEOUT_MS.. => Err("ERR timeout is out of range".into()),
             milliseconds => Ok(milliseconds as u64),
         }
     }

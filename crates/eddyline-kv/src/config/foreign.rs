@@ -72,7 +72,7 @@ const HARMLESS: &[(Kind, &str)] = &[
          max-new- maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag prefetch-batch-max-size \
          repl-backlog-ttl repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-ping-replica-period \
          repl-timeout replica-announce-port replica-priority shutdown-timeout socket-mark-id \
-         tcp-backlog tls-session-cache-size tls-session-cache-timeout tracking-table-max-keys",
+         tcp-backlog tls-session-cache-size tls-session-cache-timeout",
     ),
     (Kind::OneOf("everysec, always, no"), "appendfsync"),
     (Kind::OneOf("ip, hostname, unknown-endpoint"), "cluster-preferred-endpoint-type"),

@@ -117,6 +117,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("zset-max-listpack-value", keyspace.packing.zset_value, bytes(0..=i64::MAX)),
     setting!("hll-sparse-max-bytes", keyspace.hll_sparse_bytes, bytes(0..=i64::MAX)),
     setting!("notify-keyspace-events", notifications),
+    setting!("tracking-table-max-keys", tracking_max_keys, integer(0..=i64::MAX)),
     setting!("slowlog-log-slower-than", slowlog_micros, integer(-1..=i64::MAX)),
     setting!("slowlog-max-len", slowlog_max_len, integer(0..=i64::MAX)),
     setting!("latency-monitor-threshold", latency_threshold_ms, integer(0..=i64::MAX)),

@@ -3,6 +3,7 @@
 use super::index;
 use super::node::Node;
 use super::node::clients::{Client, State};
+use super::node::tracking::{Mode, Tracker};
 use super::session::{ClientId, Session};
 use super::store::Store;
 use crate::call::{Args, Wait};
@@ -82,11 +83,17 @@ impl Context<'_> {
     pub(super) fn describe_client(&self, id: ClientId) -> String {
         let (client, session, now) = (&self.node.clients[id], self.session_of(id), self.node.now);
         let identity = &client.identity;
+        let tracker = self.tracker_of(id);
         let flags = [
+            (self.node.monitors.contains(&id), 'O'),
             (client.is_subscribed, 'P'),
             (session.transaction.is_some(), 'x'),
             (matches!(client.state, State::Blocked | State::Paused), 'b'),
             (self.store.watchers.is_touched(id), 'd'),
+            (tracker.is_some(), 't'),
+            (tracker.is_some_and(|it| it.is_redirect_broken), 'R'),
+            (tracker.is_some_and(|it| it.mode == Mode::Broadcast), 'B'),
+            (identity.is_unix, 'U'),
             (client.is_no_evict, 'e'),
             (session.is_no_touch, 'T'),
         ];
@@ -102,7 +109,7 @@ impl Context<'_> {
         format!(
             "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
              ssub={shards} multi={queued} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 \
-             oll=0 omem={output} tot-mem={} events=r cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
+             oll=0 omem={output} tot-mem={} events=r cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
             identity.id,
             identity.address,
             identity.local_address,
@@ -114,10 +121,36 @@ impl Context<'_> {
             size_of::<Client>() + input + queued_bytes + output,
             session.last_command.unwrap_or("NULL"),
             session.login.user.name,
+            self.redirect_of(id),
             client.protocol.number(),
             identity.library_name,
             identity.library_version,
         )
+    }
+
+    /// A client's settings for `CLIENT TRACKING`, if that is on.
+    pub(super) fn tracker_of(&self, client: ClientId) -> Option<&Tracker> {
+        self.node.tracking.get(self.node.clients[client].identity.id)
+    }
+
+    /// The id of the client that gets this one's invalidations: 0 if it gets them itself, -1 if it is not tracking.
+    pub(super) fn redirect_of(&self, client: ClientId) -> i64 {
+        self.tracker_of(client).map_or(-1, |tracker| tracker.redirect.map_or(0, |(_, id)| id as i64))
+    }
+
+    pub(super) fn stop_tracking(&mut self) {
+        let id = self.client().identity.id;
+        self.node.tracking.stop(id);
+        (self.session.is_tracking, self.session.has_said_caching) = (false, false);
+    }
+
+    /// Puts the messages that have been pushed to the caller after its replies so far.
+    #[inline]
+    pub(super) fn append_pushed(&mut self) {
+        let output = &mut self.node.clients[self.session.client].output;
+        if !output.is_empty() {
+            self.reply.append(&mut std::mem::take(output));
+        }
     }
 
     /// Leaves `MULTI`, and forgets the keys of `WATCH`.

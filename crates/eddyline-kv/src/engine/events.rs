@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::node::Node;
+use super::session::ClientId;
 use super::store::Store;
 use crate::keyspace::{Class, Event, Room, Settings};
 
@@ -29,26 +30,29 @@ pub(super) fn apply_config(store: &mut Store, node: &mut Node) {
 
 /// Keeps the keyspace's journal on only while anyone listens. Whatever adds a listener must call this.
 pub(super) fn update_journal(store: &mut Store, node: &Node) {
-    store.keyspace.journal.set_enabled(store.needs_events() || node.config.notifications.is_on());
+    store
+        .keyspace
+        .journal
+        .set_enabled(store.needs_events() || node.config.notifications.is_on() || node.tracking.is_on());
 }
 
 /// Evicts a slice of keys if memory is over its limit.
 #[inline]
 pub(super) fn make_room(store: &mut Store, node: &mut Node) -> Room {
     node.room = store.keyspace.make_room();
-    propagate(store, node);
+    propagate(store, node, None);
     node.room
 }
 
-/// Tells watchers, waiters, subscribers and the effect log what has happened to keys since the last call.
-/// Returns whether a command changed a key, as opposed to expiry or eviction.
+/// Tells watchers, waiters, subscribers, tracking clients and the effect log what has happened to keys since the last
+/// call. Returns whether a command, which is that of `writer`, changed a key, as opposed to expiry or eviction.
 #[inline]
-pub(super) fn propagate(store: &mut Store, node: &mut Node) -> bool {
-    !store.keyspace.journal.is_empty() && drain_journal(store, node)
+pub(super) fn propagate(store: &mut Store, node: &mut Node, writer: Option<ClientId>) -> bool {
+    !store.keyspace.journal.is_empty() && drain_journal(store, node, writer)
 }
 
 #[inline(never)]
-fn drain_journal(store: &mut Store, node: &mut Node) -> bool {
+fn drain_journal(store: &mut Store, node: &mut Node, writer: Option<ClientId>) -> bool {
     let (mut journal, mut was_written) = (mem::take(&mut store.keyspace.journal), false);
     journal.drain(|event| {
         match event.class {
@@ -65,6 +69,10 @@ fn drain_journal(store: &mut Store, node: &mut Node) -> bool {
         }
         store.watchers.touch(event.db, event.key);
         store.waiters.signal(event.db, event.key);
+        if node.tracking.is_on() {
+            let is_own_doing = !matches!(event.class, Class::Expired | Class::Evicted | Class::ExpiredFields);
+            node.invalidate(event.key, writer.filter(|_| is_own_doing));
+        }
         notify(node, event);
     });
     store.keyspace.journal = journal;

@@ -7,9 +7,6 @@ use super::node::clients::Close;
 use super::{Engine, events};
 use crate::keyspace::{DATABASES, Garbage, Room};
 
-/// How often the periodic job runs.
-pub(crate) const TICK: Duration = Duration::from_millis(100);
-
 /// Work that is under way.
 #[derive(Debug, Default)]
 pub(super) struct Chores {
@@ -59,6 +56,8 @@ impl Engine {
         if !self.node.scripts.is_busy() {
             self.remove_keys();
             self.store.keyspace.defragment_slice();
+            self.node.do_tracking_chores();
+            self.scheduler().settle();
         }
         self.sleep_limit()
     }
@@ -80,12 +79,11 @@ impl Engine {
         if self.chores.is_expiring && !self.chores.awaits_subscriber {
             self.node.clients.lagging.clear();
             self.chores.is_expiring = self.node.pause.is_none() && self.store.keyspace.expire_slice();
-            events::propagate(&mut self.store, &mut self.node);
+            events::propagate(&mut self.store, &mut self.node, None);
             self.chores.awaits_subscriber = self.node.room == Room::Enough && self.node.has_lagging_reader();
         }
         events::make_room(&mut self.store, &mut self.node);
         self.store.effects.end_unit();
-        self.scheduler().settle();
     }
 
     #[inline]
@@ -94,6 +92,7 @@ impl Engine {
             || self.node.room == Room::Evicting
             || self.store.keyspace.is_defragmenting()
             || self.node.clients.scheduled_count() > 0
+            || self.node.has_tracking_chores()
             || self.node.scripts.is_busy();
         if has_work {
             return Some(Duration::ZERO);
@@ -107,10 +106,14 @@ impl Engine {
         if timeout.is_zero() {
             return;
         }
-        let clients = &mut self.node.clients;
+        let (clients, monitors) = (&mut self.node.clients, &self.node.monitors);
         let idle = clients.open().filter(|(_, it)| {
             it.is_ready() && !it.is_subscribed && !it.is_runnable() && it.last_active + timeout < now
         });
-        idle.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| clients.close(id, Close::Graceful));
+        idle.map(|(id, _)| id)
+            .filter(|id| !monitors.contains(id))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| clients.close(id, Close::Graceful));
     }
 }

@@ -42,7 +42,7 @@ use std::ops::Range;
 use self::context::Index;
 pub use self::figures::{Figures, Monitor};
 use self::housekeeping::Chores;
-pub(crate) use self::housekeeping::TICK;
+pub(crate) use self::node::TICK;
 use self::node::buffers::Buffers;
 pub(crate) use self::node::buffers::{BufferReport, REPORT_STEP_BYTES};
 pub(crate) use self::node::clients::{Close, Peer};
@@ -119,12 +119,14 @@ impl Engine {
     pub(crate) fn execute(&mut self, client: ClientId, report: BufferReport, batch: &Batch<'_>, reply: &mut Writer) {
         self.node.clients.account(client, |buffers| buffers.update(report));
         self.scheduler().execute(client, batch, reply);
-        self.node.clients.account(client, |buffers| buffers.deliver(reply));
+        self.count_output(client, reply);
     }
 
     /// Takes a connection's word on its buffers.
     pub(crate) fn report(&mut self, client: ClientId, report: BufferReport) {
         self.node.clients.account(client, |buffers| buffers.update(report));
+        // A client that is slowly sending a command, or reading a reply, is not idle.
+        self.node.clients[client].last_active = self.node.now;
         self.node.clients.schedule(client);
     }
 
@@ -167,12 +169,24 @@ impl Engine {
     /// Takes a client's output, which the caller must pass to the connection.
     pub(crate) fn take_output(&mut self, client: ClientId) -> Writer {
         let output = mem::take(&mut self.node.clients[client].output);
-        self.node.clients.account(client, |buffers| buffers.deliver(&output));
+        self.count_output(client, &output);
         output
     }
 
     pub(crate) fn wants_shutdown(&self) -> bool {
         self.node.wants_shutdown
+    }
+
+    /// Counts the bytes that commands arrived as.
+    #[inline]
+    pub(crate) fn count_input(&mut self, bytes: usize) {
+        self.node.stats.input_bytes += bytes as u64;
+    }
+
+    #[inline]
+    fn count_output(&mut self, client: ClientId, output: &Writer) {
+        self.node.stats.output_bytes += output.total_len() as u64;
+        self.node.clients.account(client, |buffers| buffers.deliver(output));
     }
 
     #[inline]

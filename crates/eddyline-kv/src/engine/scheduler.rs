@@ -115,6 +115,8 @@ impl Scheduler<'_> {
         self.store.waiters.remove(id);
         self.store.watchers.unwatch(id);
         self.node.unsubscribe_all(id);
+        self.node.monitors.remove(&id);
+        self.node.tracking.stop(self.node.clients[id].identity.id);
         self.node.clients.account(id, |buffers| buffers.queued_bytes = 0);
         let client = &mut self.node.clients[id];
         if let Some(session) = &mut client.session {
@@ -138,7 +140,7 @@ impl Scheduler<'_> {
                 dispatch::dispatch_indirect(context, entry, &args);
             });
         }
-        events::propagate(self.store, self.node);
+        events::propagate(self.store, self.node, None);
     }
 
     /// Has `answer` reply to a blocked client, which is then ready again, unless `answer` asks to wait on.
@@ -177,7 +179,7 @@ impl Scheduler<'_> {
         reply.set_protocol(node.clients[client].protocol);
         let (origin, shared) = (Origin::Client, SharedWords::NONE);
         let mut context = Context { session: &mut session, store, node, reply, commands, origin, shared, wait: None };
-        append_pushed(&mut context);
+        context.append_pushed();
         if contain_panic(|| work(&mut context)).is_none() {
             context.node.scripts.recover();
             context.node.clients.close(client, Close::Abort);
@@ -213,7 +215,7 @@ fn run_batch(context: &mut Context<'_>, batch: &Batch<'_>) -> usize {
         // A client that is no longer ready may be among those to settle, which needs its session back first.
         if is_unsettled(context.store, context.node) && context.client().is_ready() {
             Scheduler { store: context.store, node: context.node, commands: context.commands }.settle_all();
-            append_pushed(context);
+            context.append_pushed();
         }
     }
     batch.len()
@@ -249,14 +251,8 @@ fn end_command(context: &mut Context<'_>) {
     if !context.node.scripts.is_busy() {
         context.store.effects.end_unit();
     }
-    append_pushed(context);
-}
-
-/// Puts what was pushed to a client during its own command after that command's reply.
-#[inline]
-fn append_pushed(context: &mut Context<'_>) {
-    let output = &mut context.node.clients[context.session.client].output;
-    if !output.is_empty() {
-        context.reply.append(&mut mem::take(output));
+    if context.session.has_said_caching && context.session.last_command != Some("client|caching") {
+        context.session.has_said_caching = context.session.transaction.is_some() || !context.client().is_ready();
     }
+    context.append_pushed();
 }

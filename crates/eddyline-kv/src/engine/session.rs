@@ -21,6 +21,10 @@ pub(super) struct Session {
     pub(super) replies: Replies,
     /// `CLIENT NO-TOUCH` is on.
     pub(super) is_no_touch: bool,
+    /// `CLIENT TRACKING` is on. The node has its settings.
+    pub(super) is_tracking: bool,
+    /// `CLIENT CACHING` applies to the command or transaction that is under way, or else to the next.
+    pub(super) has_said_caching: bool,
     pub(super) transaction: Option<Box<Transaction>>,
     /// Commands that have arrived and cannot run yet.
     pub(super) backlog: Backlog,

@@ -135,6 +135,7 @@ impl Executor {
         &mut self,
         connection: &Rc<Connection>,
         batch: &Batch<'_>,
+        bytes: usize,
         channel: &mut Channel<'_, Stream>,
     ) -> bool {
         self.take_local_requests();
@@ -144,6 +145,7 @@ impl Executor {
             Writer::append_to(buffer, |reply| engine.execute(client, report, batch, reply))
         });
         let Some((in_place_len, mut rest)) = written else { return false };
+        engine.count_input(bytes);
         self.reply_hint = in_place_len.min(MAX_REPLY_HINT_BYTES);
         connection.count_written(in_place_len + rest.total_len());
         if !rest.is_empty() {
@@ -192,6 +194,7 @@ impl Executor {
                 Request::Commands { count, bytes, report } => {
                     let (client, range, mut batch) = (clients[connection], next..next + count, Batch::default());
                     next += count;
+                    engine.count_input(bytes);
                     engine.look_ahead(&mut look_ahead, client, commands, range.clone());
                     commands.peek_range(range, &mut batch);
                     engine.execute(client, report, &batch, &mut self.reply);

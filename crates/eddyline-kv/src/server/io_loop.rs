@@ -76,7 +76,7 @@ impl IoLoop {
         channel: &mut Channel<'_, Stream>,
     ) {
         let executor = self.executor.as_ref().filter(|_| batch.len() > 1 || bytes > MAX_GATHERED_BYTES);
-        if !executor.is_some_and(|executor| executor.borrow_mut().run_in_place(connection, batch, channel)) {
+        if !executor.is_some_and(|executor| executor.borrow_mut().run_in_place(connection, batch, bytes, channel)) {
             connection.submit(batch, bytes);
         }
     }

@@ -40,7 +40,7 @@ fn unknown_commands_and_wrong_arities_keep_the_connection() {
     let server = Running::new(&[]);
     let mut client = server.client();
     assert_eq!(client.call("vadd s *"), "-ERR unknown command 'vadd', with args beginning with: 's' '*' ");
-    assert_eq!(client.call("client tracking on"), "-ERR unknown subcommand 'tracking'. Try CLIENT HELP.");
+    assert_eq!(client.call("client import-source on"), "-ERR unknown subcommand 'import-source'. Try CLIENT HELP.");
     assert_eq!(client.call("config get"), "-ERR wrong number of arguments for 'config|get' command");
     assert_eq!(client.call_words(&["a\r\n+OK"]), "-ERR unknown command 'a  +OK', with args beginning with: ");
     assert!(client.call("bgsave").ends_with("keeps nothing on disk"));

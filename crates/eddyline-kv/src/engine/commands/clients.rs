@@ -1,4 +1,4 @@
-//! `CLIENT`: naming, listing, pausing and ending connections.
+//! `CLIENT`: naming, listing, pausing and ending connections; and `MONITOR`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -27,6 +27,7 @@ pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("client|unpause", 2, ADMIN, unpause),
     Command::server("client|no-evict", 3, ADMIN, no_evict),
     Command::server("client|no-touch", 3, Flags::NOSCRIPT, no_touch),
+    Command::server("monitor", 1, ADMIN, monitor),
 ];
 
 /// Keeps the lines of `CLIENT LIST` readable by splitting at spaces.
@@ -87,6 +88,17 @@ fn no_evict(context: &mut Context<'_>, args: Args<'_>) -> Result {
 fn no_touch(context: &mut Context<'_>, args: Args<'_>) -> Result {
     context.session.is_no_touch = is_on(args[2])?;
     context.reply.ok();
+    Ok(())
+}
+
+fn monitor(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    if context.origin.is_nested() {
+        return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
+    }
+    // As in Redis, a client that is a monitor already gets no reply.
+    if context.node.monitors.insert(context.session.client) {
+        context.reply.ok();
+    }
     Ok(())
 }
 
@@ -196,8 +208,7 @@ fn pause(context: &mut Context<'_>, args: Args<'_>) -> Result {
         [_] => return Err("ERR CLIENT PAUSE mode must be WRITE or ALL".into()),
         _ => return Err(Error::Arity),
     };
-    let timeout = args[2].integer().map_err(|_| "ERR timeout is not an integer or out of range")?;
-    let until = context.node.now + Duration::from_millis(timeout.try_into().map_err(|_| "ERR timeout is negative")?);
+    let until = context.node.now + Duration::from_millis(args[2].whole_timeout_ms()?);
     let earlier = context.node.pause.unwrap_or(Pause { until, writes_only });
     context.node.pause =
         Some(Pause { until: until.max(earlier.until), writes_only: writes_only && earlier.writes_only });

@@ -122,6 +122,8 @@ fn set_protocol(context: &mut Context<'_>, protocol: Protocol) {
 
 fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
     context.discard_transaction();
+    context.stop_tracking();
+    context.node.monitors.remove(&context.session.client);
     context.node.unsubscribe_all(context.session.client);
     set_protocol(context, Protocol::Resp2);
     let session = &mut *context.session;

@@ -25,6 +25,7 @@ fn swap(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let (first, second) = (database(first)?, database(second)?);
     if first != second {
         context.store.swap(first, second);
+        context.node.invalidate_all();
         context.store.effects.stated.command("SWAPDB").integer(first).integer(second);
     }
     context.reply.ok();
@@ -50,6 +51,7 @@ fn flush(context: &mut Context<'_>, args: Args<'_>, name: &str, databases: std::
         return Err(Error::SYNTAX);
     }
     databases.for_each(|db| context.store.flush(db));
+    context.node.invalidate_all();
     context.store.effects.stated.command(name);
     context.reply.ok();
     Ok(())

@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use crate::REDIS_VERSION;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
+use crate::engine::node::TICK;
 use crate::engine::node::pubsub::{CHANNELS, PATTERNS, SHARDS};
 use crate::error::Result;
 use crate::keyspace::DATABASES;
@@ -18,10 +19,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", |_, report| report.0 += "loading:0\r\nrdb_bgsave_in_progress:0\r\naof_enabled:0\r\n"),
+    ("Persistence", persistence),
     ("Stats", stats),
-    ("Replication", |_, report| report.0 += "role:master\r\nconnected_slaves:0\r\nmaster_repl_offset:0\r\n"),
+    ("Replication", replication),
     ("CPU", cpu),
+    ("Modules", |_, _| {}),
     ("Commandstats", commands),
     ("Errorstats", errors),
     ("Latencystats", latencies),
@@ -35,6 +37,11 @@ struct Report(String);
 impl Report {
     fn field(&mut self, name: impl Display, value: impl Display) {
         _ = write!(self.0, "{name}:{value}\r\n");
+    }
+
+    /// Counts and flags of things that this server never does.
+    fn zeros(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.field(name, 0));
     }
 
     fn size(&mut self, name: &str, bytes: u64) {
@@ -76,6 +83,9 @@ fn server(context: &Context<'_>, report: &mut Report) {
     report.field("server_time_usec", context.node.now.as_micros());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
+    let hertz = 1000 / TICK.as_millis();
+    ["hz", "configured_hz"].iter().for_each(|name| report.field(name, hertz));
+    report.field("executable", std::env::current_exe().unwrap_or_default().display().to_string().escape_debug());
     report.field("io_threads_active", u8::from(context.node.config.io_threads > 1));
 }
 
@@ -83,6 +93,18 @@ fn clients(context: &Context<'_>, report: &mut Report) {
     report.field("connected_clients", context.node.clients.open().count());
     report.field("maxclients", context.node.config.max_clients);
     report.field("blocked_clients", context.store.waiters.count() + context.node.paused_clients().count());
+    let open = || context.node.clients.open().map(|(_, client)| client);
+    let input = open().map(|client| client.buffers.partial_bytes() + client.buffers.queued_bytes);
+    report.field("client_recent_max_input_buffer", input.max().unwrap_or(0));
+    report
+        .field("client_recent_max_output_buffer", open().map(|client| client.shown_output_bytes()).max().unwrap_or(0));
+    report.field("cluster_connections", 0);
+    report.field("tracking_clients", context.node.tracking.counts()[0]);
+    report.field("pubsub_clients", open().filter(|client| client.is_subscribed).count());
+    let (watching_clients, watched_keys) = context.store.watchers.counts();
+    report.field("watching_clients", watching_clients);
+    report.field("total_watched_keys", watched_keys);
+    report.field("clients_in_timeout_table", context.store.waiters.deadline_count());
     report.field("total_blocking_keys", context.store.waiters.key_count());
 }
 
@@ -91,27 +113,60 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.size("used_memory", used as u64);
     if let Some(resident) = resident_bytes() {
         report.size("used_memory_rss", resident);
+        report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
+        report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
     }
+    if let Some(total) = kernel_size("/proc/meminfo", "MemTotal:") {
+        report.size("total_system_memory", total);
+    }
+    report.field("used_memory_dataset", used);
     report.size("used_memory_peak", context.node.stats.peak_memory.max(used) as u64);
     report.size("used_memory_lua", context.node.scripts.used_memory() as u64);
     report.field("number_of_cached_scripts", context.node.scripts.cache.len());
     report.size("maxmemory", context.node.config.keyspace.max_memory);
     report.field("maxmemory_policy", context.node.config.keyspace.policy.name());
     report.field("mem_clients_normal", context.node.clients.memory_bytes());
+    report.zeros(&["mem_clients_slaves", "mem_replication_backlog", "mem_aof_buffer"]);
     report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 
 pub(in crate::engine) fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+    kernel_size("/proc/self/status", "VmRSS:")
+}
+
+/// A size that the kernel gives in kibibytes after `label`.
+fn kernel_size(path: &str, label: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(path).ok()?;
+    let kibibytes: u64 = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024)
+}
+
+fn persistence(_: &Context<'_>, report: &mut Report) {
+    report.zeros(&["loading", "async_loading", "rdb_bgsave_in_progress", "rdb_saves"]);
+    report.zeros(&["aof_enabled", "aof_rewrite_in_progress", "aof_rewrite_scheduled", "aof_rewrites"]);
+}
+
+fn replication(context: &Context<'_>, report: &mut Report) {
+    report.field("role", "master");
+    report.field("connected_slaves", 0);
+    report.field("master_failover_state", "no-failover");
+    report.field("master_replid", &context.node.run_id);
+    report.field("second_repl_offset", -1);
+    report.zeros(&[
+        "master_repl_offset",
+        "repl_backlog_active",
+        "repl_backlog_first_byte_offset",
+        "repl_backlog_histlen",
+    ]);
 }
 
 fn cpu(_: &Context<'_>, report: &mut Report) {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    // The two times follow the program's name and eleven other fields, in hundredths of a second.
+    // The four times follow the program's name and eleven other fields, in hundredths of a second.
     let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).flat_map(str::parse::<f64>);
-    for (name, ticks) in ["used_cpu_user", "used_cpu_sys"].into_iter().zip(ticks) {
+    for (name, ticks) in
+        ["used_cpu_user", "used_cpu_sys", "used_cpu_user_children", "used_cpu_sys_children"].into_iter().zip(ticks)
+    {
         report.field(name, format_args!("{:.6}", ticks / 100.0));
     }
 }
@@ -120,7 +175,12 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     let (stats, keys) = (&context.node.stats, context.store.keyspace.stats);
     report.field("total_connections_received", stats.connections);
     report.field("total_commands_processed", stats.total_commands());
-    report.field("instantaneous_ops_per_sec", stats.commands_per_second);
+    report.field("instantaneous_ops_per_sec", stats.rates[0] as u64);
+    report.field("total_net_input_bytes", stats.input_bytes);
+    report.field("total_net_output_bytes", stats.output_bytes);
+    report.field("instantaneous_input_kbps", format_args!("{:.2}", stats.rates[1] / 1024.0));
+    report.field("instantaneous_output_kbps", format_args!("{:.2}", stats.rates[2] / 1024.0));
+    report.zeros(&["sync_full", "sync_partial_ok", "sync_partial_err", "total_forks", "latest_fork_usec"]);
     report.field("rejected_connections", stats.rejected_connections);
     report.field("expired_keys", keys.expired);
     report.field("expired_subkeys", keys.expired_fields);
@@ -132,6 +192,10 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     report.field("pubsub_channels", context.node.pubsub.subscribers[CHANNELS].len());
     report.field("pubsub_patterns", context.node.pubsub.subscribers[PATTERNS].len());
     report.field("pubsubshard_channels", context.node.pubsub.subscribers[SHARDS].len());
+    let [_, tracked_keys, readers, prefixes] = context.node.tracking.counts();
+    report.field("tracking_total_keys", tracked_keys);
+    report.field("tracking_total_items", readers);
+    report.field("tracking_total_prefixes", prefixes);
     report.field("total_error_replies", stats.errors);
     report.field("client_query_buffer_limit_disconnections", stats.query_limit_disconnections);
     report.field("client_output_buffer_limit_disconnections", stats.output_limit_disconnections);

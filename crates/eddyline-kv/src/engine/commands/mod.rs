@@ -12,8 +12,10 @@ mod latency;
 mod memory;
 mod probes;
 mod pubsub;
+mod replication;
 mod scripting;
 mod slowlog;
+mod tracking;
 mod transaction;
 
 use std::sync::LazyLock;
@@ -27,6 +29,8 @@ use crate::table::Flags;
 const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("connection", connection::COMMANDS),
     ("connection", clients::COMMANDS),
+    ("connection", tracking::COMMANDS),
+    ("connection", replication::COMMANDS),
     ("connection", introspection::COMMANDS),
     ("keyspace", databases::COMMANDS),
     ("admin", configure::COMMANDS),

@@ -32,7 +32,7 @@ fn exec(context: &mut Context<'_>, _: Args<'_>) -> Result {
     for (db, key) in context.store.watchers.keys_of(context.session.client) {
         context.store.keyspace.kind_of(*db, key);
     }
-    events::propagate(context.store, context.node);
+    events::propagate(context.store, context.node, None);
     let watched_key_changed = context.store.watchers.unwatch(context.session.client);
     if transaction.has_failed {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
@@ -61,7 +61,7 @@ fn watch(context: &mut Context<'_>, args: Args<'_>) -> Result {
     // A key that has expired already must go now, or its going would later count as a change.
     if !context.node.scripts.is_busy() {
         args[1..].iter().for_each(|key| _ = context.store.keyspace.kind_of(db, key));
-        events::propagate(context.store, context.node);
+        events::propagate(context.store, context.node, None);
     }
     args[1..].iter().for_each(|key| context.store.watchers.watch(client, db, key));
     events::update_journal(context.store, context.node);

@@ -23,10 +23,15 @@ pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed wh
 /// of `CLIENT PAUSE`.
 #[inline(always)]
 pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: Args<'_>, hash: Option<u64>) -> bool {
-    let start = context.reply.len();
     context.session.last_command = entry.map(|entry| entry.command.name);
     let known = entry.ok_or_else(|| unknown_command(context, args));
-    match known.and_then(|entry| admit(context, entry, args).map(|()| entry)) {
+    let admitted = known.and_then(|entry| admit(context, entry, args).map(|()| entry));
+    // What is said of keys that were evicted to make room comes before the reply, which may have their new values.
+    if context.session.is_tracking {
+        context.append_pushed();
+    }
+    let start = context.reply.len();
+    match admitted {
         Err(error) => reject(context, entry, &error),
         Ok(entry) if context.node.pause.is_some() && must_pause(context, entry, args) => {
             context.client().state = State::Paused;
@@ -76,6 +81,12 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
     if client.is_subscribed && client.protocol == Protocol::Resp2 && !flags.contains(Flags::ALLOW_SUBSCRIBED) {
         return Err(not_while_subscribed(entry));
     }
+    if !context.node.monitors.is_empty()
+        && context.node.monitors.contains(&context.session.client)
+        && flags.intersects(Flags::READONLY | Flags::WRITE | Flags::MAY_REPLICATE)
+    {
+        return Err("ERR Replica can't interact with the keyspace".into());
+    }
     if context.node.scripts.is_busy() {
         return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(context.node.scripts.busy_error()) };
     }
@@ -92,7 +103,7 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
 #[inline(always)]
 fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_hash: Option<u64>) {
     let (start, db) = (context.reply.len(), context.session.db);
-    let started = observe::start_timing(context.node, entry, args);
+    let started = observe::begin(context, entry, args);
     let result = match entry.command.run {
         Run::Data(run) => {
             context.store.keyspace.records_uses = !context.session.is_no_touch;
@@ -111,7 +122,7 @@ fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_ha
         }
         Run::Server(run) => run(context, args),
     };
-    let was_written = events::propagate(context.store, context.node);
+    let was_written = events::propagate(context.store, context.node, Some(context.session.client));
     match result {
         Ok(()) if context.store.effects.is_on() => {
             let is_write = was_written && entry.command.flags.contains(Flags::WRITE);

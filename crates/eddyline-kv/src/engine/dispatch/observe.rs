@@ -1,9 +1,9 @@
-//! The one place that sees every command that has run: for the statistics and the slow log.
+//! The one place that sees every command that has run: for statistics, the slow log, `MONITOR` and tracking.
 
 use std::time::{Duration, Instant};
 
 use crate::call::Args;
-use crate::engine::context::{Context, Entry, Origin};
+use crate::engine::context::{Context, Entry, Origin, Run};
 use crate::engine::events;
 use crate::engine::node::Node;
 use crate::table::Flags;
@@ -13,10 +13,20 @@ const LARGE_BYTES: usize = 64 << 10;
 /// Once timed commands have taken this long, the clock is read again, so that a client's slice can end within a batch.
 const CLOCK_RESOLUTION: Duration = Duration::from_micros(50);
 
+/// Every command passes through here before it runs. Returns the time, if it is to be timed.
+#[inline(always)]
+pub(super) fn begin(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Option<Instant> {
+    // Monitors see a script before the commands that it calls.
+    if !context.node.monitors.is_empty() && runs_script(entry) {
+        show_to_monitors(context, entry, args);
+    }
+    start_timing(context.node, entry, args)
+}
+
 /// The time at which a command starts, if it is to be timed. Two clock readings cost a quarter as much as a pipelined
 /// `GET`, so commands that cannot be slow are sampled.
 #[inline]
-pub(super) fn start_timing(node: &Node, entry: &Entry, args: Args<'_>) -> Option<Instant> {
+fn start_timing(node: &Node, entry: &Entry, args: Args<'_>) -> Option<Instant> {
     const SAMPLE: u64 = 256;
     let is_small = args.len() <= 8 && args.iter().all(|word| word.len() < LARGE_BYTES);
     let is_timed = !(entry.is_quick && is_small)
@@ -36,10 +46,36 @@ pub(super) fn observe(
 ) {
     // A command that blocked was counted when it first ran.
     context.node.stats.commands[entry.id].calls += u64::from(context.origin != Origin::Retry);
+    if !context.node.monitors.is_empty() && !runs_script(entry) {
+        show_to_monitors(context, entry, args);
+    }
+    if context.session.is_tracking {
+        track_reads(context, entry, args);
+    }
     if let Some(started) = started {
         record_time(context, entry, args, started.elapsed());
     } else if reply_len >= LARGE_BYTES && !context.origin.is_nested() {
         time_in_hindsight(context, entry, args);
+    }
+}
+
+fn runs_script(entry: &Entry) -> bool {
+    matches!(entry.command.name, "eval" | "eval_ro" | "evalsha" | "evalsha_ro" | "fcall" | "fcall_ro")
+}
+
+#[inline(never)]
+fn show_to_monitors(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    if !entry.command.flags.contains(Flags::ADMIN) && context.origin != Origin::Retry {
+        context.node.feed_monitors(context.session, context.origin == Origin::Script, entry.command.name, args);
+    }
+}
+
+/// A script's own keys are not tracked, but those of the commands that it calls are.
+#[inline(never)]
+fn track_reads(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    if entry.command.flags.contains(Flags::READONLY) && matches!(entry.command.run, Run::Data(_)) {
+        let keys = entry.command.keys.find(args).unwrap_or_default();
+        context.node.track_reads(context.session.client, &keys, context.session.has_said_caching);
     }
 }
 

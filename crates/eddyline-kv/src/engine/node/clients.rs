@@ -82,6 +82,7 @@ pub(in crate::engine) struct Identity {
     pub(in crate::engine) local_address: String,
     /// It came over loopback or a Unix socket.
     pub(in crate::engine) is_local: bool,
+    pub(in crate::engine) is_unix: bool,
     pub(in crate::engine) connected_at: Duration,
     pub(in crate::engine) name: String,
     pub(in crate::engine) library_name: String,

@@ -5,11 +5,14 @@ pub(super) mod buffers;
 pub(super) mod clients;
 pub(super) mod latency;
 mod limits;
+mod monitors;
 pub(super) mod pubsub;
 pub(super) mod scripts;
 pub(super) mod slowlog;
 pub(super) mod stats;
+pub(super) mod tracking;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::access::AccessLog;
@@ -19,12 +22,16 @@ use self::pubsub::PubSub;
 use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
+use self::tracking::Tracking;
 use super::session::ClientId;
 use crate::config::Config;
 use crate::keyspace::Room;
 
 const DENIED: &str = "DENIED This server is in protected mode: it has no password, so it serves only clients on the \
     same machine. Set a password with `requirepass`, or, if the network is trusted, set `protected-mode no`.";
+
+/// How often the periodic job runs.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 
 /// Gives the time since the Unix epoch.
 pub(crate) type Clock = Box<dyn Fn() -> Duration>;
@@ -40,6 +47,9 @@ pub(super) struct Node {
     pub(super) turn: u64,
     pub(super) clients: Clients,
     pub(super) pubsub: PubSub,
+    pub(super) tracking: Tracking,
+    /// The clients that are in `MONITOR`.
+    pub(super) monitors: BTreeSet<ClientId>,
     pub(super) scripts: Scripts,
     pub(super) pause: Option<Pause>,
     /// The outcome of the last eviction.
@@ -73,6 +83,8 @@ impl Node {
             turn: 1,
             clients: Clients::default(),
             pubsub: PubSub::default(),
+            tracking: Tracking::default(),
+            monitors: BTreeSet::new(),
             scripts: Scripts::default(),
             pause: None,
             room: Room::Enough,
@@ -99,7 +111,8 @@ impl Node {
         };
         let (id, connected_at) = (self.last_client_id, self.now);
         let is_open_to_all = self.config.users.default_user().needs_no_password();
-        let identity = Identity { id, address, local_address, is_local, connected_at, ..Identity::default() };
+        let is_unix = matches!(peer, Peer::Unix);
+        let identity = Identity { id, address, local_address, is_local, is_unix, connected_at, ..Identity::default() };
         let client = self.clients.insert(identity, self.first_login());
         if self.clients.len() > self.config.max_clients {
             self.stats.rejected_connections += 1;

@@ -23,9 +23,12 @@ pub(in crate::engine) struct Stats {
     pub(in crate::engine) refusals: [u64; 4],
     pub(in crate::engine) errors: u64,
     pub(in crate::engine) errors_by_code: BTreeMap<String, u64>,
-    pub(in crate::engine) commands_per_second: u64,
-    /// When the rate was last sampled, and the total then.
-    sampled: (Duration, u64),
+    pub(in crate::engine) input_bytes: u64,
+    pub(in crate::engine) output_bytes: u64,
+    /// Commands, input bytes and output bytes in each second, lately.
+    pub(in crate::engine) rates: [f64; 3],
+    /// When the rates were last sampled, and the totals then.
+    sampled: (Duration, [u64; 3]),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,9 +63,10 @@ impl Stats {
     }
 
     pub(in crate::engine) fn sample_rate(&mut self, now: Duration) {
-        let total = self.total_commands();
-        let (then, before) = std::mem::replace(&mut self.sampled, (now, total));
-        self.commands_per_second = ((total - before) as f64 / now.saturating_sub(then).as_secs_f64().max(0.1)) as u64;
+        let totals = [self.total_commands(), self.input_bytes, self.output_bytes];
+        let (then, before) = std::mem::replace(&mut self.sampled, (now, totals));
+        let seconds = if then.is_zero() { 1.0 } else { now.saturating_sub(then).as_secs_f64().max(0.1) };
+        self.rates = std::array::from_fn(|index| (totals[index] - before[index]) as f64 / seconds);
     }
 }
 

@@ -73,6 +73,10 @@ impl Waiters {
         self.by_key.iter().map(Registry::len).sum()
     }
 
+    pub(in crate::engine) fn deadline_count(&self) -> usize {
+        self.deadlines.len()
+    }
+
     pub(in crate::engine) fn next_deadline(&self) -> Option<Duration> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }

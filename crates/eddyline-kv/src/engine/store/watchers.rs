@@ -21,6 +21,11 @@ impl Watchers {
         self.by_client.is_empty()
     }
 
+    /// How many clients watch, and how many keys are watched.
+    pub(in crate::engine) fn counts(&self) -> (usize, usize) {
+        (self.by_client.len(), self.by_key.iter().map(Registry::len).sum())
+    }
+
     pub(in crate::engine) fn watch(&mut self, client: ClientId, db: usize, key: &[u8]) {
         if self.by_key[db].add(key, client) {
             self.by_client.entry(client).or_default().push((db, key.into()));
