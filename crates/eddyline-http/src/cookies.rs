@@ -1,19 +1,23 @@
 //! Reading and setting cookies.
 
 use cookie::{Cookie, SameSite};
+use percent_encoding::percent_decode_str;
 
 use crate::{Request, Response};
+
+/// Browsers take a cookie whose name starts with one of these only over TLS, and the first only from the host itself.
+const PROTECTED_PREFIXES: [&str; 2] = ["__Host-", "__Secure-"];
 
 impl Request<'_> {
     /// The decoded value of the cookie `name`. Of several, it is the first, which has the most specific path.
     pub fn cookie(&self, name: &str) -> Option<String> {
-        self.cookies().find(|cookie| cookie.name() == name).map(|cookie| cookie.value_trimmed().to_owned())
+        self.cookies().find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
     }
 
     /// Every cookie, decoded. A malformed one, which another application on the domain may have set, is skipped.
     pub fn cookies(&self) -> impl Iterator<Item = Cookie<'_>> {
         let pairs = self.headers().get_all("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
-        pairs.filter_map(|pair| Cookie::parse_encoded(str::from_utf8(pair).ok()?).ok())
+        pairs.filter_map(parse)
     }
 }
 
@@ -31,7 +35,7 @@ impl Response {
         cookie.set_http_only(cookie.http_only().unwrap_or(true));
         cookie.set_same_site(cookie.same_site().unwrap_or(SameSite::Lax));
         // Browsers ignore a cookie with such a name unless it is marked as secure.
-        if ["__Host-", "__Secure-"].iter().any(|prefix| cookie.name().starts_with(prefix)) {
+        if PROTECTED_PREFIXES.iter().any(|prefix| cookie.name().starts_with(prefix)) {
             cookie.set_secure(true);
         }
         self.with_header("set-cookie", cookie.encoded().to_string())
@@ -44,4 +48,16 @@ impl Response {
         cookie.make_removal();
         self.with_cookie(cookie)
     }
+}
+
+fn parse(pair: &[u8]) -> Option<Cookie<'_>> {
+    let (name, value) = str::from_utf8(pair).ok()?.split_once('=')?;
+    let (name, value) = (name.trim_ascii(), value.trim_ascii());
+    // Quotes go before decoding, since escaped ones are a part of the value.
+    let value = value.strip_prefix('"').and_then(|value| value.strip_suffix('"')).unwrap_or(value);
+    let decode = |text| percent_decode_str(text).decode_utf8().ok();
+    let cookie = Cookie::new(decode(name)?, decode(value)?);
+    // A browser lets any subdomain set `__%48ost-id`, which must not pass for `__Host-id`.
+    let gains_prefix = |prefix: &&str| cookie.name().starts_with(prefix) && !name.starts_with(prefix);
+    (!name.is_empty() && !PROTECTED_PREFIXES.iter().any(gains_prefix)).then_some(cookie)
 }

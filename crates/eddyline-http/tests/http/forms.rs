@@ -90,6 +90,18 @@ fn a_cookie_comes_back_as_it_was_set_and_is_safe_by_default() {
     assert_eq!(client.get("/bad").wait().header("set-cookie"), Some("a=1; HttpOnly; SameSite=Lax; Path=/"));
 }
 
+#[test]
+fn escapes_give_a_cookie_no_protected_name_and_keep_its_quotes() {
+    let client = TestClient::new(Router::new().get("/", |request| request.cookie("__Host-id").unwrap_or_default()));
+    for (jar, expected) in [
+        ("__%48ost-id=forged; %5F_Host-id=forged; \u{2000}__Host-id=forged; __Host-id=real", "real"),
+        ("__Host-id=\"wrapped\"", "wrapped"),
+        ("__Host-id=%22quoted%22", "\"quoted\""),
+    ] {
+        assert_eq!(client.get("/").header("cookie", jar).wait().text(), expected);
+    }
+}
+
 async fn describe(mut form: Multipart) -> Result<String> {
     let mut parts = Vec::new();
     while let Some(mut part) = form.next_part().await? {
