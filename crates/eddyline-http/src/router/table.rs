@@ -108,6 +108,12 @@ impl Table {
             return Error::bad_request("an escaped slash, a backslash or a semicolon makes the path ambiguous")
                 .into_reply();
         }
+        if pattern.is_mount
+            && has_other_methods
+            && let Some(merged) = self.preflight_endpoint(&key, &request)
+        {
+            return merged.call(request);
+        }
         pattern.capture(&key, &mut request.params);
         if !pattern.is_mount {
             return endpoint.call(request);
@@ -179,14 +185,19 @@ impl Table {
         })
     }
 
+    /// A CORS preflight asks about another method, and that method's middleware has to answer it.
+    fn preflight_endpoint(&self, key: &str, request: &Request<'_>) -> Option<&Endpoint> {
+        if request.method() != Method::OPTIONS {
+            return None;
+        }
+        let asked = request.header("access-control-request-method")?.parse().ok()?;
+        let endpoint = &self.routes[self.locate(key, &asked).0?].endpoint;
+        matches!(endpoint, Endpoint::Merged(_)).then_some(endpoint)
+    }
+
     #[cold]
     fn refuse(&self, key: &str, request: Request<'_>) -> Reply {
-        // A CORS preflight asks about another method, and that method's middleware has to answer it.
-        if request.method() == Method::OPTIONS
-            && let Some(asked) = request.header("access-control-request-method").and_then(|name| name.parse().ok())
-            && let (Some(index), _) = self.locate(key, &asked)
-            && let merged @ Endpoint::Merged(_) = &self.routes[index].endpoint
-        {
+        if let Some(merged) = self.preflight_endpoint(key, &request) {
             return merged.call(request);
         }
         match self.methods(key).as_slice() {

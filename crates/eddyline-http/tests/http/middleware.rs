@@ -9,7 +9,7 @@ use eddyline::{stage, time};
 use eddyline_http::middleware::{Cors, RateLimit, RequestId, Timeout, Trace};
 use eddyline_http::testing::TestClient;
 use eddyline_http::{
-    ConnectionInfo, Http, Limits, Method, Reply, Request, Response, Router, Service, StatusCode, header,
+    ConnectionInfo, Http, IntoReply, Limits, Method, Reply, Request, Response, Router, Service, StatusCode, header,
 };
 
 use crate::script::simulate;
@@ -105,7 +105,8 @@ fn cors_answers_preflights_and_marks_responses_for_allowed_origins_only() {
     let cors = Cors::origins(["HTTPS://App.example:443/"]).unwrap().allow_credentials().expose_headers([header::ETAG]);
     let api = Router::new().layer(cors).middleware(|_, _| StatusCode::UNAUTHORIZED).put("/a", |_| ());
     let public = || Router::new().get("/a", |_| ());
-    for router in [api.clone(), public().merge(api.clone()), public().mount("/", api)] {
+    let above_a_mount = public().merge(api.clone()).mount("/", |_: Request<'_>| "a page".into_reply());
+    for router in [api.clone(), public().merge(api.clone()), above_a_mount, public().mount("/", api)] {
         let client = TestClient::new(router);
         for (origin, is_allowed) in [("https://app.example", true), ("https://app.example.org", false), ("null", false)]
         {
