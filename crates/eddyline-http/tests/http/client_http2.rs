@@ -72,6 +72,17 @@ fn streams_that_the_server_refuses_are_sent_again_and_callers_wait_for_room() {
 }
 
 #[test]
+fn a_request_that_times_out_makes_room_for_one_that_waits() {
+    with_site(Limits { max_streams: 1, ..Limits::default() }, async |_server| {
+        let pool = pool::Limits { max_connections: 1, ..pool::Limits::default() };
+        let client =
+            client().limits(client::Limits { pool, response_timeout: seconds(1), ..client::Limits::default() });
+        assert_eq!(outcome(client.get(SITE)).await, "200 home");
+        assert_eq!(all_at_once(&client, &format!("{SITE}/hang"), 2).await, ["error 504"; 2]);
+    });
+}
+
+#[test]
 fn bodies_stream_both_ways_and_one_that_is_not_read_holds_up_no_other() {
     with_site(Limits::default(), async |server| {
         let client = client();
@@ -147,6 +158,35 @@ fn a_post_is_sent_again_only_if_the_server_says_that_it_has_not_run() {
     against_script(goaway(0), "204");
     against_script([goaway(1), cancel(1)].concat(), "error 502");
     against_script([goaway(1), frame(HEADERS, END_HEADERS | END_STREAM, 1, &[0x88])].concat(), "200");
+}
+
+#[test]
+fn a_server_that_is_stopping_gets_no_goaway_while_it_owes_a_response() {
+    simulate(async {
+        let pipelines = || {
+            Pipeline::new().spawn(async |mut connection: Connection<Stream>| {
+                let mut heard = Vec::new();
+                let mut hear = async |connection: &mut Connection<Stream>| {
+                    while let Ok(read) = time::timeout(seconds(1), connection.read()).await {
+                        heard.extend_from_slice(&read.unwrap().unwrap());
+                    }
+                };
+                hear(&mut connection).await;
+                connection
+                    .write([frame(SETTINGS, 0, 0, &[]), frame(GOAWAY, 0, 0, &[0, 0, 0, 1, 0, 0, 0, 0])].concat())
+                    .await?;
+                hear(&mut connection).await;
+                let has_goaway = goaway_code(&parse(&heard[PREFACE.len()..])).is_some();
+                connection
+                    .write(if has_goaway { cancel(1) } else { frame(HEADERS, END_HEADERS | END_STREAM, 1, &[0x88]) })
+                    .await?;
+                while connection.read().await?.is_some() {}
+                Ok(())
+            })
+        };
+        let _server = Server::bind("127.0.0.1:80").unwrap().listen_local(pipelines).await.unwrap();
+        assert_eq!(outcome(client().post(SITE).body("once")).await, "200");
+    });
 }
 
 #[test]

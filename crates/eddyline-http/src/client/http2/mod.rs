@@ -49,7 +49,15 @@ impl Multiplexed {
         let (pending, is_retired, is_used) = Default::default();
         let shared = Rc::new(Self { pool, control, pending, streams_left, expires, is_retired, is_used });
         let (alarm, last_active) = (Alarm::default(), now);
-        let application = Connection { shared: shared.clone(), session, woken, pause: None, last_active, alarm };
+        let application = Connection {
+            shared: shared.clone(),
+            session,
+            woken,
+            pause: None,
+            is_going_away: false,
+            last_active,
+            alarm,
+        };
         (shared, Pipeline::new().finish(application))
     }
 
@@ -92,6 +100,8 @@ struct Connection {
     woken: Arc<WokenStreams>,
     /// Holds back input while the server does not take the replies that it has asked for.
     pause: Option<Pause>,
+    /// The server has said that it takes no new stream.
+    is_going_away: bool,
     /// When it last had a stream.
     last_active: Instant,
     alarm: Alarm,
@@ -127,7 +137,7 @@ impl Connection {
     }
 
     fn begin(&mut self, pending: Pending, channel: &mut Channel<'_, Stream>) {
-        if !channel.is_open() || !self.session.takes_new_streams() || self.session.streams_left() == 0 {
+        if !channel.is_open() || self.is_going_away || self.session.streams_left() == 0 {
             let cause =
                 channel.error().map_or_else(|| io::Error::other("the server takes no more streams"), Into::into);
             return pending.hand_back(self.shared.pool.origin.failed(cause));
@@ -189,8 +199,10 @@ impl Connection {
     }
 
     fn go_away(&mut self, last_id: StreamId, code: Code) {
+        // Our own GOAWAY waits for the last stream's end. Some servers, such as those on older versions of the h2 crate,
+        // take it to cancel every request in progress.
+        self.is_going_away = true;
         self.shared.retire();
-        self.session.refuse_new_streams();
         for id in self.session.ids().into_iter().filter(|&id| id > last_id) {
             let cause = || io::Error::new(ErrorKind::ConnectionAborted, format!("the server is closing with {code}"));
             self.session.close(id, Code::CANCEL).into_iter().for_each(|call| call.fail(cause(), true));
@@ -265,7 +277,10 @@ impl Application<Stream> for Connection {
             for id in this.session.ids() {
                 match this.call(id).map(|call| call.check_deadline(now)) {
                     Some(Some(deadline)) => this.alarm.ring_by(Some(deadline), channel),
-                    _ => this.session.close(id, Code::CANCEL).into_iter().for_each(|call| call.time_out()),
+                    _ => {
+                        this.session.close(id, Code::CANCEL).into_iter().for_each(|call| call.time_out());
+                        this.shared.pool.http2.note_room();
+                    }
                 }
             }
         });
