@@ -6,7 +6,7 @@ use http::StatusCode;
 use super::hpack::{Decoder, Field, Kind};
 use super::{Code, Violation};
 use crate::Headers;
-use crate::http1::parse_length;
+use crate::http1::{MAX_FIELDS, parse_length};
 
 const USUAL_BYTES: usize = 2 << 10;
 
@@ -119,7 +119,7 @@ impl Head {
     }
 
     pub(super) fn is_trailers(&self) -> bool {
-        !self.is_malformed && !self.is_oversized && self.pseudo_fields == 0
+        !self.is_malformed && !self.is_oversized && self.pseudo_fields == 0 && self.field_count <= MAX_FIELDS
     }
 }
 

@@ -177,3 +177,37 @@ fn websocket_messages_count_in_fragments_and_inflated_and_are_refused_with_1013(
         },
     );
 }
+
+#[test]
+fn heads_and_trailers_that_hpack_has_multiplied_count_while_they_are_held() {
+    use frames::*;
+
+    /// Fifteen copies of the newest field in the table, which make 60 KB.
+    const COPIES: [u8; 15] = [0xbe; 15];
+    let requests: [fn(u32) -> Vec<u8>; 2] = [
+        |id| block_frames(id, END_STREAM, &[&request_block("GET", "/hold", &[])[..], &COPIES].concat()),
+        |id| [head(id, "POST", "/hold", &[]), block_frames(id, END_STREAM, &COPIES)].concat(),
+    ];
+    let hold = async |_, body: Body| {
+        let _unread = body;
+        std::future::pending::<()>().await
+    };
+    let router = || site().on_streaming(Method::GET, "/hold", hold).on_streaming(Method::POST, "/hold", hold);
+    for held_request in requests {
+        with_server(router, |server, budget| {
+            let large_field = [&[0x40][..], &string(b"x"), &string(&[b'x'; 4000])].concat();
+            let first = block_frames(1, END_STREAM, &[request_block("GET", "/", &[]), large_field].concat());
+            let held = Vec::from_iter(ids(150).skip(1).flat_map(held_request));
+            let mut stream = server.connect();
+            stream
+                .write_all(&[PREFACE, &wide_windows(), &first, &held, &frame(PING, 0, 0, b"all read")].concat())
+                .unwrap();
+            read_until(&mut stream, b"all read");
+            assert!((TOTAL * 3 / 4..TOTAL * 7 / 8).contains(&budget.used()), "{}", budget.used());
+
+            let mut other = server.connect();
+            other.write_all(&[PREFACE, &wide_windows(), &request(1, "/")].concat()).unwrap();
+            read_until(&mut other, b"home");
+        });
+    }
+}

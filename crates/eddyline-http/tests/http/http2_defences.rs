@@ -150,6 +150,15 @@ fn an_hpack_bomb_is_refused_alone_and_a_series_of_them_ends_the_connection() {
 }
 
 #[test]
+fn trailers_have_no_more_fields_than_a_head() {
+    for (count, resets) in [(128, vec![]), (129, vec![(1, PROTOCOL_ERROR)])] {
+        let (channel, trailers) = (open(), block_frames(1, END_STREAM, &block(vec![("a", "b"); count])));
+        channel.receive([head(1, "POST", "/echo", &[]), trailers].concat());
+        assert_eq!(numbers(&frames(&channel), RESET), resets);
+    }
+}
+
+#[test]
 fn a_table_larger_than_was_allowed_or_an_unknown_index_ends_the_connection() {
     for block in [&[0x3f, 0xe2, 0x1f][..], &[0xbe], &[0x80], &[0xff; 9], &[0x82, 0x20]] {
         let channel = open();

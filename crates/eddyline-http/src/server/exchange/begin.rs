@@ -23,6 +23,13 @@ pub(in crate::server) struct RequestHead<'a> {
     pub(in crate::server) field_lines: &'a [u8],
 }
 
+impl RequestHead<'_> {
+    /// About how many bytes a copy takes.
+    pub(in crate::server) fn len(&self) -> usize {
+        self.method.len() + self.target.len() + self.field_lines.len()
+    }
+}
+
 /// What follows the head of a request.
 #[derive(Clone, Copy)]
 pub(in crate::server) enum Arrival<'a> {

@@ -165,6 +165,10 @@ impl Exchange {
         }
     }
 
+    pub(super) fn has_response_started(&self) -> bool {
+        matches!(self.stage, Stage::Sending(_) | Stage::Sent)
+    }
+
     /// Whether the response holds a file or all of its bytes, or is about to, until the client has taken them.
     pub(super) fn holds_content(&self) -> bool {
         let is_produced = |body: &Body| matches!(body.0, Source::Channel(_) | Source::Stream(_));

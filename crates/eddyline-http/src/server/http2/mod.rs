@@ -2,6 +2,7 @@
 //!
 //! This file has the connection's own life: its events, its deadlines and its end.
 
+mod held_heads;
 mod output;
 mod requests;
 mod streams;
@@ -15,6 +16,7 @@ use eddyline::channel::{Backpressure, Control, Pause};
 use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Event, time};
 
+use self::held_heads::HeldHeads;
 use self::streams::StreamState;
 use super::date::{self, DateLine};
 use super::exchange::Scope;
@@ -38,6 +40,7 @@ pub(super) struct Connection {
     content_holders: Rc<()>,
     /// Since when no deferred request has been started.
     deferred_since: Instant,
+    held_heads: Rc<HeldHeads>,
     date: DateLine,
     /// Holds back input while the client does not take the replies that it has asked for.
     pause: Option<Pause>,
@@ -62,6 +65,7 @@ impl Connection {
             deferred: VecDeque::new(),
             content_holders: Rc::new(()),
             deferred_since: now,
+            held_heads: HeldHeads::new(channel),
             date: date::line(now),
             pause: None,
             last_active: now,

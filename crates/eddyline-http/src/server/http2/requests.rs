@@ -105,13 +105,13 @@ impl Connection {
         let streaming = Arrival::Streaming { len: head.content_length, expects_continue: head.has_expect };
         let arrival = whole_body.map_or(streaming, Arrival::Whole);
         let is_unusual = head.is_oversized || head.field_count > MAX_FIELDS || head.has_expect || method == b"CONNECT";
-        if is_unusual || !self.may_start_request() {
+        if is_unusual || !self.may_start_request() || !self.held_heads.has_room(channel) {
             return self.begin_unusual(id, request, arrival, head, heads.get(head.protocol), channel);
         }
         let output = &mut Output { stream: StreamOutput::new(&mut self.session, channel, id), date: &self.date };
         match Exchange::begin(&self.scope, request, arrival, output, || self.spare_waker.arm(id)) {
             None => drop(self.session.close(id, Code::NO_ERROR)),
-            Some(exchange) => self.adopt(id, exchange, channel),
+            Some(exchange) => self.adopt(id, exchange, request.len(), channel),
         }
     }
 
@@ -136,6 +136,8 @@ impl Connection {
             Err(too_long(status, self.scope.limits().max_head_bytes))
         } else if head.field_count > MAX_FIELDS {
             Err(too_many_fields())
+        } else if !self.held_heads.has_room(channel) {
+            Err(Error::over_budget())
         } else if is_connect && (protocol.is_empty() || matches!(arrival, Arrival::Whole(_))) {
             Err(Error::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported"))
         } else {
@@ -150,7 +152,7 @@ impl Connection {
             }
             Ok(()) => Exchange::defer(&self.scope, request, arrival, channel),
         };
-        self.adopt_deferred(id, exchange, channel);
+        self.adopt_deferred(id, exchange, request.len(), channel);
     }
 }
 

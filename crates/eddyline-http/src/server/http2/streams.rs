@@ -8,10 +8,11 @@ use eddyline::pipeline::Stream;
 use eddyline::{Channel, time};
 
 use super::Connection;
+use super::held_heads::HeldHead;
 use super::output::Output;
-use crate::Headers;
 use crate::http2::{Code, StreamId, StreamOutput, StreamWaker};
 use crate::server::exchange::{Demand, Exchange, Progress};
+use crate::{Error, Headers};
 
 /// While this many responses hold a file or all of their bytes for the client to take, further requests are deferred.
 const MAX_CONTENT_HOLDERS: usize = 32;
@@ -33,6 +34,9 @@ pub(super) struct Serving {
     exchange: Exchange,
     waker: StreamWaker,
     content_holder: Option<Rc<()>>,
+    /// Until the response starts.
+    head: Option<HeldHead>,
+    trailers: Option<HeldHead>,
 }
 
 impl Connection {
@@ -48,18 +52,36 @@ impl Connection {
 
     /// Advances a new exchange, and keeps it unless that finishes it.
     #[inline(never)]
-    pub(super) fn adopt(&mut self, id: StreamId, mut exchange: Exchange, channel: &mut Channel<'_, Stream>) {
+    pub(super) fn adopt(
+        &mut self,
+        id: StreamId,
+        mut exchange: Exchange,
+        head_bytes: usize,
+        channel: &mut Channel<'_, Stream>,
+    ) {
         let output = &mut Output { stream: StreamOutput::new(&mut self.session, channel, id), date: &self.date };
         let progress = exchange.advance(&self.scope, output, &mut Context::from_waker(self.spare_waker.arm(id)));
         if matches!(progress, Progress::Finished | Progress::Broken) {
             return self.finish(id, progress, channel);
         }
         let waker = std::mem::replace(&mut self.spare_waker, StreamWaker::new(&self.woken));
-        self.keep(id, Box::new(Serving { exchange, waker, content_holder: None }), progress, channel);
+        let head = Some(self.held_heads.hold(head_bytes));
+        self.keep(
+            id,
+            Box::new(Serving { exchange, waker, content_holder: None, head, trailers: None }),
+            progress,
+            channel,
+        );
     }
 
     /// Like [`adopt`](Self::adopt), for an exchange that has not been started.
-    pub(super) fn adopt_deferred(&mut self, id: StreamId, mut exchange: Exchange, channel: &mut Channel<'_, Stream>) {
+    pub(super) fn adopt_deferred(
+        &mut self,
+        id: StreamId,
+        mut exchange: Exchange,
+        head_bytes: usize,
+        channel: &mut Channel<'_, Stream>,
+    ) {
         if self.may_start_request() {
             exchange.start(&self.scope);
         } else {
@@ -69,7 +91,7 @@ impl Connection {
             self.deferred.retain(|&other| self.session.state(other).is_some());
             self.deferred.push_back(id);
         }
-        self.adopt(id, exchange, channel);
+        self.adopt(id, exchange, head_bytes, channel);
     }
 
     /// Advances a stream's exchange, if it still has one.
@@ -96,6 +118,7 @@ impl Connection {
             self.session.refill_window(id);
         }
         self.alarm.ring_by(serving.exchange.deadline(), channel);
+        serving.head.take_if(|_| serving.exchange.has_response_started());
         serving.content_holder = serving.exchange.holds_content().then(|| self.content_holders.clone());
         self.set_state(id, StreamState::Serving(serving));
     }
@@ -149,7 +172,14 @@ impl Connection {
             Some(Some(StreamState::Serving(serving))) => {
                 if let Some(upload) = serving.exchange.upload() {
                     upload.push(data);
-                    end.inspect(|&trailers| upload.finish(trailers));
+                    match end {
+                        Some(Some(_)) if !self.held_heads.has_room(channel) => upload.fail(Error::over_budget()),
+                        Some(trailers) => {
+                            serving.trailers = trailers.map(|fields| self.held_heads.hold(fields.as_bytes().len()));
+                            upload.finish(trailers);
+                        }
+                        None => {}
+                    }
                 }
                 // It is advanced once for all the frames of this read.
                 serving.waker.wake();
