@@ -62,6 +62,11 @@ impl BodyWriter {
         self.written_bytes
     }
 
+    /// The declared length, or else what has been taken from the body so far.
+    pub(crate) fn known_len(&self) -> u64 {
+        self.written_bytes + self.rest.len() as u64 + self.owed.unwrap_or(0)
+    }
+
     /// Whether all of a declared length has been written, even if the body has yet to say that it has ended.
     pub(crate) fn has_written_declared_len(&self) -> bool {
         self.owed == Some(0) && self.rest.is_empty()

@@ -2,6 +2,7 @@
 //!
 //! Every connection starts as HTTP/1.1, and hands over to HTTP/2 if it opens with that protocol's preface.
 
+mod content;
 mod date;
 mod exchange;
 mod http1;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use eddyline::Pipeline;
 use eddyline::net::{Pipelines, Protocol};
 
+use self::content::Reserve;
 use self::exchange::Observer;
 pub use self::exchange::ResponseEnd;
 pub(crate) use self::exchange::despite_half_close;
@@ -42,12 +44,14 @@ struct Settings {
     limits: Limits,
     service: Arc<dyn Service>,
     observer: Option<Observer>,
+    reserve: Arc<Reserve>,
 }
 
 impl Http {
     /// A server with the default limits.
     pub fn new(service: impl Service) -> Self {
-        Self(Arc::new(Settings { limits: Limits::default(), service: Arc::new(service), observer: None }))
+        let (limits, observer, reserve) = Default::default();
+        Self(Arc::new(Settings { limits, service: Arc::new(service), observer, reserve }))
     }
 
     /// Changes the limits.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use eddyline::testing::TestChannel;
 use eddyline_http::{Http, Limits, Router};
 
@@ -12,6 +13,8 @@ use crate::support::*;
 
 /// How many useless frames, or resets, a connection may send at once.
 const BURST: usize = 1000;
+/// How much a server holds for responses beyond 32 on each connection.
+const RESERVE_BYTES: usize = 128 << 20;
 
 /// Checks that the server says to calm down and closes, having sent little.
 #[track_caller]
@@ -23,14 +26,27 @@ fn assert_calmed(channel: &TestChannel) -> Vec<Frame> {
 }
 
 /// A server whose handler at `/count` counts its calls, and answers with `len` bytes or never.
-fn counting(len: Option<usize>) -> (TestChannel, impl Fn() -> usize) {
+fn counting_server(len: Option<usize>) -> (Http, impl Fn() -> usize) {
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = calls.clone();
     let router = Router::new().get("/", |_| "home").get_async("/count", move |_| {
         counter.fetch_add(1, Ordering::Relaxed);
         async move { if let Some(len) = len { vec![0; len] } else { std::future::pending().await } }
     });
-    (open_to(&Http::new(router)), move || calls.load(Ordering::Relaxed))
+    let huge = Bytes::from(vec![0; RESERVE_BYTES]);
+    (Http::new(router.get("/huge", move |_| huge.clone())), move || calls.load(Ordering::Relaxed))
+}
+
+fn counting(len: Option<usize>) -> (TestChannel, impl Fn() -> usize) {
+    let (http, calls) = counting_server(len);
+    (open_to(&http), calls)
+}
+
+/// A connection whose unread responses fill its own places and the server's reserve.
+fn use_up_reserve(http: &Http) -> TestChannel {
+    let channel = open_to(http);
+    channel.receive([initial_window(0), ids(33).flat_map(|id| request(id, "/huge")).collect()].concat());
+    channel
 }
 
 #[test]
@@ -196,8 +212,19 @@ fn a_client_that_reads_nothing_stops_being_read() {
 }
 
 #[test]
+fn many_slow_downloads_hold_up_no_other_request_while_the_server_has_a_reserve() {
+    let (http, calls) = counting_server(Some(100_000));
+    use_up_reserve(&http).receive(Vec::from_iter(ids(33).flat_map(cancel)));
+    let channel = open_to(&http);
+    channel.receive([initial_window(4), ids(199).flat_map(|id| request(id, "/count")).collect()].concat());
+    channel.receive(request(1001, "/"));
+    assert_eq!((calls(), data(&frames(&channel), 1001)), (199, b"home".to_vec()));
+}
+
+#[test]
 fn few_responses_are_made_for_a_client_that_takes_none_and_all_are_reset_together() {
-    let (channel, calls) = counting(Some(100_000));
+    let (http, calls) = counting_server(Some(100_000));
+    let (_other, channel) = (use_up_reserve(&http), open_to(&http));
     channel.receive(Vec::from_iter(ids(200).flat_map(|id| request(id, "/count"))));
     assert_eq!(calls(), 32);
     channel.advance(seconds(59) + Duration::from_millis(500));
@@ -208,7 +235,8 @@ fn few_responses_are_made_for_a_client_that_takes_none_and_all_are_reset_togethe
 
 #[test]
 fn deferred_requests_are_answered_as_earlier_responses_are_taken_or_after_a_second() {
-    let (channel, _) = counting(Some(100_000));
+    let (http, _) = counting_server(Some(100_000));
+    let (_other, channel) = (use_up_reserve(&http), open_to(&http));
     channel.receive([ids(100).flat_map(|id| request(id, "/count")).collect(), wide_windows()].concat());
     let answers = frames(&channel);
     assert!(ids(100).all(|id| data(&answers, id).len() == 100_000));

@@ -33,6 +33,7 @@ pub use self::report::ResponseEnd;
 pub(super) use self::report::{Observer, observer};
 pub(super) use self::response::{Length, Responder};
 pub(super) use self::upload::{Demand, Upload};
+use super::content::{Content, Reserve};
 use super::stats::Counters;
 use super::{Http, Limits};
 use crate::body::{BodyWriter, EndHandle, Source, Written};
@@ -109,6 +110,11 @@ impl Scope {
         &self.http.0.limits
     }
 
+    #[inline]
+    pub(super) fn reserve(&self) -> &Arc<Reserve> {
+        &self.http.0.reserve
+    }
+
     pub(super) fn has_had_request(&self) -> bool {
         self.started.get().is_some()
     }
@@ -169,10 +175,14 @@ impl Exchange {
         matches!(self.stage, Stage::Sending(_) | Stage::Sent)
     }
 
-    /// Whether the response holds a file or all of its bytes, or is about to, until the client has taken them.
-    pub(super) fn holds_content(&self) -> bool {
-        let is_produced = |body: &Body| matches!(body.0, Source::Channel(_) | Source::Stream(_));
-        self.waits_for_disk || matches!(&self.stage, Stage::Sending(writer) if !is_produced(writer.body()))
+    /// What the response holds, or is about to, until the client has taken it. A body that is being produced has none.
+    pub(super) fn content(&self) -> Option<Content> {
+        let Stage::Sending(writer) = &self.stage else { return self.waits_for_disk.then_some(Content::File) };
+        match writer.body().0 {
+            Source::Plain(_) | Source::Shared(_) => Some(Content::Bytes(writer.known_len())),
+            Source::File(_) => Some(Content::File),
+            Source::Channel(_) | Source::Stream(_) => None,
+        }
     }
 
     /// Does what can be done now.

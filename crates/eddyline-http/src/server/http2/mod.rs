@@ -18,6 +18,7 @@ use eddyline::{Application, Channel, Event, time};
 
 use self::held_heads::HeldHeads;
 use self::streams::StreamState;
+use super::content::Places;
 use super::date::{self, DateLine};
 use super::exchange::Scope;
 use crate::alarm::Alarm;
@@ -36,8 +37,7 @@ pub(super) struct Connection {
     expecting_body: VecDeque<(StreamId, Head)>,
     /// Requests that wait to be started because too many responses hold content. Some may have been reset.
     deferred: VecDeque<StreamId>,
-    /// Each response that holds content has a clone.
-    content_holders: Rc<()>,
+    places: Places,
     /// Since when no deferred request has been started.
     deferred_since: Instant,
     held_heads: Rc<HeldHeads>,
@@ -63,7 +63,7 @@ impl Connection {
             woken,
             expecting_body: VecDeque::new(),
             deferred: VecDeque::new(),
-            content_holders: Rc::new(()),
+            places: Places::default(),
             deferred_since: now,
             held_heads: HeldHeads::new(channel),
             date: date::line(now),

@@ -1,6 +1,5 @@
 //! The streams that outlast the read in which they opened: their turns, their deadlines and their ends.
 
-use std::rc::Rc;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
@@ -11,12 +10,12 @@ use super::Connection;
 use super::held_heads::HeldHead;
 use super::output::Output;
 use crate::http2::{Code, StreamId, StreamOutput, StreamWaker};
+use crate::server::content::Place;
 use crate::server::exchange::{Demand, Exchange, Progress};
 use crate::{Error, Headers};
 
-/// While this many responses hold a file or all of their bytes for the client to take, further requests are deferred.
-const MAX_CONTENT_HOLDERS: usize = 32;
-/// One deferred request is started this often regardless, since the client may be waiting for it before it reads on.
+/// Requests are deferred while there is no place for the content of their responses. One is started this often
+/// regardless, since the client may be waiting for it before it reads on.
 const MAX_DEFERRAL: Duration = Duration::from_secs(1);
 /// How long after its response a request may go on before it is reset. Some clients lose a response that comes together
 /// with a reset.
@@ -33,7 +32,7 @@ pub(super) enum StreamState {
 pub(super) struct Serving {
     exchange: Exchange,
     waker: StreamWaker,
-    content_holder: Option<Rc<()>>,
+    place: Option<Place>,
     /// Until the response starts.
     head: Option<HeldHead>,
     trailers: Option<HeldHead>,
@@ -47,7 +46,7 @@ impl Connection {
 
     #[inline]
     fn has_room_for_content(&self) -> bool {
-        Rc::strong_count(&self.content_holders) <= MAX_CONTENT_HOLDERS
+        self.places.has_room(self.scope.reserve())
     }
 
     /// Advances a new exchange, and keeps it unless that finishes it.
@@ -66,12 +65,7 @@ impl Connection {
         }
         let waker = std::mem::replace(&mut self.spare_waker, StreamWaker::new(&self.woken));
         let head = Some(self.held_heads.hold(head_bytes));
-        self.keep(
-            id,
-            Box::new(Serving { exchange, waker, content_holder: None, head, trailers: None }),
-            progress,
-            channel,
-        );
+        self.keep(id, Box::new(Serving { exchange, waker, place: None, head, trailers: None }), progress, channel);
     }
 
     /// Like [`adopt`](Self::adopt), for an exchange that has not been started.
@@ -119,7 +113,12 @@ impl Connection {
         }
         self.alarm.ring_by(serving.exchange.deadline(), channel);
         serving.head.take_if(|_| serving.exchange.has_response_started());
-        serving.content_holder = serving.exchange.holds_content().then(|| self.content_holders.clone());
+        let (content, former) = (serving.exchange.content(), serving.place.take());
+        serving.place = content.map(|content| {
+            former
+                .filter(|place| place.suits(content))
+                .unwrap_or_else(|| self.places.take(content, self.scope.reserve()))
+        });
         self.set_state(id, StreamState::Serving(serving));
     }
 
