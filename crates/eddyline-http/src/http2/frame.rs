@@ -84,7 +84,7 @@ pub(crate) struct Violation {
 
 impl Violation {
     #[cold]
-    pub(super) fn new(code: Code, reason: &'static str) -> Self {
+    pub(crate) fn new(code: Code, reason: &'static str) -> Self {
         Self { code, reason }
     }
 

@@ -157,7 +157,7 @@ impl Builder<'_> {
                 self.note_pseudo(Kind::Status);
                 self.head.status = StatusCode::from_bytes(field.value()).ok();
             }
-            Kind::Host if self.authority.end > 0 => {
+            Kind::Host if self.authority.end > 0 || self.head.pseudo_fields & bit(Kind::Authority) != 0 => {
                 self.end_pseudo_fields();
                 let authority = &self.bytes[self.authority.start as usize..self.authority.end as usize];
                 self.head.is_malformed |= !authority.eq_ignore_ascii_case(field.value());

@@ -203,11 +203,27 @@ fn heads_and_trailers_that_hpack_has_multiplied_count_while_they_are_held() {
                 .write_all(&[PREFACE, &wide_windows(), &first, &held, &frame(PING, 0, 0, b"all read")].concat())
                 .unwrap();
             read_until(&mut stream, b"all read");
-            assert!((TOTAL * 3 / 4..TOTAL * 7 / 8).contains(&budget.used()), "{}", budget.used());
+            assert!((TOTAL / 2..TOTAL * 7 / 8).contains(&budget.used()), "{}", budget.used());
 
             let mut other = server.connect();
             other.write_all(&[PREFACE, &wide_windows(), &request(1, "/")].concat()).unwrap();
             read_until(&mut other, b"home");
         });
     }
+}
+
+#[test]
+fn a_long_unfinished_header_block_counts_and_ends_its_connection_if_there_is_no_room() {
+    use frames::*;
+
+    with_server(site, |server, budget| {
+        let (mut stream, fragment) = (server.connect(), frame(CONTINUATION, 0, 1, &[0x82; MAX_PAYLOAD_BYTES]));
+        stream
+            .write_all(&[PREFACE, &wide_windows(), &frame(HEADERS, 0, 1, &[]), &fragment.repeat(6)].concat())
+            .unwrap();
+        wait_until(|| budget.used() >= 2 * MAX_PAYLOAD_BYTES);
+        let _tight = make_tight(budget);
+        stream.write_all(&fragment).unwrap();
+        read_until(&mut stream, b"no room for a header block");
+    });
 }

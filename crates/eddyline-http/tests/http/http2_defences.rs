@@ -166,6 +166,14 @@ fn an_hpack_bomb_is_refused_alone_and_a_series_of_them_ends_the_connection() {
 }
 
 #[test]
+fn an_empty_authority_lets_no_second_host_in() {
+    let (channel, empty_authority) = (open(), vec![0x81]);
+    let rest = block([(":method", "GET"), (":scheme", "http"), (":path", "/"), ("host", "other")]);
+    channel.receive(block_frames(1, END_STREAM, &[empty_authority, rest].concat()));
+    assert_eq!(numbers(&frames(&channel), RESET), [(1, PROTOCOL_ERROR)]);
+}
+
+#[test]
 fn trailers_have_no_more_fields_than_a_head() {
     for (count, resets) in [(128, vec![]), (129, vec![(1, PROTOCOL_ERROR)])] {
         let (channel, trailers) = (open(), block_frames(1, END_STREAM, &block(vec![("a", "b"); count])));

@@ -48,6 +48,12 @@ impl<T> Session<T> {
         Ok(None)
     }
 
+    /// How much is kept of a header block that is not whole yet.
+    #[inline]
+    pub(crate) fn partial_block_bytes(&self) -> Option<usize> {
+        self.partial_block.as_ref().map(|partial| partial.bytes.len())
+    }
+
     #[cold]
     fn take_preface(&mut self, input: &mut &[u8]) -> Result<bool, Violation> {
         match input.strip_prefix(PREFACE) {

@@ -16,7 +16,7 @@ use eddyline::channel::{Backpressure, Control, Pause};
 use eddyline::pipeline::{Input, Stream};
 use eddyline::{Application, Channel, Event, time};
 
-use self::held_heads::HeldHeads;
+use self::held_heads::{HeldHead, HeldHeads};
 use self::streams::StreamState;
 use super::content::Places;
 use super::date::{self, DateLine};
@@ -41,6 +41,7 @@ pub(super) struct Connection {
     /// Since when no deferred request has been started.
     deferred_since: Instant,
     held_heads: Rc<HeldHeads>,
+    partial_head: Option<HeldHead>,
     date: DateLine,
     /// Holds back input while the client does not take the replies that it has asked for.
     pause: Option<Pause>,
@@ -66,6 +67,7 @@ impl Connection {
             places: Places::default(),
             deferred_since: now,
             held_heads: HeldHeads::new(channel),
+            partial_head: None,
             date: date::line(now),
             pause: None,
             last_active: now,

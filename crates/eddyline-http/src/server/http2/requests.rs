@@ -40,6 +40,10 @@ impl Connection {
             }
         }
         self.begin_streaming(&heads, channel);
+        self.partial_head = self.session.partial_block_bytes().map(|bytes| self.held_heads.hold(bytes));
+        if self.partial_head.is_some() && !self.held_heads.has_room(channel) {
+            return Err(Violation::new(Code::ENHANCE_YOUR_CALM, "the server has no room for a header block"));
+        }
         Ok(())
     }
 
