@@ -104,7 +104,7 @@ fn a_client_that_takes_no_echoes_gets_no_more_window() {
 }
 
 #[test]
-fn a_proxy_carries_the_socket_to_a_back_end_on_http_1() {
+fn a_proxy_carries_the_socket_to_a_back_end_on_http_1_and_brings_back_its_close_frame() {
     simulate(async {
         let listen = async |address, http| Server::bind(address).unwrap().listen(http).await.unwrap();
         let _back_end = listen("127.0.0.1:81", Http::new(websocket::site(Options::default()))).await;
@@ -114,11 +114,13 @@ fn a_proxy_carries_the_socket_to_a_back_end_on_http_1() {
             .write([PREFACE, &frame(SETTINGS, 0, 0, &[]), &connect(1, "/echo", &[]), &send(1, TEXT, "far")].concat())
             .await
             .unwrap();
+        // Chromium ends the stream in the same frame.
+        client.write(frame(DATA, END_STREAM, 1, &websocket::frame(CLOSE, 4000_u16.to_be_bytes()))).await.unwrap();
         let mut heard = Vec::new();
         while let Ok(bytes) = time::timeout(seconds(1), client.read()).await {
             heard.extend(bytes.unwrap().unwrap());
         }
-        assert_eq!(data(&parse(&heard), 1), b"\x81\x03far");
+        assert_eq!(data(&parse(&heard), 1), b"\x81\x03far\x88\x02\x0f\xa0");
     });
 }
 
