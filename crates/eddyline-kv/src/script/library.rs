@@ -43,6 +43,7 @@ pub(super) fn push(stack: &mut Stack<'_>) -> Result {
     stack.set_field(host, "flags", |stack| stack.push_text(ScriptFlags::NAMES.join(" ")))?;
     stack.set_field(host, "null", Stack::push_null)?;
     stack.set_field(host, "pcall", Stack::push_protected_call)?;
+    stack.set_field(host, "unpack", Stack::push_unpack)?;
     stack.set_field(host, "divert", Stack::push_divert)?;
     stack.set_field(host, "json", |stack| stack.push_native(json::bind, 0))?;
     stack.set_field(host, "rethrow_if_killed", |stack| {

@@ -128,8 +128,8 @@ local redis = merged(merged(host.redis, logging), {
 
 local globals = with_no_others({
   _VERSION = _VERSION, assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable, ipairs = ipairs,
-  rawequal = rawequal, select = select, tonumber = tonumber, tostring = tostring, type = type, unpack = unpack,
-  next = next_through_proxies, rawget = through_proxies(rawget),
+  rawequal = rawequal, select = select, tonumber = tonumber, tostring = tostring, type = type,
+  unpack = host.unpack, next = next_through_proxies, rawget = through_proxies(rawget),
   pairs = host.divert(pairs, behind, function(proxy) return next_through_proxies, proxy, nil end),
   rawset = sparing_proxies(rawset), setmetatable = sparing_proxies(setmetatable),
   load = load_pieces, loadstring = load_text,

@@ -43,6 +43,18 @@ fn values_cross_between_lua_and_resp_as_in_redis() {
 }
 
 #[test]
+fn unpack_refuses_a_range_whose_size_overflows() {
+    let scripts = ["unpack({}, 0, 2^31 - 1)", "unpack({}, -2^31, 2^31 - 1)", "unpack({1}, -2^30, 2^30)"];
+    assert_errors(&[], &scripts.map(|script| (script, "too many results to unpack")));
+    assert_replies(&[
+        ("return {unpack({1, 2, 3}, 2)}", "[:2 :3]"),
+        ("return {unpack({[-1] = 7, [0] = 8, 9}, -1, 0)}", "[:7 :8]"),
+        ("return {unpack({[2^31 - 1] = 5}, 2^31 - 1, 2^31 - 1)}", "[:5]"),
+        ("return select('#', unpack({1}, 2^31 - 1, -2^31))", ":0"),
+    ]);
+}
+
+#[test]
 fn a_command_may_have_nearly_as_many_words_as_lua_can_unpack() {
     assert_replies(&[(
         "local t = {} for i = 1, 7997 do t[i] = 'm' .. i end return redis.call('rpush', 'l', unpack(t))",

@@ -1,4 +1,4 @@
-//! Two functions for the sandbox that work on their caller's whole stack. They own nothing, so Lua may jump over them.
+//! Functions for the sandbox that work on their caller's whole stack. They own nothing, so Lua may jump over them.
 
 use std::ffi::c_int;
 
@@ -12,6 +12,12 @@ impl Stack<'_> {
     pub(in crate::script) fn push_protected_call(&mut self) -> Result {
         // SAFETY: `claim` has made room.
         self.claim().map(|()| unsafe { ffi::lua_pushcclosure(self.state, protected_call, 0) })
+    }
+
+    /// Pushes a function that does what Lua's `unpack` does.
+    pub(in crate::script) fn push_unpack(&mut self) -> Result {
+        // SAFETY: `claim` has made room.
+        self.claim().map(|()| unsafe { ffi::lua_pushcclosure(self.state, unpack, 0) })
     }
 
     /// Pushes `divert(builtin, special, other)`. That returns a function which is `builtin`, from Lua's own library,
@@ -35,6 +41,25 @@ unsafe extern "C-unwind" fn protected_call(state: *mut ffi::lua_State) -> c_int 
             ffi::lua_replace(state, 1);
         }
         ffi::lua_gettop(state)
+    }
+}
+
+/// Lua's own `unpack` counts its results in a C `int`. An optimizing compiler drops its test for overflow, and a wide
+/// range then writes past the stack.
+unsafe extern "C-unwind" fn unpack(state: *mut ffi::lua_State) -> c_int {
+    // SAFETY: the first argument is checked to be a table, and Lua has promised room for each value that is pushed.
+    unsafe {
+        ffi::luaL_checktype(state, 1, ffi::LUA_TTABLE);
+        let first = ffi::luaL_optinteger(state, 2, 1) as c_int;
+        let last = ffi::luaL_optinteger(state, 3, ffi::lua_objlen(state, 1) as ffi::lua_Integer) as c_int;
+        let count = (i64::from(last) - i64::from(first) + 1).clamp(0, c_int::MAX.into()) as c_int;
+        if ffi::lua_checkstack(state, count) == 0 {
+            return ffi::luaL_error(state, c"too many results to unpack".as_ptr());
+        }
+        for offset in 0..count {
+            ffi::lua_rawgeti_(state, 1, first + offset);
+        }
+        count
     }
 }
 
