@@ -45,6 +45,10 @@ impl Config {
                 changes.insert(name.to_owned(), vec![line([name].into_iter().chain(words))]);
             }
         }
+        // The new password may not have been saved in the ACL file, and without the old one a restart would ask for none.
+        if !self.acl_file.is_empty() && self.is_protected_by_rules_alone() {
+            changes.remove("requirepass");
+        }
         if self.acl_file.is_empty() && self.define_users(named("user")).ok().as_ref() != Some(&self.users) {
             let implied = Users::new(&self.password);
             let users = self.users.all().into_iter().filter(|user| *user != &**implied.default_user());

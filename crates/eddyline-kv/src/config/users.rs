@@ -19,7 +19,7 @@ impl Config {
             None if self.acl_file.is_empty() => return Ok(()),
             None => (self.read_acl_file()?, &self.acl_file),
             Some(first) => {
-                let default = lines.iter().find(|line| line.values.first().is_some_and(|name| name == DEFAULT_USER));
+                let default = lines.iter().find(|line| defines_default_user(line));
                 (self.define_users(lines.iter().copied())?, &default.unwrap_or(first).place)
             }
         };
@@ -41,7 +41,8 @@ impl Config {
         outcome
     }
 
-    /// The users of `aclfile`. If it has no default user, that one is as `requirepass` says.
+    /// The users of `aclfile`. If it has no default user, that one is as `requirepass` says, and never
+    /// loses its protection for want of that setting.
     pub(crate) fn read_acl_file(&self) -> Result<Users, ConfigError> {
         let path = &self.acl_file;
         let unreadable =
@@ -64,7 +65,17 @@ impl Config {
                 None => {}
             }
         }
-        self.define_users(&directives)
+        let mut users = self.define_users(&directives)?;
+        if self.is_protected_by_rules_alone() && !directives.iter().any(defines_default_user) {
+            users.insert(User::clone(self.users.default_user()));
+        }
+        Ok(users)
+    }
+
+    /// Whether the default user is closed to strangers though `requirepass` is empty, as after `ACL SETUSER` has
+    /// replaced that password.
+    pub(super) fn is_protected_by_rules_alone(&self) -> bool {
+        self.password.is_empty() && !self.users.default_user().is_open()
     }
 
     pub(crate) fn write_acl_file(&self) -> std::io::Result<()> {
@@ -99,4 +110,8 @@ impl Config {
         }
         Ok(users)
     }
+}
+
+fn defines_default_user(line: &Directive) -> bool {
+    line.values.first().is_some_and(|name| name == DEFAULT_USER)
 }

@@ -206,3 +206,15 @@ fn an_acl_file_saved_on_windows_works_and_never_undoes_requirepass() {
     std::fs::write(&file, "user default on nopass ~* +@all").unwrap();
     assert!(Config::from_args(flags).unwrap_err().to_string().contains("would undo `requirepass`"));
 }
+
+#[test]
+fn replacing_the_default_password_never_leaves_the_server_open() {
+    let [settings, users] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&settings, format!("requirepass old\naclfile {}\n", users.path().display())).unwrap();
+    let flags = [settings.path().to_str().unwrap()];
+    let server = Running::new(&flags);
+    let change = "auth old\nacl setuser default resetpass >new\nconfig rewrite\nacl load";
+    assert_eq!(server.client().call(change), "OK; OK; OK; OK");
+    assert_eq!(server.client().call("ping\nauth new"), "-NOAUTH Authentication required.; OK");
+    assert_eq!(Config::from_args(flags).unwrap().get("requirepass").unwrap(), "old");
+}
