@@ -118,7 +118,7 @@ impl Context<'_> {
             now.saturating_sub(client.last_active).as_secs(),
             if flags.is_empty() { "N" } else { &flags },
             session.db,
-            size_of::<Client>() + input + queued_bytes + output,
+            size_of::<Client>() + input + queued_bytes + output + client.buffers.registered_bytes,
             session.last_command.unwrap_or("NULL"),
             session.login.user.name,
             self.redirect_of(id),

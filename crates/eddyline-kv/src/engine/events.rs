@@ -36,6 +36,14 @@ pub(super) fn update_journal(store: &mut Store, node: &Node) {
         .set_enabled(store.needs_events() || node.config.notifications.is_on() || node.tracking.is_on());
 }
 
+/// Brings up to date what a client's subscriptions, watched keys and wait count against `maxmemory-clients`.
+#[inline]
+pub(super) fn count_registered(store: &Store, node: &mut Node, client: ClientId) {
+    let bytes =
+        node.clients[client].subscription_bytes + store.watchers.bytes_of(client) + store.waiters.bytes_of(client);
+    node.clients.account(client, |buffers| buffers.registered_bytes = bytes);
+}
+
 /// Evicts a slice of keys if memory is over its limit.
 #[inline]
 pub(super) fn make_room(store: &mut Store, node: &mut Node) -> Room {

@@ -95,6 +95,58 @@ fn with_maxmemory_set_clients_have_a_total_that_spares_one_large_value() {
 }
 
 #[test]
+fn subscriptions_watched_keys_and_waits_count_as_their_client_s_memory() {
+    let names = |count: usize| (0..count).map(|number| format!("{number:01000} ")).collect::<String>();
+    for (start, end) in [
+        ("subscribe NAMES", "unsubscribe"),
+        ("psubscribe NAMES", "reset"),
+        ("watch NAMES", "unwatch"),
+        ("blpop NAMES 1", "ping"),
+    ] {
+        let mut harness = Harness::new();
+        harness.run("config set maxmemory-clients 1mb");
+        harness.run(&start.replace("NAMES", &names(10)));
+        assert!(harness.engine.node.clients.memory_bytes() > 20_000, "{start}");
+        harness.advance(2000);
+        harness.run(end);
+        assert_eq!(harness.engine.node.clients[harness.client].buffers.registered_bytes, 0, "{end}");
+        harness.run(&start.replace("NAMES", &names(600)));
+        harness.advance(0);
+        assert_eq!(harness.engine.policy(harness.client).close, Some(Close::Abort), "{start}");
+    }
+}
+
+#[test]
+fn a_client_s_names_are_bounded() {
+    let (mut harness, longest) = (Harness::new(), "n".repeat(4096));
+    for command in ["client setname", "client setinfo lib-name", "client setinfo lib-ver", "hello 2 setname"] {
+        assert!(!harness.run(&format!("{command} {longest}")).starts_with('-'), "{command}");
+        assert!(harness.run(&format!("{command} {longest}n")).contains("longer than 4096 bytes"), "{command}");
+    }
+}
+
+#[test]
+fn large_writes_wait_for_the_eviction_of_small_keys_and_other_commands_do_not() {
+    const LIMIT: usize = 2 << 20;
+    let (mut harness, value) = (Harness::new(), vec![b'v'; 300_000]);
+    (0..100_000u32).for_each(|key| drop(harness.run_args(&[b"set", &key.to_le_bytes(), b"v"])));
+    harness.run(&format!("config set maxmemory {LIMIT} maxmemory-policy allkeys-lru"));
+    harness.advance(2000);
+    let writer = harness.engine.connect(Peer::Unix);
+    let mut replies = 0;
+    for key in 0..20u8 {
+        replies += send(&mut harness.engine, writer, &Queue::of(&[b"set", &[b'k', key], &value])).len() / 5;
+    }
+    assert!(replies < 5, "{replies}");
+    assert_eq!(harness.run("set small v"), "+OK\r\n");
+    while harness.engine.before_sleep().is_some() {
+        replies += harness.engine.take_output(writer).len() / 5;
+        assert!(harness.engine.store.keyspace.used_memory() < LIMIT + LIMIT / 8 + 3 * value.len());
+    }
+    assert_eq!(replies + harness.engine.take_output(writer).len() / 5, 20);
+}
+
+#[test]
 fn a_large_value_is_stored_and_sent_from_where_it_arrived() {
     let (mut harness, value) = (Harness::new(), vec![b'v'; 100_000]);
     for in_transaction in [false, true] {

@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// About the memory that one client's interest in `name` takes: two copies of it, and nodes of trees.
+pub(super) fn cost_of(name: &[u8]) -> usize {
+    2 * name.len() + 256
+}
+
 /// Names, each with its members in order. Trees never pause to grow, and replay the same in a simulation.
 #[derive(Debug)]
 pub(super) struct Registry<T>(BTreeMap<Box<[u8]>, BTreeSet<T>>);

@@ -15,6 +15,7 @@ use super::node::clients::{Close, MAX_UNSENT_BYTES, State};
 use super::session::ClientId;
 use super::store::{Interruption, Store};
 use super::{commands, dispatch, events, prefetch};
+use crate::keyspace::Room;
 use crate::resp::{Batch, SharedWords, Writer};
 
 /// How long one client's commands run before others get a chance. A command is never interrupted.
@@ -117,7 +118,7 @@ impl Scheduler<'_> {
         self.node.unsubscribe_all(id);
         self.node.monitors.remove(&id);
         self.node.tracking.stop(self.node.clients[id].identity.id);
-        self.node.clients.account(id, |buffers| buffers.queued_bytes = 0);
+        self.node.clients.account(id, |buffers| (buffers.queued_bytes, buffers.registered_bytes) = (0, 0));
         let client = &mut self.node.clients[id];
         if let Some(session) = &mut client.session {
             (session.backlog, session.transaction) = Default::default();
@@ -155,6 +156,7 @@ impl Scheduler<'_> {
             if context.wait.is_none() {
                 context.session.withhold_reply(context.reply, start);
                 context.store.waiters.remove(client);
+                events::count_registered(context.store, context.node, client);
                 context.node.clients.resume(client, context.node.now);
             }
         });
@@ -207,7 +209,10 @@ fn run_batch(context: &mut Context<'_>, batch: &Batch<'_>) -> usize {
     let mut planned = SmallVec::new();
     prefetch::plan(&context.store.keyspace, context.commands, context.session.db, batch, &mut planned);
     for (done, (args, &(entry, hash))) in batch.iter().zip(planned.iter()).enumerate() {
-        if !may_go_on(context) || !dispatch::dispatch(context, entry, args, hash) {
+        let must_wait = !may_go_on(context)
+            || (context.node.room == Room::Evicting
+                && entry.is_some_and(|entry| dispatch::must_await_eviction(context, entry, args)));
+        if must_wait || !dispatch::dispatch(context, entry, args, hash) {
             return done;
         }
         end_command(context);

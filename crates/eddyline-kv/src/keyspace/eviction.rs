@@ -15,6 +15,8 @@ const RUN_LEN: usize = 6;
 const MIN_SLICE: usize = 128;
 const MAX_SLICE: usize = 4096;
 const SMALLEST_ENTRY_BYTES: usize = 16;
+/// The most that a command can store and have the next slice make up for, however small the other keys are.
+pub(crate) const SLICE_BYTES: usize = MAX_SLICE * SMALLEST_ENTRY_BYTES;
 
 /// Whether memory is within its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,9 @@ pub(crate) enum Room {
 pub(super) struct Evictor {
     /// The memory in use after the last slice.
     last_used: usize,
+    /// The least memory in use since eviction began under this limit, which is high if the limit has just been lowered.
+    least_used: usize,
+    limit: u64,
     /// The hashes where the next samples start, chosen early so that their buckets have loaded by then.
     starts: Vec<u64>,
     samples: Vec<(usize, Place)>,
@@ -41,6 +46,12 @@ impl Keyspace {
     #[inline]
     pub(crate) fn make_room(&mut self) -> Room {
         if self.settings.max_memory == 0 { Room::Enough } else { self.evict_slice() }
+    }
+
+    /// Whether writes have outrun eviction by an eighth of the limit. It has a meaning only while [`Room::Evicting`].
+    pub(crate) fn is_eviction_behind(&self) -> bool {
+        let limit = self.settings.max_memory;
+        (self.used_memory() as u64).saturating_sub(limit.max(self.evictor.least_used as u64)) > limit / 8
     }
 
     /// How long ago an entry was used.
@@ -109,7 +120,10 @@ impl Keyspace {
             allowance -= 1;
             used = self.used_memory();
         };
-        self.evictor.last_used = used;
+        let (evictor, limit) = (&mut self.evictor, self.settings.max_memory);
+        let goes_on = room == Room::Evicting && evictor.limit == limit;
+        evictor.least_used = if goes_on { evictor.least_used.min(used) } else { used };
+        (evictor.last_used, evictor.limit) = (used, limit);
         room
     }
 

@@ -21,7 +21,7 @@ use fastrand::Rng;
 
 use self::defrag::Defragmenter;
 use self::eviction::Evictor;
-pub(crate) use self::eviction::Room;
+pub(crate) use self::eviction::{Room, SLICE_BYTES};
 use self::expiry::SweepCursor;
 pub(crate) use self::fields::Fields;
 pub(crate) use self::garbage::Garbage;

@@ -32,6 +32,11 @@ pub(super) const COMMANDS: &[ServerCommand] = &[
 
 /// Keeps the lines of `CLIENT LIST` readable by splitting at spaces.
 pub(super) fn checked_name(what: &str, text: &[u8]) -> Result<String> {
+    // Each record in the slow log and the log of refusals keeps a copy.
+    const MAX_BYTES: usize = 4 << 10;
+    if text.len() > MAX_BYTES {
+        return Err(format!("ERR {what} cannot be longer than {MAX_BYTES} bytes.").into());
+    }
     if !text.iter().all(u8::is_ascii_graphic) {
         return Err(format!("ERR {what} cannot contain spaces, newlines or special characters.").into());
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::call::Args;
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::pubsub::{CHANNELS, PATTERNS, SHARDS};
+use crate::engine::registry::cost_of;
 use crate::error::{Error, Result};
 use crate::glob;
 use crate::table::{Command, Flags};
@@ -32,6 +33,7 @@ fn subscribe<const KIND: usize>(context: &mut Context<'_>, args: Args<'_>) -> Re
     for &name in &args[1..] {
         if context.node.pubsub.subscribers[KIND].add(name, context.session.client) {
             context.client().subscriptions[KIND].insert(name.into());
+            context.client().subscription_bytes += cost_of(name);
         }
         confirm(context, KIND, ["subscribe", "psubscribe", "ssubscribe"][KIND], Some(name));
     }
@@ -43,7 +45,9 @@ fn unsubscribe<const KIND: usize>(context: &mut Context<'_>, args: Args<'_>) -> 
     let all = if args.len() == 1 { context.client().subscriptions[KIND].clone() } else { BTreeSet::new() };
     for name in args[1..].iter().copied().chain(all.iter().map(|name| &**name)) {
         context.node.pubsub.subscribers[KIND].remove(name, context.session.client);
-        context.client().subscriptions[KIND].remove(name);
+        if context.client().subscriptions[KIND].remove(name) {
+            context.client().subscription_bytes -= cost_of(name);
+        }
         confirm(context, KIND, verb, Some(name));
     }
     if args.len() == 1 && all.is_empty() {

@@ -13,7 +13,7 @@ use super::node::clients::{Close, State};
 use super::session::Replies;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
-use crate::keyspace::Room;
+use crate::keyspace::{Room, SLICE_BYTES};
 use crate::resp::Protocol;
 use crate::table::Flags;
 
@@ -120,7 +120,11 @@ fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_ha
             };
             run(&mut call, args)
         }
-        Run::Server(run) => run(context, args),
+        Run::Server(run) => {
+            let result = run(context, args);
+            events::count_registered(context.store, context.node, context.session.client);
+            result
+        }
     };
     let was_written = events::propagate(context.store, context.node, Some(context.session.client));
     match result {
@@ -143,6 +147,7 @@ fn set_aside(context: &mut Context<'_>, args: Args<'_>, start: usize) {
     if let Some(wait) = context.wait.take() {
         context.client().state = State::Blocked;
         context.store.waiters.add(context.session.client, context.session.db, args, wait, context.node.now);
+        events::count_registered(context.store, context.node, context.session.client);
         events::update_journal(context.store, context.node);
     }
 }
@@ -157,11 +162,29 @@ fn queue(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
 }
 
 fn must_pause(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
-    let flags = match &context.session.transaction {
+    let may_write = flags_at_run(context, entry, args).intersects(Flags::WRITE | Flags::MAY_REPLICATE);
+    context.node.pause.is_some_and(|pause| !pause.writes_only || may_write)
+}
+
+/// Whether a command that could store much must wait for eviction to catch up. If so, this evicts a slice.
+#[cold]
+pub(super) fn must_await_eviction(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
+    let stores_little = entry.is_quick && args.iter().map(|word| word.len()).sum::<usize>() < SLICE_BYTES;
+    !stores_little
+        && !context.node.scripts.is_busy()
+        && context.store.keyspace.is_eviction_behind()
+        && entry.command.accepts(args.len())
+        && !entry.command.flags.contains(Flags::PUBSUB)
+        && flags_at_run(context, entry, args).intersects(Flags::DENYOOM | Flags::MAY_REPLICATE)
+        && events::make_room(context.store, context.node) == Room::Evicting
+}
+
+/// A command's flags, or those of the transaction or script that it runs. `args` has the command's arity.
+fn flags_at_run(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> Flags {
+    match &context.session.transaction {
         Some(transaction) if entry.command.name == "exec" => transaction.flags,
         _ => context.node.scripts.flags_of(entry.command.name, entry.command.flags, args),
-    };
-    context.node.pause.is_some_and(|pause| !pause.writes_only || flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE))
+    }
 }
 
 /// Ends the client, and drops its replies, if it has more output than it may have waiting.

@@ -25,6 +25,8 @@ pub(in crate::engine) struct Buffers {
     owned_bytes: usize,
     /// The commands that wait in the backlog or for `EXEC`.
     pub(in crate::engine) queued_bytes: usize,
+    /// Its subscriptions, the keys that it watches, and the command that it is blocked in.
+    pub(in crate::engine) registered_bytes: usize,
     /// When output was first seen waiting, if none has left since.
     stalled_since: Option<Duration>,
 }
@@ -43,7 +45,8 @@ impl Buffers {
     /// What counts against `maxmemory-clients`.
     #[inline]
     pub(in crate::engine) fn memory_bytes(&self) -> usize {
-        self.reported.partial_bytes + self.queued_bytes + self.owned_bytes.saturating_sub(REPORT_STEP_BYTES)
+        let input_bytes = self.reported.partial_bytes + self.queued_bytes;
+        input_bytes + self.registered_bytes + self.owned_bytes.saturating_sub(REPORT_STEP_BYTES)
     }
 
     /// Counts output that is being given to the connection.
@@ -69,7 +72,7 @@ impl Buffers {
 
     /// Forgets what the connection held, once that has gone.
     pub(in crate::engine) fn disconnect(&mut self) {
-        *self = Self { queued_bytes: self.queued_bytes, ..Self::default() };
+        *self = Self { queued_bytes: self.queued_bytes, registered_bytes: self.registered_bytes, ..Self::default() };
     }
 
     /// Counts loans as the client's own memory, since by now their keys may have let go of them.

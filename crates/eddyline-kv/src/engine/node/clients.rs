@@ -70,6 +70,8 @@ pub(in crate::engine) struct Client {
     pub(in crate::engine) last_active: Duration,
     /// Channels, patterns and shard channels.
     pub(in crate::engine) subscriptions: [BTreeSet<Box<[u8]>>; 3],
+    /// The memory that those take.
+    pub(in crate::engine) subscription_bytes: usize,
     pub(in crate::engine) identity: Box<Identity>,
 }
 

@@ -47,7 +47,7 @@ impl Node {
     }
 
     pub(in crate::engine) fn unsubscribe_all(&mut self, client: ClientId) {
-        self.clients[client].is_subscribed = false;
+        (self.clients[client].is_subscribed, self.clients[client].subscription_bytes) = (false, 0);
         let subscriptions = mem::take(&mut self.clients[client].subscriptions);
         for (subscribers, names) in self.pubsub.subscribers.iter_mut().zip(subscriptions) {
             names.iter().for_each(|name| subscribers.remove(name, client));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::call::{Args, Wait};
-use crate::engine::registry::Registry;
+use crate::engine::registry::{Registry, cost_of};
 use crate::engine::session::ClientId;
 use crate::error::Error;
 use crate::keyspace::{DATABASES, Kind};
@@ -106,6 +106,11 @@ impl Waiters {
 
     pub(in crate::engine) fn get(&self, client: ClientId) -> Option<&Waiter> {
         self.by_client.get(&client)
+    }
+
+    /// The memory of a client's command and of its places in queues, if it is waiting.
+    pub(in crate::engine) fn bytes_of(&self, client: ClientId) -> usize {
+        self.get(client).map_or(0, |waiter| waiter.command.words(0).map(cost_of).sum())
     }
 
     pub(in crate::engine) fn remove(&mut self, client: ClientId) -> Option<Waiter> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::registry::Registry;
+use crate::engine::registry::{Registry, cost_of};
 use crate::engine::session::ClientId;
 use crate::keyspace::DATABASES;
 
@@ -11,9 +11,16 @@ type WatchedKey = (usize, Box<[u8]>);
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Watchers {
     by_key: [Registry<ClientId>; DATABASES],
-    by_client: BTreeMap<ClientId, Vec<WatchedKey>>,
+    by_client: BTreeMap<ClientId, Watched>,
     /// The clients whose next `EXEC` fails, because a key has changed since they watched it.
     touched: BTreeSet<ClientId>,
+}
+
+/// One client's keys, and the memory that they take.
+#[derive(Debug, Default)]
+struct Watched {
+    keys: Vec<WatchedKey>,
+    bytes: usize,
 }
 
 impl Watchers {
@@ -28,13 +35,15 @@ impl Watchers {
 
     pub(in crate::engine) fn watch(&mut self, client: ClientId, db: usize, key: &[u8]) {
         if self.by_key[db].add(key, client) {
-            self.by_client.entry(client).or_default().push((db, key.into()));
+            let watched = self.by_client.entry(client).or_default();
+            watched.keys.push((db, key.into()));
+            watched.bytes += cost_of(key);
         }
     }
 
     /// Forgets all of a client's keys. Returns whether any had changed.
     pub(in crate::engine) fn unwatch(&mut self, client: ClientId) -> bool {
-        for (db, key) in self.by_client.remove(&client).unwrap_or_default() {
+        for (db, key) in self.by_client.remove(&client).unwrap_or_default().keys {
             self.by_key[db].remove(&key, client);
         }
         self.touched.remove(&client)
@@ -42,7 +51,11 @@ impl Watchers {
 
     /// The keys that a client watches, each with its database.
     pub(in crate::engine) fn keys_of(&self, client: ClientId) -> &[WatchedKey] {
-        self.by_client.get(&client).map_or(&[], Vec::as_slice)
+        self.by_client.get(&client).map_or(&[], |watched| &watched.keys)
+    }
+
+    pub(in crate::engine) fn bytes_of(&self, client: ClientId) -> usize {
+        self.by_client.get(&client).map_or(0, |watched| watched.bytes)
     }
 
     pub(in crate::engine) fn is_touched(&self, client: ClientId) -> bool {
