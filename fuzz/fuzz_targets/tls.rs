@@ -76,13 +76,18 @@ fn seal_anything(client: ClientConnection, server: &TestChannel, seed: u8, mut s
     let suite = client.negotiated_cipher_suite().unwrap();
     let (first_number, keys) = client.dangerous_extract_secrets().unwrap().tx;
     let (mut encrypter, mut wire, mut sent, mut is_lawful) = (encrypter(suite, keys), Vec::new(), Vec::new(), true);
+    let mut seal = |typ, content: &[u8], number| {
+        let message = OutboundPlainMessage { typ, version: ProtocolVersion::TLSv1_2, payload: content.into() };
+        encrypter.encrypt(message, number).unwrap().encode()
+    };
+    // This provider's encrypters insist on counting from 0.
+    (0..first_number).for_each(|number| _ = seal(ContentType::Handshake, &[], number));
     for number in first_number.. {
         // TLS 1.3 takes a type of 0 for padding, and would find the type in the content.
         let Some(&[kind @ 1..=255, len]) = script.split_off(..2) else { break };
         let Some(content) = script.split_off(..usize::from(len)) else { break };
         let typ = ContentType::from(kind);
-        let message = OutboundPlainMessage { typ, version: ProtocolVersion::TLSv1_2, payload: content.into() };
-        wire.extend(encrypter.encrypt(message, number).unwrap().encode());
+        wire.extend(seal(typ, content, number));
         match typ {
             ContentType::ApplicationData if len > 0 => sent.extend(content),
             _ => is_lawful = false,
