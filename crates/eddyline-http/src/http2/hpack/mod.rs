@@ -12,7 +12,7 @@
 //! Encoder::new().encode(&headers, &mut block);
 //! let decoded = Decoder::new().decode(&block, |field| assert_eq!(field.name(), b"accept"));
 //! assert!(decoded.is_ok());
-//! # eddyline_http::Result::Ok(())
+//! # Ok::<_, eddyline_http::Error>(())
 //! ```
 
 mod decoder;
