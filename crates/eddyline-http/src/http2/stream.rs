@@ -23,8 +23,10 @@ pub(super) struct Stream<T> {
     pub(super) is_queued: bool,
     /// The send window less the peer's initial one, so that a new setting changes no stream.
     pub(super) send_credit: i64,
-    /// Since when it has had something to send and has sent nothing.
-    pub(super) blocked_since: Option<Instant>,
+    /// It has something to send, and waits for window or for its turn.
+    pub(super) is_blocked: bool,
+    /// Since when it has had more to send than the peer has taken.
+    pub(super) behind_since: Option<Instant>,
     pub(super) receive_window: ReceiveWindow,
     /// What is left of the length that the peer declared.
     pub(super) expected_bytes: Option<u64>,
@@ -50,7 +52,8 @@ impl<T> Stream<T> {
             is_head_request: false,
             is_queued: false,
             send_credit: 0,
-            blocked_since: None,
+            is_blocked: false,
+            behind_since: None,
             receive_window: ReceiveWindow { left: FIRST_WINDOW_BYTES, size: FIRST_WINDOW_BYTES, refilled_at: None },
             expected_bytes: None,
             state: None,

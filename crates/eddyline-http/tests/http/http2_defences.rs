@@ -1,12 +1,12 @@
 //! What an HTTP/2 client cannot make the server do, and the busy clients that must not be mistaken for such a one.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use eddyline::testing::TestChannel;
-use eddyline_http::{Http, Limits, Router};
+use eddyline_http::{Body, Http, Limits, Router};
 
 use crate::frames::*;
 use crate::support::*;
@@ -236,7 +236,7 @@ fn few_responses_are_made_for_a_client_that_takes_none_and_all_are_reset_togethe
     channel.receive(Vec::from_iter(ids(200).flat_map(|id| request(id, "/count"))));
     assert_eq!(calls(), 32);
     channel.advance(seconds(59) + Duration::from_millis(500));
-    assert_eq!((calls(), numbers(&frames(&channel), RESET)), (32 + 59, vec![]));
+    assert_eq!((calls(), numbers(&frames(&channel), RESET)), (32 + 16, vec![]));
     channel.advance(seconds(1));
     assert_eq!(numbers(&frames(&channel), RESET).len(), 200);
 }
@@ -253,4 +253,67 @@ fn deferred_requests_are_answered_as_earlier_responses_are_taken_or_after_a_seco
     channel.receive(request(1001, "/"));
     channel.advance(seconds(2));
     assert_eq!(data(&frames(&channel), 1001), b"home");
+}
+
+#[test]
+fn a_client_that_takes_a_trickle_is_reset_like_one_that_takes_nothing() {
+    let trickles = [window_update(1, 1), window_update(1, 2000), initial_window(1)];
+    for trickle in trickles {
+        let channel = open();
+        channel.receive([initial_window(0), ids(3).flat_map(|id| request(id, "/big/100000")).collect()].concat());
+        channel.advance(seconds(50));
+        channel.receive(trickle);
+        let so_far = frames(&channel);
+        assert!(!data(&so_far, 1).is_empty() && numbers(&so_far, RESET).is_empty());
+        channel.advance(seconds(11));
+        assert_eq!(numbers(&frames(&channel), RESET).len(), 3);
+    }
+}
+
+#[test]
+fn a_client_that_takes_a_hundred_bytes_a_second_on_one_stream_keeps_them_all() {
+    let channel = open();
+    channel.receive([initial_window(0), request(1, "/big/50000"), request(3, "/big/50000")].concat());
+    for _ in 0..50 {
+        channel.advance(seconds(10));
+        channel.receive(window_update(1, 1000));
+    }
+    let frames = frames(&channel);
+    assert_eq!((data(&frames, 1).len(), numbers(&frames, RESET)), (50_000, vec![]));
+}
+
+#[test]
+fn a_quiet_stream_whose_client_catches_up_each_time_is_kept() {
+    let (sender, body) = Body::channel(None);
+    let body = Mutex::new(Some(body));
+    let channel = open_to(&Http::new(Router::new().get("/", move |_| body.lock().unwrap().take().unwrap())));
+    channel.receive([initial_window(0), request(1, "/")].concat());
+    for _ in 0..5 {
+        sender.push(b"tick");
+        channel.advance(seconds(40));
+        channel.receive(window_update(1, 4));
+    }
+    let frames = frames(&channel);
+    assert_eq!((data(&frames, 1), numbers(&frames, RESET)), (b"tick".repeat(5), vec![]));
+}
+
+#[test]
+fn a_client_with_wide_windows_that_reads_nothing_gains_few_responses() {
+    let (http, calls) = counting_server(Some(1_000_000));
+    let (_other, channel) = (use_up_reserve(&http), open_to(&http));
+    channel.set_window(Some(0));
+    channel.receive([wide_windows(), ids(200).flat_map(|id| request(id, "/count")).collect()].concat());
+    channel.advance(seconds(50));
+    assert_eq!(calls(), 32 + 16);
+}
+
+#[test]
+fn a_client_that_waits_for_its_last_request_before_it_reads_the_others_gets_it() {
+    let (http, calls) = counting_server(Some(100_000));
+    let (_other, channel) = (use_up_reserve(&http), open_to(&http));
+    channel.receive([initial_window(0), ids(100).flat_map(|id| request(id, "/count")).collect()].concat());
+    channel.advance(seconds(30));
+    channel.receive([window_update(0, 100_000), window_update(199, 100_000)].concat());
+    channel.advance(seconds(2));
+    assert_eq!((data(&frames(&channel), 199).len(), calls()), (100_000, 32 + 16 + 1));
 }

@@ -101,7 +101,9 @@ pub(crate) struct Session<T> {
     last_reset_id: StreamId,
     shutdown: Shutdown,
     send_window: i64,
-    last_data_sent: Instant,
+    /// When the data that the peer has taken, on all streams together, last added up to progress.
+    last_progress: Instant,
+    bytes_since_progress: usize,
     /// How much of the connection's receive window has been used since it was refilled.
     received_bytes: u32,
     spare_window_bytes: u32,
@@ -134,7 +136,8 @@ impl<T> Session<T> {
             last_reset_id: 0,
             shutdown: Shutdown::NotBegun,
             send_window: FIRST_WINDOW_BYTES.into(),
-            last_data_sent: now,
+            last_progress: now,
+            bytes_since_progress: 0,
             received_bytes: 0,
             spare_window_bytes: WINDOW_GROWTH_BYTES,
             peer_initial_window: FIRST_WINDOW_BYTES.into(),
@@ -237,9 +240,10 @@ impl<T> Session<T> {
         }
     }
 
-    /// When a stream will have waited `timeout` to send, in which the peer has taken no data on any stream.
+    /// When a blocked stream will have been behind for `timeout`, in which the peer has made no progress.
     pub(crate) fn stalls_at(&mut self, id: StreamId, timeout: Duration) -> Option<Instant> {
-        Some(time::later(self.streams.get(id)?.blocked_since?.max(self.last_data_sent), timeout))
+        let behind_since = self.streams.get(id).filter(|stream| stream.is_blocked)?.behind_since?;
+        Some(time::later(behind_since.max(self.last_progress), timeout))
     }
 
     /// Whether [`shrink`](Self::shrink) would free anything once the streams have closed.

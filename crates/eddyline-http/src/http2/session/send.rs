@@ -14,6 +14,8 @@ use crate::http2::stream::Stream;
 
 /// A peer that opens windows by less than this at a time makes a frame's cost far exceed its worth.
 pub(super) const TINY_BYTES: usize = 128;
+/// How much data a peer must take for that to count as progress. A 2,400 bit/s link carries it in 14 s.
+const PROGRESS_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct RequestHead<'a> {
@@ -127,10 +129,13 @@ impl<T> Session<T> {
     #[inline]
     pub(in crate::http2) fn send_data(&mut self, id: StreamId, len: usize, is_end: bool) -> [u8; HEADER_BYTES] {
         self.send_window -= len as i64;
-        self.last_data_sent = self.now;
+        self.bytes_since_progress += len;
+        if self.bytes_since_progress >= PROGRESS_BYTES {
+            (self.last_progress, self.bytes_since_progress) = (self.now, 0);
+        }
         if let Some(stream) = self.streams.get(id) {
             stream.send_credit -= len as i64;
-            (stream.has_sent_end, stream.blocked_since) = (is_end, None);
+            (stream.has_sent_end, stream.is_blocked) = (is_end, false);
             // The peer may answer the frame with two small window updates and a PING.
             if len >= TINY_BYTES || (stream.send_credit + self.peer_initial_window).min(self.send_window) > 0 {
                 self.overhead.earn(3);
@@ -142,9 +147,22 @@ impl<T> Session<T> {
     /// Says that a stream has more to send. [`next_turn`](Self::next_turn) names it once the windows allow.
     pub(crate) fn await_turn(&mut self, id: StreamId) {
         if let Some(stream) = self.streams.get(id) {
-            stream.blocked_since.get_or_insert(self.now);
+            stream.is_blocked = true;
+            stream.behind_since.get_or_insert(self.now);
             stream.join_if_ready(&mut self.queue, self.peer_initial_window);
         }
+    }
+
+    /// Says that a stream has sent all that it has so far.
+    pub(crate) fn note_caught_up(&mut self, id: StreamId) {
+        if let Some(stream) = self.streams.get(id) {
+            stream.behind_since = None;
+        }
+    }
+
+    /// Whether the windows let a stream send enough to count as progress.
+    pub(crate) fn has_window_for_progress(&mut self, id: StreamId) -> bool {
+        self.window(id) >= PROGRESS_BYTES
     }
 
     /// Whether any stream waits for its turn, rather than for its own window.
@@ -158,7 +176,7 @@ impl<T> Session<T> {
     pub(crate) fn next_turn(&mut self) -> Option<StreamId> {
         let id = self.queue.pop_front_if(|_| self.send_window > 0)?;
         let stream = self.streams.get(id).expect("a stream leaves the queue when it closes");
-        (stream.is_queued, stream.blocked_since) = (false, None);
+        (stream.is_queued, stream.is_blocked) = (false, false);
         Some(id)
     }
 }
@@ -166,7 +184,7 @@ impl<T> Session<T> {
 impl<T> Stream<T> {
     /// Joins `queue` if the stream has something to send and window for it.
     pub(super) fn join_if_ready(&mut self, queue: &mut VecDeque<StreamId>, initial_window: i64) {
-        if self.blocked_since.is_some() && !self.is_queued && self.send_credit + initial_window > 0 {
+        if self.is_blocked && !self.is_queued && self.send_credit + initial_window > 0 {
             self.is_queued = true;
             queue.push_back(self.id);
         }

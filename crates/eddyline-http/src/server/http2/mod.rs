@@ -38,7 +38,7 @@ pub(super) struct Connection {
     /// Requests that wait to be started because too many responses hold content. Some may have been reset.
     deferred: VecDeque<StreamId>,
     places: Places,
-    /// Since when no deferred request has been started.
+    /// When a deferred request was last started, or found overdue and unable to start.
     deferred_since: Instant,
     held_heads: Rc<HeldHeads>,
     partial_head: Option<HeldHead>,

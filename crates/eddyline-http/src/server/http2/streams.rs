@@ -17,6 +17,8 @@ use crate::{Error, Headers};
 /// Requests are deferred while there is no place for the content of their responses. One is started this often
 /// regardless, since the client may be waiting for it before it reads on.
 const MAX_DEFERRAL: Duration = Duration::from_secs(1);
+/// How many responses that were started so, with no room to send them, may hold content at once.
+const MAX_FORCED: usize = 16;
 /// How long after its response a request may go on before it is reset. Some clients lose a response that comes together
 /// with a reset.
 const LINGER: Duration = Duration::from_secs(1);
@@ -33,6 +35,8 @@ pub(super) struct Serving {
     exchange: Exchange,
     waker: StreamWaker,
     place: Option<Place>,
+    /// It counts against [`MAX_FORCED`] while it has a place.
+    is_forced: bool,
     /// Until the response starts.
     head: Option<HeldHead>,
     trailers: Option<HeldHead>,
@@ -65,7 +69,12 @@ impl Connection {
         }
         let waker = std::mem::replace(&mut self.spare_waker, StreamWaker::new(&self.woken));
         let head = Some(self.held_heads.hold(head_bytes));
-        self.keep(id, Box::new(Serving { exchange, waker, place: None, head, trailers: None }), progress, channel);
+        self.keep(
+            id,
+            Box::new(Serving { exchange, waker, place: None, is_forced: false, head, trailers: None }),
+            progress,
+            channel,
+        );
     }
 
     /// Like [`adopt`](Self::adopt), for an exchange that has not been started.
@@ -107,6 +116,9 @@ impl Connection {
             }
             self.session.await_turn(id);
             self.alarm.ring_by(self.session.stalls_at(id, channel.limits().stall_timeout), channel);
+        } else if serving.exchange.content().is_none() {
+            // A body that is being produced waits for its producer. A file that waits for the disk is still behind.
+            self.session.note_caught_up(id);
         }
         if serving.exchange.upload().is_some_and(|upload| upload.demand() == Demand::Wanted) {
             self.session.refill_window(id);
@@ -198,7 +210,7 @@ impl Connection {
     /// Lets the streams that wait for room send in turn, and starts deferred requests as others end.
     pub(super) fn take_turns(&mut self, channel: &mut Channel<'_, Stream>) {
         loop {
-            if let Some(id) = self.next_to_start(channel.recent_time()) {
+            if let Some(id) = self.next_to_start(channel) {
                 if let Some(Some(StreamState::Serving(serving))) = self.session.state(id) {
                     serving.exchange.start(&self.scope);
                     self.deferred_since = channel.recent_time();
@@ -213,9 +225,29 @@ impl Connection {
         }
     }
 
-    fn next_to_start(&mut self, now: Instant) -> Option<StreamId> {
-        let is_due = self.has_room_for_content() || self.deferred_since + MAX_DEFERRAL <= now;
-        self.deferred.pop_front_if(|_| is_due)
+    fn next_to_start(&mut self, channel: &Channel<'_, Stream>) -> Option<StreamId> {
+        if self.deferred.is_empty() || self.has_room_for_content() {
+            return self.deferred.pop_front();
+        }
+        if channel.recent_time() < self.deferred_since + MAX_DEFERRAL {
+            return None;
+        }
+        self.deferred_since = channel.recent_time();
+        self.next_overdue(channel.is_writable())
+    }
+
+    /// The first deferred request whose response the client has room for, or else the first of all, within a limit.
+    #[cold]
+    fn next_overdue(&mut self, is_writable: bool) -> Option<StreamId> {
+        self.deferred.retain(|&id| self.session.state(id).is_some());
+        if is_writable && let Some(at) = self.deferred.iter().position(|&id| self.session.has_window_for_progress(id)) {
+            return self.deferred.remove(at);
+        }
+        let ids = self.session.ids().into_iter();
+        let forced = ids.filter(|&id| self.serving(id).is_some_and(|it| it.is_forced && it.place.is_some())).count();
+        let id = self.deferred.pop_front_if(|_| forced < MAX_FORCED)?;
+        self.serving(id)?.is_forced = true;
+        Some(id)
     }
 
     pub(super) fn pass_stream_deadlines(&mut self, now: Instant, channel: &mut Channel<'_, Stream>) {
@@ -248,7 +280,7 @@ impl Connection {
         }
     }
 
-    /// The client has taken no data for too long, so every stream that waits for it ends at once.
+    /// The client has made no progress for too long, so every stream that waits for it ends at once.
     fn reset_blocked_streams(&mut self, channel: &mut Channel<'_, Stream>) {
         for id in std::mem::take(&mut self.deferred) {
             self.close(id, Code::REFUSED_STREAM, channel);
