@@ -157,6 +157,18 @@ fn an_https_back_end_is_verified_against_the_systems_roots() {
 }
 
 #[test]
+fn a_back_end_that_offers_http2_is_spoken_to_in_http1() {
+    let site = site();
+    let flags = ["--tls-cert", "cert.pem", "--tls-key", "key.pem", "--access-log", "-"];
+    let mut back_end = Running::start(command(&site, &flags));
+    let mut front = command(&site, &["--proxy", &format!("/={}", back_end.url)]);
+    front.env("SSL_CERT_FILE", site.path().join("cert.pem"));
+    assert_eq!(Running::start(front).get("").0, 200);
+    let line = back_end.next_line();
+    assert!(line.contains("\"GET / HTTP/1.1\" 200"), "{line}");
+}
+
+#[test]
 fn connections_leave_half_of_the_descriptors_for_files() {
     let site = site();
     let mut limited = Command::new("sh");

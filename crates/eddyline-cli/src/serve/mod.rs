@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use eddyline::Server;
 use eddyline::net::{Address, ServerHandle};
-use eddyline_http::client::{self, Client};
+use eddyline_http::client::{self, Client, Versions};
 use eddyline_http::{Error, Files, Http, IntoReply, Request, Response, Router, StatusCode};
 use eddyline_tls::{Acceptor, Identity};
 use tracing::level_filters::LevelFilter;
@@ -55,7 +55,9 @@ pub(crate) fn run(options: &Options) -> crate::Result {
 fn site(options: &Options) -> Result<Router, Box<dyn std::error::Error>> {
     let extra = ExtraHeaders::new(&options.headers);
     let response_timeout = options.proxy_timeout;
-    let client = Client::new().limits(client::Limits { response_timeout, ..client::Limits::default() });
+    let limits = client::Limits { response_timeout, ..client::Limits::default() };
+    // On a shared HTTP/2 connection, one user's cancellations could make the back end fail the others' requests.
+    let client = Client::new().versions(Versions::Http1).limits(limits);
     let (mut router, mut prefixes) = (Router::new(), Vec::new());
     for relay in &options.relays {
         if prefixes.contains(&&*relay.prefix) {

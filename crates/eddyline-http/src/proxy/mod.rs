@@ -10,7 +10,7 @@ use std::sync::Arc;
 use http::{Method, StatusCode, Version};
 use percent_encoding::percent_decode_str;
 
-use crate::client::{Client, Message, Origin};
+use crate::client::{Client, Message, Origin, Versions};
 use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
 
 /// Relays requests to one back end, WebSocket included.
@@ -51,10 +51,14 @@ impl Proxy {
             ));
         }
         let base = (path != "/" || url.ends_with('/')).then_some(path);
-        Ok(Self(Arc::new(BackEnd { client: Client::new(), origin, base, trusts_forwarded: false })))
+        let client = Client::new().versions(Versions::Http1);
+        Ok(Self(Arc::new(BackEnd { client, origin, base, trusts_forwarded: false })))
     }
 
-    /// Reaches the back end with `client`, and so with its limits and its TLS settings.
+    /// Reaches the back end with `client`, and so with its limits, its TLS settings and its [`Versions`].
+    ///
+    /// The proxy's own client has [`Versions::Http1`]. On HTTP/2 all users' requests share connections, and a back end
+    /// may close one because a single user cancels too many.
     #[must_use]
     pub fn client(mut self, client: Client) -> Self {
         Arc::make_mut(&mut self.0).client = client;

@@ -228,3 +228,32 @@ fn a_few_http2_clients_of_a_proxy_cannot_take_every_connection_to_its_back_end()
         assert_eq!(time::timeout(seconds(1), outcome(client().get(SITE))).await.unwrap(), "200 home");
     });
 }
+
+#[test]
+fn a_proxy_offers_http2_to_its_back_end_only_with_a_client_that_does() {
+    for (client, expected) in [(None, false), (Some(Client::new()), true)] {
+        simulate(async move {
+            let hello = Rc::new(Cell::new(Vec::new()));
+            let seen = hello.clone();
+            let pipelines = move || {
+                let seen = seen.clone();
+                Pipeline::new().spawn(async move |mut connection: Connection<Stream>| {
+                    let mut bytes = Vec::new();
+                    while let Ok(Ok(Some(more))) = time::timeout(seconds(1), connection.read()).await {
+                        bytes.extend_from_slice(&more);
+                    }
+                    seen.set(bytes);
+                    Ok(())
+                })
+            };
+            let _back_end = Server::bind("127.0.0.1:443").unwrap().listen_local(pipelines).await.unwrap();
+            let proxy = client.into_iter().fold(Proxy::new("https://127.0.0.1").unwrap(), Proxy::client);
+            let _front = listen("127.0.0.1:80", Http::new(proxy)).await;
+            outcome(Client::new().get(SITE)).await;
+            // A TLS client names its protocols in the clear, each after its length.
+            let hello = hello.take();
+            let offers = |names: &[u8]| hello.windows(names.len()).any(|bytes| bytes == names);
+            assert_eq!((offers(b"\x08http/1.1"), offers(b"\x02h2\x08http/1.1")), (true, expected));
+        });
+    }
+}
