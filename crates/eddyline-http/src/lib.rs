@@ -17,6 +17,7 @@ mod cookies;
 mod error;
 mod extract;
 mod files;
+mod half_close;
 mod headers;
 pub mod http1;
 pub mod http2;

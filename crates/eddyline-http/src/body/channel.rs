@@ -14,7 +14,7 @@ use http::HeaderMap;
 use http_body::Frame;
 
 use super::{NextFrame, check_len};
-use crate::{Error, Result};
+use crate::{Error, Result, half_close};
 
 /// The sender waits while this many bytes are unread.
 const HIGH_WATER_BYTES: usize = 64 << 10;
@@ -53,6 +53,8 @@ struct State {
     wanted: bool,
     abandoned: bool,
     is_endless: bool,
+    /// Waiting for the sender is [exempt](half_close::exempt).
+    is_exempt: bool,
     reader: Option<Waker>,
     /// The latest caller of [`BodySender::poll_ready`].
     writer: Option<Waker>,
@@ -125,6 +127,15 @@ impl BodySender {
         counted.map_err(|_| Error::over_budget())
     }
 
+    /// Says whether waiting for this sender is [exempt](half_close::exempt). The reader is woken when it no longer is.
+    #[cfg(feature = "compression")]
+    pub(crate) fn set_exempt(&self, is_exempt: bool) {
+        let mut state = self.0.lock();
+        if mem::replace(&mut state.is_exempt, is_exempt) && !is_exempt {
+            wake(state.reader.take(), state);
+        }
+    }
+
     /// Whether the reader has asked for the body yet.
     pub(crate) fn is_wanted(&self) -> bool {
         self.0.lock().wanted
@@ -177,7 +188,7 @@ impl Receiver {
         } else if let Some(end) = &mut state.end {
             Poll::Ready(mem::replace(end, Ok(None)).transpose().map(|end| end.map(|map| Frame::trailers(*map))))
         } else {
-            state.reader = Some(context.waker().clone());
+            state.await_sender(context);
             Poll::Pending
         };
         wake_writers_if(was_held_up, state);
@@ -193,7 +204,7 @@ impl Receiver {
         }
         let was_held_up = !mem::replace(&mut state.wanted, true) || state.is_full();
         state.max_whole_bytes = Some(max_bytes);
-        state.reader = Some(context.waker().clone());
+        state.await_sender(context);
         wake_writers_if(was_held_up, state);
         Poll::Pending
     }
@@ -240,6 +251,13 @@ impl State {
     /// `None` while a sender has to wait.
     fn room(&self) -> Option<Result<(), Disconnected>> {
         if self.abandoned { Some(Err(Disconnected)) } else { (!self.is_full()).then_some(Ok(())) }
+    }
+
+    fn await_sender(&mut self, context: &Context<'_>) {
+        self.reader = Some(context.waker().clone());
+        if self.is_exempt {
+            half_close::exempt();
+        }
     }
 
     fn is_full(&self) -> bool {

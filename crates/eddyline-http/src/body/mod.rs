@@ -6,7 +6,7 @@ mod writer;
 use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::{fmt, mem};
 
 use bytes::{Buf, Bytes};
@@ -21,7 +21,7 @@ use self::channel::Receiver;
 pub use self::channel::{BodySender, Disconnected};
 pub(crate) use self::writer::{BodySink, BodyWriter, Written};
 use crate::error::BoxError;
-use crate::{Error, Result};
+use crate::{Error, Result, half_close};
 
 /// The body of a request or a response.
 ///
@@ -112,7 +112,13 @@ impl Body {
     pub(crate) fn poll_next(&mut self, context: &mut Context<'_>) -> NextFrame {
         let bytes = match &mut self.0 {
             Source::Plain(_) | Source::Shared(_) => self.take_bytes(),
-            Source::File(file) => ready!(file.poll_read(context, usize::MAX))?,
+            Source::File(file) => {
+                let Poll::Ready(read) = file.poll_read(context, usize::MAX) else {
+                    half_close::exempt();
+                    return Poll::Pending;
+                };
+                read?
+            }
             Source::Channel(receiver) => return receiver.poll_next(context),
             Source::Stream(stream) => return stream.as_mut().poll_frame(context),
         };

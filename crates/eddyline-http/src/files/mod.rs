@@ -22,7 +22,7 @@ use self::asset::Codings;
 use self::conditions::Conditions;
 use self::lookup::{Found, Lookup, Mode};
 use self::path::SitePath;
-use crate::server::despite_half_close;
+use crate::half_close::despite_half_close;
 use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
 
 /// Serves the files below a directory, with index files, types, ranges, validators and precompressed variants.

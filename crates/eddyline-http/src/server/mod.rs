@@ -20,7 +20,6 @@ use eddyline::net::{Pipelines, Protocol};
 use self::content::Reserve;
 use self::exchange::Observer;
 pub use self::exchange::ResponseEnd;
-pub(crate) use self::exchange::despite_half_close;
 pub use self::limits::Limits;
 pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};

@@ -1,7 +1,9 @@
 //! Compressed responses, read back with each format's decoder.
 
 use std::io::{Read, Write};
+use std::sync::Arc;
 
+use eddyline::pipeline::FileRegion;
 use eddyline::testing::TestChannel;
 use eddyline::time;
 use eddyline_http::middleware::Compression;
@@ -154,4 +156,52 @@ fn the_source_is_read_only_while_the_client_reads_and_is_dropped_when_it_goes() 
     assert!(has_ended.try_recv().is_err());
     channel.reset();
     assert!(has_ended.try_recv().unwrap() < 100);
+}
+
+#[test]
+fn a_compressed_stream_that_waits_only_for_the_server_reaches_a_client_that_has_ended_its_input() {
+    const LEN: usize = 3_000_000;
+    fn file() -> Body {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&pattern(LEN)).unwrap();
+        // Out of the page cache, it has to be read from the disk.
+        file.sync_all().unwrap();
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        FileRegion { file: Arc::new(file), offset: 0, len: LEN as u64 }.into()
+    }
+    let sources: [fn() -> Body; 3] = [file, || Body::stream(file()), || pattern(LEN).into()];
+    for source in sources {
+        crate::sockets::on_each_driver(
+            || compressing(move || Response::text(source())),
+            |address| {
+                let request = b"GET / HTTP/1.1\r\nHost: x\r\nAccept-Encoding: zstd\r\n\r\n";
+                let body = responses(&crate::sockets::half_closed_exchange(address, request)).remove(0).2;
+                assert!(zstd::decode_all(&body[..]).unwrap() == pattern(LEN));
+            },
+        );
+    }
+}
+
+#[test]
+fn a_compressed_stream_whose_source_waits_is_dropped_for_a_client_that_has_ended_its_input() {
+    crate::sockets::on_each_driver(
+        || {
+            compressing(|| {
+                let (sender, body) = Body::channel(None);
+                sender.push(b"early");
+                eddyline::spawn(async move { sender.disconnected().await });
+                Response::text(body)
+            })
+        },
+        |address| {
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            stream.set_read_timeout(Some(seconds(60))).unwrap();
+            stream.write_all(b"GET / HTTP/1.1\r\nHost: x\r\nAccept-Encoding: gzip\r\n\r\n").unwrap();
+            stream.shutdown(std::net::Shutdown::Write).unwrap();
+            let mut output = Vec::new();
+            let end = stream.read_to_end(&mut output).map_err(|error| error.kind());
+            assert!(matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
+            assert!(!output.ends_with(b"\r\n0\r\n\r\n"));
+        },
+    );
 }

@@ -10,8 +10,8 @@ use http::{Method, StatusCode};
 pub use self::encoder::Coding;
 use self::offload::Permit;
 use super::vary_by;
+use crate::half_close::despite_half_close;
 use crate::http1::status_allows_body;
-use crate::server::despite_half_close;
 use crate::{Body, IntoReply, Middleware, Next, Reply, Request, Response, Result};
 
 /// A shorter body fits one packet anyway.

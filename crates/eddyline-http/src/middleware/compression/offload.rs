@@ -1,5 +1,6 @@
 //! Compressing on a stage: a body in one job, or a stream a slice at a time and only as fast as the client reads.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,9 +11,10 @@ use eddyline::task;
 use futures_lite::FutureExt;
 use futures_lite::future::poll_once;
 use http::HeaderMap;
+use http_body::Frame;
 
 use super::encoder::{Coding, Encoder};
-use crate::{Body, BodySender, Error, Result};
+use crate::{Body, BodySender, Error, Result, half_close};
 
 /// How many bodies the process compresses at once, since each holds an encoder for as long as its client takes.
 const MAX_BODIES: usize = 256;
@@ -42,6 +44,7 @@ impl Permit {
 
     pub(super) fn compress_stream(self, source: Body, coding: Coding) -> Body {
         let (sender, body) = Body::channel(None);
+        sender.set_exempt(true);
         task::spawn_background(async move {
             let _permit = self;
             let abandoned = async {
@@ -75,7 +78,7 @@ async fn pump(mut source: Body, coding: Coding, sender: &BodySender) -> Result<O
                 (encoder, needs_flush) = (step(encoder, Encoder::flush, sender).await?, false);
                 continue;
             }
-            None => source.frame().await?,
+            None => await_frame(&mut source, sender).await?,
         };
         let mut bytes = match frame.map(|frame| frame.into_data()) {
             Some(Ok(bytes)) => bytes,
@@ -90,6 +93,16 @@ async fn pump(mut source: Body, coding: Coding, sender: &BodySender) -> Result<O
     let output = STAGE.run(|| encoder.finish(&[])).await??;
     sender.send(output).await.map_err(Error::internal)?;
     Ok(trailers)
+}
+
+/// Waits for the source. Meanwhile the compressed body is exempt only if the source is, as a file is.
+async fn await_frame(source: &mut Body, sender: &BodySender) -> Result<Option<Frame<Bytes>>> {
+    let next = poll_fn(|context| {
+        let (polled, is_exempt) = half_close::watch(|| source.poll_next(context));
+        sender.set_exempt(polled.is_ready() || is_exempt);
+        polled
+    });
+    next.await.transpose()
 }
 
 /// Runs `work` on the stage, and sends its output.

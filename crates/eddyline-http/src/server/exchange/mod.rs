@@ -7,7 +7,6 @@
 //! A request that has arrived whole and is answered at once never becomes an [`Exchange`], and needs no allocation.
 
 mod begin;
-mod half_close;
 mod quota;
 mod report;
 mod response;
@@ -16,6 +15,7 @@ mod upload;
 
 use std::cell::OnceCell;
 use std::mem;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -26,7 +26,6 @@ use eddyline::channel::Control;
 use http::StatusCode;
 
 pub(super) use self::begin::{Arrival, RequestHead};
-pub(crate) use self::half_close::despite_half_close;
 use self::quota::GatherQuota;
 use self::report::Report;
 pub use self::report::ResponseEnd;
@@ -38,7 +37,7 @@ use super::stats::Counters;
 use super::{Http, Limits};
 use crate::body::{BodyWriter, EndHandle, Source, Written};
 use crate::service::{ResponseFuture, contain};
-use crate::{Body, ConnectionInfo, Error, IntoReply, Request, Response};
+use crate::{Body, ConnectionInfo, Error, IntoReply, Request, Response, half_close};
 
 /// What the exchanges of one connection share.
 pub(super) struct Scope {
@@ -193,8 +192,8 @@ impl Exchange {
         context: &mut Context<'_>,
     ) -> Progress {
         if let Stage::Awaited(future) = &mut self.stage {
-            let polled;
-            (polled, self.waits_for_disk) = half_close::poll(future, context);
+            let (polled, is_exempt) = half_close::watch(|| Pin::new(future).poll(context));
+            self.waits_for_disk = polled.is_pending() && is_exempt;
             if let Poll::Ready(response) = polled {
                 self.begin_response(response, scope, responder, context);
             }
@@ -205,14 +204,14 @@ impl Exchange {
         let mut waits_for_others = matches!(self.stage, Stage::Awaited(_)) && !self.waits_for_disk;
         let mut progress = Progress::Waiting;
         if let Stage::Sending(writer) = &mut self.stage {
-            let written = writer.write(responder.body(), context);
+            let (written, is_exempt) = half_close::watch(|| writer.write(responder.body(), context));
             if let Some(report) = &mut self.report {
                 report.note_body(writer.written_bytes(), writer.has_written_declared_len());
             }
             match written {
                 Ok(Written::All) => self.end_response(),
                 Ok(Written::NeedsRoom) => progress = Progress::NeedsRoom,
-                Ok(Written::NeedsProducer) => waits_for_others = true,
+                Ok(Written::NeedsProducer) => waits_for_others = !is_exempt,
                 Ok(Written::Interrupted) => {}
                 Err(error) => {
                     tracing::warn!(channel = %responder.channel().id(), %error, "a response was cut short");

@@ -1,13 +1,12 @@
-//! Telling a reply that waits only for this server's own quick work from one that may wait for ever.
+//! Telling a reply or a body that waits only for this server's own quick work from one that may wait for ever.
 //!
 //! A client that ends its input may have left, or may be `printf .. | nc`. The server takes it to have left if the reply
-//! is waiting, unless that is for something like a file's lookup. Middleware wraps replies in futures of its own, so the
+//! is waiting, unless that is for something like a file's lookup. Middleware wraps replies and bodies in its own, so the
 //! innermost one says what it waits for while it is being polled.
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::pin::pin;
 
 thread_local! {
     /// Set during a poll, and cleared before the next.
@@ -25,10 +24,14 @@ pub(crate) async fn despite_half_close<T>(work: impl Future<Output = T>) -> T {
     .await
 }
 
-/// Polls a reply, and also says whether it is waiting inside [`despite_half_close`].
-pub(super) fn poll<F: Future + Unpin>(reply: &mut F, context: &mut Context<'_>) -> (Poll<F::Output>, bool) {
+/// Says that the poll in progress is pending for nothing but the disk or this server's own quick work.
+pub(crate) fn exempt() {
+    IS_EXEMPT.set(true);
+}
+
+/// Runs `poll`, and also says whether what it waits for, if anything, is exempt.
+#[inline]
+pub(crate) fn watch<T>(poll: impl FnOnce() -> T) -> (T, bool) {
     IS_EXEMPT.set(false);
-    let polled = Pin::new(reply).poll(context);
-    let is_exempt = polled.is_pending() && IS_EXEMPT.get();
-    (polled, is_exempt)
+    (poll(), IS_EXEMPT.get())
 }
