@@ -60,7 +60,7 @@ impl<L: for<'a> Link<Write<'a> = Payload<'a>>> dyn Sink<L> + '_ {
         self.write_through_scratch(size_hint, encode)
     }
 
-    /// Like [`write_with`](Self::write_with), but writes nothing if `encode` fails.
+    /// Like `write_with`, but writes nothing if `encode` fails.
     #[inline]
     pub fn try_write_with<T, E>(
         &mut self,
