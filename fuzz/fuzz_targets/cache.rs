@@ -178,7 +178,9 @@ impl Cache {
             let is_allowed = COLLECTION_COMMANDS.split(' ').any(|start| line.starts_with(start.as_bytes()));
             // A negative count of random members may ask for millions.
             if is_allowed && !command[0].to_ascii_lowercase().ends_with(b"randmember") {
-                [&[&b"multi"[..]][..], &command, &[b"exec"]].into_iter().for_each(|words| _ = self.call(words));
+                self.call(&[b"multi"]);
+                self.call(&command);
+                self.call(&[b"exec"]);
             }
         }
         self.check(LENGTHS, b"", b"");

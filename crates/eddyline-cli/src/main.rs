@@ -7,6 +7,7 @@ mod operations;
 mod serve;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use eddyline::signal::{self, Signal};
@@ -24,7 +25,8 @@ enum Command {
 fn run(command: Command) -> Result {
     // A closing terminal sends the first and log rotation either, and neither means that a server should end.
     signal::survive(&[Signal::HANG_UP, Signal::USER_1])?;
-    memory::set_up()?;
+    // mimalloc seldom reuses a free page for blocks of another size, and the cache must keep close to `maxmemory`.
+    memory::set_up(Duration::from_millis(if matches!(command, Command::Kv(_)) { 100 } else { 1000 }))?;
     match command {
         Command::Serve(options) => serve::run(&options),
         Command::Kv(options) => kv::run(options),

@@ -27,6 +27,7 @@ impl<'a> Operand<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn score(self, member: &[u8]) -> Option<f64> {
         match self {
             Self::Missing => None,
@@ -59,9 +60,10 @@ pub(super) fn difference(operands: &[Operand<'_>], format: Format<'_>, mut visit
     if others.len() > 2 {
         let small = others.extract_if(.., |other| other.len() < first.len() / 2);
         small.for_each(|other| other.for_each(|member, _| _ = merged.insert(member, format)));
+        others.push(Operand::Plain(&merged));
     }
     first.for_each(|member, score| {
-        if !merged.contains(member) && others.iter().all(|other| other.score(member).is_none()) {
+        if others.iter().all(|other| other.score(member).is_none()) {
             visit(member, score);
         }
     });

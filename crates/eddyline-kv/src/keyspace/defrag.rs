@@ -1,11 +1,11 @@
 //! Defragmentation: when to move data out of sparse pages, and the walk that does it in slices.
 //!
-//! The *excess* is resident memory beyond what the data takes. When it is large, a pass surveys the data's addresses
-//! and, if enough of their pages is unused, moves the data together. The excess may have other causes, such as clients'
-//! buffers, so after each pass that gains little the wait before the next is doubled.
+//! The *excess* is resident memory beyond what the data takes. When it is large, and data has been freed, a pass
+//! surveys the data's addresses and, if enough of their pages is unused, moves the data together. The excess may have
+//! other causes, such as clients' buffers, so after each pass that gains little the wait before the next is doubled.
 
 use super::{DATABASES, Keyspace};
-use crate::value::Relocator;
+use crate::value::{Dict, Relocator};
 
 /// In ticks. At ten a second, this is about a quarter of an hour.
 const MAX_BACKOFF: u32 = 8192;
@@ -13,8 +13,8 @@ const MAX_BACKOFF: u32 = 8192;
 #[derive(Debug, Default)]
 pub(super) struct Defragmenter {
     pass: Option<Pass>,
-    /// The most memory that the data has taken. Only what has been freed can leave gaps.
-    peak_used: usize,
+    /// The bytes freed or reallocated since the last pass began. Nothing else leaves gaps.
+    churn: usize,
     /// The lowest excess since the last pass began.
     lowest_excess: usize,
     /// The ticks to wait after a pass, and those that have passed.
@@ -39,19 +39,19 @@ impl Keyspace {
     /// Starts a pass if one is due. Call it once a tick, with a way to learn the process's resident memory.
     pub(crate) fn check_fragmentation(&mut self, resident_bytes: impl FnOnce() -> Option<u64>) {
         let (used, settings, defrag) = (self.used_memory(), &self.settings, &mut self.defrag);
-        defrag.peak_used = defrag.peak_used.max(used);
+        defrag.churn = self.dicts.iter_mut().map(Dict::take_churn).fold(defrag.churn, usize::saturating_add);
+        defrag.waited = defrag.waited.saturating_add(1);
         if !settings.defragments {
             defrag.pass = None;
         }
-        if !settings.defragments || defrag.pass.is_some() || defrag.peak_used <= settings.defrag_ignore_bytes {
+        let share = (used / 100).saturating_mul(settings.defrag_threshold_percent);
+        let tolerance = settings.defrag_ignore_bytes.max(share);
+        if !settings.defragments || defrag.pass.is_some() || defrag.churn <= tolerance / 2 {
             return;
         }
         let Some(resident) = resident_bytes().and_then(|bytes| usize::try_from(bytes).ok()) else { return };
-        let tolerance =
-            settings.defrag_ignore_bytes.max((used / 100).saturating_mul(settings.defrag_threshold_percent));
         let excess = resident.saturating_sub(used);
         defrag.lowest_excess = defrag.lowest_excess.min(excess);
-        defrag.waited = defrag.waited.saturating_add(1);
         if excess <= tolerance {
             return;
         }
@@ -61,7 +61,7 @@ impl Keyspace {
         if defrag.waited > defrag.backoff {
             let relocator = Relocator::new(resident);
             defrag.pass = Some(Pass { relocator, tolerance, surveyed_unused: None, db: 0, cursor: 0, value_cursor: 0 });
-            defrag.lowest_excess = excess;
+            (defrag.lowest_excess, defrag.churn) = (excess, 0);
         }
     }
 

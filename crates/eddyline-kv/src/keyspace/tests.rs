@@ -197,10 +197,21 @@ fn defragmentation_moves_scattered_keys_in_slices_and_loses_none() {
 }
 
 #[test]
-fn defragmentation_backs_off_while_it_gains_nothing_and_can_be_turned_off() {
-    let mut keyspace = keyspace();
-    keyspace.slot(keyspace.key(0, b"one block")).set_string(&vec![0; 20 << 20], None);
-    assert!((5..20).contains(&(0..1000).filter(|_| defragment(&mut keyspace) > 0).count()));
+fn defragmentation_waits_for_data_to_be_freed_backs_off_while_it_gains_nothing_and_can_be_turned_off() {
+    let (mut keyspace, large) = (keyspace(), vec![0; 1 << 20]);
+    keyspace.settings.defrag_ignore_bytes = 1 << 20;
+    (0..30_000).for_each(|number| put(&mut keyspace, number, None));
+    assert_eq!(defragment(&mut keyspace), 0);
+    keyspace.flush(0);
+    let passes = |keyspace: &mut Keyspace| {
+        let tick = |_: &usize| {
+            keyspace.slot(keyspace.key(0, b"large")).set_string(&large, None);
+            keyspace.slot(keyspace.key(0, b"large")).delete();
+            defragment(keyspace) > 0
+        };
+        (0..300).filter(tick).count()
+    };
+    assert!((5..20).contains(&passes(&mut keyspace)));
     keyspace.settings.defragments = false;
-    assert!((0..10_000).all(|_| defragment(&mut keyspace) == 0));
+    assert_eq!(passes(&mut keyspace), 0);
 }

@@ -29,7 +29,7 @@ pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::relocation::Relocator;
 pub(crate) use self::set::Set;
-pub(crate) use self::sorted_set::{Item, SortedSet};
+pub(crate) use self::sorted_set::{Item, SortedSet, SortedSetBuilder};
 use self::stream::Stream;
 use crate::error::{Error, Result};
 

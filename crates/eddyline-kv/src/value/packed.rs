@@ -10,8 +10,8 @@ use super::{Relocator, allocated, prefetch_ends};
 
 const HEADER: usize = 2;
 const FLAG: u16 = 1 << 15;
-const MAX_LEN: usize = FLAG as usize - 1;
-const MAX_BYTES: usize = 1 << 20;
+pub(super) const MAX_LEN: usize = FLAG as usize - 1;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Packed(Box<[u8]>);

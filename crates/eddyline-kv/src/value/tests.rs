@@ -214,20 +214,21 @@ fn check_sorted_set(rng: &mut Rng, format: Format<'_>, steps: usize, pick: fn(&m
             model.insert(rank, (score, member));
         }
     }
-    let (largest, copy) = (model.len(), set.clone());
-    set = relocated(set);
-    assert!(set.iter().rev().map(owned).eq(model.iter().rev().cloned()));
-    let original = model.clone();
-    while let Some(rank) = rng.choice(0..model.len()) {
-        let ranks = rank..model.len().min(rank + 3);
-        assert!(set.range(ranks.clone()).rev().map(owned).eq(model.drain(ranks.clone()).rev()));
-        set.remove_range(ranks);
-        assert_eq!(set.len(), model.len());
+    // The copy's tree is built at once, and is used after the original has been freed.
+    let copy = set.clone();
+    for mut set in [relocated(set), copy] {
+        let mut model = model.clone();
+        assert!(set.iter().rev().map(owned).eq(model.iter().rev().cloned()));
+        while let Some(rank) = rng.choice(0..model.len()) {
+            assert_eq!(set.rank(&model[rank].1), Some((rank, model[rank].0)));
+            let ranks = rank..model.len().min(rank + 3);
+            assert!(set.range(ranks.clone()).rev().map(owned).eq(model.drain(ranks.clone()).rev()));
+            set.remove_range(ranks);
+            assert_eq!(set.len(), model.len());
+        }
+        assert!(set.heap_bytes() < 2048);
     }
-    assert!(set.heap_bytes() < 2048);
-    drop(set);
-    assert!(copy.iter().map(owned).eq(original));
-    largest
+    model.len()
 }
 
 #[test]

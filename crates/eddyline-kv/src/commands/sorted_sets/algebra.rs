@@ -9,7 +9,7 @@ use crate::commands::{cardinality_limit, name_of, read_keys, store};
 use crate::error::{Error, Result};
 use crate::keyspace::{Key, Keyspace};
 use crate::number::parse_float;
-use crate::value::{Format, SortedSet};
+use crate::value::{Format, SortedSet, SortedSetBuilder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -82,20 +82,22 @@ impl<'a> Plan<'a> {
     }
 
     fn run(&self, format: Format<'_>) -> SortedSet {
-        let mut result = SortedSet::default();
+        // The first source bounds an intersection or a difference. The last is the largest of a union.
+        let likeliest = if self.operation == Operation::Union { self.sources.len() - 1 } else { 0 };
+        let mut result = SortedSetBuilder::new(self.sources[likeliest].0.len(), format);
         match self.operation {
-            Operation::Intersection => _ = self.intersect(|member, score| result.set(member, None, score, format)),
+            Operation::Intersection => _ = self.intersect(|member, score| result.update(member, |_| score)),
             Operation::Union => {
                 for &(source, weight) in &self.sources {
                     source.for_each(|member, score| {
-                        let (old, score) = (result.score(member), zero_if_nan(score * weight));
-                        result.set(member, old, old.map_or(score, |old| (self.aggregate)(old, score)), format);
+                        let score = zero_if_nan(score * weight);
+                        result.update(member, |old| old.map_or(score, |old| (self.aggregate)(old, score)));
                     });
                 }
             }
-            Operation::Difference => self.subtract(format, |member, score| result.set(member, None, score, format)),
+            Operation::Difference => self.subtract(format, |member, score| result.update(member, |_| score)),
         }
-        result
+        result.finish()
     }
 
     fn subtract(&self, format: Format<'_>, visit: impl FnMut(&[u8], f64)) {

@@ -9,7 +9,7 @@ use crate::commands::{index_range, store};
 use crate::error::{Error, Result};
 use crate::resp::Writer;
 use crate::value::End::{self, Back, Front};
-use crate::value::{Item, Object, SortedSet};
+use crate::value::{Item, Object, SortedSet, SortedSetBuilder};
 
 /// What the ends of a range are compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,8 +180,10 @@ pub(super) fn zrangestore(call: &mut Call<'_>, args: Args<'_>) -> Result {
     call.keyspace.read(key);
     let mut result = SortedSet::default();
     if let Some(source) = call.keyspace.peek(key).map(SortedSet::of).transpose()? {
-        let format = call.keyspace.format();
-        source.range(query.ranks(source)).for_each(|item| result.set(item.member(), None, item.score, format));
+        let ranks = query.ranks(source);
+        let mut builder = SortedSetBuilder::new(ranks.len(), call.keyspace.format());
+        source.range(ranks).for_each(|item| builder.update(item.member(), |_| item.score));
+        result = builder.finish();
     }
     call.reply.count(result.len());
     store(call, args, result, "zrangestore");

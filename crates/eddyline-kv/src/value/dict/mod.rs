@@ -9,6 +9,7 @@ mod segment;
 mod tests;
 mod walk;
 
+use std::mem;
 use std::ops::Range;
 
 use siphasher::sip::SipHasher13;
@@ -57,26 +58,32 @@ struct Totals {
 }
 
 impl Totals {
+    /// Returns the entry's bytes.
     #[inline]
-    fn add(&mut self, entry: &Entry) {
+    fn add(&mut self, entry: &Entry) -> usize {
+        let bytes = entry.footprint();
         self.len += 1;
         self.objects += usize::from(entry.object().is_some());
-        self.bytes += entry.footprint();
+        self.bytes += bytes;
         if let Some(deadline) = entry.deadline() {
             self.volatile += 1;
             self.deadlines += i128::from(deadline);
         }
+        bytes
     }
 
+    /// Returns the entry's bytes.
     #[inline]
-    fn subtract(&mut self, entry: &Entry) {
+    fn subtract(&mut self, entry: &Entry) -> usize {
+        let bytes = entry.footprint();
         self.len -= 1;
         self.objects -= usize::from(entry.object().is_some());
-        self.bytes -= entry.footprint();
+        self.bytes -= bytes;
         if let Some(deadline) = entry.deadline() {
             self.volatile -= 1;
             self.deadlines -= i128::from(deadline);
         }
+        bytes
     }
 }
 
@@ -90,13 +97,28 @@ pub(crate) struct Dict {
     segments: Vec<Segment>,
     bucket_bytes: usize,
     totals: Totals,
+    /// About how many bytes of entries have been freed or reallocated since [`Dict::take_churn`].
+    churn: usize,
 }
 
 impl Dict {
     pub(crate) fn new(seed: Seed) -> Self {
-        let segment = Segment::new(0, 0, Vec::new());
+        Self::with_capacity(seed, 0)
+    }
+
+    /// A table that need not grow until it has about `len` entries, or a whole segment of them.
+    pub(super) fn with_capacity(seed: Seed, len: usize) -> Self {
+        let segment = Segment::empty(0, 0, len);
         let bucket_bytes = segment.bytes();
-        Self { seed, directory: vec![0], depth: 0, segments: vec![segment], bucket_bytes, totals: Totals::default() }
+        Self {
+            seed,
+            directory: vec![0],
+            depth: 0,
+            segments: vec![segment],
+            bucket_bytes,
+            totals: Totals::default(),
+            churn: 0,
+        }
     }
 
     #[inline]
@@ -118,10 +140,6 @@ impl Dict {
     pub(crate) fn bytes(&self) -> usize {
         let index = size_of_val(&*self.directory) + size_of_val(&*self.segments);
         size_of::<Self>() + index + self.bucket_bytes + self.totals.bytes
-    }
-
-    pub(super) fn seed(&self) -> Seed {
-        self.seed
     }
 
     #[inline]
@@ -179,15 +197,22 @@ impl Dict {
     #[inline]
     pub(crate) fn resized(&mut self, old_bytes: usize, new_bytes: usize) {
         self.totals.bytes = self.totals.bytes + new_bytes - old_bytes;
+        self.churn = self.churn.saturating_add(old_bytes.abs_diff(new_bytes));
+    }
+
+    pub(crate) fn take_churn(&mut self) -> usize {
+        mem::take(&mut self.churn)
     }
 
     /// Changes anything about an entry but its key.
     #[inline]
     pub(crate) fn modify<R>(&mut self, place: Place, change: impl FnOnce(&mut Entry) -> R) -> R {
         let entry = entry_mut(&mut self.segments, place);
-        self.totals.subtract(entry);
+        let old_bytes = self.totals.subtract(entry);
         let result = change(entry);
-        self.totals.add(entry);
+        if self.totals.add(entry) != old_bytes {
+            self.churn = self.churn.saturating_add(old_bytes);
+        }
         let (is_volatile, expiry) = (entry.deadline().is_some(), entry.earliest_expiry());
         self.segments[place.segment as usize].set_volatile(place.bucket.into(), place.slot.into(), is_volatile);
         self.note_expiry(place, expiry);
@@ -244,7 +269,7 @@ impl Dict {
     /// Removes an entry and moves no other.
     fn take(&mut self, hash: u64, place: Place) -> Entry {
         let entry = self.segments[place.segment as usize].remove(hash, place.bucket.into(), place.slot.into());
-        self.totals.subtract(&entry);
+        self.churn = self.churn.saturating_add(self.totals.subtract(&entry));
         entry
     }
 
@@ -268,6 +293,11 @@ impl Dict {
         let (low, high) = entries.into_iter().partition(|&(hash, _)| (hash << depth) >> 63 == 0);
         self.install(index, Segment::new(prefix * 2, depth + 1, low));
         self.install(self.segments.len(), Segment::new(prefix * 2 + 1, depth + 1, high));
+    }
+
+    /// Gives back the room that [`Dict::with_capacity`] made and that was not needed.
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.shrink(0);
     }
 
     /// Gives back the room that removals have left in a segment.

@@ -99,15 +99,19 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// A segment of these entries and their hashes, with room to spare unless it is of the largest size.
-    pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
+    /// A segment for `len` entries, with room to spare unless it is of the largest size.
+    pub(super) fn empty(prefix: u32, depth: u32, len: usize) -> Self {
         // Powers of two and the steps halfway between are sizes that allocators serve without waste. One bucket's
         // worth is left for the allocator to align them.
-        let wanted = (entries.len() * 2).div_ceil(9).clamp(1, MAX_BUCKETS) + 1;
+        let wanted = (len * 2).div_ceil(9).clamp(1, MAX_BUCKETS) + 1;
         let step = (wanted.next_power_of_two() / 4).max(1);
         let buckets = (1..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
-        let mut segment =
-            Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest: Box::default() };
+        Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest: Box::default() }
+    }
+
+    /// A segment of these entries and their hashes.
+    pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
+        let mut segment = Self::empty(prefix, depth, entries.len());
         for (hash, entry) in entries {
             let expiry = entry.earliest_expiry();
             let (bucket, _) = segment.insert(hash, entry);

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::tree::{Link, Tree};
 use crate::value::entry::Alias;
-use crate::value::{Dict, Entry, Relocator, Seed};
+use crate::value::{Dict, Entry, Relocator};
 
 /// Relocation goes through the table, and from this cursor on through the tree.
 const TREE_CURSOR: usize = usize::MAX / 2;
@@ -21,8 +21,11 @@ pub(crate) struct Indexed {
 }
 
 impl Indexed {
-    pub(super) fn new(seed: Seed) -> Self {
-        Self { order: Tree::default(), scores: Dict::new(seed) }
+    /// `scores` holds each member with its score.
+    pub(super) fn new(scores: Dict) -> Self {
+        // SAFETY: as in `set`. Moving the table moves none of its entries.
+        let link = |(score, entry)| Link { score, entry: unsafe { Alias::new(entry) } };
+        Self { order: Tree::from_sorted(in_order(&scores).into_iter().map(link)), scores }
     }
 
     #[inline]
@@ -94,10 +97,17 @@ impl Indexed {
 
 impl Clone for Indexed {
     fn clone(&self) -> Self {
-        let mut copy = Self::new(self.scores.seed());
-        self.order.range(0..self.scores.len()).for_each(|link| copy.set(link.entry.key(), link.score));
-        copy
+        Self::new(self.scores.clone())
     }
+}
+
+/// Each entry with its score, in the order of a sorted set.
+pub(super) fn in_order(scores: &Dict) -> Vec<(f64, &Entry)> {
+    let mut entries = Vec::with_capacity(scores.len());
+    scores.entries().for_each(|entry| entries.push((score_of(entry), entry)));
+    entries
+        .sort_unstable_by(|first, second| first.0.total_cmp(&second.0).then_with(|| first.1.key().cmp(second.1.key())));
+    entries
 }
 
 #[inline]

@@ -1,5 +1,6 @@
 //! A sorted set: packed in order, or a tree and a table once there are many members or one is long.
 
+mod builder;
 mod indexed;
 mod score;
 mod small;
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+pub(crate) use self::builder::SortedSetBuilder;
 use self::indexed::{Indexed, score_of};
 use self::small::Pairs;
 use self::tree::{Link, Links};
@@ -45,6 +47,7 @@ impl SortedSet {
         }
     }
 
+    #[inline]
     pub(crate) fn score(&self, member: &[u8]) -> Option<f64> {
         match self {
             Self::Packed(packed) => small::score_of(packed, member),
@@ -109,10 +112,10 @@ impl SortedSet {
                 small::insert(packed, score, member);
             }
             Self::Packed(_) => {
-                let mut indexed = Box::new(Indexed::new(format.seeds.fresh()));
-                self.iter().for_each(|item| indexed.set(item.member(), item.score));
-                indexed.set(member, score);
-                *self = Self::Indexed(indexed);
+                let mut builder = SortedSetBuilder::new(self.len() + 1, format);
+                self.iter().for_each(|item| builder.update(item.member(), |_| item.score));
+                builder.update(member, |_| score);
+                *self = builder.finish();
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::score::{self, Encoded};
 use crate::value::element::Element;
-use crate::value::packed::Packed;
+use crate::value::packed::{MAX_BYTES, MAX_LEN, Packed};
 
 /// Members with their scores. It can also be read from the back, after one pass to find where each starts.
 #[derive(Debug)]
@@ -59,6 +59,21 @@ fn skip(mut bytes: &[u8], pairs: usize) -> &[u8] {
         score::skip(&mut bytes);
     }
     bytes
+}
+
+/// Whether `len` members of up to `longest` bytes are within the bounds of a packed set, however the limits are set.
+pub(super) fn can_hold(len: usize, longest: usize) -> bool {
+    len <= MAX_LEN && len.saturating_mul(longest) < MAX_BYTES
+}
+
+/// Packs members that are in order.
+pub(super) fn pack<'a>(pairs: impl ExactSizeIterator<Item = (&'a [u8], f64)>) -> Packed {
+    Packed::build(pairs.len(), false, |body| {
+        for (member, score) in pairs {
+            Element::new(member).write(body);
+            Encoded::new(score).write(body);
+        }
+    })
 }
 
 /// The offsets of the pairs that have these ranks.

@@ -8,6 +8,8 @@ use crate::value::{Entry, Relocator, allocated, prefetch, vec_bytes};
 
 /// A node splits when it reaches this many links or children, and joins a neighbour below a quarter of that.
 const FANOUT: usize = 64;
+/// The most links or children in a node of a tree that is built at once.
+const BULK_WIDTH: usize = FANOUT * 3 / 4;
 /// The memory of a branch, without the members of its bounds.
 const BRANCH_BYTES: usize =
     size_of::<Branch>() + FANOUT * (size_of::<Bound>() + size_of::<usize>() + size_of::<Node>());
@@ -26,8 +28,16 @@ struct Bound {
     entry: Entry,
 }
 
+impl Bound {
+    fn at(link: &Link, bytes: &mut usize) -> Self {
+        let entry = Entry::new(link.entry.key(), &[], None);
+        *bytes += entry.footprint();
+        Self { score: link.score, entry }
+    }
+}
+
 /// Links in order of score, then member.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Tree {
     root: Node,
     bytes: usize,
@@ -54,6 +64,17 @@ impl Default for Node {
 }
 
 impl Tree {
+    /// A tree of links that are in order. Its nodes are about three quarters full.
+    pub(super) fn from_sorted(mut links: impl ExactSizeIterator<Item = Link>) -> Self {
+        let (len, mut bytes) = (links.len(), 0);
+        let mut height = 0;
+        while len > BULK_WIDTH.pow(height + 1) {
+            height += 1;
+        }
+        let root = Node::build(&mut links, len, height, &mut bytes);
+        Self { root, bytes }
+    }
+
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.bytes
@@ -173,6 +194,29 @@ fn search<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
 }
 
 impl Node {
+    /// A node over the next `len` links, with `height` levels under it.
+    fn build(links: &mut impl Iterator<Item = Link>, len: usize, height: u32, bytes: &mut usize) -> Self {
+        if height == 0 {
+            let mut leaf = Vec::new();
+            resize_leaf(&mut leaf, len, bytes);
+            leaf.extend(links.take(len));
+            return Self::Leaf(leaf);
+        }
+        let width = len.div_ceil(BULK_WIDTH.pow(height));
+        let lens: Vec<_> = (0..width).map(|child| (len + child) / width).collect();
+        let children: Vec<_> = lens.iter().map(|&len| Self::build(links, len, height - 1, bytes)).collect();
+        let bounds = children[1..].iter().map(|child| Bound::at(child.first(), bytes)).collect();
+        *bytes += BRANCH_BYTES;
+        Self::Branch(Box::new(Branch { bounds, lens, children }))
+    }
+
+    fn first(&self) -> &Link {
+        match self {
+            Self::Leaf(links) => &links[0],
+            Self::Branch(branch) => branch.children[0].first(),
+        }
+    }
+
     #[inline]
     fn len(&self) -> usize {
         match self {
@@ -245,9 +289,7 @@ impl Branch {
                 resize_leaf(&mut right, left.len() - middle, bytes);
                 right.extend(left.drain(middle..));
                 resize_leaf(left, middle, bytes);
-                let bound = Bound { score: right[0].score, entry: Entry::new(right[0].entry.key(), &[], None) };
-                *bytes += bound.entry.footprint();
-                (bound, Node::Leaf(right))
+                (Bound::at(&right[0], bytes), Node::Leaf(right))
             }
             Node::Branch(left) => {
                 let right = Self {
