@@ -1,6 +1,6 @@
 //! Client-side caching.
 
-use crate::support::{Client, Running, eventually, everywhere};
+use crate::support::{Client, Running, everywhere};
 
 fn tracking(server: &Running, options: &str) -> Client {
     let mut client = server.client();
@@ -90,9 +90,7 @@ fn messages_can_be_redirected_to_a_resp2_subscriber_whose_end_is_reported() {
     assert_eq!(reader.call("client getredir\nmget a b"), format!("{id}; [nil nil]"));
     writer.call("set a 1");
     assert_eq!(subscriber.read(), "[message __redis__:invalidate [a]]");
-    drop(subscriber);
-    eventually(|| server.0.connections() == 2);
-    writer.await_info("connected_clients", "2");
+    assert_eq!(subscriber.call("quit"), "OK");
     writer.call("set b 1");
     assert_eq!(reader.read(), format!(">[tracking-redir-broken {id}]"));
 }

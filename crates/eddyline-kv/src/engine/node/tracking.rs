@@ -11,6 +11,7 @@ use eddyline::Bytes;
 use smallvec::SmallVec;
 
 use super::Node;
+use super::clients::Client;
 use crate::engine::session::ClientId;
 use crate::resp::{Protocol, Writer};
 
@@ -232,7 +233,8 @@ impl Node {
     fn tell(&mut self, id: Id, keys: Option<&[&[u8]]>) {
         let tracker = self.tracking.trackers.get_mut(&id).expect("only tracking clients are told");
         let (to, to_id) = tracker.redirect.unwrap_or((tracker.client, id));
-        let Some(receiver) = self.clients.get(to).filter(|it| it.identity.id == to_id && !it.is_disconnected) else {
+        let is_there = |it: &&Client| it.identity.id == to_id && it.closing().is_none() && !it.is_disconnected;
+        let Some(receiver) = self.clients.get(to).filter(is_there) else {
             tracker.is_redirect_broken = true;
             let (client, mut message) = (tracker.client, Writer::new(Protocol::Resp3));
             message.push(2);
