@@ -24,7 +24,8 @@ const TEMPLATES: &[&str] = &[
     "linsert K before M M", "blpop K K 1", "brpoplpush K K 1", "blmove K K right right 1", "blmpop 1 2 K K right count N",
     "sadd K M M M M", "spop K", "spop K N", "smove K K M", "sunionstore K K K",
     "zadd K F M F M", "zincrby K F M", "zpopmin K", "bzpopmax K K 1", "bzmpop 1 1 K min count N", "zunionstore K 2 K K",
-    "pfadd K M M", "pfmerge K K", "geoadd K N F M", "geosearchstore K K frommember M byradius N00 km count N",
+    "pfadd K M M", "pfmerge K K", "pfcount K", "pfcount K K",
+    "geoadd K N F M", "geosearchstore K K frommember M byradius N00 km count N",
     "sort K alpha limit 0 N store K", "sort K by nothing limit 1 N get k* store K",
     "xadd K * M F", "xadd K maxlen ~ N * M F", "xadd K * M F M F", "xtrim K maxlen ~ N", "xgroup create K g 0 mkstream",
     "xreadgroup group g M count N streams K >", "xreadgroup group g M noack block 1 streams K >", "xgroup setid K g 0",
@@ -148,4 +149,18 @@ fn the_log_has_only_changes_and_keeps_each_command_s_together() {
     let script = "eval \"redis.call('sadd', 's', 'x') redis.call('spop', 's')\" 0";
     assert_eq!(log_of(script), "MULTI;sadd s x;SREM s x;EXEC");
     assert_eq!(log_of("blpop l 0\n(another client)\nrpush l x"), "rpush l x;LPOP l 1");
+    assert_eq!(log_of("pfadd h x\npfcount h\npfcount h"), "pfadd h x;PFCOUNT h");
+}
+
+#[test]
+fn a_pfadd_that_fails_midway_changes_nothing() {
+    // Its runs cover only the first half of the registers.
+    let (mut harness, damaged) = (logging_harness(), b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\0\x5f\xff");
+    for first in 0..20 {
+        harness.run_args(&[b"set", b"h", damaged]);
+        logged(&mut harness);
+        assert!(harness.run(&format!("pfadd h {first} a b c d e f g h")).starts_with("-INVALIDOBJ"));
+        assert_eq!(harness.run_args(&[b"get", b"h"]), [b"$18\r\n", &damaged[..], b"\r\n"].concat());
+        assert!(logged(&mut harness).is_empty());
+    }
 }

@@ -53,11 +53,15 @@ fn pfadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let mut has_changed = !slot.exists();
     let mut edit = open(slot)?;
     let bytes = &mut *edit;
+    // Damage to a sparse sketch may show only at a later element, and a command that fails must change nothing.
+    let original = (args.len() > 3 && !Sketch::read(bytes)?.is_dense()).then(|| bytes.clone());
     let outcome = args[2..].iter().try_for_each(|element| {
         let (index, rank) = estimate::observe(element);
         sketch::raise(bytes, index, rank, max_sparse_bytes).map(|was_raised| has_changed |= was_raised)
     });
-    if has_changed {
+    if let (Err(_), Some(original)) = (&outcome, original) {
+        *bytes = original;
+    } else if has_changed {
         sketch::forget_count(bytes);
         edit.changed("pfadd");
     }
@@ -71,7 +75,7 @@ fn pfcount(call: &mut Call<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
-/// The count is cached in the sketch's header. That changes no register, so it is not reported as a write.
+/// The count is cached in the sketch's header. That changes no register, so only the effect log is told.
 fn count_one(call: &mut Call<'_>, args: Args<'_>) -> Result<u64> {
     let key = call.key(args, 1);
     let Some(sketch) = call.keyspace.string(key)?.map(Sketch::read).transpose()? else { return Ok(0) };
@@ -80,6 +84,7 @@ fn count_one(call: &mut Call<'_>, args: Args<'_>) -> Result<u64> {
     }
     let count = sketch.count()?;
     sketch::cache_count(call.keyspace.slot(key).bytes_mut(0)?, count);
+    call.effects.command("PFCOUNT").word(args[1]);
     Ok(count)
 }
 
