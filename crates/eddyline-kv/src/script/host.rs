@@ -23,6 +23,11 @@ const ACCESS: Index = 5;
 const FUNCTIONS: Index = 6;
 const LOCATE_ERROR: Index = 7;
 
+/// A native function lets the engine look at the clock after this many values, or as many times `BYTES_PER_VALUE`.
+const VALUES_PER_TICK: usize = 10_000;
+/// Copying this much text takes about as long as handling one value.
+const BYTES_PER_VALUE: usize = 64;
+
 /// What native functions know of the world outside Lua.
 pub(super) struct Host<'a> {
     pub(super) dialect: Dialect,
@@ -32,6 +37,8 @@ pub(super) struct Host<'a> {
     pub(super) yielder: &'a Yielder<Order, Step>,
     /// Where the last error that nothing caught was raised.
     pub(super) error_line: Cell<Option<usize>>,
+    /// What [`Self::count_work`] has counted since it last stopped the script.
+    pub(super) work: Cell<usize>,
 }
 
 impl Host<'_> {
@@ -45,6 +52,18 @@ impl Host<'_> {
     #[inline]
     pub(super) fn check_killed(&self) -> Result {
         self.exchange.borrow().kill.map_or(Ok(()), |reason| Err(Fault::reply(reason)))
+    }
+
+    /// Counts a value that a native function handles, since Lua counts the whole call as one instruction.
+    #[inline]
+    pub(super) fn count_work(&self, value: Item<'_>) -> Result {
+        let text_len = if let Item::Text(text) = value { text.len() } else { 0 };
+        self.work.set(self.work.get() + 1 + text_len / BYTES_PER_VALUE);
+        if self.work.get() < VALUES_PER_TICK {
+            return Ok(());
+        }
+        self.work.set(0);
+        self.stop(Step::Tick)
     }
 
     /// Bounds a text that is being made outside Lua's heap, from values that may hold the same string many times.

@@ -3,7 +3,7 @@
 use super::cache::sha1_hex;
 use super::fault::{Fault, Result};
 use super::stack::{Item, Native, Stack};
-use super::{ScriptFlags, Step, bit, convert, json, msgpack, strings, structs};
+use super::{ScriptFlags, Step, bit, convert, json, msgpack, random, strings, structs};
 use crate::resp::Protocol;
 use crate::{REDIS_VERSION, REDIS_VERSION_NUMBER};
 
@@ -29,6 +29,7 @@ pub(super) fn push(stack: &mut Stack<'_>) -> Result {
         ("redis", REDIS),
         ("bit", bit::LIBRARY),
         ("cmsgpack", msgpack::LIBRARY),
+        ("math", random::LIBRARY),
         ("string", strings::LIBRARY),
         ("struct", structs::LIBRARY),
     ];
@@ -44,6 +45,8 @@ pub(super) fn push(stack: &mut Stack<'_>) -> Result {
     stack.set_field(host, "null", Stack::push_null)?;
     stack.set_field(host, "pcall", Stack::push_protected_call)?;
     stack.set_field(host, "unpack", Stack::push_unpack)?;
+    stack.set_field(host, "insert", Stack::push_insert)?;
+    stack.set_field(host, "remove", Stack::push_remove)?;
     stack.set_field(host, "divert", Stack::push_divert)?;
     stack.set_field(host, "json", |stack| stack.push_native(json::bind, 0))?;
     stack.set_field(host, "rethrow_if_killed", |stack| {

@@ -15,6 +15,7 @@ mod json;
 mod library;
 mod msgpack;
 mod pattern;
+mod random;
 mod stack;
 mod strings;
 mod structs;
@@ -157,7 +158,14 @@ impl Interpreter {
         let stack = DefaultStack::new(STACK_BYTES).map_err(|error| format!("ERR no stack for scripts: {error}"))?;
         let shared = exchange.clone();
         let mut fiber = Coroutine::with_stack(stack, move |yielder, _| {
-            let host = Host { dialect, memory_limit, exchange: &shared, yielder, error_line: Cell::new(None) };
+            let host = Host {
+                dialect,
+                memory_limit,
+                exchange: &shared,
+                yielder,
+                error_line: Cell::new(None),
+                work: Default::default(),
+            };
             stack::run(&host, host::serve);
         });
         loop {

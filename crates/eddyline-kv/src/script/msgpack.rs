@@ -29,7 +29,9 @@ fn pack(stack: &mut Stack<'_>) -> Result<usize> {
 
 // Writing to a vector cannot fail, so the results of `encode` are dropped.
 fn write_value(stack: &mut Stack<'_>, index: Index, bytes: &mut Vec<u8>, depth: usize) -> Result {
-    match stack.get(index) {
+    let item = stack.get(index);
+    stack.host().count_work(item)?;
+    match item {
         Item::Boolean(value) => _ = encode::write_bool(bytes, value),
         Item::Number(number) if number as i64 as f64 == number && number < i64::MAX as f64 => {
             _ = encode::write_sint(bytes, number as i64);

@@ -58,7 +58,8 @@ function coroutine.resume(...)
   return unless_killed(resume(...))
 end
 
-table.insert = sparing_proxies(table.insert)
+table.insert, table.remove = sparing_proxies(host.insert), host.remove
+for name, native in pairs(host.math) do math[name] = native end
 for name, native in pairs(host.string) do string[name] = native end
 
 local environment

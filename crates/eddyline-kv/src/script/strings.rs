@@ -1,4 +1,4 @@
-//! `string.find`, `match`, `gmatch` and `gsub`, on a matcher that `SCRIPT KILL` can stop.
+//! `string.find`, `match`, `gmatch` and `gsub`, on a matcher that `SCRIPT KILL` can stop, and `string.rep`.
 
 use std::ops::Range;
 
@@ -10,7 +10,17 @@ use super::stack::{Index, Item, Stack};
 
 /// These replace Lua's own.
 pub(super) const LIBRARY: Library =
-    &[("find", find), ("match", match_once), ("gmatch", gmatch), ("gfind", gmatch), ("gsub", gsub)];
+    &[("find", find), ("match", match_once), ("gmatch", gmatch), ("gfind", gmatch), ("gsub", gsub), ("rep", repeat)];
+
+/// Lua's own takes a step for each copy, even of an empty string, and finds out last that the result is too large.
+fn repeat(stack: &mut Stack<'_>) -> Result<usize> {
+    let (text, count) = (stack.text_argument(1)?, stack.number_argument(2)? as usize);
+    if text.len().saturating_mul(count) > stack.host().memory_limit {
+        return Err(Fault::OutOfMemory);
+    }
+    stack.push_text(text.repeat(count))?;
+    stack.host().count_work(stack.last()).map(|()| 1)
+}
 
 fn find(stack: &mut Stack<'_>) -> Result<usize> {
     let (text, pattern) = (stack.text_argument(1)?, stack.text_argument(2)?);

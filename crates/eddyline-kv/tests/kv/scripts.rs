@@ -204,6 +204,9 @@ fn script_kill_ends_an_endless_script_however_it_resists() {
         format!("while true do coroutine.resume(coroutine.create({spin})) end"),
         format!("string.gsub('a', '.', {spin})"),
         "while true do pcall(string.find, string.rep('a', 99), string.rep('a*', 99) .. 'b') end".to_owned(),
+        "table.insert({}, -2147483647, 1)".to_owned(),
+        "local t = {} for i = 1, 40 do t = {t, t} end cjson.encode(t)".to_owned(),
+        "local t = {} for i = 1, 9 do t[i] = t end cmsgpack.pack(t)".to_owned(),
     ];
     everywhere(&["--busy-reply-threshold", "1"], |server| {
         let (mut caller, mut operator) = (server.client(), server.client());
@@ -217,6 +220,19 @@ fn script_kill_ends_an_endless_script_however_it_resists() {
             assert_eq!(caller.read(), "PONG");
         }
     });
+}
+
+#[test]
+fn library_functions_are_right_at_the_ends_of_their_ranges() {
+    crate::support::Running::new(&[]).client().converse(
+        r#"eval "return {#string.rep('', 2^53), #string.rep('a', -1), ('ab'):rep(2.9)}" 0 => [:0 :0 abab]
+           eval "return {select(2, pcall(string.rep, 'ab', 2147483647))}" 0 => [not enough memory]
+           eval "local t = {1, 2} table.insert(t, 1, 3) table.insert(t, 4) return {table.remove(t, 2), t}" 0 => [:1 [:3 :2 :4]]
+           eval "local t = {1} table.insert(t, -1, 2) return {t[-1], t[2], select('#', table.remove({}))}" 0 => [:2 :1 :0]
+           eval "local t = {} for i = 1, 40000 do t[i] = i end return {table.remove(t, 1), #t, t[20000]}" 0 => [:1 :39999 :20001]
+           eval "math.randomseed(0) return {math.random(0, 2147483646), math.random(100)}" 0 => [:366850414 :75]
+           eval "for i = 1, 99 do if math.random(0, 2147483647) < 0 then return i end end return 0" 0 => :0"#,
+    );
 }
 
 #[test]

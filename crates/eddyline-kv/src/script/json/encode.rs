@@ -27,7 +27,9 @@ fn cannot_encode(item: Item<'_>, why: &str) -> Fault {
 
 impl Encoder {
     fn value(&mut self, stack: &mut Stack<'_>, index: Index, depth: usize) -> Result {
-        match stack.get(index) {
+        let item = stack.get(index);
+        stack.host().count_work(item)?;
+        match item {
             Item::Text(text) => self.string(text),
             Item::Number(number) => self.number(stack, number)?,
             Item::Boolean(true) => self.text.extend_from_slice(b"true"),

@@ -11,6 +11,7 @@ mod builtins;
 mod calls;
 mod entry;
 mod heap;
+mod shifts;
 mod tables;
 
 use std::ffi::c_int;
