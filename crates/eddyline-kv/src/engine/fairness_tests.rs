@@ -165,3 +165,37 @@ fn a_large_value_is_stored_and_sent_from_where_it_arrived() {
         }
     }
 }
+
+#[test]
+fn a_loan_counts_as_the_memory_of_a_client_that_takes_long_to_read_it() {
+    for (bytes_per_second, expected) in [(20_000, Some(Close::Abort)), (1 << 20, None)] {
+        let mut harness = Harness::new();
+        harness.run("config set maxmemory-clients 1mb");
+        send(&mut harness.engine, harness.client, &Queue::of(&[b"set", b"k", &vec![b'v'; 4 << 20]]));
+        let reader = harness.engine.connect(Peer::Unix);
+        assert_eq!(send(&mut harness.engine, reader, &Queue::of(&[b"get", b"k"])).lent_len(), 4 << 20);
+        harness.run("del k");
+        for second in 1..=8 {
+            harness.engine.report(reader, BufferReport { sent_bytes: second * bytes_per_second, partial_bytes: 0 });
+            (0..10).for_each(|_| harness.advance(100));
+        }
+        assert_eq!(harness.engine.policy(reader).close, expected);
+    }
+}
+
+#[test]
+fn an_exempt_client_past_the_total_causes_no_search_for_clients_to_close() {
+    for (setting, exemption) in [("maxmemory-clients 256mb", "client no-evict on"), ("maxmemory 400mb", "ping")] {
+        let mut harness = Harness::new();
+        harness.run(&format!("config set {setting}"));
+        harness.run(exemption);
+        let other = harness.engine.connect(Peer::Unix);
+        let holding = |mib: usize| BufferReport { sent_bytes: u64::MAX, partial_bytes: mib << 20 };
+        harness.engine.report(harness.client, holding(350));
+        harness.advance(0);
+        harness.engine.report(other, holding(200));
+        assert_eq!(harness.engine.node.exceeded_client_limit(), None, "{setting}");
+        harness.engine.report(other, holding(300));
+        assert_eq!(harness.engine.node.exceeded_client_limit(), Some(256 << 20), "{setting}");
+    }
+}

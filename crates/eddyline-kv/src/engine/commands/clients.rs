@@ -85,7 +85,7 @@ fn set_replies(context: &mut Context<'_>, args: Args<'_>) -> Result {
 }
 
 fn no_evict(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    context.client().is_no_evict = is_on(args[2])?;
+    context.node.clients.set_no_evict(context.session.client, is_on(args[2])?);
     context.reply.ok();
     Ok(())
 }

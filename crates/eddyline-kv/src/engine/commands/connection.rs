@@ -129,7 +129,7 @@ fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
     let session = &mut *context.session;
     (session.db, session.replies, session.is_no_touch) = (0, Replies::On, false);
     session.login = context.node.first_login();
-    context.client().is_no_evict = false;
+    context.node.clients.set_no_evict(context.session.client, false);
     context.client().identity.name.clear();
     context.reply.simple("RESET");
     Ok(())

@@ -29,6 +29,8 @@ pub(in crate::engine) struct Buffers {
     pub(in crate::engine) registered_bytes: usize,
     /// When output was first seen waiting, if none has left since.
     stalled_since: Option<Duration>,
+    /// When output was seen waiting, and `delivered_bytes` at that time.
+    seen_waiting: Option<(Duration, u64)>,
 }
 
 impl Buffers {
@@ -68,6 +70,12 @@ impl Buffers {
     /// For how long output has been seen waiting with none of it leaving. The first call after progress starts the count.
     pub(in crate::engine) fn stalled_for(&mut self, now: Duration) -> Duration {
         now.saturating_sub(*self.stalled_since.get_or_insert(now))
+    }
+
+    /// For how long the same output has been seen waiting, even if some of it is leaving.
+    pub(in crate::engine) fn waited_for(&mut self, now: Duration) -> Duration {
+        self.seen_waiting.take_if(|(_, end)| end.saturating_sub(self.reported.sent_bytes) < REPORT_STEP_BYTES as u64);
+        now.saturating_sub(self.seen_waiting.get_or_insert((now, self.delivered_bytes)).0)
     }
 
     /// Forgets what the connection held, once that has gone.

@@ -58,7 +58,7 @@ pub(in crate::engine) struct Client {
     /// Change it through [`Clients::account`], which keeps the total.
     pub(in crate::engine) buffers: Buffers,
     pub(in crate::engine) over_soft_limit_since: Option<Duration>,
-    /// `CLIENT NO-EVICT` is on.
+    /// `CLIENT NO-EVICT` is on. Change it through [`Clients::set_no_evict`].
     pub(in crate::engine) is_no_evict: bool,
     is_listed_for_delivery: bool,
     is_scheduled: bool,
@@ -137,6 +137,10 @@ pub(in crate::engine) struct Clients {
     /// Clients that were pushed a message while they had many unsent.
     pub(in crate::engine) lagging: BTreeSet<ClientId>,
     memory_bytes: usize,
+    /// The part of `memory_bytes` that belongs to clients with `CLIENT NO-EVICT` on.
+    no_evict_bytes: usize,
+    /// The client whose buffers were the largest of those that could be evicted, when that was last looked into.
+    pub(super) largest: Option<ClientId>,
 }
 
 impl Clients {
@@ -147,6 +151,7 @@ impl Clients {
     }
 
     pub(in crate::engine) fn remove(&mut self, client: ClientId) {
+        self.set_no_evict(client, false);
         self.memory_bytes -= self.slab.remove(client).buffers.memory_bytes();
     }
 
@@ -168,10 +173,28 @@ impl Clients {
     /// Changes the account of a client's buffers.
     #[inline]
     pub(in crate::engine) fn account(&mut self, client: ClientId, change: impl FnOnce(&mut Buffers)) {
-        let buffers = &mut self.slab[client].buffers;
-        self.memory_bytes -= buffers.memory_bytes();
+        let Client { buffers, is_no_evict, .. } = &mut self.slab[client];
+        let old_bytes = buffers.memory_bytes();
         change(buffers);
-        self.memory_bytes += buffers.memory_bytes();
+        self.memory_bytes = self.memory_bytes - old_bytes + buffers.memory_bytes();
+        if *is_no_evict {
+            self.no_evict_bytes = self.no_evict_bytes - old_bytes + buffers.memory_bytes();
+        }
+    }
+
+    /// The memory of the buffers of the clients that have `CLIENT NO-EVICT` off.
+    #[inline]
+    pub(super) fn evictable_bytes(&self) -> usize {
+        self.memory_bytes - self.no_evict_bytes
+    }
+
+    pub(in crate::engine) fn set_no_evict(&mut self, client: ClientId, is_on: bool) {
+        let client = &mut self.slab[client];
+        match (mem::replace(&mut client.is_no_evict, is_on), is_on) {
+            (false, true) => self.no_evict_bytes += client.buffers.memory_bytes(),
+            (true, false) => self.no_evict_bytes -= client.buffers.memory_bytes(),
+            _ => {}
+        }
     }
 
     pub(in crate::engine) fn all(&self) -> impl Iterator<Item = (ClientId, &Client)> {

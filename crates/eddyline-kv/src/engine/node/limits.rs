@@ -14,6 +14,8 @@ const MIN_AUTOMATIC_BYTES: u64 = 256 << 20;
 const MAX_LAG_BYTES: usize = 512 << 10;
 /// A client whose output has not moved for this long is taken not to be reading.
 const STALL: Duration = Duration::from_secs(5);
+/// Output that is lent counts as its client's own once it has waited this long.
+const MAX_LOAN: Duration = Duration::from_secs(5);
 
 impl Node {
     #[inline]
@@ -52,7 +54,7 @@ impl Node {
                 .is_some_and(|since| now.saturating_sub(since).as_secs() >= limit.soft_seconds)
             {
                 self.close_for_output(id);
-            } else if client.buffers.stalled_for(now) >= STALL {
+            } else if client.buffers.waited_for(now) >= MAX_LOAN {
                 self.clients.account(id, |buffers| buffers.own_loans());
             }
         }
@@ -80,6 +82,14 @@ impl Node {
     /// Ends the clients with the largest buffers until the rest are within `maxmemory-clients`.
     #[inline]
     pub(in crate::engine) fn limit_client_memory(&mut self) {
+        if let Some(limit) = self.exceeded_client_limit() {
+            self.evict_clients(limit);
+        }
+    }
+
+    /// `maxmemory-clients` in bytes, unless the totals show that no client need be closed. This runs in every turn.
+    #[inline]
+    pub(in crate::engine) fn exceeded_client_limit(&self) -> Option<u64> {
         let max_memory = self.config.keyspace.max_memory;
         let limit = match self.config.client_memory {
             ClientMemory::Bytes(bytes) => bytes,
@@ -87,8 +97,23 @@ impl Node {
             ClientMemory::Automatic if max_memory == 0 => 0,
             ClientMemory::Automatic => MIN_AUTOMATIC_BYTES.max(max_memory / 4),
         };
-        if limit > 0 && self.clients.memory_bytes() as u64 > limit {
-            self.evict_clients(limit);
+        let total = self.clients.evictable_bytes() as u64;
+        if limit == 0 || total <= limit {
+            return None;
+        }
+        // If another client is the largest by now, this spares too little, and `evict_clients` finds that one.
+        let largest = self.clients.largest.and_then(|id| self.clients.get(id)).filter(|client| !client.is_no_evict);
+        let spared = largest.map_or(0, |client| self.spared_bytes(client.buffers.memory_bytes() as u64));
+        (total - spared > limit).then_some(limit)
+    }
+
+    /// How much of the largest client's buffers does not count. The default must not refuse a lone value that the
+    /// keyspace has room for.
+    fn spared_bytes(&self, bytes: u64) -> u64 {
+        if self.config.client_memory == ClientMemory::Automatic {
+            bytes.min(self.config.keyspace.max_memory)
+        } else {
+            0
         }
     }
 
@@ -98,11 +123,9 @@ impl Node {
         let mut sizes: Vec<_> = evictable.map(|(id, client)| (client.buffers.memory_bytes() as u64, id)).collect();
         sizes.sort_unstable_by_key(|(bytes, _)| Reverse(*bytes));
         let mut total: u64 = sizes.iter().map(|(bytes, _)| bytes).sum();
-        // The default must not refuse a lone value that the keyspace has room for.
-        let is_automatic = self.config.client_memory == ClientMemory::Automatic;
-        let exempt_bytes = if is_automatic { self.config.keyspace.max_memory } else { 0 };
         for (bytes, id) in sizes {
-            if total - bytes.min(exempt_bytes) <= limit {
+            if total - self.spared_bytes(bytes) <= limit {
+                self.clients.largest = Some(id);
                 break;
             }
             let address = &self.clients[id].identity.address;
