@@ -256,7 +256,8 @@ fn end_command(context: &mut Context<'_>) {
     if !context.node.scripts.is_busy() {
         context.store.effects.end_unit();
     }
-    if context.session.has_said_caching && context.session.last_command != Some("client|caching") {
+    // As in Redis, no subcommand of `CLIENT` uses up `CLIENT CACHING`.
+    if context.session.has_said_caching && !context.session.last_command.is_some_and(|it| it.starts_with("client|")) {
         context.session.has_said_caching = context.session.transaction.is_some() || !context.client().is_ready();
     }
     context.append_pushed();

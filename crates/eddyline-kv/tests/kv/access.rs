@@ -119,6 +119,7 @@ fn rights_hold_inside_scripts_and_functions() {
     {
         assert!(client.call(command).starts_with("-ERR ACL failure in script"), "{command}");
     }
+    assert!(client.call("eval_ro \"redis.call('set', 'theirs', 1)\" 0").starts_with("-ERR ACL failure in script"));
     let asks = "return {redis.acl_check_cmd('get', 'mine'), redis.acl_check_cmd('get', 'theirs')}";
     assert_eq!(client.call_words(&["eval", asks, "0"]), "[:1 nil]");
     assert!(client.call("eval \"redis.acl_check_cmd('publish')\" 0").starts_with("-ERR Wrong number of args"));

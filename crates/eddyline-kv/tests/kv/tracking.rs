@@ -58,7 +58,7 @@ fn caching_applies_to_the_next_command_or_transaction() {
     for (mode, word, expected) in [("optin", "yes", "[b][d][e]"), ("optout", "no", "[a][c][f]")] {
         let mut client = tracking(&server, mode);
         client.call(&format!(
-            "get a\nclient caching {word}\nget b\nget c\nclient caching {word}\nmulti\nget d\nget e\nexec\nget f"
+            "get a\nclient caching {word}\nclient id\nget b\nget c\nclient caching {word}\nmulti\nget d\nget e\nexec\nget f"
         ));
         server.client().call("mset a 1 b 1 c 1 d 1 e 1 f 1");
         assert_eq!(invalidated(&mut client), expected);

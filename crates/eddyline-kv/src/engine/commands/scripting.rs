@@ -233,9 +233,11 @@ fn call_from_script(context: &mut Context<'_>, run: &mut ScriptRun, entry: Optio
     } else if flags.contains(Flags::NOSCRIPT) {
         Error::fixed("ERR This Redis command is not allowed from script")
     } else if run.is_read_only && flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE) {
-        Error::fixed("ERR Write commands are not allowed from read-only scripts.")
+        // As in Redis, a lack of permission is reported first, and so reaches `ACL LOG`.
+        let refusal = Error::fixed("ERR Write commands are not allowed from read-only scripts.");
+        dispatch::authorize(context, entry, args).err().unwrap_or(refusal)
     } else if run.is_out_of_memory && !run.has_written && flags.contains(Flags::DENYOOM) {
-        OUT_OF_MEMORY
+        dispatch::authorize(context, entry, args).err().unwrap_or(OUT_OF_MEMORY)
     } else {
         run.has_written |= dispatch::dispatch_indirect(context, entry, args) && flags.contains(Flags::WRITE);
         return Ok(());

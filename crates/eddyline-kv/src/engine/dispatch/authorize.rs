@@ -10,7 +10,7 @@ use crate::error::Result;
 /// Every command passes through here once its arity is known to be right: when it arrives, and again when `EXEC` runs
 /// it or it is retried after blocking. So does each call that a script makes. `context.origin` says which.
 #[inline(always)]
-pub(super) fn authorize(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
+pub(in crate::engine) fn authorize(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
     if context.session.login.is_unrestricted { Ok(()) } else { check(context, entry, args) }
 }
 

@@ -5,8 +5,7 @@ mod observe;
 
 use std::fmt::Write;
 
-use self::authorize::authorize;
-pub(super) use self::authorize::{explain, log_refusal};
+pub(super) use self::authorize::{authorize, explain, log_refusal};
 use super::context::{Context, Entry, Origin, Run};
 use super::events;
 use super::node::clients::{Close, State};
