@@ -5,6 +5,7 @@ import random
 import shlex
 
 import grammar
+import sessions
 import stream_grammar
 from resp import Command, Connection, Reply
 from servers import free_port, serving
@@ -18,6 +19,8 @@ BLOCKING = {"blpop", "brpop", "blmove", "brpoplpush", "blmpop", "bzpopmin", "bzp
 PACKING = ["hash-max-listpack-entries", "set-max-intset-entries", "set-max-listpack-entries",
            "zset-max-listpack-entries", "list-max-listpack-size", "stream-node-max-entries"]
 BATCH = 50
+# For each batch, so many commands on users, functions or tracking follow, one at a time.
+SESSION_STEPS = 5
 
 
 def shape(reply: Reply) -> object:
@@ -77,14 +80,15 @@ def with_preparation(command: Command) -> list[Command]:
 class Server:
     def __init__(self, port: int) -> None:
         self.client, self.listener = Connection(port), Connection(port)
-        self.client.run("config", "set", "notify-keyspace-events", "KA")
-        self.listener.run("psubscribe", "*")
+        self.listener.run("psubscribe", "__key*", "end")
+        self.listener.read()
         # The servers pack entries differently, so only a limit on their number gives the same chunks.
         self.client.run("config", "set", "stream-node-max-bytes", "0")
 
     def reset(self, seed: int) -> None:
         """Seeds take turns at both protocols, and at packed and unpacked collections."""
         self.client.run("flushall")
+        self.client.run("config", "set", "notify-keyspace-events", "KA")
         self.client.run("hello", str(2 + seed % 2))
         for setting in PACKING:
             self.client.run("config", "set", setting, "3" if seed // 2 % 2 else "128")
@@ -133,7 +137,10 @@ def main() -> None:
     with serving([*args.ours, *flags, str(our_port)], our_port), serving([*args.theirs, *flags, str(their_port)], their_port):
         ours, theirs, failures = Server(our_port), Server(their_port), 0
         for seed in range(args.seeds):
-            if difference := first_difference(ours, theirs, seed, args.batches, args.is_7_4):
+            difference = first_difference(ours, theirs, seed, args.batches, args.is_7_4)
+            if not difference and not args.is_7_4:
+                difference = sessions.first_difference(our_port, their_port, seed, args.batches * SESSION_STEPS)
+            if difference:
                 print(f"seed {seed}: {difference}")
                 failures += 1
     print(f"{args.seeds - failures} of {args.seeds} seeds agree, over {args.batches * BATCH} commands each")

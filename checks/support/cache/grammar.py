@@ -181,12 +181,17 @@ def word_of(rng: random.Random, kind: str, step: int) -> str:
     return rng.choice(WORDS[kind]) if kind in WORDS else stream_grammar.identifier(rng, kind, step)
 
 
-def command(rng: random.Random, templates: list[str], step: int) -> list[str]:
-    """A command that is usually well formed. `step` is the number of commands before it."""
+def well_formed(rng: random.Random, templates: list[str], step: int) -> list[str]:
+    """A command from one of the templates. `step` is the number of commands before it."""
     template = re.sub(r"\[(.*?)]", lambda part: part[1] * (rng.random() < 0.4), rng.choice(templates))
     template = re.sub(r"{(.*?)}", lambda part: f"{part[1]} " * rng.randint(1, 3), template)
     choices = (rng.choice(token.split("|")) for token in template.split())
-    words = [word_of(rng, word[1:-1], step) if word.startswith("<") else word for word in choices]
+    return [word_of(rng, word[1:-1], step) if word.startswith("<") else word for word in choices]
+
+
+def command(rng: random.Random, templates: list[str], step: int) -> list[str]:
+    """A command that is usually well formed."""
+    words = well_formed(rng, templates, step)
     # Spoilt, SPOP, the scans and the SORT of a set could be well formed and have no single right answer.
     may_spoil = not words[0].endswith(("spop", "scan")) and (not words[0].startswith("sort") or words[1] == "ranked")
     if rng.random() < 0.1 and may_spoil:
