@@ -1,5 +1,6 @@
 //! The cache's small languages and formats: redis.conf, access rules, glob patterns, HyperLogLog sketches, dumps of
-//! functions, commands on collections and a few others, and Lua's patterns, cjson, cmsgpack and struct.
+//! functions and their libraries, commands on collections, users and tracking and a few others, and Lua's patterns, cjson,
+//! cmsgpack and struct.
 //!
 //! An input is a language's letter and the text. A pattern or a format ends at the first line feed.
 
@@ -73,6 +74,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         b'f' => cache.restore(text),
         b'0'..=b'7' => cache.command(COMMANDS[usize::from(language - b'0')], text),
         b'd' => cache.edit_collections(text),
+        b'l' => cache.library(first, rest),
+        b'u' => cache.administer(text),
+        b't' => cache.track(first, rest),
         b'g' => cache.glob(first, rest),
         _ => cache.configure(text),
     });
@@ -155,6 +159,45 @@ impl Cache {
             self.call(&[b"function", b"restore", &dump, b"flush"]);
             assert_eq!(self.call(&[b"function", b"dump"]), Value::Bulk(dump));
         }
+    }
+
+    /// A library with any first line and registration either is refused and leaves nothing, or survives a dump.
+    fn library(&self, header: &[u8], registration: &[u8]) {
+        self.call(&[b"function", b"flush"]);
+        let source = [b"#!", header, b"\nlocal f = function() end redis.register_function", registration].concat();
+        let is_refused = matches!(self.call(&[b"function", b"load", &source]), Value::Error(_));
+        assert_eq!(self.call(&[b"function", b"list"]) == Value::Array(Vec::new()), is_refused);
+        let Value::Bulk(dump) = self.call(&[b"function", b"dump"]) else { panic!("a dump is a string") };
+        assert!(!matches!(self.call(&[b"function", b"restore", &dump, b"flush"]), Value::Error(_)));
+    }
+
+    /// Each line is a subcommand of `ACL`. Whatever is done to other users leaves the default user as it was.
+    fn administer(&self, text: &[u8]) {
+        let before = self.call(&words(b"acl getuser default"));
+        for command in text.split(|byte| *byte == b'\n').map(words).filter(|words| !words.contains(&&b"default"[..])) {
+            self.call(&[&[b"acl" as &[u8]], &command[..]].concat());
+        }
+        assert_eq!(self.call(&words(b"acl getuser default")), before);
+        let Value::Array(users) = self.call(&[b"acl", b"users"]) else { panic!("ACL USERS gives an array") };
+        users.iter().for_each(|user| if let Value::Bulk(user) = user { self.call(&[b"acl", b"deluser", user]); });
+    }
+
+    /// Each line gives options of `CLIENT TRACKING`. Those that are refused change nothing, and `OFF` undoes the rest.
+    fn track(&self, key: &[u8], lines: &[u8]) {
+        let settings = || self.call(&[b"client", b"trackinginfo"]);
+        let untracked = settings();
+        for options in lines.split(|byte| *byte == b'\n').map(words) {
+            let before = settings();
+            if matches!(self.call(&[&[b"client", b"tracking" as &[u8]], &options[..]].concat()), Value::Error(_)) {
+                assert_eq!(settings(), before);
+            }
+            self.call(&[b"client", b"caching", b"yes"]);
+            self.call(&[b"get", key]);
+            self.call(&[b"set", key, b""]);
+            self.call(&[b"del", key]);
+        }
+        self.call(&[b"client", b"tracking", b"off"]);
+        assert_eq!(settings(), untracked);
     }
 
     /// A command changes no key that `COMMAND GETKEYS` leaves out, which is what access rules rely on.
