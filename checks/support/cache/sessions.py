@@ -17,6 +17,7 @@ from resp import Command, Connection, Reply
 ACCESS = """
 admin acl setuser app|app|other {<rule>}
 admin acl setuser app {<grant>}
+admin acl setuser app|other (+get [~a)]
 admin acl getuser app|other|nobody
 admin acl list|users
 admin acl deluser other|nobody|default
@@ -90,7 +91,7 @@ grammar.WORDS |= {
         *GRANTS, "on", "off", ">one", ">two", "<one", "nopass", "resetpass", "#00", "reset", "resetkeys", "allkeys",
         "resetchannels", "allchannels", "nocommands", "-@all", "-@write", "-@dangerous", "+get", "-get", "+set",
         "+config|get", "-config|set", "+acl", "+select|0", "+nothing", "+@nothing", "%X~a", "(+set ~c)",
-        "(+@read %R~a*)", "(+publish &b)", "(+get", "clearselectors", "bogus",
+        "(+@read %R~a*)", "(+publish &b)", "clearselectors", "bogus",
     ],
     "script": [
         "return redis.call('get', KEYS[1])", "return redis.pcall('set', ARGV[1], 1)",
