@@ -25,19 +25,12 @@ pub(super) fn plan<'a>(
     planned.extend(batch.iter().map(|args| {
         let entry = commands.find(args);
         let key = entry.and_then(|entry| args.get(entry.command.keys.first_position()?));
-        (entry, key.map(|key| prefetch_place(keyspace, db, key)))
+        (entry, key.map(|key| keyspace.hash(key)))
     }));
     if planned.len() > 1 {
-        planned.iter().filter_map(|(_, hash)| *hash).for_each(|hash| keyspace.prefetch_entry(db, hash));
+        // All keys are hashed first. With hashing between them, the processor would see too few fetches at once.
+        keyspace.prefetch(db, &planned.iter().filter_map(|(_, hash)| *hash).collect::<PerCommand<_>>());
     }
-}
-
-/// Returns the key's hash. The next key is hashed while this one's place arrives.
-#[inline]
-fn prefetch_place(keyspace: &Keyspace, db: usize, key: &[u8]) -> u64 {
-    let hash = keyspace.hash(key);
-    keyspace.prefetch_place(db, hash);
-    hash
 }
 
 /// Goes through a queue of many clients' commands, and fetches keys ahead for those that came in short batches.
@@ -52,11 +45,9 @@ impl LookAhead {
     pub(super) fn fetch(&mut self, keyspace: &Keyspace, db: impl Fn() -> usize, commands: &Queue, range: Range<usize>) {
         if range.len() < SHORT_BATCH && (self.fetched_until..commands.len() - 1).contains(&range.start) {
             // A first argument that is no key, or is in another database, only wastes a fetch.
-            let db = db();
             self.fetched_until = commands.len().min(range.start + Batch::MAX_COMMANDS);
             let keys = (range.start..self.fetched_until).filter_map(|index| commands.words(index).nth(1));
-            let hashes: PerCommand<u64> = keys.map(|key| prefetch_place(keyspace, db, key)).collect();
-            hashes.iter().for_each(|hash| keyspace.prefetch_entry(db, *hash));
+            keyspace.prefetch(db(), &keys.map(|key| keyspace.hash(key)).collect::<PerCommand<_>>());
         }
     }
 }

@@ -139,18 +139,6 @@ impl Keyspace {
         self.dicts[db].prefetch(hashes);
     }
 
-    /// The first half of [`Keyspace::prefetch`], for one key.
-    #[inline]
-    pub(crate) fn prefetch_place(&self, db: usize, hash: u64) {
-        self.dicts[db].prefetch_buckets(hash);
-    }
-
-    /// The second half, which has to wait for the first.
-    #[inline]
-    pub(crate) fn prefetch_entry(&self, db: usize, hash: u64) {
-        self.dicts[db].prefetch_entry(hash);
-    }
-
     /// Looks a key up for a reader, which counts as a hit or a miss, and as a use.
     #[inline]
     pub(crate) fn read(&mut self, key: Key<'_>) -> Option<&Entry> {

@@ -163,7 +163,7 @@ impl Dict {
     }
 
     #[inline]
-    pub(crate) fn prefetch_entry(&self, hash: u64) {
+    fn prefetch_entry(&self, hash: u64) {
         self.guess(hash).inspect(|entry| entry.prefetch());
     }
 
