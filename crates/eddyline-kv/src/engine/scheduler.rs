@@ -1,7 +1,7 @@
 //! Decides whose commands run next: a batch as it arrives, the waiters that it wakes, and clients' backlogs.
 //!
 //! A client's commands run as they arrive until it has had its *slice* of the loop's turn, or has too much output
-//! unsent. The rest wait in its backlog. Before the loop sleeps, the clients with a backlog get a slice each, in rotation.
+//! unsent. The rest wait in its backlog. Before the loop sleeps, the clients with a backlog get further slices, in rotation.
 
 use std::mem;
 use std::time::Duration;
@@ -24,6 +24,9 @@ const SLICE: Duration = Duration::from_micros(250);
 const SLICE_BATCHES: usize = 64;
 /// How long all backlogs together run in one turn.
 const BACKLOG_TIME: Duration = Duration::from_millis(1);
+/// The most slices that one client's backlog gets in a turn. Each turn ends in a send to every subscriber that was
+/// written to, so a publisher's batch should be spread over as few turns as the time allows.
+const SLICES_PER_TURN: usize = (BACKLOG_TIME.as_micros() / SLICE.as_micros()) as usize;
 
 /// The parts of the server between two clients' commands.
 pub(super) struct Scheduler<'a> {
@@ -51,10 +54,10 @@ impl Scheduler<'_> {
         self.settle();
     }
 
-    /// Gives a slice to each client whose backlog can run, as far as there is time.
+    /// Gives slices to the clients whose backlogs can run, in rotation, as far as there is time.
     pub(super) fn run_backlogs(&mut self) {
         let ends = self.node.now + BACKLOG_TIME;
-        for _ in 0..self.node.clients.scheduled_count() {
+        for _ in 0..self.node.clients.scheduled_count() * SLICES_PER_TURN {
             let Some(client) = self.node.clients.next_scheduled() else { return };
             self.run_late(client, run_backlog);
             self.node.clients.schedule(client);
