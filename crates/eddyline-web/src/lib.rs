@@ -1,0 +1,1 @@
+//! A web server and reverse proxy that a site file describes.
