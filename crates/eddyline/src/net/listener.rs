@@ -11,7 +11,7 @@ use eddyline_driver::{Close, Outcome, Socket, Token};
 use futures_lite::FutureExt;
 
 use super::endpoint::ListenAddress;
-use super::{Address, Ingress, Server, SocketOptions};
+use super::{Address, Ingress, Server, ServerHandle, SocketOptions};
 use crate::error::while_doing;
 use crate::event_loop::{Core, Source, current};
 use crate::time::{self, BackOff};
@@ -113,40 +113,53 @@ pub(super) async fn bind_with<T>(
 
 impl Listener {
     /// Accepts until the server shuts down. If the socket fails, the address is bound again.
-    pub(super) async fn run(self, ingress: Ingress) {
-        let server = ingress.server();
-        let Self { index, address, mut socket } = self;
-        let mut back_off = BackOff::new(FIRST_RETRY, LONGEST_RETRY);
-        loop {
-            let (report, failures) = async_channel::unbounded();
-            let core = current();
-            let source =
-                core.sources.insert(|token| Rc::new(Acceptor { token, index, ingress: ingress.clone(), report }));
-            let token = source.token;
-            drop(source);
-            core.driver().accept(token, socket);
+    ///
+    /// The driver gets the socket in this call, not at the first poll. It may open a descriptor for it, and a server
+    /// must hold all that it needs by the time it reports that it listens.
+    pub(super) fn run(self, ingress: Ingress) -> impl Future<Output = ()> {
+        let Self { index, address, socket } = self;
+        let mut accepting = Acceptor::start(index, socket, &ingress);
+        async move {
+            let mut back_off = BackOff::new(FIRST_RETRY, LONGEST_RETRY);
+            while let Some(error) = until_closed(accepting, &address, ingress.server()).await {
+                tracing::error!(%address, %error, "a listener failed; binding its address again");
+                let Some(socket) = rebind(&address, ingress.server(), &mut back_off).await else { return };
+                accepting = Acceptor::start(index, socket, &ingress);
+            }
+        }
+    }
+}
 
-            let stopping = async {
-                server.stopping().await;
-                None
-            };
-            let failure = stopping.or(retry_until_failure(token, &address, &failures)).await;
-            core.driver().close(token, Close::Orderly);
-            // The queue ends when the socket has closed, after any connections that were accepted meanwhile.
-            while failures.recv().await.is_ok() {}
-            let Some(error) = failure else { return };
+/// A socket that the driver accepts on.
+struct Accepting {
+    token: Token,
+    failures: Receiver<io::Error>,
+}
 
-            tracing::error!(%address, %error, "a listener failed; binding its address again");
-            socket = loop {
-                time::sleep(back_off.next_delay()).or(server.stopping()).await;
-                if server.is_stopping() {
-                    return;
-                }
-                match core.driver().listen(&address, &server.settings().socket) {
-                    Ok((socket, _)) => break socket,
-                    Err(error) => tracing::warn!(%address, %error, "cannot bind the address yet"),
-                }
-            };
+/// Closes the socket when the server shuts down, or when the socket fails, in which case the error is returned.
+async fn until_closed(accepting: Accepting, address: &Address, server: &ServerHandle) -> Option<io::Error> {
+    let Accepting { token, failures } = accepting;
+    let stopping = async {
+        server.stopping().await;
+        None
+    };
+    let failure = stopping.or(retry_until_failure(token, address, &failures)).await;
+    current().driver().close(token, Close::Orderly);
+    // The queue ends when the socket has closed, after any connections that were accepted meanwhile.
+    while failures.recv().await.is_ok() {}
+    failure
+}
+
+/// Tries until the address is bound or the server shuts down.
+async fn rebind(address: &Address, server: &ServerHandle, back_off: &mut BackOff) -> Option<Socket> {
+    loop {
+        time::sleep(back_off.next_delay()).or(server.stopping()).await;
+        if server.is_stopping() {
+            return None;
+        }
+        match current().driver().listen(address, &server.settings().socket) {
+            Ok((socket, _)) => return Some(socket),
+            Err(error) => tracing::warn!(%address, %error, "cannot bind the address yet"),
         }
     }
 }
@@ -175,6 +188,15 @@ struct Acceptor {
     ingress: Ingress,
     /// Accepting stops at each error, so at most one waits here.
     report: Sender<io::Error>,
+}
+
+impl Acceptor {
+    fn start(index: usize, socket: Socket, ingress: &Ingress) -> Accepting {
+        let (core, (report, failures)) = (current(), async_channel::unbounded());
+        let token = core.sources.insert(|token| Rc::new(Self { token, index, ingress: ingress.clone(), report })).token;
+        core.driver().accept(token, socket);
+        Accepting { token, failures }
+    }
 }
 
 impl Source for Acceptor {

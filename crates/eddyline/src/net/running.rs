@@ -122,7 +122,7 @@ async fn start_tasks(
     for (position, listener) in listeners.into_iter().enumerate() {
         match &acceptors {
             Some(group) => accept_on(&ServerLoop::in_group(group, position, guard)?, listener, &ingress)?,
-            None => accept_on(&own_loop, listener, &ingress)?,
+            None => own_loop.spawn_local(|| listener.run(ingress.clone())),
         }
     }
     Ok(ingress)
