@@ -56,6 +56,16 @@ pub fn give_back(mut vector: Vec<u8>) {
     }
 }
 
+/// Lends `work` an empty vector with room for at least `size_hint` bytes, and keeps it for reuse afterwards.
+#[inline]
+pub fn with_scratch<T>(size_hint: usize, work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let mut scratch = take();
+    scratch.reserve(size_hint);
+    let result = work(&mut scratch);
+    give_back(scratch);
+    result
+}
+
 /// Shares `vector`, which returns to the pool after its last use: fresh memory for each large message costs more than
 /// receiving it. Few bytes are copied, so as not to hold a large vector.
 pub fn share(vector: Vec<u8>) -> Bytes {

@@ -10,6 +10,7 @@ use std::{env, io, thread};
 use crate::Error;
 use crate::error::panic_message;
 use crate::event_loop::{self, EventLoop, LoopHandle, LoopOptions};
+use crate::sync::lock;
 
 /// The number of loops that a server uses unless told otherwise: `EDDYLINE_LOOPS`, or else the CPUs available.
 pub(crate) fn default_size() -> io::Result<usize> {
@@ -94,7 +95,7 @@ impl Group {
         let index = index % self.size();
         let member = &self.0.members[index];
         if member.handle.get().is_none() {
-            let mut thread = member.thread.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut thread = lock(&member.thread);
             if thread.is_none() {
                 let (handle, started) = start(index, &self.0.options, member.failure.clone())?;
                 member.handle.get_or_init(|| handle);

@@ -24,8 +24,10 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
+
+use crate::sync::lock;
 
 /// An emptied batch keeps its memory up to this size, so that steady traffic allocates nothing and a burst leaves little.
 const MAX_KEPT_BYTES: usize = 64 << 10;
@@ -330,7 +332,7 @@ impl<B> Shared<B> {
 
     #[inline]
     fn lock(&self) -> MutexGuard<'_, Inner<B>> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.inner)
     }
 }
 

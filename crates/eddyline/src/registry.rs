@@ -1,6 +1,8 @@
 //! The process's live things of one kind, for metrics to list.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use crate::sync::lock;
 
 pub(crate) struct Registry<T: ?Sized>(Mutex<Vec<Weak<T>>>);
 
@@ -21,6 +23,6 @@ impl<T: ?Sized> Registry<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Weak<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 use std::rc::Rc;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use eddyline_driver::sys::fatal_signal::FatalSignal;
 use eddyline_driver::sys::net::LocalStream;
@@ -15,6 +15,7 @@ use eddyline_driver::sys::signal::{self as sys, SignalGuard, watch_signal};
 use eddyline_driver::{Close, Outcome, Socket, Token};
 
 use crate::event_loop::{Core, Source, current};
+use crate::sync::lock;
 
 /// A signal, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +52,7 @@ pub fn watch(signal: Signal, callback: impl FnMut() + 'static) -> io::Result<Wat
 pub fn survive(signals: &[Signal]) -> io::Result<()> {
     /// A signal is caught for as long as it has a watcher, even one whose socket nobody reads.
     static CAUGHT: Mutex<BTreeMap<i32, (SignalGuard, LocalStream)>> = Mutex::new(BTreeMap::new());
-    let mut caught = CAUGHT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut caught = lock(&CAUGHT);
     for signal in signals {
         if let Entry::Vacant(entry) = caught.entry(signal.0) {
             entry.insert(watch_signal(signal.0)?);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::GroupError;
 use crate::Error;
-use crate::control::{Control, with_scratch};
+use crate::control::Control;
+use crate::memory::pool::with_scratch;
 use crate::pipeline::{Handler, Link, Payload, Sink, Stream, Tail};
 
 type Encode<L> = dyn Fn(<L as Link>::Write<'_>, &mut Capture<'_>) + Send + Sync;

@@ -15,7 +15,7 @@ use std::hash::Hash;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
@@ -25,6 +25,7 @@ use self::shard::Shard;
 use crate::control::{ChannelId, Control, Handle, RemoteControl};
 use crate::event_loop::PerLoop;
 use crate::pipeline::{Handler, Link, Stream};
+use crate::sync::lock;
 use crate::{Error, task};
 
 /// A set of channels, each under a key, that any thread can write to. Clones are the same group.
@@ -333,8 +334,4 @@ impl<K: Hash + Eq> Directory<K> {
             self.remove_channel(channel);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::DEFAULT_MAX_SEARCH_BYTES;
 use crate::Error;
-use crate::control::with_scratch;
+use crate::memory::pool::with_scratch;
 use crate::pipeline::{Context, Frames, Handler, Input, Payload, Sink, Stream};
 
 /// Frames that end in one of some delimiters. The application sees and writes them without it.

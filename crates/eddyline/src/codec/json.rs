@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::typed::typed_codec;
 use crate::Error;
-use crate::control::with_scratch;
+use crate::memory::pool::with_scratch;
 use crate::pipeline::{Context, Frames, Handler, Sink, Text};
 
 /// Reads each frame or line as a JSON `In`, and writes each `Out` as one. It is also the name of the link above it.

@@ -35,7 +35,6 @@ pub use self::lifecycle::{InputState, OutputState};
 pub use self::limits::Limits;
 pub use self::remote::RemoteHandle;
 pub use self::remote_control::RemoteControl;
-pub(crate) use self::sink::with_scratch;
 pub use self::sink::{Sink, Tail};
 pub(crate) use self::state::{Due, Facts, State, Stops};
 use crate::Error;

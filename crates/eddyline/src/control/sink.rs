@@ -73,13 +73,13 @@ impl<L: for<'a> Link<Write<'a> = Payload<'a>>> dyn Sink<L> + '_ {
                 encode(buffer).inspect_err(|_| buffer.truncate(start))
             });
         }
-        with_scratch(size_hint, |scratch| encode(scratch).inspect(|_| self.write(Payload::Borrowed(scratch))))
+        pool::with_scratch(size_hint, |scratch| encode(scratch).inspect(|_| self.write(Payload::Borrowed(scratch))))
     }
 
     #[cold]
     #[inline(never)]
     fn write_through_scratch<T>(&mut self, size_hint: usize, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        with_scratch(size_hint, |scratch| {
+        pool::with_scratch(size_hint, |scratch| {
             let result = encode(scratch);
             self.write(Payload::Borrowed(scratch));
             result
@@ -102,15 +102,6 @@ impl dyn Sink<Stream> + '_ {
             self.write(second.into());
         }
     }
-}
-
-/// Lends `work` an empty vector from the loop's pool.
-pub(crate) fn with_scratch<T>(size_hint: usize, work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    let mut scratch = pool::take();
-    scratch.reserve(size_hint);
-    let result = work(&mut scratch);
-    pool::give_back(scratch);
-    result
 }
 
 /// The end of a buffer in which a channel's output gathers. What is appended to it counts towards the backlog.

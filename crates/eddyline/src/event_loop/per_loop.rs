@@ -4,12 +4,14 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use slab::Slab;
 
 use super::handle::WeakLoopHandle;
 use super::{Core, Message, current, try_current};
+
+use crate::sync::lock;
 
 /// A key to a value that each loop has for itself. Threads share the key, while the value stays on its loop, so it
 /// need not be `Send` and needs no lock.
@@ -170,8 +172,4 @@ impl Locals {
         }
         any
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,12 +3,13 @@
 //! A channel books a small share of the rate and waits for its turn, so channels that share one are served in rotation.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::channel::{Held, Pause};
 use crate::pipeline::{Context, FileRegion, Handler, Input, Payload, Sink, Stream};
+use crate::sync::lock;
 
 /// One booking is at most what the rate allows in a hundredth of a second, and never more than this.
 const MAX_SHARE_BYTES: u64 = 64 << 10;
@@ -45,12 +46,12 @@ impl Rate {
     /// If it is 0.
     pub fn set_bytes_per_second(&self, bytes: u64) {
         assert!(bytes > 0, "a rate is at least 1 byte a second; pause the channel to stop it");
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).bytes_per_second = bytes;
+        lock(&self.0).bytes_per_second = bytes;
     }
 
     /// Books some of `wanted`. Returns how much, and when it may pass.
     fn book(&self, wanted: u64, now: Instant) -> (u64, Instant) {
-        let mut schedule = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut schedule = lock(&self.0);
         let bytes = wanted.min((schedule.bytes_per_second / 100).clamp(1, MAX_SHARE_BYTES));
         let cost = Duration::from_nanos((bytes * 1_000_000_000).div_ceil(schedule.bytes_per_second));
         let until = schedule.booked_until.map_or(now, |until| until.max(now)) + cost;

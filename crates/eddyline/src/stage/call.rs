@@ -9,7 +9,9 @@ use std::{fmt, mem};
 
 use super::queue::WaiterId;
 use super::shared::AnyStage;
-use super::{Error, Refusal, lock};
+use super::{Error, Refusal};
+
+use crate::sync::lock;
 
 /// The future reply to one job. The job is under way whether or not this is polled.
 pub struct Call<R> {

@@ -107,8 +107,3 @@ impl Drop for CloseOnDrop {
         self.0.close();
     }
 }
-
-/// No user code runs under this module's locks, so a poisoned one guards sound data.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

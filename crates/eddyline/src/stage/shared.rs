@@ -14,8 +14,9 @@ use super::call::Caller;
 use super::monitor::NextCheck;
 use super::queue::{Entry, Queue, WaiterId};
 use super::worker::Pool;
-use super::{Refused, Reply, Stats, inline, lock};
+use super::{Refused, Reply, Stats, inline};
 use crate::event_loop::{self, PerLoop};
+use crate::sync::lock;
 
 pub(super) struct Shared<J, R> {
     id: u64,

@@ -117,13 +117,10 @@ impl<C: DatagramCodec> Responder<C> {
     }
 
     fn send_by(&self, message: C::Write<'_>, route: Route) -> io::Result<()> {
-        let mut bytes = pool::take();
-        let sent = match self.codec.encode(message, &mut bytes) {
-            Ok(()) => self.socket.transmit(&Transmit { bytes: &bytes, route: Some(route), ..Transmit::default() }),
-            Err(error) => Err(error.into()),
-        };
-        pool::give_back(bytes);
-        sent
+        pool::with_scratch(0, |bytes| {
+            self.codec.encode(message, bytes)?;
+            self.socket.transmit(&Transmit { bytes, route: Some(route), ..Transmit::default() })
+        })
     }
 }
 
