@@ -48,6 +48,38 @@ fn long_pipelines_take_turns_and_let_a_lone_command_through() {
     assert!(!engine.policy(first).pauses_input && engine.before_sleep().is_none());
 }
 
+#[test]
+fn a_backlog_gets_more_of_a_turn_that_will_end_in_many_sends_but_never_5_ms() {
+    let turn_with = |subscribers: usize| {
+        let now = Rc::new(Cell::new(Duration::ZERO));
+        let clock = now.clone();
+        let clock = move || clock.replace(clock.get() + Duration::from_micros(100));
+        let mut engine = Engine::new(Config::default(), Box::new(clock), || 1);
+        for _ in 0..subscribers {
+            let subscriber = engine.connect(Peer::Unix);
+            send(&mut engine, subscriber, &Queue::of(&[b"subscribe", b"news"]));
+        }
+        let publisher = engine.connect(Peer::Unix);
+        send(&mut engine, publisher, &Queue::of(&[b"publish", b"news", b"x"]));
+        (0..200).for_each(|_| drop(send(&mut engine, publisher, &repeated(&[b"ping"], 64))));
+        let started = now.get();
+        engine.before_sleep();
+        (now.get() - started).as_millis()
+    };
+    assert_eq!([turn_with(1), turn_with(3000)], [1, 4]);
+}
+
+#[test]
+fn a_removed_value_is_pending_until_it_has_been_freed() {
+    let mut harness = Harness::new();
+    harness.run("setrange large 5000000 x");
+    harness.run("del large");
+    let garbage = harness.engine.take_garbage();
+    assert!(harness.run("info memory").contains("lazyfree_pending_objects:1\r\n"));
+    drop(garbage);
+    assert!(harness.run("info memory").contains("lazyfree_pending_objects:0\r\n"));
+}
+
 /// A harness with 50,000 keys that are about to expire, and a client that subscribes to that.
 fn about_to_expire() -> (Harness, ClientId) {
     let mut harness = Harness::new();

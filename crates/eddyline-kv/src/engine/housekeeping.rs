@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::commands::resident_bytes;
 use super::node::clients::Close;
-use super::{Engine, events};
-use crate::keyspace::{DATABASES, Garbage, Room};
+use super::{Engine, LazyFree, events};
+use crate::keyspace::{DATABASES, Room};
 
 /// Work that is under way.
 #[derive(Debug, Default)]
@@ -63,8 +63,10 @@ impl Engine {
     }
 
     /// Large values that have been removed, to be freed on another thread.
-    pub(crate) fn take_garbage(&mut self) -> Option<Garbage> {
-        self.store.keyspace.take_garbage().inspect(|garbage| self.node.stats.lazily_freed += garbage.objects() as u64)
+    pub(crate) fn take_garbage(&mut self) -> Option<LazyFree> {
+        let garbage = self.store.keyspace.take_garbage()?;
+        self.node.stats.lazily_freed += garbage.objects() as u64;
+        Some(self.node.pending_frees.add(garbage))
     }
 
     /// Turns every key into garbage.

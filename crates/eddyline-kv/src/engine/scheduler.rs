@@ -24,9 +24,12 @@ const SLICE: Duration = Duration::from_micros(250);
 const SLICE_BATCHES: usize = 64;
 /// How long all backlogs together run in one turn.
 const BACKLOG_TIME: Duration = Duration::from_millis(1);
-/// The most slices that one client's backlog gets in a turn. Each turn ends in a send to every subscriber that was
-/// written to, so a publisher's batch should be spread over as few turns as the time allows.
-const SLICES_PER_TURN: usize = (BACKLOG_TIME.as_micros() / SLICE.as_micros()) as usize;
+/// Backlogs get this much more time for each client that has output waiting, which is about what a send to it costs.
+/// Each turn ends in a send to every subscriber that was written to, so a publisher's batch should be spread over few
+/// turns. Other clients wait for those sends in any case, and this at most doubles their wait.
+const TIME_PER_DELIVERY: Duration = Duration::from_micros(3);
+/// The bound on both together.
+const MAX_BACKLOG_TIME: Duration = Duration::from_millis(4);
 
 /// The parts of the server between two clients' commands.
 pub(super) struct Scheduler<'a> {
@@ -56,8 +59,10 @@ impl Scheduler<'_> {
 
     /// Gives slices to the clients whose backlogs can run, in rotation, as far as there is time.
     pub(super) fn run_backlogs(&mut self) {
-        let ends = self.node.now + BACKLOG_TIME;
-        for _ in 0..self.node.clients.scheduled_count() * SLICES_PER_TURN {
+        let deliveries = u32::try_from(self.node.clients.delivery_count()).unwrap_or(u32::MAX);
+        let time = (BACKLOG_TIME + TIME_PER_DELIVERY * deliveries).min(MAX_BACKLOG_TIME);
+        let (ends, slices_each) = (self.node.now + time, (time.as_micros() / SLICE.as_micros()) as usize);
+        for _ in 0..self.node.clients.scheduled_count() * slices_each {
             let Some(client) = self.node.clients.next_scheduled() else { return };
             self.run_late(client, run_backlog);
             self.node.clients.schedule(client);

@@ -15,8 +15,7 @@ use eddyline::{Channel, mailbox};
 use super::Shared;
 use super::connection::{Connection, Connections};
 use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
-use crate::engine::{ClientId, Engine, LookAhead, TICK};
-use crate::keyspace::Garbage;
+use crate::engine::{ClientId, Engine, LazyFree, LookAhead, TICK};
 use crate::resp::{Batch, Writer};
 
 /// The most room that is set aside for replies before they are written.
@@ -41,7 +40,7 @@ pub(super) struct Executor {
     requests: Requests,
     /// The size of the last replies that were written in place.
     reply_hint: usize,
-    lazy_free: Stage<Garbage, ()>,
+    lazy_free: Stage<LazyFree, ()>,
     /// When the loop has been asked to wake for the engine's next deadline.
     alarm: Option<Instant>,
     tick: Timer,

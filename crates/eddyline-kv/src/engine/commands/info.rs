@@ -127,6 +127,9 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.field("maxmemory_policy", context.node.config.keyspace.policy.name());
     report.field("mem_clients_normal", context.node.clients.memory_bytes());
     report.zeros(&["mem_clients_slaves", "mem_replication_backlog", "mem_aof_buffer"]);
+    // `used_memory` is the data alone, and all of that counts towards eviction.
+    report.field("mem_not_counted_for_evict", 0);
+    report.field("lazyfree_pending_objects", context.node.pending_frees.count());
     report.field("lazyfreed_objects", context.node.stats.lazily_freed);
 }
 

@@ -296,6 +296,10 @@ impl Clients {
         }
     }
 
+    pub(in crate::engine) fn delivery_count(&self) -> usize {
+        self.deliveries.len()
+    }
+
     pub(in crate::engine) fn list_all_for_delivery(&mut self) {
         let all: Vec<_> = self.open().map(|(client, _)| client).collect();
         all.into_iter().for_each(|client| self.list_for_delivery(client));

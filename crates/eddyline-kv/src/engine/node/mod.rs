@@ -23,6 +23,7 @@ use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
 use self::tracking::Tracking;
+use super::lazy_free::PendingFrees;
 use super::session::ClientId;
 use crate::config::Config;
 use crate::keyspace::Room;
@@ -58,6 +59,7 @@ pub(super) struct Node {
     pub(super) access_log: AccessLog,
     pub(super) delays: Delays,
     pub(super) stats: Stats,
+    pub(super) pending_frees: PendingFrees,
     pub(super) started_at: Duration,
     pub(super) run_id: String,
     pub(super) wants_shutdown: bool,
@@ -92,6 +94,7 @@ impl Node {
             access_log: AccessLog::default(),
             delays: Delays::default(),
             stats: Stats::new(command_count),
+            pending_frees: PendingFrees::default(),
             started_at: now,
             run_id,
             wants_shutdown: false,
