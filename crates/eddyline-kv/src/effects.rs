@@ -4,9 +4,27 @@
 //! relative one, the member that `SPOP` chose, the sum that a float came to. Expiry and eviction are logged as `DEL`.
 //! The effects of one client command form a *unit*, and a unit of several is wrapped in `MULTI` and `EXEC`.
 //!
-//! While nobody reads the log, each call here costs one branch.
+//! The log has two readers, the append-only file and the replicas, and a [`Feed`] for each. While both feeds are off,
+//! each call here costs one branch.
+
+use smallvec::SmallVec;
 
 use crate::resp::{Queue, Writer};
+
+bitflags::bitflags! {
+    /// Who gets an effect. The values are those of `redis.set_repl`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Readers: u8 {
+        const FILE = 1;
+        const REPLICAS = 1 << 1;
+    }
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self::all()
+    }
+}
 
 /// The commands that the running command states as its effect, in place of its own words.
 #[derive(Debug, Default)]
@@ -62,33 +80,53 @@ impl Effects {
     }
 }
 
-/// The effects that the log's reader has not taken yet, in RESP.
+/// The effects that the log's readers have not taken yet.
 #[derive(Debug, Default)]
 pub(crate) struct EffectLog {
-    pub(crate) stated: Effects,
-    /// The commands of the unit that is under way, and how many they are without their `SELECT`s.
-    unit: Writer,
-    unit_len: usize,
-    /// The database that the reader will have selected at the end of `unit`.
-    db: Option<usize>,
-    whole_units: Writer,
+    stated: Effects,
+    pub(crate) file: Feed,
+    pub(crate) replicas: Feed,
+    /// Who gets the effects of the running command. Only a script can narrow it.
+    pub(crate) readers: Readers,
+    /// The position in `file` up to which the disk has synced. `None` if there is no append-only file.
+    pub(crate) synced: Option<u64>,
+}
+
+/// A position in each feed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Positions {
+    pub(crate) file: u64,
+    pub(crate) replicas: u64,
 }
 
 impl EffectLog {
     #[inline]
     pub(crate) fn is_on(&self) -> bool {
-        self.stated.is_on
+        self.file.is_on | self.replicas.is_on
+    }
+
+    /// Where the command that is about to run may state its effects.
+    #[inline]
+    pub(crate) fn stating(&mut self) -> &mut Effects {
+        self.stated.is_on = self.is_on();
+        &mut self.stated
     }
 
     /// Logs the effect of a command that has ended: what it stated, or else `own_words` if it changed anything.
+    #[inline]
     pub(crate) fn commit(&mut self, db: usize, own_words: Option<&[&[u8]]>) {
+        if self.stated.is_open {
+            self.commit_stated(db);
+        } else if let Some(words) = own_words {
+            self.append_for(self.readers, db, words);
+        }
+    }
+
+    fn commit_stated(&mut self, db: usize) {
         self.stated.end_command();
         let mut stated = std::mem::take(&mut self.stated.commands);
         for index in 0..stated.len() {
-            self.append(db, &stated.words(index).collect::<Vec<_>>());
-        }
-        if let Some(words) = own_words.filter(|_| stated.is_empty()) {
-            self.append(db, words);
+            self.append_for(self.readers, db, &stated.words(index).collect::<SmallVec<[_; 8]>>());
         }
         stated.clear();
         self.stated.commands = stated;
@@ -100,38 +138,129 @@ impl EffectLog {
         self.stated.commands.clear();
     }
 
-    /// Adds a command to the unit that is under way.
+    /// Logs a change that no command asked for, such as an expiry. Every reader gets it, whatever a script has chosen.
     pub(crate) fn append(&mut self, db: usize, words: &[&[u8]]) {
-        if self.db.replace(db) != Some(db) {
-            self.unit.bulks(["SELECT", itoa::Buffer::new().format(db)]);
-        }
-        self.unit.bulks(words);
-        self.unit_len += 1;
+        self.append_for(Readers::all(), db, words);
     }
 
-    /// Ends the unit that is under way, which lets the reader have it.
+    /// Logs a message to subscribers. It changes no data, so only replicas get it.
     #[inline]
-    pub(crate) fn end_unit(&mut self) {
-        match std::mem::take(&mut self.unit_len) {
-            0 => {}
-            1 => self.whole_units.append(&mut self.unit),
-            _ => {
-                self.whole_units.bulks(["MULTI"]);
-                self.whole_units.append(&mut self.unit);
-                self.whole_units.bulks(["EXEC"]);
+    pub(crate) fn append_message(&mut self, db: usize, words: &[&[u8]]) {
+        self.append_for(self.readers & Readers::REPLICAS, db, words);
+    }
+
+    #[inline]
+    fn append_for(&mut self, readers: Readers, db: usize, words: &[&[u8]]) {
+        for (feed, reader) in [(&mut self.file, Readers::FILE), (&mut self.replicas, Readers::REPLICAS)] {
+            if feed.is_on && readers.contains(reader) {
+                feed.append(db, words);
             }
         }
     }
 
-    /// Starts to keep effects.
-    #[cfg(test)]
+    /// Ends the unit that is under way, which lets the readers have it. If it had any effect, this says where it ends.
+    #[inline]
+    pub(crate) fn end_unit(&mut self) -> Option<Positions> {
+        (self.file.end_unit() | self.replicas.end_unit())
+            .then_some(Positions { file: self.file.position, replicas: self.replicas.position })
+    }
+}
+
+/// One reader's copy of the log, in RESP.
+#[derive(Debug, Default)]
+pub(crate) struct Feed {
+    is_on: bool,
+    /// Whole units, and then the one that is under way.
+    commands: Writer,
+    /// Where in `commands` the whole units end.
+    whole_len: usize,
+    /// How many commands the unit that is under way has, without its `SELECT`s.
+    unit_commands: usize,
+    /// The database that the reader will have selected at the end of `commands`.
+    db: Option<usize>,
+    position: u64,
+}
+
+impl Feed {
+    /// The most memory that is kept for reuse once the reader has taken everything.
+    const MAX_KEPT_BYTES: usize = 1 << 20;
+
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Starts to keep effects. The caller must then see to it that the keyspace's journal is on.
     pub(crate) fn turn_on(&mut self) {
-        self.stated.is_on = true;
+        self.is_on = true;
+    }
+
+    /// Stops keeping effects, and drops those that have not been taken.
+    pub(crate) fn turn_off(&mut self) {
+        *self = Self { position: self.position, ..Self::default() };
+    }
+
+    /// How many bytes of whole units have ever been logged.
+    #[inline]
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Has the next command preceded by a `SELECT`, for a reader that starts here.
+    pub(crate) fn forget_db(&mut self) {
+        self.db = None;
+    }
+
+    #[inline]
+    pub(crate) fn has_untaken(&self) -> bool {
+        self.whole_len > 0
     }
 
     /// Takes the units that have ended.
-    #[cfg(test)]
     pub(crate) fn take(&mut self) -> Vec<u8> {
-        self.whole_units.take()
+        let mut whole = self.commands.take();
+        self.commands.encoded(&whole[self.whole_len..]);
+        whole.truncate(std::mem::take(&mut self.whole_len));
+        whole
+    }
+
+    /// Like [`Self::take`], but only lends the units, so that their memory serves again.
+    pub(crate) fn drain(&mut self, read: impl FnOnce(&[u8])) {
+        read(&self.commands.as_bytes()[..self.whole_len]);
+        let mut rest = self.commands.take();
+        rest.drain(..std::mem::take(&mut self.whole_len));
+        rest.shrink_to(Self::MAX_KEPT_BYTES);
+        self.commands = Writer::from(rest);
+    }
+
+    #[inline]
+    fn append(&mut self, db: usize, words: &[&[u8]]) {
+        self.unit_commands += 1;
+        if self.unit_commands == 2 {
+            self.open_transaction();
+        }
+        if self.db.replace(db) != Some(db) {
+            self.commands.bulks(["SELECT", itoa::Buffer::new().format(db)]);
+        }
+        self.commands.bulks(words);
+    }
+
+    /// Puts `MULTI` before the first command of the unit that is under way.
+    fn open_transaction(&mut self) {
+        let mut commands = self.commands.take();
+        commands.splice(self.whole_len..self.whole_len, *b"*1\r\n$5\r\nMULTI\r\n");
+        self.commands = Writer::from(commands);
+    }
+
+    #[inline]
+    fn end_unit(&mut self) -> bool {
+        match std::mem::take(&mut self.unit_commands) {
+            0 => return false,
+            1 => {}
+            _ => self.commands.bulks(["EXEC"]),
+        }
+        self.position += (self.commands.len() - self.whole_len) as u64;
+        self.whole_len = self.commands.len();
+        true
     }
 }

@@ -11,6 +11,7 @@ mod call;
 mod catalog;
 mod commands;
 mod config;
+#[allow(dead_code, reason = "its readers are being written")]
 mod effects;
 mod engine;
 mod error;

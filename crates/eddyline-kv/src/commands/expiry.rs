@@ -100,7 +100,7 @@ fn expire(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {
 
 /// States the effect of giving a key a deadline, which has deleted the key if that time had come.
 pub(super) fn state_deadline(call: &mut Call<'_>, key: &[u8], deadline: i64) {
-    if deadline <= call.keyspace.now() {
+    if deadline <= call.keyspace.expiry_time() {
         call.effects.command("DEL").word(key);
     } else {
         call.effects.command("PEXPIREAT").word(key).integer(deadline);

@@ -97,7 +97,7 @@ fn change_each<'a>(
 fn expire(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {
     let now = call.keyspace.now();
     let (deadline, allows, fields) = parse_expiry(args, clock, now).map_err(|error| check_type(call, args, error))?;
-    let has_passed = deadline <= now;
+    let has_passed = deadline <= call.keyspace.expiry_time();
     let changed = change_each(call, args, fields, if has_passed { "hdel" } else { "hexpire" }, |hash, field, old| {
         if !allows(old, deadline) {
             REFUSED

@@ -80,7 +80,7 @@ impl<'a> Pattern<'a> {
         element: &'v [u8],
         name: &mut Vec<u8>,
     ) -> Option<Text<'v>> {
-        self.value(element, name, keyspace.now(), |name| keyspace.read(keyspace.key(db, name)))
+        self.value(element, name, keyspace.expiry_time(), |name| keyspace.read(keyspace.key(db, name)))
     }
 }
 
@@ -224,8 +224,9 @@ fn order(call: &mut Call<'_>, elements: &Elements, kind: Kind, options: &Options
     // The texts are counted as read first and borrowed afterwards, since one large text may stand for every element.
     (0..elements.len()).for_each(|index| _ = by.read(call.keyspace, db, elements.get(index), &mut name));
     let keyspace = &*call.keyspace;
-    let weigh =
-        |index| by.value(elements.get(index), &mut name, keyspace.now(), |name| keyspace.peek(keyspace.key(db, name)));
+    let weigh = |index| {
+        by.value(elements.get(index), &mut name, keyspace.expiry_time(), |name| keyspace.peek(keyspace.key(db, name)))
+    };
     Ok(select((0..elements.len()).map(weigh).collect(), options, |first, second| {
         let tie = || if kind == Kind::List { Ordering::Equal } else { by_element(first.1, second.1) };
         first.0.as_deref().cmp(&second.0.as_deref()).then_with(tie)

@@ -118,7 +118,10 @@ fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Option
         if deadline.is_some() {
             slot.changed(Class::Generic, "expire");
         }
-        call.effects.command("SET").word(args[1]).word(string);
+        // A plain `SET` is its own effect.
+        if args.len() > 3 || options.get {
+            call.effects.command("SET").word(args[1]).word(string);
+        }
         if let Some(deadline) = deadline.or(kept) {
             call.effects.word("PXAT").integer(deadline);
         }

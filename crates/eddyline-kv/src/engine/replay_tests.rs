@@ -53,14 +53,14 @@ fn random_command(rng: &mut Rng) -> String {
 
 fn logging_harness() -> Harness {
     let mut harness = Harness::new();
-    harness.engine.store.effects.turn_on();
+    harness.engine.store.effects.file.turn_on();
     events::update_journal(&mut harness.engine.store, &harness.engine.node);
     harness
 }
 
 /// Takes the commands in the log.
 fn logged(harness: &mut Harness) -> Vec<Vec<Vec<u8>>> {
-    let (log, mut used, mut commands) = (harness.engine.store.effects.take(), 0, Vec::new());
+    let (log, mut used, mut commands) = (harness.engine.store.effects.file.take(), 0, Vec::new());
     while used < log.len() {
         let (mut parser, mut batch) = (CommandParser::default(), Batch::default());
         used += parser.parse(&log[used..], &mut batch).unwrap();
@@ -150,6 +150,25 @@ fn the_log_has_only_changes_and_keeps_each_command_s_together() {
     assert_eq!(log_of(script), "MULTI;sadd s x;SREM s x;EXEC");
     assert_eq!(log_of("blpop l 0\n(another client)\nrpush l x"), "rpush l x;LPOP l 1");
     assert_eq!(log_of("pfadd h x\npfcount h\npfcount h"), "pfadd h x;PFCOUNT h");
+}
+
+#[test]
+fn only_replicas_get_messages_and_a_script_chooses_who_gets_its_effects() {
+    let mut harness = logging_harness();
+    harness.engine.store.effects.replicas.turn_on();
+    harness.run("publish news hello");
+    let writes = "redis.set_repl(redis.REPL_AOF) redis.call('incr', 'file') \
+        redis.set_repl(redis.REPL_REPLICA) redis.call('incr', 'replicas') \
+        redis.set_repl(redis.REPL_NONE) redis.call('incr', 'nobody')";
+    harness.run(&format!("eval \"{writes}\" 0"));
+    harness.run("eval \"redis.call('incr', 'all')\" 0");
+    let effects = &mut harness.engine.store.effects;
+    let [file, replicas] = [effects.file.take(), effects.replicas.take()].map(|log| {
+        let log = String::from_utf8(log).unwrap();
+        log.lines().filter(|line| !line.starts_with(['*', '$'])).collect::<Vec<_>>().join(" ")
+    });
+    assert_eq!(file, "SELECT 0 incr file incr all");
+    assert_eq!(replicas, "SELECT 0 publish news hello incr replicas incr all");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::node::clients::{Close, MAX_UNSENT_BYTES, State};
 use super::session::ClientId;
 use super::store::{Interruption, Store};
 use super::{commands, dispatch, events, prefetch};
+use crate::effects::Readers;
 use crate::keyspace::Room;
 use crate::resp::{Batch, SharedWords, Writer};
 
@@ -194,6 +195,7 @@ impl Scheduler<'_> {
             context.node.scripts.recover();
             context.node.clients.close(client, Close::Abort);
             context.store.effects.discard_stated();
+            context.store.effects.readers = Readers::all();
             events::update_journal(context.store, context.node);
         }
         end_command(&mut context);
@@ -261,8 +263,10 @@ fn run_backlog(context: &mut Context<'_>) {
 #[inline]
 fn end_command(context: &mut Context<'_>) {
     // An overdue script's effects so far belong in one unit with the rest.
-    if !context.node.scripts.is_busy() {
-        context.store.effects.end_unit();
+    if !context.node.scripts.is_busy()
+        && let Some(positions) = context.store.effects.end_unit()
+    {
+        context.session.last_write = positions;
     }
     // As in Redis, no subcommand of `CLIENT` uses up `CLIENT CACHING`.
     if context.session.has_said_caching && !context.session.last_command.is_some_and(|it| it.starts_with("client|")) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::backlog::Backlog;
 use crate::acl::User;
+use crate::effects::Positions;
 use crate::resp::{Queue, Writer};
 use crate::table::Flags;
 
@@ -33,6 +34,8 @@ pub(super) struct Session {
     pub(super) slice_ends: Duration,
     /// What was under way when the client's script became overdue.
     pub(super) suspended: Option<Box<Suspended>>,
+    /// Where the client's last write ends in the effect log, which is what `WAIT` and `WAITAOF` wait for.
+    pub(super) last_write: Positions,
     pub(super) last_command: Option<&'static str>,
 }
 

@@ -3,7 +3,7 @@
 //! An entry has 24 bits for this. Under LFU they are the minute of its last use and a logarithmic count of uses;
 //! otherwise they are the second of its last use.
 
-use super::{Class, Entry, Keyspace, Policy};
+use super::{Class, Entry, Expiry, Keyspace, Policy};
 use crate::value::Place;
 
 pub(super) const SECONDS_MASK: u32 = (1 << 24) - 1;
@@ -45,7 +45,7 @@ impl Keyspace {
     /// Evicts a bounded number of keys if memory is over the limit.
     #[inline]
     pub(crate) fn make_room(&mut self) -> Room {
-        if self.settings.max_memory == 0 { Room::Enough } else { self.evict_slice() }
+        if self.settings.max_memory == 0 || self.expiry != Expiry::Remove { Room::Enough } else { self.evict_slice() }
     }
 
     /// Whether writes have outrun eviction by an eighth of the limit. It has a meaning only while [`Room::Evicting`].

@@ -8,6 +8,16 @@ use crate::value::{Due, Place};
 /// About how many entries one slice looks at.
 const SLICE_ENTRIES: usize = 2048;
 
+/// What becomes of keys and fields whose time is up. Nothing is evicted either, unless they are removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expiry {
+    Remove,
+    /// They stay, but commands do not see them. This is for a replica, whose primary will say when to remove them.
+    Hide,
+    /// They count as live. This is for replaying a log, whose commands must find what they found when they first ran.
+    Ignore,
+}
+
 /// How far active expiry has got.
 #[derive(Debug, Default)]
 pub(super) struct SweepCursor {
@@ -36,8 +46,25 @@ impl Reaper<'_> {
 }
 
 impl Keyspace {
+    /// Returns the rule that held until now.
+    #[inline]
+    pub(crate) fn set_expiry(&mut self, expiry: Expiry) -> Expiry {
+        self.expiry_time = if expiry == Expiry::Ignore { 0 } else { self.now };
+        mem::replace(&mut self.expiry, expiry)
+    }
+
+    /// The time that deadlines are held against: the present, or 1970 while they are ignored.
+    #[inline]
+    pub(crate) fn expiry_time(&self) -> i64 {
+        self.expiry_time
+    }
+
     /// Does a fraction of a millisecond of active expiry. Returns whether the pass over the databases is unfinished.
     pub(crate) fn expire_slice(&mut self) -> bool {
+        if self.expiry != Expiry::Remove {
+            self.forget_live_fields();
+            return false;
+        }
         // Skipping a segment that is not due counts as an eighth of an entry.
         let mut eighths = 0;
         while self.sweep.db < DATABASES {
@@ -79,7 +106,7 @@ impl Keyspace {
 
     #[inline]
     pub(super) fn has_expired(&self, entry: &Entry) -> bool {
-        entry.deadline().is_some_and(|deadline| deadline < self.now)
+        entry.deadline().is_some_and(|deadline| deadline < self.expiry_time)
     }
 
     #[cold]

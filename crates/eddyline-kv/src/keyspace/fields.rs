@@ -3,9 +3,9 @@
 //! A command removes the expired fields that it is about to look at, and active expiry removes the others. A hash
 //! that has never had a deadline costs neither more than one test of a bit in its entry.
 
-use super::{Edit, Entry, Key, Keyspace, Slot};
+use super::{Edit, Entry, Expiry, Key, Keyspace, Slot};
 use crate::error::Result;
-use crate::value::{Hash, Object};
+use crate::value::{Hash, Object, Place};
 
 /// The fields that a command is about to look at.
 #[derive(Clone, Copy, Debug)]
@@ -21,10 +21,48 @@ impl Keyspace {
     #[inline]
     pub(crate) fn get_hash(&mut self, key: Key<'_>, fields: Fields<'_>) -> Result<Option<&Hash>> {
         let place = self.find_counted(key);
+        if self.expiry == Expiry::Hide
+            && let Some(place) = place.filter(|place| self.dicts[key.db].at(*place).has_timed_fields())
+        {
+            return self.hide_expired(key.db, place, fields);
+        }
         let place = Slot { keyspace: self, key, place }.without_expired(fields).place;
         let Some(place) = place else { return Ok(None) };
         self.touch(key.db, place);
         Hash::of(self.dicts[key.db].at(place)).map(Some)
+    }
+
+    /// The hash itself if none of `fields` has expired, or else a copy of those that have not.
+    #[cold]
+    fn hide_expired(&mut self, db: usize, place: Place, fields: Fields<'_>) -> Result<Option<&Hash>> {
+        self.touch(db, place);
+        self.forget_live_fields();
+        let (hash, now) = (Hash::of(self.dicts[db].at(place))?, self.now);
+        if hash.earliest_deadline().is_none_or(|deadline| deadline >= now) {
+            return Ok(Some(hash));
+        }
+        let live = if let Fields::Named(names) = fields {
+            let mut live = Hash::default();
+            for name in names {
+                if let Some((value, deadline)) = hash.get_with_deadline(name) {
+                    live.set(name, &value, None, self.format());
+                    live.set_deadline(name, deadline);
+                }
+            }
+            live
+        } else {
+            hash.clone()
+        };
+        self.live_fields = live;
+        self.live_fields.expire(now, usize::MAX, |_| ());
+        Ok(Some(&self.live_fields).filter(|live| live.len() > 0))
+    }
+
+    pub(super) fn forget_live_fields(&mut self) {
+        if self.live_fields.len() > 0 {
+            let copy = std::mem::take(&mut self.live_fields);
+            self.discard(copy);
+        }
     }
 
     /// Removes expired fields of a hash until about `budget` have been looked at. Returns how many were.
@@ -48,7 +86,7 @@ impl Slot<'_> {
 
     #[inline(never)]
     fn expire_fields(&mut self, fields: Fields<'_>) {
-        let now = self.keyspace.now;
+        let now = self.keyspace.expiry_time;
         let (words, step) = match fields {
             Fields::All => return self.remove_fields(|hash, expired| _ = hash.expire(now, usize::MAX, expired)),
             Fields::Named(fields) => (fields, 1),

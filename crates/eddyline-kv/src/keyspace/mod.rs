@@ -22,6 +22,7 @@ use fastrand::Rng;
 use self::defrag::Defragmenter;
 use self::eviction::Evictor;
 pub(crate) use self::eviction::{Room, SLICE_BYTES};
+pub(crate) use self::expiry::Expiry;
 use self::expiry::SweepCursor;
 pub(crate) use self::fields::Fields;
 pub(crate) use self::garbage::Garbage;
@@ -29,7 +30,7 @@ pub(crate) use self::journal::{Class, Event, Journal};
 pub(crate) use self::settings::{Policy, Settings};
 pub(crate) use self::slot::{Edit, Slot};
 use crate::error::{Error, Result};
-use crate::value::{Dict, Format, Object, Place, Seed, Seeds};
+use crate::value::{Dict, Format, Hash, Object, Place, Seed, Seeds};
 pub(crate) use crate::value::{Entry, Kind};
 
 pub(crate) const DATABASES: usize = 16;
@@ -53,6 +54,11 @@ pub(crate) struct Keyspace {
     rng: Rng,
     /// In Unix milliseconds.
     now: i64,
+    expiry: Expiry,
+    /// The time that deadlines are held against: `now`, unless they are ignored.
+    expiry_time: i64,
+    /// What the last reader was shown in place of a hash whose expired fields are hidden.
+    live_fields: Hash,
     /// The time as entries record it.
     clock_seconds: u32,
     garbage: Garbage,
@@ -105,6 +111,9 @@ impl Keyspace {
             seed,
             seeds,
             now: 0,
+            expiry: Expiry::Remove,
+            expiry_time: 0,
+            live_fields: Hash::default(),
             clock_seconds: 0,
             garbage: Garbage::default(),
             sweep: SweepCursor::default(),
@@ -116,6 +125,7 @@ impl Keyspace {
     /// Time stands still between calls, so that a key cannot expire in the middle of a command or transaction.
     pub(crate) fn set_time(&mut self, unix_ms: i64) {
         self.now = unix_ms;
+        self.set_expiry(self.expiry);
         self.clock_seconds = (unix_ms / 1000) as u32 & eviction::SECONDS_MASK;
     }
 
@@ -198,14 +208,21 @@ impl Keyspace {
     }
 
     pub(crate) fn random_key(&mut self, db: usize) -> Option<&[u8]> {
-        loop {
+        const MAX_HIDDEN_DRAWS: usize = 100;
+        let mut hidden_draws = 0;
+        while hidden_draws < MAX_HIDDEN_DRAWS {
             let place = self.dicts[db].random(&mut self.rng)?;
             if !self.has_expired(self.dicts[db].at(place)) {
                 return Some(self.dicts[db].at(place).key());
             }
+            if self.expiry == Expiry::Hide {
+                hidden_draws += 1;
+                continue;
+            }
             let entry = self.dicts[db].remove_at(place);
             self.reaper().expired(db, entry);
         }
+        self.entries(db).next().map(Entry::key)
     }
 
     /// A source of random choices that does not borrow the keyspace.
@@ -259,7 +276,9 @@ impl Keyspace {
     fn find(&mut self, key: Key<'_>) -> Option<Place> {
         let place = self.dicts[key.db].find(key.hash, key.name)?;
         if self.has_expired(self.dicts[key.db].at(place)) {
-            self.expire(key, place);
+            if self.expiry == Expiry::Remove {
+                self.expire(key, place);
+            }
             return None;
         }
         Some(place)

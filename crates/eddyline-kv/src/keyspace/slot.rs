@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use eddyline::Bytes;
 use eddyline::pipeline::Payload;
 
-use super::{Class, Entry, Key, Keyspace};
+use super::{Class, Entry, Expiry, Key, Keyspace};
 use crate::error::{Error, Result};
 use crate::value::{Format, Object, Place, Value};
 
@@ -102,7 +102,7 @@ impl<'a> Slot<'a> {
 
     /// Sets the deadline of a key that exists, or deletes the key if that time has come.
     pub(crate) fn expire_at(&mut self, deadline: i64) {
-        if deadline <= self.keyspace.now {
+        if deadline <= self.keyspace.expiry_time {
             self.delete();
         } else {
             self.set_deadline(Some(deadline));
@@ -165,6 +165,12 @@ impl<'a> Slot<'a> {
     fn set_entry(&mut self, mut entry: Entry) {
         let Key { db, hash, .. } = self.key;
         entry.set_access(self.entry().map_or_else(|| self.keyspace.first_access(), Entry::access));
+        if self.keyspace.expiry == Expiry::Hide
+            && self.place.is_none()
+            && let Some(hidden) = self.keyspace.dicts[db].find(hash, self.key.name)
+        {
+            self.keyspace.expire(self.key, hidden);
+        }
         let dict = &mut self.keyspace.dicts[db];
         match self.place {
             Some(place) => self.keyspace.garbage.discard(dict.modify(place, |old| mem::replace(old, entry))),

@@ -55,6 +55,13 @@ pub struct Writer {
 #[must_use = "the array has no header until it is finished"]
 pub(crate) struct Deferred(usize);
 
+impl From<Vec<u8>> for Writer {
+    /// Goes on writing, in RESP2, after these bytes.
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
 impl Writer {
     /// An empty buffer.
     pub fn new(protocol: Protocol) -> Self {

@@ -4,6 +4,7 @@ use super::cache::sha1_hex;
 use super::fault::{Fault, Result};
 use super::stack::{Item, Native, Stack};
 use super::{ScriptFlags, Step, bit, convert, json, msgpack, random, strings, structs};
+use crate::effects::Readers;
 use crate::resp::Protocol;
 use crate::{REDIS_VERSION, REDIS_VERSION_NUMBER};
 
@@ -18,6 +19,7 @@ const REDIS: Library = &[
     ("pcall", |stack| call(stack, Step::Call, false)),
     ("acl_check_cmd", acl_check_cmd),
     ("log", log),
+    ("set_repl", set_repl),
     ("setresp", setresp),
     ("sha1hex", sha1hex),
 ];
@@ -90,6 +92,16 @@ fn sha1hex(stack: &mut Stack<'_>) -> Result<usize> {
     }
     let text = stack.text_argument(1).unwrap_or_default();
     stack.push_text(sha1_hex(text)).map(|()| 1)
+}
+
+fn set_repl(stack: &mut Stack<'_>) -> Result<usize> {
+    const INVALID: &str = "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.";
+    if stack.arguments() != 1 {
+        return Err(Fault::reply("ERR redis.set_repl() requires two arguments."));
+    }
+    let readers = u8::try_from(stack.number_argument(1).unwrap_or(0.0) as i64).ok().and_then(Readers::from_bits);
+    stack.host().exchange.borrow_mut().readers = readers.ok_or_else(|| Fault::reply(INVALID))?;
+    Ok(0)
 }
 
 fn setresp(stack: &mut Stack<'_>) -> Result<usize> {

@@ -31,6 +31,7 @@ pub(crate) use self::flags::{ScriptFlags, read_shebang};
 pub(crate) use self::functions::{Libraries, Library};
 use self::host::Host;
 use crate::call::Args;
+use crate::effects::Readers;
 use crate::error::Result;
 use crate::resp::{Protocol, Queue, Writer};
 
@@ -94,6 +95,8 @@ pub(crate) struct Exchange {
     pub(crate) reply: Writer,
     /// Makes the script fail with this error as soon as it is resumed.
     pub(crate) kill: Option<&'static str>,
+    /// Who gets the script's effects, as it chose with `redis.set_repl`.
+    pub(crate) readers: Readers,
     slots: Slots,
     registered: Vec<Registration>,
     used_memory: usize,
@@ -211,7 +214,7 @@ impl Interpreter {
     fn order<'a>(&mut self, order: Order, words: impl IntoIterator<Item = &'a [u8]>) {
         (self.next, self.is_running) = (order, true);
         let mut exchange = self.exchange();
-        exchange.kill = None;
+        (exchange.kill, exchange.readers) = (None, Readers::all());
         exchange.reply.set_protocol(Protocol::Resp2);
         exchange.command.clear();
         words.into_iter().for_each(|word| exchange.command.push_word(word));

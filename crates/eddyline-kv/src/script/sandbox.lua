@@ -92,14 +92,6 @@ local function reply(field)
   end
 end
 
-local function set_repl(...)
-  if select("#", ...) ~= 1 then error({ err = "ERR redis.set_repl() requires two arguments." }) end
-  local targets = tonumber((...)) or 0
-  if targets < 0 or targets >= 4 then
-    error({ err = "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE." })
-  end
-end
-
 local function merged(first, second)
   for name, value in pairs(second) do first[name] = value end
   return first
@@ -121,9 +113,9 @@ local logging = {
 
 local redis = merged(merged(host.redis, logging), {
   error_reply = reply("err"), status_reply = reply("ok"),
-  -- These speak to a debugger, a replica or a file, so they have nothing to do here.
+  -- There is no debugger, and it is always a script's effects that are replicated.
   debug = function() end, breakpoint = function() return false end,
-  replicate_commands = function() return true end, set_repl = set_repl,
+  replicate_commands = function() return true end,
   REPL_NONE = 0, REPL_AOF = 1, REPL_SLAVE = 2, REPL_REPLICA = 2, REPL_ALL = 3,
 })
 

@@ -26,7 +26,7 @@ fn swap(context: &mut Context<'_>, args: Args<'_>) -> Result {
     if first != second {
         context.store.swap(first, second);
         context.node.invalidate_all();
-        context.store.effects.stated.command("SWAPDB").integer(first).integer(second);
+        context.store.effects.stating().command("SWAPDB").integer(first).integer(second);
     }
     context.reply.ok();
     Ok(())
@@ -52,7 +52,7 @@ fn flush(context: &mut Context<'_>, args: Args<'_>, name: &str, databases: std::
     }
     databases.for_each(|db| context.store.flush(db));
     context.node.invalidate_all();
-    context.store.effects.stated.command(name);
+    context.store.effects.stating().command(name);
     context.reply.ok();
     Ok(())
 }

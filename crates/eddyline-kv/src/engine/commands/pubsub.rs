@@ -58,12 +58,14 @@ fn unsubscribe<const KIND: usize>(context: &mut Context<'_>, args: Args<'_>) -> 
 
 fn publish(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let receivers = context.node.publish(args[1], args[2]);
+    context.store.effects.append_message(context.session.db, args);
     context.reply.count(receivers);
     Ok(())
 }
 
 fn shard_publish(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let receivers = context.node.publish_to_shard(args[1], args[2]);
+    context.store.effects.append_message(context.session.db, args);
     context.reply.count(receivers);
     Ok(())
 }

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::databases::is_flush_mode;
 use super::transaction::run_transaction;
 use crate::call::{Arg, Args};
+use crate::effects::Readers;
 use crate::engine::context::{Context, Entry, Origin, ServerCommand};
 use crate::engine::dispatch::{self, OUT_OF_MEMORY};
 use crate::engine::node::clients::State;
@@ -196,6 +197,7 @@ fn answer_script(
 ) -> bool {
     let (command, mut reply) = {
         let exchange = &mut *context.node.scripts.interpreter(run.dialect).exchange();
+        context.store.effects.readers = exchange.readers;
         (mem::take(&mut exchange.command), mem::take(&mut exchange.reply))
     };
     let clients_db = mem::replace(&mut context.session.db, run.db);
@@ -206,6 +208,7 @@ fn answer_script(
         dispatch::write_error(inner, &error);
     }
     drop(args);
+    context.store.effects.readers = Readers::all();
     run.db = mem::replace(&mut context.session.db, clients_db);
     let exchange = &mut *context.node.scripts.interpreter(run.dialect).exchange();
     (exchange.command, exchange.reply) = (command, reply);

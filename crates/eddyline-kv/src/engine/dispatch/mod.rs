@@ -113,7 +113,7 @@ fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_ha
                 first_key_hash,
                 is_nested: context.origin.is_nested(),
                 can_lend: context.origin != Origin::Script,
-                effects: &mut context.store.effects.stated,
+                effects: context.store.effects.stating(),
                 shared: context.shared,
                 wait: &mut context.wait,
             };
