@@ -1,4 +1,4 @@
-"""Results as Markdown tables, and their places in docs/performance.md."""
+"""Results as Markdown tables, and their places in docs/reference/performance.md."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from .field import EPOLL, FLOOR, URING
 from .race import Result, Rows
 from .setup import ROOT
 
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/performance.svg"
+PAGE, CHART = ROOT / "docs/reference/performance.md", ROOT / "docs/reference/performance.svg"
 # The rows that the chart shows: their table and case, and their label.
 HEADLINES = {
     ("echo", "128 B"): "TCP echo",

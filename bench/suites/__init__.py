@@ -1,4 +1,4 @@
-"""Each suite fills one table of docs/performance.md."""
+"""Each suite fills one table of docs/reference/performance.md."""
 
 from . import cache, cargo, commands, files, handshake, http, sockets, toolbox
 

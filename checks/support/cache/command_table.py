@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from resp import Connection, Reply
 
-# Redis 7.2 has these, and docs/cache.md says that they are missing.
+# Redis 7.2 has these, and docs/programs/cache.md says that they are missing.
 LACKING = {
     "bgrewriteaof", "bgsave", "dump", "failover", "lastsave", "migrate", "module|load", "module|loadex", "module|unload",
     "pfselftest", "psync", "replconf", "replicaof", "restore", "restore-asking", "save", "script|debug", "slaveof", "sync",

@@ -119,5 +119,5 @@ impl Drop for Running {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/operations.md")]
+#[doc = include_str!("../../../docs/guides/operations.md")]
 struct Manual;

@@ -60,18 +60,18 @@ pub use service::{IntoReply, Reply, ResponseFuture, Service};
 
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../../docs/http.md")]
+    #[doc = include_str!("../../../docs/guides/http.md")]
     struct Http;
-    #[doc = include_str!("../../../docs/routing.md")]
+    #[doc = include_str!("../../../docs/guides/routing.md")]
     struct Routing;
-    #[doc = include_str!("../../../docs/middleware.md")]
+    #[doc = include_str!("../../../docs/guides/middleware.md")]
     struct Middleware;
-    #[doc = include_str!("../../../docs/http-client.md")]
+    #[doc = include_str!("../../../docs/guides/http-client.md")]
     struct Client;
-    #[doc = include_str!("../../../docs/websocket.md")]
+    #[doc = include_str!("../../../docs/guides/websocket.md")]
     struct WebSocket;
-    #[doc = include_str!("../../../docs/serve.md")]
+    #[doc = include_str!("../../../docs/programs/serve.md")]
     struct Serve;
-    #[doc = include_str!("../../../docs/handlers.md")]
+    #[doc = include_str!("../../../docs/guides/handlers.md")]
     struct Handlers;
 }

@@ -34,5 +34,5 @@ const REDIS_VERSION: &str = "7.2.0";
 const REDIS_VERSION_NUMBER: u32 = 0x07_02_00;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/cache.md")]
+#[doc = include_str!("../../../docs/programs/cache.md")]
 struct Page;

@@ -59,5 +59,5 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 });
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/tls.md")]
+#[doc = include_str!("../../../docs/guides/tls.md")]
 struct Manual;

@@ -28,5 +28,5 @@ pub use self::tower::Tower;
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/tokio.md")]
+#[doc = include_str!("../../../docs/guides/tokio.md")]
 struct Manual;

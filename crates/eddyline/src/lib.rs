@@ -72,22 +72,22 @@ pub(crate) use opaque_debug;
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
-    #[doc = include_str!("../../../docs/tutorial.md")]
+    #[doc = include_str!("../../../docs/guides/tutorial.md")]
     struct Tutorial;
-    #[doc = include_str!("../../../docs/loop.md")]
+    #[doc = include_str!("../../../docs/guides/loop.md")]
     struct Loop;
-    #[doc = include_str!("../../../docs/pipelines.md")]
+    #[doc = include_str!("../../../docs/guides/pipelines.md")]
     struct Pipelines;
-    #[doc = include_str!("../../../docs/servers.md")]
+    #[doc = include_str!("../../../docs/guides/servers.md")]
     struct Servers;
-    #[doc = include_str!("../../../docs/stages.md")]
+    #[doc = include_str!("../../../docs/guides/stages.md")]
     struct Stages;
-    #[doc = include_str!("../../../docs/processes.md")]
+    #[doc = include_str!("../../../docs/guides/processes.md")]
     struct Processes;
-    #[doc = include_str!("../../../docs/io.md")]
+    #[doc = include_str!("../../../docs/guides/io.md")]
     struct Io;
-    #[doc = include_str!("../../../docs/toolbox.md")]
+    #[doc = include_str!("../../../docs/guides/toolbox.md")]
     struct Toolbox;
-    #[doc = include_str!("../../../docs/testing.md")]
+    #[doc = include_str!("../../../docs/reference/testing.md")]
     struct Testing;
 }

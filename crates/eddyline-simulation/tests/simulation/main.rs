@@ -1,4 +1,4 @@
-//! The unchanged servers on the simulated network. docs/testing.md says how to run more seeds, and how to replay one.
+//! The unchanged servers on the simulated network. docs/reference/testing.md says how to run more seeds, and how to replay one.
 
 #[path = "../../../eddyline-driver/tests/driver/counting.rs"]
 mod counting;

@@ -10,6 +10,12 @@ fn pages_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
 }
 
+/// The pages of the manual, which lie in the folders of `docs`.
+fn manual() -> impl Iterator<Item = PathBuf> {
+    let folders = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
+    folders.flat_map(|folder| pages_in(&folder.unwrap().path()))
+}
+
 /// A page without its blocks of code.
 fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
@@ -29,7 +35,7 @@ fn has_heading(page: &Path, anchor: &str) -> bool {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let (root, mut broken) = (Path::new(ROOT), Vec::new());
-    for page in pages_in(root).chain(pages_in(&root.join("docs"))) {
+    for page in pages_in(root).chain(manual()) {
         for target in link_targets(&prose(&page)).filter(|target| !target.contains("://")) {
             let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
             let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
@@ -44,7 +50,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 #[test]
 fn the_readme_lists_every_page() {
     let readme = prose(&Path::new(ROOT).join("README.md"));
-    for page in pages_in(&Path::new(ROOT).join("docs")) {
+    for page in manual() {
         let name = page.strip_prefix(ROOT).unwrap();
         assert!(link_targets(&readme).any(|target| Path::new(target) == name), "{name:?} is missing");
     }
