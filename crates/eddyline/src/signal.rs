@@ -129,15 +129,15 @@ impl StopSignals {
         Signals::new(&Self::SIGNALS).map(Self::AwaitingFirst)
     }
 
-    /// Waits for the first signal.
-    pub(crate) async fn first(&mut self) {
-        if let Self::AwaitingFirst(signals) = self {
-            signals.next().await;
-            // The watchers have to go first, since a signal that is caught is left alone.
-            *self = Self::AwaitingSecond { _fatal: Vec::new() };
-            let fatal = Self::SIGNALS.into_iter().filter_map(|signal| FatalSignal::new(signal.0).ok());
-            *self = Self::AwaitingSecond { _fatal: fatal.collect() };
-        }
+    /// Waits for the first signal. Gives `None` if that has come before.
+    pub(crate) async fn first(&mut self) -> Option<Signal> {
+        let Self::AwaitingFirst(signals) = self else { return None };
+        let first = signals.next().await;
+        // The watchers have to go first, since a signal that is caught is left alone.
+        *self = Self::AwaitingSecond { _fatal: Vec::new() };
+        let fatal = Self::SIGNALS.into_iter().filter_map(|signal| FatalSignal::new(signal.0).ok());
+        *self = Self::AwaitingSecond { _fatal: fatal.collect() };
+        Some(first)
     }
 }
 

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::path::{self, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io};
 
@@ -37,7 +38,7 @@ struct Primary {
     /// Every worker that has not exited, including those that are starting or retiring.
     workers: RefCell<Vec<Rc<WorkerProcess>>>,
     /// The cluster as a server of this process, once the first workers serve. It carries the readiness.
-    guard: OnceCell<StopGuard>,
+    guard: OnceCell<Arc<StopGuard>>,
 }
 
 pub(super) async fn run(cluster: Cluster, server: Server) -> io::Result<()> {
@@ -83,7 +84,7 @@ fn program() -> io::Result<PathBuf> {
 impl Primary {
     /// Waits for a signal and the drain delay after it, or for a shutdown by handle.
     async fn time_to_stop(&self, signals: &mut StopSignals) {
-        signals.first().or(async { self.guard.wait().await.server.stopping().await }).await;
+        async { _ = signals.first().await }.or(async { self.guard.wait().await.server.stopping().await }).await;
         if let Some(guard) = self.guard.get() {
             guard.server.wait_out_drain_delay().await;
         }

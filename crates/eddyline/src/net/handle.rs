@@ -1,7 +1,7 @@
 //! The state that a running server's tasks share, and the handle through which others watch and stop it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use async_lock::OnceCell;
 use futures_lite::FutureExt;
@@ -26,6 +26,7 @@ struct Shared {
     drain_delay_begun: OnceCell<()>,
     stopping: OnceCell<()>,
     stopped: OnceCell<()>,
+    guard: Weak<StopGuard>,
 }
 
 static SERVERS: Registry<Shared> = Registry::new();
@@ -89,6 +90,12 @@ impl ServerHandle {
         self.0.failure.get().cloned()
     }
 
+    /// Keeps the server from counting as [`stopped`](Self::stopped) while the result exists, for work that must follow
+    /// its last connection, such as saving its state. Gives `None` if it has stopped already.
+    pub fn delay_stop(&self) -> Option<StopDelay> {
+        self.0.guard.upgrade().map(StopDelay)
+    }
+
     /// Waits until a shutdown has begun. Any executor can poll it.
     pub async fn stopping(&self) {
         self.0.stopping.wait().await;
@@ -102,6 +109,19 @@ impl ServerHandle {
     /// Blocks until the server has [`stopped`](Self::stopped). It must not be called on one of the server's loops.
     pub fn wait(&self) {
         self.0.stopped.wait_blocking();
+    }
+}
+
+/// Keeps a server from counting as stopped. See [`ServerHandle::delay_stop`].
+#[derive(Debug)]
+#[must_use = "the server's stop is delayed only while this exists"]
+pub struct StopDelay(Arc<StopGuard>);
+
+impl StopDelay {
+    /// Shuts the server down, with `error` as its [`failure`](ServerHandle::failure) unless it has one.
+    pub fn fail(self, error: Error) {
+        _ = self.0.server.0.failure.set(error);
+        self.0.server.shutdown();
     }
 }
 
@@ -152,15 +172,27 @@ pub(crate) struct StopGuard {
 }
 
 impl StopGuard {
-    pub(super) fn new(addresses: Vec<Address>, udp_addresses: Vec<Address>, settings: Settings) -> Self {
+    pub(super) fn new(addresses: Vec<Address>, udp_addresses: Vec<Address>, settings: Settings) -> Arc<Self> {
         let (connections, failure, drain_delay_begun, stopping, stopped) = Default::default();
-        let shared =
-            Shared { addresses, udp_addresses, settings, connections, failure, drain_delay_begun, stopping, stopped };
-        Self { server: ServerHandle(Arc::new(shared)) }
+        Arc::new_cyclic(|guard| {
+            let guard = guard.clone();
+            let shared = Shared {
+                addresses,
+                udp_addresses,
+                settings,
+                connections,
+                failure,
+                drain_delay_begun,
+                stopping,
+                stopped,
+                guard,
+            };
+            Self { server: ServerHandle(Arc::new(shared)) }
+        })
     }
 
     /// Lists `server` among this process's [`servers`], though other processes do the serving.
-    pub(crate) fn served_elsewhere(server: Server, addresses: Vec<Address>) -> Self {
+    pub(crate) fn served_elsewhere(server: Server, addresses: Vec<Address>) -> Arc<Self> {
         let guard = Self::new(addresses, Vec::new(), server.settings);
         guard.server.register();
         guard

@@ -22,9 +22,12 @@ pub(crate) async fn run_until_signalled(
     let Some(server) = async { start.await.map(Some) }.or(signalled).await? else { return Ok(()) };
     // The first signal is caught even during a drain that began otherwise. Only the second ends the process.
     let obey_signal = async {
-        signals.first().await;
+        let signal = signals.first().await;
         server.wait_out_drain_delay().await;
-        server.shutdown();
+        match server.settings().on_stop_signal.as_ref().zip(signal) {
+            Some((callback, signal)) => (callback.0)(signal),
+            None => server.shutdown(),
+        }
         future::pending().await
     };
     let drain = async {

@@ -29,7 +29,7 @@ pub use self::descriptors::DescriptorSocket;
 pub use self::ending::{ConnectionEnd, EndReason};
 pub use self::endpoint::Endpoint;
 pub(crate) use self::handle::StopGuard;
-pub use self::handle::{ServerHandle, servers};
+pub use self::handle::{ServerHandle, StopDelay, servers};
 pub(crate) use self::ingress::Ingress;
 pub use self::listener::WhenTaken;
 pub use self::lookup::lookup;

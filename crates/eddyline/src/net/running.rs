@@ -59,15 +59,18 @@ pub(super) async fn start(
     addresses: Vec<Address>,
     listeners: Vec<Listener>,
 ) -> io::Result<Ingress> {
-    let Server { listeners: plans, udp_listeners, settings, on_listening, .. } = server;
+    let Server { listeners: plans, udp_listeners, settings, on_bound, on_listening, .. } = server;
     let streams: Vec<_> = plans.iter().map(|plan| &plan.address).zip(&addresses).collect();
     let mut udp_ports = Vec::new();
     for plan in udp_listeners {
         udp_ports.push(plan.bind(&streams, &settings, serving.workers().map_or(1, Group::size)).await?);
     }
     let udp_addresses = udp_ports.iter().map(|port| port.address.into()).collect();
-    let guard = Arc::new(StopGuard::new(addresses, udp_addresses, settings));
+    let guard = StopGuard::new(addresses, udp_addresses, settings);
     let (server, groups) = (guard.server.clone(), serving.groups());
+    if let Some(callback) = on_bound {
+        callback(&server)?;
+    }
     let others = plans.into_iter().map(|plan| plan.protocol).collect();
     start_udp(udp_ports, serving.workers(), &guard).inspect_err(|_| server.shutdown())?;
     let ingress = start_tasks(listeners, serving, others, &guard).await.inspect_err(|_| server.shutdown())?;

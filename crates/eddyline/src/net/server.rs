@@ -24,6 +24,7 @@ use super::{
 use crate::channel::{Budget, Limits};
 use crate::event_loop::LoopOptions;
 use crate::group::{self, Group, GroupOptions};
+use crate::signal::Signal;
 use crate::{Error, EventLoop, Pipeline, event_loop};
 
 /// Listens on one or more addresses and gives each connection a pipeline.
@@ -42,12 +43,18 @@ pub struct Server {
     shape: Option<Shape>,
     loops: Option<usize>,
     loop_options: LoopOptions,
+    pub(super) on_bound: Option<OnBound>,
     pub(super) on_listening: Option<OnListening>,
 }
 
 crate::opaque_debug!(Server);
 
+type OnBound = Box<dyn FnOnce(&ServerHandle) -> io::Result<()> + Send>;
 type OnListening = Box<dyn FnOnce(&ServerHandle) + Send>;
+
+pub(super) struct OnStopSignal(pub(super) Box<dyn Fn(Signal) + Send + Sync>);
+
+crate::opaque_debug!(OnStopSignal);
 
 pub(super) struct Listen {
     pub(super) address: ListenAddress,
@@ -65,6 +72,7 @@ pub(super) struct Settings {
     pub(super) drain_delay: Duration,
     pub(super) shutdown_deadline: Duration,
     pub(super) on_connection_end: EndHook,
+    pub(super) on_stop_signal: Option<OnStopSignal>,
 }
 
 /// Which loops accept connections, and which serve them.
@@ -97,6 +105,7 @@ impl Server {
             drain_delay: Duration::ZERO,
             shutdown_deadline: Duration::from_secs(25),
             on_connection_end: EndHook::default(),
+            on_stop_signal: None,
         };
         let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
         Self {
@@ -107,6 +116,7 @@ impl Server {
             shape: None,
             loops: None,
             loop_options,
+            on_bound: None,
             on_listening: None,
         }
         .also_bind(endpoint)
@@ -196,7 +206,21 @@ impl Server {
         self
     }
 
-    /// Calls `callback` on the server's own loop, once every address is bound.
+    /// Calls `callback` on the server's own loop, after every address is bound and before any connection is accepted.
+    /// It is the place to load what the server serves: clients wait meanwhile, and an error fails the start.
+    pub fn on_bound(mut self, callback: impl FnOnce(&ServerHandle) -> io::Result<()> + Send + 'static) -> Self {
+        self.on_bound = Some(Box::new(callback));
+        self
+    }
+
+    /// Has [`run`](Self::run) call `callback` on the server's own loop, where it would shut down for SIGTERM or SIGINT.
+    /// The server serves on until its [`shutdown`](ServerHandle::shutdown) is called. A second signal still ends the process.
+    pub fn on_stop_signal(mut self, callback: impl Fn(Signal) + Send + Sync + 'static) -> Self {
+        self.settings.on_stop_signal = Some(OnStopSignal(Box::new(callback)));
+        self
+    }
+
+    /// Calls `callback` on the server's own loop, once it accepts connections on every address.
     pub fn on_listening(mut self, callback: impl FnOnce(&ServerHandle) + Send + 'static) -> Self {
         self.on_listening = Some(Box::new(callback));
         self

@@ -205,3 +205,22 @@ on_both_drivers! {
         assert!(root_cause(&error).raw_os_error().is_some());
     }
 }
+
+on_both_drivers! {
+    fn an_error_after_binding_fails_the_start(backend) {
+        let failed = server(backend).on_bound(|_| Err(io::Error::other("nothing to serve"))).start(echo);
+        assert_eq!(failed.unwrap_err().to_string(), "nothing to serve");
+    }
+
+    fn a_delayed_stop_waits_for_its_work_and_reports_that_it_failed(backend) {
+        let server = start(server(backend), echo);
+        let (delay, mut client) = (server.delay_stop().unwrap(), server.connect());
+        ask(&mut client, "hello");
+        server.shutdown();
+        assert_eq!(read_all(&mut client), b"");
+        assert!(server.delay_stop().is_some());
+        delay.fail(Error::other("not saved"));
+        assert_eq!(failure_of(&server), "not saved");
+        assert!(server.delay_stop().is_none());
+    }
+}
