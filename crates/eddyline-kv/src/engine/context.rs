@@ -88,7 +88,7 @@ impl Context<'_> {
             (self.node.monitors.contains(&id), 'O'),
             (client.is_subscribed, 'P'),
             (session.transaction.is_some(), 'x'),
-            (matches!(client.state, State::Blocked | State::Paused), 'b'),
+            (matches!(client.state, State::Blocked | State::Held | State::Paused), 'b'),
             (self.store.watchers.is_touched(id), 'd'),
             (tracker.is_some(), 't'),
             (tracker.is_some_and(|it| it.is_redirect_broken), 'R'),

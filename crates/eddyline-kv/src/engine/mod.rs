@@ -157,7 +157,7 @@ impl Engine {
         };
         Policy {
             input,
-            pauses_input: client.is_runnable(),
+            pauses_input: client.has_enough_waiting(),
             queued_bytes: client.buffers.queued_bytes,
             close: client.closing(),
         }

@@ -40,6 +40,8 @@ pub(in crate::engine) enum State {
     Ready,
     /// It waits in a blocking command.
     Blocked,
+    /// Its command is [answered later](Clients::hold).
+    Held,
     /// Its script is overdue and runs a slice at a time.
     Scripting,
     /// Its next command waits for the end of `CLIENT PAUSE`.
@@ -117,6 +119,12 @@ impl Client {
     #[inline]
     pub(in crate::engine) fn is_runnable(&self) -> bool {
         self.has_backlog() && self.is_ready() && self.unsent_bytes() <= MAX_UNSENT_BYTES
+    }
+
+    /// Whether reading more of its commands would only let it outrun the engine.
+    #[inline]
+    pub(in crate::engine) fn has_enough_waiting(&self) -> bool {
+        self.is_runnable() || (self.state == State::Held && self.has_backlog())
     }
 
     #[inline]
@@ -269,7 +277,7 @@ impl Clients {
         let is_finished = match client.state {
             State::Ready => !client.has_backlog(),
             State::Blocked | State::Paused => true,
-            State::Scripting | State::Closing(_) => false,
+            State::Held | State::Scripting | State::Closing(_) => false,
         };
         match client.input_end.take_if(|_| is_finished) {
             Some(Some(error)) => self.dismiss(id, &error),

@@ -3,6 +3,8 @@
 pub(super) mod access;
 pub(super) mod buffers;
 pub(super) mod clients;
+#[allow(dead_code, reason = "its first user is on its way")]
+pub(super) mod held;
 pub(super) mod latency;
 mod limits;
 mod monitors;
