@@ -32,6 +32,8 @@ mod router;
 mod serialized;
 mod server;
 mod service;
+#[expect(dead_code, reason = "the proxy does not leave notes yet")]
+mod sideband;
 pub mod sse;
 mod target;
 pub mod testing;

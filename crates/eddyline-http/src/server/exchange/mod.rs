@@ -37,7 +37,7 @@ use super::stats::Counters;
 use super::{Http, Limits};
 use crate::body::{BodyWriter, EndHandle, Source, Written};
 use crate::service::{ResponseFuture, contain};
-use crate::{Body, ConnectionInfo, Error, IntoReply, Request, Response, half_close};
+use crate::{Body, ConnectionInfo, Error, Headers, IntoReply, Request, Response, half_close, sideband};
 
 /// What the exchanges of one connection share.
 pub(super) struct Scope {
@@ -192,7 +192,12 @@ impl Exchange {
         context: &mut Context<'_>,
     ) -> Progress {
         if let Stage::Awaited(future) = &mut self.stage {
-            let (polled, is_exempt) = half_close::watch(|| Pin::new(future).poll(context));
+            let ((polled, is_exempt), notes) =
+                sideband::collect(|| half_close::watch(|| Pin::new(future).poll(context)));
+            notes.early_hints.iter().for_each(|fields| responder.interim(StatusCode::EARLY_HINTS, fields));
+            if let (Some(report), Some(url)) = (&mut self.report, notes.back_end) {
+                report.note_back_end(url);
+            }
             self.waits_for_disk = polled.is_pending() && is_exempt;
             if let Poll::Ready(response) = polled {
                 self.begin_response(response, scope, responder, context);
@@ -224,7 +229,7 @@ impl Exchange {
         if let Some(upload) = self.upload() {
             upload.poll_demand(scope, context);
             if is_awaited && upload.take_continue_if_read() {
-                responder.ask_for_body();
+                responder.interim(StatusCode::CONTINUE, &Headers::new());
             }
             if is_sent && !upload.is_worth_reading() {
                 return Progress::Finished;
@@ -275,7 +280,7 @@ impl Exchange {
             will_read_request = upload.settle(response.status, R::MUST_READ_WHOLE_REQUESTS);
             // The body may be read by the response itself, and this is the last chance to ask for it.
             if upload.take_continue_if_kept() {
-                responder.ask_for_body();
+                responder.interim(StatusCode::CONTINUE, &Headers::new());
             }
         }
         let writer = response::send(&mut response, self.is_head, will_read_request, scope, responder);

@@ -26,6 +26,8 @@ pub struct ResponseEnd {
     pub duration: Duration,
     /// The connection that the request came by.
     pub connection: Arc<ConnectionInfo>,
+    /// The URL of the back end to which a proxy last gave the request, if one did.
+    pub back_end: Option<Arc<str>>,
 }
 
 type OnEnd = Box<dyn FnOnce(&ResponseEnd)>;
@@ -55,9 +57,20 @@ impl Report {
         let observer = scope.http.0.observer.as_ref()?;
         let on_end = Some(contain_panic(|| observer(request))?);
         let connection = scope.started(channel).info.clone();
-        let end = ResponseEnd { status: None, body_bytes: 0, is_complete: false, duration: Duration::ZERO, connection };
+        let end = ResponseEnd {
+            status: None,
+            body_bytes: 0,
+            is_complete: false,
+            duration: Duration::ZERO,
+            connection,
+            back_end: None,
+        };
         let (began, channel) = (channel.recent_time(), channel.clone());
         Some(Box::new(Self(Some(Delivery { on_end, end, began, channel, has_left: false }))))
+    }
+
+    pub(super) fn note_back_end(&mut self, url: Arc<str>) {
+        self.end().back_end = Some(url);
     }
 
     pub(super) fn note_head(&mut self, status: StatusCode) {

@@ -21,8 +21,8 @@ pub(in crate::server) trait Responder {
 
     fn channel(&self) -> &Control;
 
-    /// Sends `100 Continue`.
-    fn ask_for_body(&mut self);
+    /// Sends an informational response, such as `100 Continue`, if the version has them.
+    fn interim(&mut self, status: StatusCode, headers: &Headers<'_>);
 
     /// Sends the head. The `whole_body`, if it is given, may go with it. Returns whether it did, which it must if empty.
     fn head(&mut self, response: &Response, length: Length, whole_body: Option<&[u8]>, will_read_request: bool)

@@ -62,8 +62,14 @@ impl<'o, 'c> Responder for Output<'o, 'c> {
         self.body.channel
     }
 
-    fn ask_for_body(&mut self) {
-        self.body.channel.write("HTTP/1.1 100 Continue\r\n\r\n");
+    fn interim(&mut self, status: StatusCode, headers: &Headers<'_>) {
+        if !self.mode.is_http_10 {
+            self.body.channel.write_with(HEAD_BYTES + headers.as_bytes().len(), |buffer| {
+                status_line(status, buffer);
+                buffer.extend_from_slice(headers.as_bytes());
+                buffer.extend_from_slice(b"\r\n");
+            });
+        }
     }
 
     #[inline(always)]
@@ -101,11 +107,7 @@ impl<'o, 'c> Responder for Output<'o, 'c> {
         if self.mode.is_http_10 {
             return false;
         }
-        self.body.channel.write_with(HEAD_BYTES + headers.as_bytes().len(), |buffer| {
-            status_line(StatusCode::SWITCHING_PROTOCOLS, buffer);
-            buffer.extend_from_slice(headers.as_bytes());
-            buffer.extend_from_slice(b"\r\n");
-        });
+        self.interim(StatusCode::SWITCHING_PROTOCOLS, headers);
         self.body.channel.switch_application(successor());
         self.mode.next = Next::OtherProtocol;
         true

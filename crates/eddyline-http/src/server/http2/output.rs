@@ -25,9 +25,8 @@ impl<'o, 'c> Responder for Output<'o, 'c> {
         self.stream.channel
     }
 
-    fn ask_for_body(&mut self) {
-        let head = ResponseHead { status: StatusCode::CONTINUE, headers: &Headers::new(), date: None, len: None };
-        self.stream.response(head, None);
+    fn interim(&mut self, status: StatusCode, headers: &Headers<'_>) {
+        self.stream.response(ResponseHead { status, headers, date: None, len: None }, None);
     }
 
     #[inline(always)]
