@@ -27,6 +27,13 @@ impl Control {
         self.0.backlog.get()
     }
 
+    /// How many bytes the kernel has taken and the peer has not acknowledged, if the system says. It is a system call.
+    pub fn unacknowledged_bytes(&self) -> Option<u32> {
+        // A Unix socket reports the memory that its unread messages take, which is no count of bytes.
+        self.0.peer.as_ip().filter(|_| !self.is_closed())?;
+        self.0.driver()?.undelivered_bytes(self.0.token)
+    }
+
     /// Whether the part of the backlog that has left the pipeline is within the high water mark.
     #[inline]
     pub(crate) fn has_room(&self) -> bool {

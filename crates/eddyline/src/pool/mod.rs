@@ -126,6 +126,8 @@ struct Shared<C: Pooled> {
     idle: RefCell<VecDeque<(Instant, Entry<C>)>>,
     next_sweep: RefCell<Option<OwnedTimer>>,
     is_retired: Cell<bool>,
+    /// How often the pool has been renewed. Only connections that were made since the last time are kept.
+    generation: Cell<u32>,
 }
 
 impl<C: Pooled> Pool<C> {
@@ -136,8 +138,9 @@ impl<C: Pooled> Pool<C> {
             let connect = connect.clone();
             Box::pin(async move { connect().await }) as BoxedLocal<_>
         });
-        let (limits, semaphore, idle, next_sweep, is_retired) = Default::default();
-        Self(Rc::new(Shared { limits, connect, health_check: None, semaphore, idle, next_sweep, is_retired }))
+        let (limits, semaphore, idle, next_sweep, is_retired, generation) = Default::default();
+        let health_check = None;
+        Self(Rc::new(Shared { limits, connect, health_check, semaphore, idle, next_sweep, is_retired, generation }))
     }
 
     /// Changes the limits.
@@ -172,8 +175,18 @@ impl<C: Pooled> Pool<C> {
 
     /// Leases an idle connection or a new one. Callers that have to wait are served in order.
     pub async fn acquire(&self) -> Result<Lease<C>, AcquireError> {
+        self.acquire_if(|_| true).await
+    }
+
+    /// Leases a new connection, for a second try after a reused one turned out dead.
+    pub async fn acquire_new(&self) -> Result<Lease<C>, AcquireError> {
+        self.acquire_if(|_| false).await
+    }
+
+    /// Leases the idle connection that was used last if `is_fit` accepts it, and otherwise a new one.
+    pub async fn acquire_if(&self, is_fit: impl Fn(&C) -> bool) -> Result<Lease<C>, AcquireError> {
         let permit = self.take_permit().await?;
-        while let Some(entry) = self.0.take_idle() {
+        while let Some(entry) = self.0.take_idle(&is_fit) {
             let healthy = match &self.0.health_check {
                 Some(check) => time::timeout(self.0.limits.wait_timeout, check(entry)).await.ok().flatten(),
                 None => Some(entry),
@@ -182,15 +195,27 @@ impl<C: Pooled> Pool<C> {
                 return Ok(Lease { entry, is_reused: true, pool: Rc::downgrade(&self.0), _permit: permit });
             }
         }
-        self.connect(permit).await
-    }
-
-    /// Leases a new connection, for a second try after a reused one turned out dead.
-    pub async fn acquire_new(&self) -> Result<Lease<C>, AcquireError> {
-        let permit = self.take_permit().await?;
         let oldest_makes_room = self.0.idle.borrow_mut().pop_front();
         drop(oldest_makes_room);
         self.connect(permit).await
+    }
+
+    /// Like [`acquire_if`](Self::acquire_if), but gives `None` where that would wait: for its turn, for a health check
+    /// or for a new connection.
+    pub fn try_acquire_if(&self, is_fit: impl Fn(&C) -> bool) -> Option<Lease<C>> {
+        let Shared { health_check, semaphore, limits, .. } = &*self.0;
+        if health_check.is_some() || semaphore.taken() >= limits.max_connections {
+            return None;
+        }
+        let (entry, permit) = (self.0.take_idle(is_fit)?, semaphore.acquire(limits.max_connections));
+        Some(Lease { entry, is_reused: true, pool: Rc::downgrade(&self.0), _permit: permit })
+    }
+
+    /// Closes the idle connections, and those that are leased now once they are released. Later ones are kept as usual.
+    /// It is for when the destination has moved.
+    pub fn renew(&self) {
+        self.0.generation.update(|generation| generation.wrapping_add(1));
+        drop(self.0.idle.take());
     }
 
     /// Closes the idle connections, and from now on each one that is released.
@@ -221,9 +246,11 @@ impl<C: Pooled> Pool<C> {
     }
 
     async fn connect(&self, permit: Permit) -> Result<Lease<C>, AcquireError> {
+        let generation = self.0.generation.get();
         let connection = (self.0.connect)().await.map_err(AcquireError::Connect)?;
         let closer = CloseOnDrop(Some(Control::clone(&connection)));
-        let entry = Entry { connection, closer, retires: time::later(time::recent(), self.0.limits.max_age) };
+        let entry =
+            Entry { connection, closer, retires: time::later(time::recent(), self.0.limits.max_age), generation };
         Ok(Lease { entry, is_reused: false, pool: Rc::downgrade(&self.0), _permit: permit })
     }
 }
@@ -235,9 +262,10 @@ impl<C: Pooled> Clone for Pool<C> {
 }
 
 impl<C: Pooled> Shared<C> {
-    fn take_idle(&self) -> Option<Entry<C>> {
+    /// Takes the connection that was used last, if it is fit.
+    fn take_idle(&self, is_fit: impl Fn(&C) -> bool) -> Option<Entry<C>> {
         loop {
-            let (_, entry) = self.idle.borrow_mut().pop_back()?;
+            let (_, entry) = self.idle.borrow_mut().pop_back_if(|(_, entry)| is_fit(&entry.connection))?;
             if entry.is_usable() {
                 entry.connection.keep_loop_alive(true);
                 return Some(entry);
@@ -294,6 +322,7 @@ struct Entry<C> {
     connection: C,
     closer: CloseOnDrop,
     retires: Instant,
+    generation: u32,
 }
 
 impl<C: Pooled> Entry<C> {
@@ -324,7 +353,9 @@ pub struct Lease<C: Pooled> {
 impl<C: Pooled> Lease<C> {
     /// Gives the connection back for another caller.
     pub fn release(self) {
-        if let Some(pool) = self.pool.upgrade().filter(|pool| !pool.is_retired.get() && self.entry.is_usable()) {
+        let is_current =
+            |pool: &Rc<Shared<C>>| !pool.is_retired.get() && pool.generation.get() == self.entry.generation;
+        if let Some(pool) = self.pool.upgrade().filter(|pool| is_current(pool) && self.entry.is_usable()) {
             pool.put_idle(self.entry);
         }
     }
