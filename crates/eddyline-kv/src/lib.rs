@@ -18,7 +18,8 @@ mod error;
 mod glob;
 mod keyspace;
 mod number;
-mod payload;
+#[allow(dead_code, unused_imports, reason = "nothing saves or loads yet")]
+mod rdb;
 pub mod resp;
 mod script;
 mod server;

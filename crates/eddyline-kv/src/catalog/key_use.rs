@@ -46,7 +46,7 @@ const USES: &[([KeyUse; 2], &str)] = &[
     ([READ; 2], "xreadgroup"),
     ([KeyUse::RW.union(KeyUse::ACCESS); 2], "pfcount pfdebug"),
     ([CREATE; 2], "msetnx setnx"),
-    ([OVERWRITE; 2], "mset psetex setex"),
+    ([OVERWRITE; 2], "mset psetex restore setex"),
     ([KeyUse::RM.union(KeyUse::DELETE); 2], "del unlink"),
     (
         [UPDATE; 2],

@@ -5,6 +5,7 @@
 
 mod bitfield;
 mod bitmaps;
+mod dump;
 mod expiry;
 mod extended_float;
 mod field_expiry;
@@ -42,6 +43,7 @@ pub(crate) const FAMILIES: &[(&str, &[Command])] = &[
     ("string", strings::COMMANDS),
     ("bitmap", bitmaps::COMMANDS),
     ("keyspace", keys::COMMANDS),
+    ("keyspace", dump::COMMANDS),
     ("keyspace", expiry::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("hash", field_expiry::COMMANDS),

@@ -43,6 +43,7 @@ impl Engine {
             return None;
         }
         events::read_clock(&mut self.store, &mut self.node);
+        self.store.advance_snapshot();
         self.scheduler().continue_script();
         if self.node.pause.is_some_and(|pause| pause.until <= self.node.now) {
             self.node.end_pause();
@@ -93,6 +94,7 @@ impl Engine {
         let has_work = (self.chores.is_expiring && !self.chores.awaits_subscriber)
             || self.node.room == Room::Evicting
             || self.store.keyspace.is_defragmenting()
+            || self.store.snapshot.as_ref().is_some_and(|snapshot| snapshot.can_advance())
             || self.node.clients.scheduled_count() > 0
             || self.node.has_tracking_chores()
             || self.node.scripts.is_busy();

@@ -16,6 +16,8 @@
 mod backlog;
 mod commands;
 mod context;
+#[allow(dead_code, reason = "nothing saves or loads yet")]
+mod dataset;
 mod dispatch;
 mod events;
 #[cfg(test)]
@@ -33,6 +35,8 @@ mod registry;
 mod replay_tests;
 mod scheduler;
 mod session;
+#[cfg(test)]
+mod snapshot_tests;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -38,7 +38,7 @@ const RARE_TEMPLATES: &[&str] =
     &["flushdb", "flushall", "swapdb 0 1", "config set maxmemory 1", "config set maxmemory 0"];
 const KEYS: usize = 8;
 
-fn random_command(rng: &mut Rng) -> String {
+pub(super) fn random_command(rng: &mut Rng) -> String {
     let templates = if rng.u32(..100) == 0 { RARE_TEMPLATES } else { TEMPLATES };
     let words = templates[rng.usize(..templates.len())].split(' ').map(|word| match word {
         "K" => format!("k{}", rng.usize(..KEYS)),

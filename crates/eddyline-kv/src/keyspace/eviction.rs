@@ -28,6 +28,13 @@ pub(crate) enum Room {
     Full,
 }
 
+/// How a key has been used, as files and `RESTORE` state it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    IdleSeconds(u64),
+    Frequency(u8),
+}
+
 /// What eviction keeps between calls.
 #[derive(Debug, Default)]
 pub(super) struct Evictor {
@@ -64,6 +71,28 @@ impl Keyspace {
         let idle_minutes = self.clock_minutes().wrapping_sub((entry.access() >> 8) as u16);
         let lost = u32::from(idle_minutes).checked_div(self.settings.lfu_decay_minutes).unwrap_or(0);
         (entry.access() & 0xff).saturating_sub(lost) as u8
+    }
+
+    /// What the policy needs to know of an entry's use, if anything.
+    #[inline]
+    pub(super) fn usage(&self, entry: &Entry) -> Option<Usage> {
+        match self.settings.policy {
+            Policy::AllKeysLru | Policy::VolatileLru => Some(Usage::IdleSeconds(self.idle_seconds(entry).into())),
+            policy => policy.counts_uses().then(|| Usage::Frequency(self.frequency(entry))),
+        }
+    }
+
+    /// What an entry with this past remembers. A past that the policy has no use for makes it a new entry.
+    #[inline]
+    pub(super) fn access_for(&self, usage: Option<Usage>) -> u32 {
+        match (usage, self.settings.policy.counts_uses()) {
+            (Some(Usage::Frequency(frequency)), true) => self.stamped(frequency),
+            (Some(Usage::IdleSeconds(idle)), false) => {
+                // The clock wraps, so the longest idle time that it can hold would soon read as none.
+                self.clock_seconds.wrapping_sub(idle.min(u64::from(SECONDS_MASK / 2)) as u32) & SECONDS_MASK
+            }
+            _ => self.first_access(),
+        }
     }
 
     /// What a new entry remembers.

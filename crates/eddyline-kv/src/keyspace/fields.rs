@@ -104,8 +104,10 @@ impl Slot<'_> {
 
     /// Has `remove` take fields from the hash and name each, and then reports them as expired.
     fn remove_fields(&mut self, remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8]))) {
+        let Some(place) = self.place else { return };
+        self.keyspace.before_change(self.key.db, place);
         let Keyspace { dicts, stats, journal, .. } = &mut *self.keyspace;
-        let (dict, Some(place)) = (&mut dicts[self.key.db], self.place) else { return };
+        let dict = &mut dicts[self.key.db];
         let Some(hash) = dict.at_mut(place).object_mut().and_then(Hash::within_mut) else { return };
         let (old_bytes, mut names) = (hash.heap_bytes(), Vec::new());
         remove(hash, &mut |field| {
@@ -114,6 +116,7 @@ impl Slot<'_> {
         });
         let (new_bytes, is_empty) = (hash.heap_bytes(), hash.is_empty_collection());
         dict.resized(old_bytes, new_bytes);
+        dict.review_field_deadlines(place);
         journal.record_expired_fields(self.key.db, self.key.name, names);
         if is_empty {
             self.delete();

@@ -10,8 +10,10 @@ mod expiry;
 mod fields;
 mod garbage;
 mod journal;
+mod loading;
 mod settings;
 mod slot;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +23,7 @@ use fastrand::Rng;
 
 use self::defrag::Defragmenter;
 use self::eviction::Evictor;
-pub(crate) use self::eviction::{Room, SLICE_BYTES};
+pub(crate) use self::eviction::{Room, SLICE_BYTES, Usage};
 pub(crate) use self::expiry::Expiry;
 use self::expiry::SweepCursor;
 pub(crate) use self::fields::Fields;
@@ -29,6 +31,8 @@ pub(crate) use self::garbage::Garbage;
 pub(crate) use self::journal::{Class, Event, Journal};
 pub(crate) use self::settings::{Policy, Settings};
 pub(crate) use self::slot::{Edit, Slot};
+pub(crate) use self::snapshot::OldKey;
+use self::snapshot::Snapshot;
 use crate::error::{Error, Result};
 use crate::value::{Dict, Format, Hash, Object, Place, Seed, Seeds};
 pub(crate) use crate::value::{Entry, Kind};
@@ -65,6 +69,7 @@ pub(crate) struct Keyspace {
     sweep: SweepCursor,
     evictor: Evictor,
     defrag: Defragmenter,
+    snapshot: Option<Box<Snapshot>>,
 }
 
 /// Counters for `INFO`.
@@ -119,6 +124,7 @@ impl Keyspace {
             sweep: SweepCursor::default(),
             evictor: Evictor::default(),
             defrag: Defragmenter::default(),
+            snapshot: None,
         }
     }
 
@@ -183,6 +189,7 @@ impl Keyspace {
     pub(crate) fn slot<'a>(&'a mut self, key: Key<'a>) -> Slot<'a> {
         let place = self.find(key);
         if let Some(place) = place {
+            self.before_change(key.db, place);
             self.touch(key.db, place);
         }
         Slot { keyspace: self, key, place }
@@ -248,22 +255,33 @@ impl Keyspace {
 
     /// Empties a database. This is not recorded in the journal.
     pub(crate) fn flush(&mut self, db: usize) {
-        self.garbage.discard_dict(mem::replace(&mut self.dicts[db], Dict::new(self.seed)));
+        self.replace_table(db, Dict::new(self.seed));
     }
 
     /// Exchanges two databases. This is not recorded in the journal.
     pub(crate) fn swap(&mut self, first: usize, second: usize) {
         self.dicts.swap(first, second);
+        self.follow_swap(first, second);
     }
 
     /// The large values removed since the last call.
     pub(crate) fn take_garbage(&mut self) -> Option<Garbage> {
+        self.take_over_deleted();
         (!self.garbage.is_empty()).then(|| mem::take(&mut self.garbage))
     }
 
     /// What the keys, values and tables take from the allocator.
     pub(crate) fn used_memory(&self) -> usize {
         self.dicts.iter().map(Dict::bytes).sum()
+    }
+
+    pub(crate) fn has_streams(&self) -> bool {
+        self.dicts.iter().any(Dict::has_streams)
+    }
+
+    /// Whether a field of any hash has a deadline.
+    pub(crate) fn has_timed_hashes(&self) -> bool {
+        self.dicts.iter().any(Dict::has_timed_hashes)
     }
 
     pub(crate) fn summary(&self, db: usize) -> Summary {

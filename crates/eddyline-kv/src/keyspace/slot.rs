@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use eddyline::Bytes;
 use eddyline::pipeline::Payload;
 
-use super::{Class, Entry, Expiry, Key, Keyspace};
+use super::{Class, Entry, Expiry, Key, Keyspace, Kind, Usage};
 use crate::error::{Error, Result};
 use crate::value::{Format, Object, Place, Value};
 
@@ -73,7 +73,10 @@ impl<'a> Slot<'a> {
     pub(crate) fn adopt(&mut self, mut entry: Entry) {
         let deadline = entry.deadline();
         match entry.object_mut() {
-            Some(object) => self.set_object(mem::replace(object, Value::Buffer(Vec::new())), deadline),
+            Some(object) => {
+                self.keyspace.follow(object, self.key);
+                self.set_object(mem::replace(object, Value::Buffer(Vec::new())), deadline);
+            }
             None => self.set_string(entry.inline(), deadline),
         }
     }
@@ -85,7 +88,7 @@ impl<'a> Slot<'a> {
             return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
         }
         if !matches!(self.entry().and_then(Entry::object), Some(Value::Buffer(_))) {
-            let buffer = old.map_or_else(|| vec![0; len], <[u8]>::to_vec);
+            let buffer = self.take_string().unwrap_or_else(|| vec![0; len]);
             self.set_object(Value::Buffer(buffer), self.deadline());
         }
         let (dict, place) = (&mut self.keyspace.dicts[self.key.db], self.place.expect("the key exists"));
@@ -98,6 +101,20 @@ impl<'a> Slot<'a> {
             buffer.resize(len.max(buffer.len()), 0);
         });
         Ok(buffer_of(dict.at_mut(place)))
+    }
+
+    /// The string that is there, which must be replaced next. A large one is copied only if something else holds it.
+    fn take_string(&mut self) -> Option<Vec<u8>> {
+        Some(self.keyspace.dicts[self.key.db].modify(self.place?, |entry| match entry.object_mut() {
+            Some(Value::Shared(string)) => mem::take(&mut **string).into(),
+            _ => entry.inline().to_vec(),
+        }))
+    }
+
+    /// Gives a key that exists this past.
+    pub(crate) fn set_usage(&mut self, usage: Option<Usage>) {
+        let (access, Some(place)) = (self.keyspace.access_for(usage), self.place) else { return };
+        self.keyspace.dicts[self.key.db].at_mut(place).set_access(access);
     }
 
     /// Sets the deadline of a key that exists, or deletes the key if that time has come.
@@ -231,7 +248,11 @@ impl<T: Object> Drop for Edit<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let (new_bytes, is_empty) = (self.heap_bytes(), self.is_empty_collection());
-        self.slot.keyspace.dicts[self.slot.key.db].resized(self.old_bytes, new_bytes);
+        let dict = &mut self.slot.keyspace.dicts[self.slot.key.db];
+        dict.resized(self.old_bytes, new_bytes);
+        if T::KIND == Kind::Hash {
+            dict.review_field_deadlines(self.place);
+        }
         if is_empty {
             self.slot.delete();
         }

@@ -90,7 +90,7 @@ impl<'a> Element<'a> {
     }
 
     #[inline]
-    pub(super) fn text(self) -> Text<'a> {
+    pub(crate) fn text(self) -> Text<'a> {
         match self {
             Self::String(string) => Text::from(string),
             Self::Integer(integer) => Text::from(integer),
@@ -127,7 +127,7 @@ pub(super) fn integer_width(integer: i64) -> usize {
 
 /// The signed, little-endian integer in the first `width` bytes.
 #[inline]
-pub(super) fn read_integer(bytes: &[u8], width: usize) -> i64 {
+pub(crate) fn read_integer(bytes: &[u8], width: usize) -> i64 {
     let word = match bytes.first_chunk() {
         Some(word) => i64::from_le_bytes(*word),
         None => bytes.iter().rev().fold(0, |word, &byte| word << 8 | i64::from(byte)),

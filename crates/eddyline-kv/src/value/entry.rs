@@ -37,7 +37,7 @@ const _: () = assert!(OBJECT_AT.is_multiple_of(align_of::<Value>()));
 const SHORT_KEY_MAX: usize = 0x3f;
 const SHORT_STRING_MAX: usize = 0x7f;
 const SHORT_STRING_SHIFT: u32 = 6;
-/// For an object: it is a hash, and a field of it has been given a deadline.
+/// For an object: it is a hash, and a field of it has a deadline.
 const HAS_TIMED_FIELDS: u16 = 1 << 12;
 const HAS_DEADLINE: u16 = 1 << 13;
 const HAS_LENGTHS: u16 = 1 << 14;
@@ -217,11 +217,12 @@ impl Entry {
         self.shape() & (HAS_OBJECT | HAS_TIMED_FIELDS) == HAS_OBJECT | HAS_TIMED_FIELDS
     }
 
-    /// Records that a field of the hash that this holds has been given a deadline.
-    pub(super) fn mark_timed_fields(&mut self) {
+    /// Records whether a field of the hash that this holds has a deadline.
+    pub(super) fn set_timed_fields(&mut self, has_any: bool) {
         assert!(self.object().is_some());
+        let shape = if has_any { self.shape() | HAS_TIMED_FIELDS } else { self.shape() & !HAS_TIMED_FIELDS };
         // SAFETY: every entry has a shape, and for an object this bit says nothing of the layout.
-        unsafe { self.0.add(SHAPE_AT).cast().write_unaligned(self.shape() | HAS_TIMED_FIELDS) }
+        unsafe { self.0.add(SHAPE_AT).cast().write_unaligned(shape) }
     }
 
     /// A time before which neither the key nor a field of its hash expires, if either may.
@@ -231,6 +232,13 @@ impl Entry {
             return self.deadline();
         }
         self.object().and_then(Value::earliest_field_deadline).into_iter().chain(self.deadline()).min()
+    }
+
+    /// A copy that has an empty string for its value.
+    pub(crate) fn without_value(&self) -> Self {
+        let mut copy = Self::new(self.key(), &[], self.deadline());
+        copy.set_access(self.access());
+        copy
     }
 
     pub(super) fn block(&self) -> Block {
@@ -275,6 +283,12 @@ impl Entry {
     pub(crate) fn prefetch(&self) {
         prefetch(self.0.as_ptr());
         prefetch(self.0.as_ptr().wrapping_add(47));
+    }
+
+    /// Starts loading as much as the longest short entry is likely to take.
+    #[inline]
+    pub(super) fn prefetch_string(&self) {
+        [0, 64, 127].into_iter().for_each(|offset| prefetch(self.0.as_ptr().wrapping_add(offset)));
     }
 
     /// Starts loading the rest of an object's entry, and what the object points to.
@@ -334,7 +348,9 @@ impl Drop for Entry {
 
 impl Clone for Entry {
     fn clone(&self) -> Self {
-        Self::build(self.key(), self.inline(), self.object().cloned(), self.deadline())
+        let mut copy = Self::build(self.key(), self.inline(), self.object().cloned(), self.deadline());
+        copy.set_access(self.access());
+        copy
     }
 }
 

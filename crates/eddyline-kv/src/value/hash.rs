@@ -159,6 +159,13 @@ impl Hash {
         }
     }
 
+    pub(super) fn has_deadlines(&self) -> bool {
+        match self {
+            Self::Packed(packed) => packed.flag() && fields(packed).any(|field| field.deadline.is_some()),
+            Self::Dict(dict) => dict.volatile_len() > 0,
+        }
+    }
+
     /// A time that no field's deadline is before, if any field may have one.
     pub(crate) fn earliest_deadline(&self) -> Option<i64> {
         match self {

@@ -12,24 +12,27 @@ mod packed;
 mod prefetch;
 mod relocation;
 mod set;
+mod shareable;
 mod sorted_set;
 pub(crate) mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::cell::Cell;
+use std::mem;
 
 use eddyline::Bytes;
 
-pub(crate) use self::dict::{Dict, Due, Place, Seed};
-pub(crate) use self::element::Text;
+pub(crate) use self::dict::{Dict, Due, KeptBytes, Place, Seed};
+pub(crate) use self::element::{Element, Text, read_integer};
 pub(crate) use self::entry::Entry;
 pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::relocation::Relocator;
 pub(crate) use self::set::Set;
-pub(crate) use self::sorted_set::{Item, SortedSet, SortedSetBuilder};
+use self::shareable::Shareable;
+pub(crate) use self::sorted_set::{Item, SortedSet, SortedSetBuilder, score_of};
 use self::stream::Stream;
 use crate::error::{Error, Result};
 
@@ -114,9 +117,77 @@ impl Value {
         None
     }
 
+    pub(crate) fn outline(&self) -> Outline {
+        let len = match self {
+            Self::Buffer(buffer) => buffer.len(),
+            Self::Shared(string) => string.len(),
+            Self::List(list) => list.len(),
+            Self::Set(set) => set.len(),
+            Self::SortedSet(set) => set.len(),
+            Self::Hash(hash) => hash.len(),
+            Self::Stream(stream) => stream.log.chunk_count(),
+        };
+        Outline { kind: self.kind(), len, earliest_deadline: self.earliest_field_deadline() }
+    }
+
+    /// Whether this is a collection in one allocation.
+    pub(crate) fn is_packed(&self) -> bool {
+        match self {
+            Self::List(list) => matches!(list, List::Packed(_)),
+            Self::Set(_) | Self::SortedSet(_) | Self::Hash(_) => self.table().is_none(),
+            Self::Buffer(_) | Self::Shared(_) | Self::Stream(_) => false,
+        }
+    }
+
+    /// The table of a hash, a set or a sorted set that is not packed.
+    #[inline]
+    pub(crate) fn table(&self) -> Option<&Dict> {
+        match self {
+            Self::Set(Set::Dict(dict)) | Self::Hash(Hash::Dict(dict)) => Some(dict),
+            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores()),
+            _ => None,
+        }
+    }
+
+    /// [`Value::table`], to be frozen, read or thawed. The caller must not change its entries.
+    pub(crate) fn table_mut(&mut self) -> Option<&mut Dict> {
+        match self {
+            Self::Set(Set::Dict(dict)) | Self::Hash(Hash::Dict(dict)) => Some(dict),
+            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores_to_freeze()),
+            _ => None,
+        }
+    }
+
+    /// The number that the value's table was frozen with, if it is frozen.
+    #[inline]
+    pub(crate) fn ticket(&self) -> Option<usize> {
+        self.table()?.ticket()
+    }
+
+    /// A copy. That of a string, a list or a stream shares memory with this value until either changes.
+    pub(crate) fn share(&mut self) -> Self {
+        match self {
+            Self::Buffer(buffer) => *self = Self::Shared(Box::new(mem::take(buffer).into())),
+            Self::List(list) => list.make_shared(),
+            Self::Stream(stream) => stream.make_shared(),
+            _ => {}
+        }
+        self.clone()
+    }
+
     fn earliest_field_deadline(&self) -> Option<i64> {
         Hash::within(self)?.earliest_deadline()
     }
+}
+
+/// What a file must say of a value before its contents.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outline {
+    pub(crate) kind: Kind,
+    /// The bytes of a string, the chunks of a stream, or the members of another collection.
+    pub(crate) len: usize,
+    /// For a hash with a deadline on any field, a time that none is before.
+    pub(crate) earliest_deadline: Option<i64>,
 }
 
 /// A value's type.

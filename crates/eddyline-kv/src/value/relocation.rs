@@ -10,7 +10,7 @@ use std::mem;
 
 use eddyline::Bytes;
 
-use super::{Entry, allocated};
+use super::{Entry, Shareable, allocated};
 
 /// The largest block, and the size of a region, for each of mimalloc's kinds of page. A larger block has its own pages.
 const REGION_SIZES: [(usize, usize); 3] = [(10 << 10, 64 << 10), (84 << 10, 512 << 10), (512 << 10, 4 << 20)];
@@ -111,9 +111,10 @@ impl Relocator {
     }
 
     /// Has `relocate` offer the chunks from `cursor` on. Returns the cursor to go on from, unless it reached the end.
-    pub(super) fn each<T>(
+    /// A chunk that a snapshot holds too stays where it is.
+    pub(super) fn each<T: Clone + Default>(
         &mut self,
-        chunks: &mut VecDeque<T>,
+        chunks: &mut VecDeque<Shareable<T>>,
         cursor: usize,
         relocate: fn(&mut T, &mut Self),
     ) -> Option<usize> {
@@ -121,7 +122,9 @@ impl Relocator {
             if self.is_slice_over() {
                 return Some(index);
             }
-            relocate(chunk, self);
+            if let Some(chunk) = chunk.unshared() {
+                relocate(chunk, self);
+            }
         }
         None
     }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 /// Lowest first.
 const CRATE: &[&str] = &[
     "error glob number",
-    "payload resp",
+    "resp",
     "value",
     "keyspace",
-    "effects",
+    "effects rdb",
     "call",
     "table",
     "catalog",
@@ -22,7 +22,7 @@ const ENGINE: &[&str] = &[
     "backlog index registry",
     "session",
     "node store",
-    "context events",
+    "context dataset events",
     "dispatch prefetch",
     "commands",
     "scheduler",

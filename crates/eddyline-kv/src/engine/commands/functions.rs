@@ -6,10 +6,11 @@ use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::scripts::READ_ONLY_SCRIPT;
 use crate::error::{Error, Result};
+use crate::glob;
+use crate::rdb::payload;
 use crate::resp::Writer;
 use crate::script::{Dialect, Libraries, Library};
 use crate::table::{Command, Flags, GROW, Keys, WRITE};
-use crate::{glob, payload};
 
 const WHILE_BUSY: Flags = Flags::NOSCRIPT.union(Flags::ALLOW_BUSY);
 

@@ -4,7 +4,7 @@
 //! sweep passes over most segments, and in the others loads only the entries of a few buckets.
 
 use super::{Dict, Place};
-use crate::value::Entry;
+use crate::value::{Entry, Hash, Object};
 
 /// What a sweep found.
 pub(crate) enum Due<'a> {
@@ -35,8 +35,19 @@ impl Dict {
 
     /// Records that a field of the hash at `place` has been given a deadline.
     pub(crate) fn note_field_deadline(&mut self, place: Place, deadline: i64) {
-        self.at_mut(place).mark_timed_fields();
+        self.totals.timed_hashes += usize::from(!self.at(place).has_timed_fields());
+        self.at_mut(place).set_timed_fields(true);
         self.note_expiry(place, Some(deadline));
+    }
+
+    /// Records that the entry at `place` has been changed, which may have taken the last deadline from its hash.
+    #[inline]
+    pub(crate) fn review_field_deadlines(&mut self, place: Place) {
+        let entry = self.at(place);
+        if entry.has_timed_fields() && !Hash::of(entry).is_ok_and(Hash::has_deadlines) {
+            self.totals.timed_hashes -= 1;
+            self.at_mut(place).set_timed_fields(false);
+        }
     }
 
     /// Reports what is due in one segment. Returns how many entries it looked at.

@@ -4,6 +4,7 @@
 //! and merge one at a time, so no change moves more than about 1,500 entries, however large the table.
 
 mod expiry;
+mod frozen;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,10 @@ use std::ops::Range;
 use siphasher::sip::SipHasher13;
 
 pub(crate) use self::expiry::Due;
+use self::frozen::Frozen;
+pub(crate) use self::frozen::KeptBytes;
 use self::segment::{MAX_BUCKETS, Segment};
-use super::entry::Entry;
+use super::{Entry, Kind};
 
 /// Two neighbouring segments with no more entries than this become one.
 const MERGE_LEN: u32 = 256;
@@ -53,6 +56,9 @@ struct Totals {
     len: usize,
     bytes: usize,
     objects: usize,
+    streams: usize,
+    /// The hashes with a deadline on a field.
+    timed_hashes: usize,
     volatile: usize,
     deadlines: i128,
 }
@@ -63,7 +69,11 @@ impl Totals {
     fn add(&mut self, entry: &Entry) -> usize {
         let bytes = entry.footprint();
         self.len += 1;
-        self.objects += usize::from(entry.object().is_some());
+        if entry.object().is_some() {
+            self.objects += 1;
+            self.streams += usize::from(entry.kind() == Kind::Stream);
+            self.timed_hashes += usize::from(entry.has_timed_fields());
+        }
         self.bytes += bytes;
         if let Some(deadline) = entry.deadline() {
             self.volatile += 1;
@@ -77,7 +87,11 @@ impl Totals {
     fn subtract(&mut self, entry: &Entry) -> usize {
         let bytes = entry.footprint();
         self.len -= 1;
-        self.objects -= usize::from(entry.object().is_some());
+        if entry.object().is_some() {
+            self.objects -= 1;
+            self.streams -= usize::from(entry.kind() == Kind::Stream);
+            self.timed_hashes -= usize::from(entry.has_timed_fields());
+        }
         self.bytes -= bytes;
         if let Some(deadline) = entry.deadline() {
             self.volatile -= 1;
@@ -88,7 +102,7 @@ impl Totals {
 }
 
 /// A set of entries with distinct keys. Every `hash` passed in must come from [`Dict::hash`] or the same seed.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Dict {
     seed: Seed,
     /// The segment for each value of a hash's first `depth` bits.
@@ -99,6 +113,7 @@ pub(crate) struct Dict {
     totals: Totals,
     /// About how many bytes of entries have been freed or reallocated since [`Dict::take_churn`].
     churn: usize,
+    frozen: Option<Box<Frozen>>,
 }
 
 impl Dict {
@@ -118,6 +133,7 @@ impl Dict {
             bucket_bytes,
             totals: Totals::default(),
             churn: 0,
+            frozen: None,
         }
     }
 
@@ -129,6 +145,15 @@ impl Dict {
     /// The number of entries with a deadline.
     pub(crate) fn volatile_len(&self) -> usize {
         self.totals.volatile
+    }
+
+    pub(crate) fn has_streams(&self) -> bool {
+        self.totals.streams > 0
+    }
+
+    /// Whether any entry holds a hash with a deadline on a field.
+    pub(crate) fn has_timed_hashes(&self) -> bool {
+        self.totals.timed_hashes > 0
     }
 
     pub(crate) fn mean_deadline(&self) -> Option<i64> {
@@ -207,6 +232,7 @@ impl Dict {
     /// Changes anything about an entry but its key.
     #[inline]
     pub(crate) fn modify<R>(&mut self, place: Place, change: impl FnOnce(&mut Entry) -> R) -> R {
+        self.keep_if_unsaved(place);
         let entry = entry_mut(&mut self.segments, place);
         let old_bytes = self.totals.subtract(entry);
         let result = change(entry);
@@ -237,7 +263,7 @@ impl Dict {
     /// Gives a key a string and a deadline, in place if only the string's contents change. Returns whether it is new.
     pub(super) fn put(&mut self, key: &[u8], string: &[u8], deadline: Option<i64>) -> bool {
         let hash = self.hash(key);
-        let found = self.find(hash, key);
+        let found = self.find(hash, key).inspect(|&place| self.keep_if_unsaved(place));
         match found {
             None => _ = self.insert(hash, Entry::new(key, string, deadline)),
             Some(place) => match self.at_mut(place) {
@@ -266,11 +292,12 @@ impl Dict {
         entry
     }
 
-    /// Removes an entry and moves no other.
+    /// Removes an entry and moves no other. If it is unsaved, the table keeps its value.
     fn take(&mut self, hash: u64, place: Place) -> Entry {
+        let is_unsaved = self.claim(place);
         let entry = self.segments[place.segment as usize].remove(hash, place.bucket.into(), place.slot.into());
         self.churn = self.churn.saturating_add(self.totals.subtract(&entry));
-        entry
+        if is_unsaved { self.keep_removed(entry) } else { entry }
     }
 
     #[inline]

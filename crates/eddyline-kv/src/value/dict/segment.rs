@@ -13,6 +13,8 @@ pub(super) const HOME_BITS: u32 = 16;
 
 /// Marks the tag of an entry with a deadline, so that eviction need not load the others.
 const VOLATILE: u8 = 0x80;
+/// While an entry moves to another segment, this bit of its hash, which has no other use, says that it is unsaved.
+const UNSAVED: u64 = 1 << 8;
 const EACH_SLOT: u64 = 0x0001_0101_0101_0101;
 const HIGH_BITS: u64 = EACH_SLOT * 0x80;
 const LOW_BITS: u64 = EACH_SLOT * 0x7f;
@@ -96,6 +98,8 @@ pub(super) struct Segment {
     pub(super) earliest: i64,
     /// The same for each bucket, so that active expiry loads few entries. It is empty until something can expire.
     pub(super) bucket_earliest: Box<[i64]>,
+    /// In a frozen table, a bit for each slot of each bucket: whether the entry there, if any, is unsaved.
+    pub(super) unsaved: Option<Box<[u8; MAX_BUCKETS]>>,
 }
 
 impl Segment {
@@ -106,15 +110,19 @@ impl Segment {
         let wanted = (len * 2).div_ceil(9).clamp(1, MAX_BUCKETS) + 1;
         let step = (wanted.next_power_of_two() / 4).max(1);
         let buckets = (1..wanted.next_multiple_of(step)).map(|_| Bucket::default()).collect();
-        Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest: Box::default() }
+        let bucket_earliest = Box::default();
+        Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest, unsaved: None }
     }
 
-    /// A segment of these entries and their hashes.
+    /// A segment of entries that [`Segment::drain`] gave.
     pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
         let mut segment = Self::empty(prefix, depth, entries.len());
         for (hash, entry) in entries {
             let expiry = entry.earliest_expiry();
-            let (bucket, _) = segment.insert(hash, entry);
+            let (bucket, slot) = segment.insert(hash, entry);
+            if hash & UNSAVED != 0 {
+                segment.unsaved.get_or_insert_with(|| Box::new([0; MAX_BUCKETS]))[bucket] |= 1 << slot;
+            }
             expiry.inspect(|&expiry| _ = segment.note_expiry(bucket, expiry));
         }
         segment
@@ -193,6 +201,7 @@ impl Segment {
                 bucket.slots[slot] = Some(entry);
                 self.len += 1;
                 self.set_volatile(index, slot, is_volatile);
+                self.unmark(index, slot);
                 return (index, slot);
             }
             bucket.tags[SLOTS] = bucket.tags[SLOTS].saturating_add(1);
@@ -235,6 +244,43 @@ impl Segment {
         growth
     }
 
+    /// Marks every entry as unsaved. Marking the empty slots too saves loading the buckets.
+    pub(super) fn mark_all(&mut self) {
+        self.unsaved = (self.len > 0).then(|| Box::new([u8::MAX; MAX_BUCKETS]));
+    }
+
+    /// Returns whether the slot was marked.
+    #[inline]
+    pub(super) fn unmark(&mut self, bucket: usize, slot: usize) -> bool {
+        let Some(marks) = &mut self.unsaved else { return false };
+        let was_marked = marks[bucket] & 1 << slot != 0;
+        marks[bucket] &= !(1 << slot);
+        was_marked
+    }
+
+    /// Unmarks an entry, if any is marked, and gives its slot. The search starts at `bucket`, and leaves it at the
+    /// entry's. It wraps around, since the segment may have been rebuilt after the last call.
+    #[inline]
+    pub(super) fn unmark_next(&mut self, bucket: &mut usize) -> Option<usize> {
+        let marks = self.unsaved.as_mut()?;
+        for _ in 0..=self.buckets.len() {
+            let mut occupied = self.buckets.get(*bucket).map_or(Slots(0), Bucket::occupied);
+            if let Some(slot) = occupied.find(|slot| marks[*bucket] & 1 << slot != 0) {
+                marks[*bucket] &= !(1 << slot);
+                return Some(slot);
+            }
+            *bucket = if *bucket + 1 < self.buckets.len() { *bucket + 1 } else { 0 };
+            if let Some(ahead) = self.buckets.get(*bucket + 4).filter(|_| marks[*bucket + 4] != 0) {
+                ahead.entries().for_each(Entry::prefetch_string);
+            }
+            if *bucket > 0 {
+                marks[*bucket - 1] = 0;
+            }
+        }
+        self.unsaved = None;
+        None
+    }
+
     /// Starts loading the entries that a walk through the buckets will soon reach.
     #[inline]
     pub(super) fn prefetch_ahead(&self, bucket: usize) {
@@ -255,8 +301,11 @@ impl Segment {
         let mut entries = Vec::with_capacity(self.len as usize);
         for index in 0..self.buckets.len() {
             self.prefetch_ahead(index);
-            let taken = self.buckets[index].slots.iter_mut().filter_map(Option::take);
-            entries.extend(taken.map(|entry| (hash(entry.key()), entry)));
+            let marks = self.unsaved.as_ref().map_or(0, |marks| marks[index]);
+            for (slot, entry) in self.buckets[index].slots.iter_mut().enumerate() {
+                let mark = UNSAVED * u64::from(marks >> slot & 1);
+                entries.extend(entry.take().map(|entry| (hash(entry.key()) & !UNSAVED | mark, entry)));
+            }
         }
         entries
     }

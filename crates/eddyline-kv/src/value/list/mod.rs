@@ -7,7 +7,7 @@ use std::mem;
 use std::ops::Range;
 
 use self::chunk::{Chunk, stored_size};
-use super::{Format, Relocator, allocated};
+use super::{Format, Relocator, Shareable, allocated};
 
 /// One end of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Default for List {
 /// Between calls there are two or more, and none is empty.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Chunks {
-    deque: VecDeque<Chunk>,
+    deque: VecDeque<Shareable<Chunk>>,
     len: usize,
     bytes: usize,
 }
@@ -75,7 +75,7 @@ impl List {
         match self {
             Self::Packed(chunk) => chunk.bytes(),
             Self::Chunks(chunks) => {
-                size_of::<Chunks>() + allocated(chunks.deque.capacity() * size_of::<Chunk>()) + chunks.bytes
+                size_of::<Chunks>() + allocated(chunks.deque.capacity() * size_of::<Shareable<Chunk>>()) + chunks.bytes
             }
         }
     }
@@ -93,7 +93,9 @@ impl List {
     /// The elements from `index` on, which must exist.
     pub(crate) fn iter_from(&self, index: usize) -> impl Iterator<Item = &[u8]> {
         let (chunk, offset) = self.locate(index);
-        self.chunk(chunk).iter_from(offset).chain(self.chunks().skip(chunk + 1).flat_map(Chunk::iter))
+        self.chunk(chunk)
+            .iter_from(offset)
+            .chain((chunk + 1..self.chunk_count()).flat_map(|next| self.chunk(next).iter()))
     }
 
     #[inline]
@@ -172,6 +174,22 @@ impl List {
         removed
     }
 
+    /// Shows `take` the elements of the first chunk, and removes them.
+    pub(crate) fn pop_chunk(&mut self, take: impl FnMut(&[u8])) {
+        self.chunk(0).iter().for_each(take);
+        let Self::Chunks(chunks) = self else { return *self = Self::default() };
+        let chunk = chunks.deque.pop_front().unwrap_or_default();
+        (chunks.len, chunks.bytes) = (chunks.len - chunk.len(), chunks.bytes - chunk.bytes());
+        self.simplify();
+    }
+
+    /// Has clones share the chunks.
+    pub(super) fn make_shared(&mut self) {
+        if let Self::Chunks(chunks) = self {
+            chunks.deque.iter_mut().for_each(Shareable::make_shared);
+        }
+    }
+
     /// As [`Value::relocate`](super::Value::relocate).
     pub(super) fn relocate(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
         match self {
@@ -182,11 +200,7 @@ impl List {
     }
 
     fn chunks(&self) -> impl DoubleEndedIterator<Item = &Chunk> {
-        let (front, back) = match self {
-            Self::Packed(chunk) => (std::slice::from_ref(chunk), &[][..]),
-            Self::Chunks(chunks) => chunks.deque.as_slices(),
-        };
-        front.iter().chain(back)
+        (0..self.chunk_count()).map(|index| self.chunk(index))
     }
 
     #[inline]
@@ -227,7 +241,7 @@ impl List {
         match self {
             Self::Packed(chunk) => change(chunk),
             Self::Chunks(chunks) => {
-                let chunk = &mut chunks.deque[index];
+                let chunk = &mut *chunks.deque[index];
                 let (old_len, old_bytes) = (chunk.len(), chunk.bytes());
                 let result = change(chunk);
                 chunks.len = chunks.len + chunk.len() - old_len;
@@ -254,10 +268,10 @@ impl List {
     fn add_chunk(&mut self, index: usize) {
         if let Self::Packed(chunk) = self {
             let (len, bytes) = (chunk.len(), chunk.bytes());
-            *self = Self::Chunks(Box::new(Chunks { deque: [mem::take(chunk)].into(), len, bytes }));
+            *self = Self::Chunks(Box::new(Chunks { deque: [Shareable::Owned(mem::take(chunk))].into(), len, bytes }));
         }
         if let Self::Chunks(chunks) = self {
-            chunks.deque.insert(index, Chunk::default());
+            chunks.deque.insert(index, Shareable::default());
         }
     }
 
@@ -266,7 +280,7 @@ impl List {
         if let Self::Chunks(chunks) = self
             && chunks.deque.len() <= 1
         {
-            *self = Self::Packed(chunks.deque.pop_front().unwrap_or_default());
+            *self = Self::Packed(mem::take(&mut *chunks.deque.pop_front().unwrap_or_default()));
         }
     }
 

@@ -34,8 +34,13 @@ impl Indexed {
     }
 
     #[inline]
-    pub(super) fn scores(&self) -> &Dict {
+    pub(in crate::value) fn scores(&self) -> &Dict {
         &self.scores
+    }
+
+    /// Only for freezing, reading and thawing the table, none of which frees, moves or changes an entry that is in it.
+    pub(in crate::value) fn scores_to_freeze(&mut self) -> &mut Dict {
+        &mut self.scores
     }
 
     /// Adds a member, or gives it another score.
@@ -43,6 +48,7 @@ impl Indexed {
         let hash = self.scores.hash(member);
         let place = match self.scores.find(hash, member) {
             Some(place) => {
+                self.scores.keep_if_unsaved(place);
                 let entry = self.scores.at_mut(place);
                 self.order.remove(self.order.rank_of(score_of(entry), entry));
                 entry.inline_mut().copy_from_slice(&score.to_ne_bytes());
@@ -110,7 +116,8 @@ pub(super) fn in_order(scores: &Dict) -> Vec<(f64, &Entry)> {
     entries
 }
 
+/// The score in an entry of a large sorted set's table.
 #[inline]
-pub(super) fn score_of(entry: &Entry) -> f64 {
+pub(crate) fn score_of(entry: &Entry) -> f64 {
     f64::from_ne_bytes(entry.inline().try_into().expect("the table holds scores"))
 }

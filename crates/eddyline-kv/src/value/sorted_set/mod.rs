@@ -11,7 +11,8 @@ use std::ops::Range;
 use fastrand::Rng;
 
 pub(crate) use self::builder::SortedSetBuilder;
-use self::indexed::{Indexed, score_of};
+use self::indexed::Indexed;
+pub(crate) use self::indexed::score_of;
 use self::small::Pairs;
 use self::tree::{Link, Links};
 use super::element::{Element, Text};

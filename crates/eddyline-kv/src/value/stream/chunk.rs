@@ -15,7 +15,7 @@ use super::Id;
 use crate::value::element::{Element, Elements, Text};
 use crate::value::{Relocator, allocated, vec_bytes};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Chunk {
     bytes: Vec<u8>,
     /// The IDs of the first and last entries that were ever appended, either of which may have been removed since.
@@ -150,7 +150,8 @@ impl Chunk {
 }
 
 /// The entries of a chunk, oldest first.
-pub(super) struct Records<'a> {
+#[derive(Clone, Debug)]
+pub(crate) struct Records<'a> {
     chunk: &'a Chunk,
     rest: &'a [u8],
 }

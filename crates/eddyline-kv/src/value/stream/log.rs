@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Id;
-use super::chunk::{Chunk, StreamEntry};
-use crate::value::{Packing, Relocator, allocated};
+use super::chunk::{Chunk, Records, StreamEntry};
+use crate::value::{Packing, Relocator, Shareable, allocated};
 
 /// No chunk is appended to from this size on, however the limits are set, so offsets fit in 32 bits.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
@@ -13,7 +13,7 @@ const MAX_CHUNK_BYTES: usize = 1 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Log {
     /// None is empty.
-    chunks: VecDeque<Chunk>,
+    chunks: VecDeque<Shareable<Chunk>>,
     len: usize,
     chunk_bytes: usize,
     /// Every new entry's ID must be above this.
@@ -42,7 +42,7 @@ impl Log {
 
     #[inline]
     pub(super) fn bytes(&self) -> usize {
-        allocated(self.chunks.capacity() * size_of::<Chunk>()) + self.chunk_bytes
+        allocated(self.chunks.capacity() * size_of::<Shareable<Chunk>>()) + self.chunk_bytes
     }
 
     /// The ID of the first entry, or zero if there is none.
@@ -57,7 +57,7 @@ impl Log {
     /// The entries from `first` on, oldest first.
     pub(crate) fn entries_from(&self, first: Id) -> impl Iterator<Item = StreamEntry<'_>> {
         let chunks = self.chunks.range(self.chunk_of(first)..);
-        chunks.flat_map(Chunk::entries).skip_while(move |entry| entry.id < first)
+        chunks.flat_map(|chunk| chunk.entries()).skip_while(move |entry| entry.id < first)
     }
 
     /// The entries up to `last`, newest first.
@@ -78,9 +78,15 @@ impl Log {
             chunk.appended() < unless_zero(packing.stream_entries)
                 && chunk.size() + size < unless_zero(packing.stream_bytes).min(MAX_CHUNK_BYTES)
         };
-        if !self.chunks.back().is_some_and(has_room) {
+        if !self.chunks.back().is_some_and(|chunk| has_room(chunk)) {
             self.start_chunk(id, pairs);
         }
+        self.append_to_chunk(id, pairs);
+    }
+
+    /// As [`Log::append`], in the last chunk however full that is.
+    #[inline]
+    pub(crate) fn append_to_chunk(&mut self, id: Id, pairs: &[[&[u8]; 2]]) {
         self.edit(self.chunks.len() - 1, |chunk| chunk.append(id, pairs));
         self.last_id = id;
         self.entries_added = self.entries_added.wrapping_add(1);
@@ -90,8 +96,8 @@ impl Log {
     pub(crate) fn set_last_id(&mut self, id: Id) {
         self.last_id = id;
         // The ID may be below entries that have been removed, which chunks must not go on counting as theirs.
-        if let Some(chunk) = self.chunks.back_mut() {
-            chunk.last = chunk.last.min(id);
+        if let Some(last) = self.chunks.len().checked_sub(1) {
+            self.edit(last, |chunk| chunk.last = chunk.last.min(id));
         }
     }
 
@@ -115,9 +121,7 @@ impl Log {
                 Retention::MinId(id) => chunk.last < id,
             }
         {
-            self.len -= chunk.len();
-            self.chunk_bytes -= chunk.bytes();
-            self.drop_chunk(0);
+            self.remove_first_chunk();
         }
         old_len - self.len
     }
@@ -133,6 +137,23 @@ impl Log {
         if self.chunks.is_empty() { removed } else { removed + self.edit(0, |chunk| chunk.trim(is_unwanted)) }
     }
 
+    /// The entries of each chunk.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = Records<'_>> {
+        self.chunks.iter().map(|chunk| chunk.entries())
+    }
+
+    /// Removes the oldest chunk, of which there must be one.
+    pub(crate) fn remove_first_chunk(&mut self) {
+        self.len -= self.chunks[0].len();
+        self.chunk_bytes -= self.chunks[0].bytes();
+        self.drop_chunk(0);
+    }
+
+    /// Has clones share the chunks.
+    pub(super) fn make_shared(&mut self) {
+        self.chunks.iter_mut().for_each(Shareable::make_shared);
+    }
+
     /// As [`Value::relocate`](crate::value::Value::relocate).
     pub(in crate::value) fn relocate(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
         relocator.each(&mut self.chunks, cursor, Chunk::relocate)
@@ -144,7 +165,7 @@ impl Log {
     }
 
     /// How many entries were ever added up to and including `id`, if that can be told without counting.
-    pub(super) fn position_of(&self, id: Id) -> Option<u64> {
+    pub(crate) fn position_of(&self, id: Id) -> Option<u64> {
         if self.entries_added == 0 || (self.len == 0 && id <= self.last_id) {
             return Some(self.entries_added);
         }
@@ -169,16 +190,17 @@ impl Log {
         }
     }
 
-    fn start_chunk(&mut self, id: Id, pairs: &[[&[u8]; 2]]) {
+    /// Adds a chunk whose entries mostly have the fields of `pairs`. The entry `id` must be appended to it at once.
+    pub(crate) fn start_chunk(&mut self, id: Id, pairs: &[[&[u8]; 2]]) {
         // The new chunk will probably grow as large as the last, if that one held several entries.
-        let capacity = self.chunks.back().filter(|chunk| chunk.appended() > 1).map_or(0, Chunk::bytes);
+        let capacity = self.chunks.back().filter(|chunk| chunk.appended() > 1).map_or(0, |chunk| chunk.bytes());
         match self.chunks.len().checked_sub(1) {
             Some(last) => self.edit(last, Chunk::shrink),
             None => self.chunks.reserve_exact(1),
         }
         let chunk = Chunk::new(id, pairs, capacity);
         self.chunk_bytes += chunk.bytes();
-        self.chunks.push_back(chunk);
+        self.chunks.push_back(Shareable::Owned(chunk));
     }
 
     /// Changes a chunk, keeps the totals, and drops the chunk if it is left empty.
@@ -209,6 +231,6 @@ impl Clone for Log {
     /// A copy has less spare room than its original, so its memory is counted afresh.
     fn clone(&self) -> Self {
         let chunks = self.chunks.clone();
-        Self { chunk_bytes: chunks.iter().map(Chunk::bytes).sum(), chunks, ..*self }
+        Self { chunk_bytes: chunks.iter().map(|chunk| chunk.bytes()).sum(), chunks, ..*self }
     }
 }

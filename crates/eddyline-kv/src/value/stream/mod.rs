@@ -9,17 +9,17 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::chunk::StreamEntry;
+pub(crate) use self::chunk::{Records, StreamEntry};
 pub(crate) use self::group::{ConsumerId, Delivery, Group};
 pub(crate) use self::id::Id;
 pub(crate) use self::log::{Log, Retention};
-use super::allocated;
+use super::{Shareable, allocated};
 
 /// Unlike other collections, a stream stays when it is empty.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stream {
     pub(crate) log: Log,
-    groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    groups: BTreeMap<Box<[u8]>, Shareable<Box<Group>>>,
     group_bytes: usize,
 }
 
@@ -33,13 +33,19 @@ impl Stream {
         allocated(size_of::<Self>()) + self.log.bytes() + self.group_bytes
     }
 
+    /// Has clones share the chunks and the groups.
+    pub(super) fn make_shared(&mut self) {
+        self.log.make_shared();
+        self.groups.values_mut().for_each(Shareable::make_shared);
+    }
+
     /// Each group with its name, in order of name.
     pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = (&[u8], &Group)> {
-        self.groups.iter().map(|(name, group)| (&**name, &**group))
+        self.groups.iter().map(|(name, group)| (&**name, &***group))
     }
 
     pub(crate) fn group(&self, name: &[u8]) -> Option<&Group> {
-        self.groups.get(name).map(|group| &**group)
+        self.groups.get(name).map(|group| &***group)
     }
 
     /// Changes a group, if there is one of that name.
@@ -60,7 +66,7 @@ impl Stream {
         let mut group = Box::<Group>::default();
         (group.last_id, group.entries_read) = (last_id, entries_read);
         self.group_bytes += allocated(name.len()) + group.bytes();
-        self.groups.insert(name.into(), group);
+        self.groups.insert(name.into(), Shareable::Owned(group));
         true
     }
 
