@@ -117,6 +117,11 @@ impl Acceptor {
         self
     }
 
+    /// What [`handshake_timeout`](Self::handshake_timeout) has set, for another transport.
+    pub fn time_for_handshake(&self) -> Duration {
+        self.handshake_timeout
+    }
+
     /// `protocol` over TLS.
     pub fn secure<P: Protocol>(&self, protocol: P) -> impl Protocol + use<P> {
         let (acceptor, protocol) = (self.clone(), Arc::new(protocol));

@@ -56,6 +56,16 @@ impl Connector {
         self
     }
 
+    /// What [`handshake_timeout`](Self::handshake_timeout) has set, for another transport.
+    pub fn time_for_handshake(&self) -> Duration {
+        self.handshake_timeout
+    }
+
+    /// The rustls configuration, for another transport such as QUIC.
+    pub fn to_rustls(&self) -> Arc<ClientConfig> {
+        self.config.clone()
+    }
+
     /// The handler for one connection to `host`, the DNS name or IP address that the server's certificate must have.
     /// Start a pipeline with it, or put it under one with [`Pipeline::on`](eddyline::Pipeline::on).
     pub fn handler(&self, host: &str) -> io::Result<Tls> {

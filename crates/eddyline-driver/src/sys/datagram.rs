@@ -73,6 +73,18 @@ pub fn join(group: SocketAddr, interface: Ipv4Addr) -> io::Result<UdpSocket> {
     Ok(socket.into())
 }
 
+/// Raises the kernel's buffers for both directions to `bytes`, where they are smaller.
+pub fn grow_buffers(socket: &UdpSocket, bytes: usize) -> io::Result<()> {
+    let socket = socket2::SockRef::from(socket);
+    if socket.recv_buffer_size()? < bytes {
+        socket.set_recv_buffer_size(bytes)?;
+    }
+    if socket.send_buffer_size()? < bytes {
+        socket.set_send_buffer_size(bytes)?;
+    }
+    Ok(())
+}
+
 fn bind_one(address: SocketAddr, options: &SocketOptions) -> io::Result<Socket> {
     let socket = net::open(&address.into(), Type::DGRAM, options)?;
     super::platform::datagram::ask_for_details(&socket, address)?;

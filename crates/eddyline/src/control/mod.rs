@@ -36,7 +36,7 @@ pub use self::limits::Limits;
 pub use self::remote::RemoteHandle;
 pub use self::remote_control::RemoteControl;
 pub use self::sink::{Sink, Tail};
-pub(crate) use self::state::{Due, Facts, State, Stops};
+pub(crate) use self::state::{Carrier, Due, Facts, State, Stops};
 use crate::Error;
 use crate::event_loop::Action;
 use crate::link::Event;
@@ -95,9 +95,10 @@ impl Control {
 
     /// The near end. It fails once the channel has closed.
     pub fn local_address(&self) -> io::Result<Address> {
-        match self.0.parent() {
+        match self.0.carrier() {
             _ if self.is_closed() => Err(Error::Closed.into()),
-            Some(parent) => parent.local_address(),
+            Some(Carrier::Parent(parent)) => parent.local_address(),
+            Some(Carrier::Datagrams(address)) => Ok(Address::clone(address)),
             None => self.0.core.driver().local_address(self.0.token),
         }
     }

@@ -131,12 +131,19 @@ pub(crate) struct Extras {
     pub(super) peer: RefCell<Option<Box<Address>>>,
     pub(super) limits: RefCell<Option<Rc<Limits>>>,
     pub(super) remote: OnceCell<RemoteRegistration>,
-    /// The channel that carries this one, which then has no socket.
-    parent: OnceCell<Control>,
+    /// What carries this channel, if it has no socket of its own.
+    carrier: OnceCell<Carrier>,
     /// Wakes the futures that wait for the output to move or the channel to close.
     pub(super) changed: event_listener::Event,
     /// How many flushes have left nothing in handlers, and how much had been written in all at the last of them.
     pub(super) full_flushes: Cell<(u64, u64)>,
+}
+
+/// What a channel with no socket of its own is carried by.
+pub(crate) enum Carrier {
+    Parent(Control),
+    /// A UDP socket, at this local address.
+    Datagrams(Box<Address>),
 }
 
 impl State {
@@ -198,19 +205,19 @@ impl State {
         self.extras.get_or_init(Box::default)
     }
 
-    pub(crate) fn set_parent(&self, parent: Control) {
-        self.extras().parent.get_or_init(|| parent);
+    pub(crate) fn set_carrier(&self, carrier: Carrier) {
+        self.extras().carrier.get_or_init(|| carrier);
     }
 
     #[inline]
-    pub(crate) fn parent(&self) -> Option<&Control> {
-        self.extras.get()?.parent.get()
+    pub(crate) fn carrier(&self) -> Option<&Carrier> {
+        self.extras.get()?.carrier.get()
     }
 
     /// The driver, unless this is a child channel. Whoever carries one watches its state instead, and is told to look.
     #[inline]
     pub(crate) fn driver(&self) -> Option<RefMut<'_, dyn Driver + 'static>> {
-        if self.parent().is_none() {
+        if self.carrier().is_none() {
             return Some(self.core.driver());
         }
         self.announce_change();

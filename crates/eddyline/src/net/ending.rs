@@ -1,7 +1,7 @@
 //! What a server tells its hook about each connection that has ended.
 
 use super::Address;
-use crate::channel::ChannelId;
+use crate::channel::{ChannelId, Control};
 use crate::{Error, event_loop};
 
 /// A connection that has ended, as [`Server::on_connection_end`](super::Server::on_connection_end) hears of it.
@@ -14,6 +14,13 @@ pub struct ConnectionEnd {
     pub peer: Address,
     /// Why it ended.
     pub reason: EndReason,
+}
+
+impl ConnectionEnd {
+    pub(super) fn of(channel: &Control) -> Self {
+        let reason = channel.error().map_or(EndReason::Clean, EndReason::Failed);
+        Self { id: Some(channel.id()), peer: channel.peer_address(), reason }
+    }
 }
 
 /// Why a connection ended.

@@ -39,7 +39,7 @@ pub use self::protocol::{Pipelines, Protocol, per_loop};
 pub use self::reconnect::Reconnect;
 pub use self::server::{Server, Shape};
 pub use self::udp::{
-    Datagram, DatagramCodec, Datagrams, Ecn, RawDatagrams, Responder, Route, Transmit, UdpListener, UdpProtocol,
-    UdpSocket, handle_datagrams,
+    Admission, Datagram, DatagramCodec, Datagrams, Ecn, RawDatagrams, Responder, Route, Transmit, UdpListener,
+    UdpProtocol, UdpSocket, handle_datagrams,
 };
 pub use crate::transport::ChildChannel;

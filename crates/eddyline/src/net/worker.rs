@@ -137,11 +137,7 @@ struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let channel = self.open.channels.borrow_mut().remove(self.key);
-        self.open.server.settings().on_connection_end.tell(|| ConnectionEnd {
-            id: Some(channel.id()),
-            peer: channel.peer_address(),
-            reason: channel.error().map_or(EndReason::Clean, EndReason::Failed),
-        });
+        self.open.server.settings().on_connection_end.tell(|| ConnectionEnd::of(&channel));
         if self.open.channels.borrow().is_empty() {
             self.open.emptied.notify(1);
         }

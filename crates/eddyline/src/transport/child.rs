@@ -8,8 +8,8 @@ use eddyline_driver::Outcome;
 
 use super::{Setup, Transport};
 use crate::Error;
-use crate::control::{Backpressure, Control, Facts, OutputState};
-use crate::event_loop::Source;
+use crate::control::{Backpressure, Carrier, Control, Facts, OutputState};
+use crate::event_loop::{Core, Source};
 use crate::pipeline::Pipeline;
 
 /// A channel inside another, such as a WebSocket on one stream of an HTTP/2 connection. Its pipeline runs as on any
@@ -35,11 +35,15 @@ crate::opaque_debug!(ChildChannel);
 impl ChildChannel {
     /// Opens a channel with the addresses, the limits and the input budget of `parent`.
     pub fn open(parent: &Control, pipeline: Pipeline) -> Self {
-        let (core, limits, input_budget) = (&parent.0.core, Rc::new(parent.limits()), parent.input_budget().clone());
+        let (limits, input_budget) = (Rc::new(parent.limits()), parent.input_budget().clone());
         let backpressure = Backpressure::PauseReading;
         let setup = Setup { pipeline, peer: parent.peer_address(), limits, input_budget, backpressure };
+        Self::carried_by(Carrier::Parent(parent.clone()), &parent.0.core, setup)
+    }
+
+    pub(crate) fn carried_by(carrier: Carrier, core: &Rc<Core>, setup: Setup) -> Self {
         let transport = core.sources.insert(|token| Transport::new(core, token, setup));
-        transport.control.0.set_parent(parent.clone());
+        transport.control.0.set_carrier(carrier);
         Self(transport)
     }
 

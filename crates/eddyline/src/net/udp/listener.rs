@@ -9,6 +9,7 @@ use eddyline_driver::Socket;
 use futures_lite::FutureExt;
 
 use super::UdpSocket;
+use super::siblings::Siblings;
 use crate::error::while_doing;
 use crate::event_loop::current;
 use crate::net::endpoint::ListenAddress;
@@ -51,6 +52,7 @@ pub struct UdpListener {
     pub index: usize,
     /// How many loops share the port.
     pub loops: usize,
+    pub(super) siblings: Siblings,
 }
 
 /// A UDP port that a server is to listen on.
@@ -96,12 +98,14 @@ impl BoundPort {
     /// Gives each socket to the loop that `loop_at` names for its index.
     pub(in crate::net) fn start(self, loop_at: impl Fn(usize) -> io::Result<ServerLoop>) -> io::Result<()> {
         let (address, loops) = (self.address, self.sockets.len());
-        for (index, socket) in self.sockets.into_iter().enumerate() {
+        for (index, (socket, siblings)) in self.sockets.into_iter().zip(Siblings::of(loops)).enumerate() {
             let server_loop = loop_at(index)?;
             let (protocol, server) = (self.protocol.clone(), server_loop.server().clone());
             server_loop.spawn(move || async move {
                 let served = match UdpSocket::attach(socket, address) {
-                    Ok(socket) => run(protocol, UdpListener { socket, server: server.clone(), index, loops }).await,
+                    Ok(socket) => {
+                        run(protocol, UdpListener { socket, server: server.clone(), index, loops, siblings }).await
+                    }
                     Err(error) => Err(error),
                 };
                 if let Err(error) = served.map_err(|error| while_doing(format_args!("serve UDP on {address}"), error)) {
@@ -130,6 +134,8 @@ async fn run(protocol: Arc<dyn UdpProtocol>, listener: UdpListener) -> io::Resul
         Ok(())
     };
     let served = serve.or(deadline).await;
+    // The protocol may have queued a farewell as it was dropped.
+    state.finish();
     state.close();
     state.until_closed().await;
     served

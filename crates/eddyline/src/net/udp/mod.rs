@@ -1,8 +1,10 @@
 //! UDP. Datagrams are received in batches, and those sent in one turn leave together.
 
+mod admission;
 mod handler;
 pub(super) mod listener;
 mod queue;
+mod siblings;
 mod state;
 
 use std::cell::{Cell, RefCell};
@@ -15,6 +17,7 @@ use eddyline_driver::Socket;
 use eddyline_driver::sys::datagram;
 pub use eddyline_driver::{Datagram, Datagrams, Ecn, Route, Transmit};
 
+pub use self::admission::Admission;
 pub use self::handler::{DatagramCodec, RawDatagrams, Responder, handle_datagrams};
 pub use self::listener::{UdpListener, UdpProtocol};
 use self::state::{Received, State};
@@ -103,6 +106,12 @@ impl UdpSocket {
         self.0.duplicate.as_ref().map_or(Ok(()), datagram::forbid_fragmentation)
     }
 
+    /// Asks the kernel for at least this much room for arriving and for leaving datagrams, as far as the system allows.
+    /// The usual 208 KiB overflows in a few milliseconds of bulk transfer.
+    pub fn grow_buffers(&self, bytes: usize) -> io::Result<()> {
+        self.0.duplicate.as_ref().map_or(Ok(()), |socket| datagram::grow_buffers(socket, bytes))
+    }
+
     /// Queues a datagram, which leaves in this turn or the next. Nobody has to call [`flush`](Self::flush).
     ///
     /// If `target` sent the datagram that is being handled, or one of those that [`receive`](Self::receive) gave last, the
@@ -143,6 +152,12 @@ impl UdpSocket {
     /// [`flush`](Self::flush) before it makes more datagrams.
     pub fn is_writable(&self) -> bool {
         !self.0.state.is_blocked()
+    }
+
+    /// Whether the socket is of no more use. Until then, an error from [`receive`](Self::receive) is only news of an
+    /// earlier datagram.
+    pub fn has_failed(&self) -> bool {
+        self.0.state.check().is_err()
     }
 
     /// Waits until the kernel has taken every queued datagram. Fails if it refused one since the last call.

@@ -39,6 +39,12 @@ impl Run {
     }
 }
 
+/// Whether the kernel takes `transmit` as one run.
+pub(super) fn is_one_run(transmit: &Transmit<'_>) -> bool {
+    let len = transmit.bytes.len();
+    len <= MAX_RUN_BYTES && transmit.segment_bytes.is_some_and(|segment| len.div_ceil(segment.get()) <= MAX_SEGMENTS)
+}
+
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.runs.is_empty()

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use eddyline_driver::{Close, Datagrams, Outcome, Socket, Token, Transmit};
 use event_listener::{Event, listener};
 
-use super::queue::Queue;
+use super::queue::{Queue, is_one_run};
 use crate::Error;
 use crate::event_loop::{Core, Source, current};
 
@@ -17,6 +17,8 @@ const MAX_UNREAD_BYTES: usize = 256 << 10;
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 /// This much is sent without waiting for the end of the turn.
 const EAGER_BYTES: usize = 120 << 10;
+/// Copying a run of this length to the queue costs more than a system call of its own.
+const DIRECT_BYTES: usize = 16 << 10;
 
 pub(super) struct State {
     core: Rc<Core>,
@@ -94,6 +96,9 @@ impl State {
     /// Queues all of the transmit's datagrams, or none.
     pub(super) fn enqueue(&self, transmit: &Transmit<'_>) -> io::Result<()> {
         self.check()?;
+        if transmit.bytes.len() >= DIRECT_BYTES && is_one_run(transmit) && self.send_directly(transmit) {
+            return Ok(());
+        }
         let is_full = || self.queue.borrow().memory_bytes() >= MAX_QUEUED_BYTES;
         if is_full() {
             self.send_queued(0);
@@ -113,6 +118,13 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// Sends the queue and then `transmit`. If the kernel does not take it, the queue's rules deal with the reason.
+    fn send_directly(&self, transmit: &Transmit<'_>) -> bool {
+        Source::flush(self);
+        self.output.get() == Output::Idle
+            && matches!(self.core.driver().send_datagrams(self.token, &[*transmit]), Ok(1))
     }
 
     pub(super) async fn flushed(&self) -> io::Result<()> {
@@ -208,7 +220,7 @@ impl State {
         }
     }
 
-    fn check(&self) -> io::Result<()> {
+    pub(super) fn check(&self) -> io::Result<()> {
         self.failure.borrow().clone().map_or(Ok(()), |error| Err(error.into()))
     }
 
