@@ -37,8 +37,9 @@ impl Assembly {
         }
     }
 
-    pub(super) fn is_mid_frame(&self) -> bool {
-        self.missing > 0
+    /// How many bytes of the current frame are still to be added.
+    pub(super) fn missing(&self) -> u64 {
+        self.missing
     }
 
     pub(super) fn is_whole(&self) -> bool {

@@ -13,13 +13,17 @@ use super::assembly::{Assembly, NOT_UTF8};
 use super::deflate::{Deflate, Inflation};
 use super::frame::{Header, Mask, Opcode, Violation};
 use super::handshake::Subprotocol;
+use super::ping_scan::PingScan;
 use super::{Close, Message, Messages, Options, Outgoing, Pong};
 
 /// A frame up to this size is waited for whole, and masked on the stack.
-const SMALL_BYTES: usize = 128;
+pub(super) const SMALL_BYTES: usize = 128;
 
 /// A few bytes can take long to decompress, so a connection gives way to others after this many in a turn of the loop.
 const INFLATED_BYTES_PER_TURN: u32 = 512 << 10;
+
+/// How long a paused application has for further messages, once the peer's Close has come. Clients wait 10 s or more.
+const CLOSE_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -35,6 +39,14 @@ enum Liveness {
     Pinged,
 }
 
+/// A Close from the peer that came during a pause, and of which the application has not heard yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DeferredClose {
+    InGrace,
+    /// The channel closes as soon as the application owes no reply, since it may never read again.
+    Overdue,
+}
+
 pub(super) struct Codec {
     role: Role,
     max_message_bytes: usize,
@@ -48,6 +60,12 @@ pub(super) struct Codec {
     liveness: Liveness,
     /// The answer to the latest ping, while the peer takes no output. Earlier ones need none.
     owed_pong: Option<Box<[u8]>>,
+    ping_scan: PingScan,
+    /// A ping of the period has not been answered.
+    awaits_pong: bool,
+    deferred_close: Option<DeferredClose>,
+    /// Nothing has been written since the application's last message was passed up.
+    may_owe_reply: bool,
     /// The code of our Close frame, once something has decided it.
     close_code: Option<u16>,
     /// Given to the channel when the handler opens.
@@ -75,8 +93,15 @@ impl Handler<Stream> for Codec {
         self.liveness = Liveness::Heard;
         if self.input_has_ended {
             input.take_all();
-        } else if let Err(violation) = self.read_frame(input, context) {
-            self.fail(violation, context);
+        } else if context.is_paused() && !self.starts_with_control_frame(input.bytes()) {
+            self.answer_waiting_pings(input.bytes(), context);
+        } else {
+            let taken = input.lend(|input| {
+                if let Err(violation) = self.read_frame(input, context) {
+                    self.fail(violation, context);
+                }
+            });
+            self.ping_scan.note_taken(taken);
         }
     }
 
@@ -90,6 +115,7 @@ impl Handler<Stream> for Codec {
 
     #[inline]
     fn write(&mut self, Outgoing { opcode, payload }: Outgoing<'_>, below: &mut dyn Sink<Stream>) {
+        self.prepare_write(below);
         match (&self.deflate, payload.as_slice()) {
             (Some(deflate), Some(message)) if deflate.suits(message) => {
                 let mut compressed = pool::take();
@@ -112,7 +138,10 @@ impl Handler<Stream> for Codec {
         match self.role {
             Role::Client => below.refuse(Error::Malformed("a client masks its frames, so it cannot be in a group")),
             Role::Server if self.output_has_ended => {}
-            Role::Server => below.write(frames),
+            Role::Server => {
+                self.prepare_write(below);
+                below.write(frames);
+            }
         }
     }
 
@@ -133,13 +162,18 @@ impl Handler<Stream> for Codec {
     }
 
     fn timer(&mut self, context: &mut CodecContext<'_>) {
-        // A pong cannot be read during a pause, and the channel itself drops a peer that takes no output.
+        if self.deferred_close == Some(DeferredClose::InGrace) {
+            self.deferred_close = Some(DeferredClose::Overdue);
+            return self.start_period(context);
+        }
+        // A pong may be left unread during a pause, and the channel itself drops a peer that takes no output.
         let could_answer = !context.is_paused() && context.backlog() == 0 && !self.input_has_ended;
         self.liveness = match (self.liveness, self.ping_period) {
             (Liveness::Pinged, Some(period)) if could_answer => return context.fail(Error::Idle(2 * period)),
             (Liveness::Heard, _) => Liveness::Quiet,
             _ => {
                 self.write_frame(Opcode::Ping, false, Payload::Borrowed(&[]), context.below);
+                self.awaits_pong = true;
                 if could_answer { Liveness::Pinged } else { Liveness::Quiet }
             }
         };
@@ -149,7 +183,11 @@ impl Handler<Stream> for Codec {
     #[inline]
     fn flush(&mut self, context: &mut CodecContext<'_>) {
         self.inflation_allowance = INFLATED_BYTES_PER_TURN;
-        self.send_pong(context);
+        self.send_pong(context.below);
+        self.ping_scan.follow_pause(context);
+        if let Some(close) = self.deferred_close {
+            self.pass_on_close(close, context);
+        }
     }
 
     fn close(&mut self, context: &mut CodecContext<'_>) -> Poll<()> {
@@ -177,6 +215,10 @@ impl Codec {
             ping_period: options.ping_period,
             liveness: Liveness::Quiet,
             owed_pong: None,
+            ping_scan: PingScan::default(),
+            awaits_pong: false,
+            deferred_close: None,
+            may_owe_reply: false,
             close_code: None,
             subprotocol: subprotocol.map(Box::from),
             defers_shutdown: false,
@@ -186,9 +228,51 @@ impl Codec {
     }
 
     #[inline]
-    fn send_pong(&mut self, context: &mut CodecContext<'_>) {
-        if let Some(data) = self.owed_pong.take_if(|_| context.below.has_room()) {
-            self.write_frame(Opcode::Pong, false, Payload::Borrowed(&data), context.below);
+    fn send_pong(&mut self, below: &mut dyn Sink<Stream>) {
+        if let Some(data) = self.owed_pong.take_if(|_| below.has_room()) {
+            self.write_frame(Opcode::Pong, false, Payload::Borrowed(&data), below);
+        }
+    }
+
+    /// An owed pong goes first, or an application that fills the backlog whenever there is room would starve it.
+    #[inline]
+    fn prepare_write(&mut self, below: &mut dyn Sink<Stream>) {
+        self.may_owe_reply = false;
+        self.send_pong(below);
+    }
+
+    /// How many of the unread bytes are the rest of a frame that has begun.
+    #[inline]
+    fn rest_of_frame(&self) -> u64 {
+        self.assembly.as_ref().map_or(0, Assembly::missing)
+    }
+
+    /// Whether the next frame can be read during a pause, because it is no message and none waits before it.
+    #[cold]
+    fn starts_with_control_frame(&self, unread: &[u8]) -> bool {
+        self.rest_of_frame() == 0
+            && self.inflating.is_none()
+            && matches!(Header::parse(unread, self.role == Role::Server), Ok(Some((header, _))) if header.opcode.is_control())
+    }
+
+    #[cold]
+    fn answer_waiting_pings(&mut self, unread: &[u8], context: &mut CodecContext<'_>) {
+        while let Some(data) = self.ping_scan.next_ping(unread, self.rest_of_frame(), self.role == Role::Server) {
+            self.owed_pong = Some(data);
+            self.send_pong(context.below);
+        }
+    }
+
+    /// Tells the application of the peer's Close once its pause has ended, or has lasted too long.
+    #[cold]
+    fn pass_on_close(&mut self, close: DeferredClose, context: &mut CodecContext<'_>) {
+        let is_paused = context.is_paused();
+        if !is_paused || (close == DeferredClose::Overdue && !self.may_owe_reply) {
+            self.deferred_close = None;
+            context.pass(self, Event::EndOfInput);
+            if is_paused {
+                context.close();
+            }
         }
     }
 
@@ -207,7 +291,7 @@ impl Codec {
 
     #[inline]
     fn read_frame(&mut self, input: Input<'_>, context: &mut CodecContext<'_>) -> Result<(), Violation> {
-        if self.assembly.as_ref().is_some_and(Assembly::is_mid_frame) {
+        if self.rest_of_frame() > 0 {
             return self.assemble(input, 0, context);
         }
         let Some((header, rest)) = Header::parse(input.bytes(), self.role == Role::Server)? else { return Ok(()) };
@@ -293,6 +377,8 @@ impl Codec {
             _ => Message::Binary(bytes),
         };
         context.fire(self, message);
+        // Set afterwards, because a task's replies to earlier messages come down during the call.
+        self.may_owe_reply = true;
         Ok(())
     }
 
@@ -305,11 +391,18 @@ impl Codec {
         context: &mut CodecContext<'_>,
     ) -> Result<(), Violation> {
         match (opcode, body) {
+            (Opcode::Ping, _) if self.ping_scan.has_passed_first_frame() => {}
             (Opcode::Ping, _) => {
                 self.owed_pong = Some(body.into());
-                self.send_pong(context);
+                self.send_pong(context.below);
             }
-            (Opcode::Pong, _) => context.pass(self, Event::user(Pong(body.to_vec()))),
+            (Opcode::Pong, _) => {
+                // Answers to the pings of the period would pile up as events in a task that never reads.
+                let is_routine = body.is_empty() && std::mem::take(&mut self.awaits_pong);
+                if !(is_routine && context.is_paused()) {
+                    context.pass(self, Event::user(Pong(body.to_vec())));
+                }
+            }
             (_, []) => self.end_input(Close::NO_CODE, "", context),
             (_, &[high, low, ref reason @ ..]) if Close::may_send(u16::from_be_bytes([high, low])) => {
                 let reason = from_utf8(reason).map_err(|_| Violation::invalid_data(NOT_UTF8))?;
@@ -324,7 +417,12 @@ impl Codec {
         (self.input_has_ended, self.assembly) = (true, None);
         self.close_code.get_or_insert(code);
         context.set_state(Close { code, reason: reason.to_owned() });
-        context.pass(self, Event::EndOfInput);
+        if self.ping_scan.is_running() && context.is_paused() {
+            self.deferred_close = Some(DeferredClose::InGrace);
+            context.set_timer(time::later(time::now(), CLOSE_GRACE));
+        } else {
+            context.pass(self, Event::EndOfInput);
+        }
     }
 
     #[inline]

@@ -145,7 +145,8 @@ impl From<OwnedMessage> for Outgoing<'_> {
     }
 }
 
-/// The [`Event::User`](eddyline::Event::User) that goes up for each pong, with its data.
+/// The [`Event::User`](eddyline::Event::User) that goes up for each pong, with its data. While the channel is paused,
+/// there is none for the answer to a ping of [`ping_period`](super::Options::ping_period).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pong(pub Vec<u8>);
 

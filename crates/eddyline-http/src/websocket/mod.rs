@@ -27,6 +27,7 @@ mod deflate;
 mod frame;
 mod handshake;
 mod message;
+mod ping_scan;
 mod server;
 
 use std::time::Duration;

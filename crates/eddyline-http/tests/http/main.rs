@@ -34,3 +34,4 @@ mod tls;
 mod websocket;
 mod websocket_client;
 mod websocket_http2;
+mod websocket_paused;

@@ -20,7 +20,7 @@ pub(crate) const TEXT: u8 = 0x81;
 pub(crate) const BINARY: u8 = 0x82;
 pub(crate) const CLOSE: u8 = 0x88;
 pub(crate) const PING: u8 = 0x89;
-const PONG: u8 = 0x8a;
+pub(crate) const PONG: u8 = 0x8a;
 const FINAL: u8 = 0x80;
 pub(crate) const COMPRESSED: u8 = 0x40;
 pub(crate) const DEFLATE: &str = "Sec-WebSocket-Extensions: permessage-deflate\r\n";
@@ -110,7 +110,7 @@ pub(crate) fn frame(first: u8, body: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 /// The first byte and the body of each frame that the server has sent.
-fn frames(channel: &TestChannel) -> Vec<(u8, Vec<u8>)> {
+pub(crate) fn frames(channel: &TestChannel) -> Vec<(u8, Vec<u8>)> {
     let (output, mut frames) = (channel.take_output(), Vec::new());
     let mut rest = output.as_slice();
     while let [first, short, after @ ..] = rest {
@@ -124,7 +124,7 @@ fn frames(channel: &TestChannel) -> Vec<(u8, Vec<u8>)> {
     frames
 }
 
-fn closing(code: u16) -> (u8, Vec<u8>) {
+pub(crate) fn closing(code: u16) -> (u8, Vec<u8>) {
     (CLOSE, code.to_be_bytes().to_vec())
 }
 

@@ -48,6 +48,17 @@ impl Control {
         KeepReading(self.clone())
     }
 
+    /// Goes on offering unread bytes to decoders, in spite of pauses and the backlog, while the guard exists. It is for a
+    /// codec that has to answer its peer's heartbeats while the application is busy.
+    ///
+    /// That codec must pass up no message while [`is_paused`](Self::is_paused). It must also drop the guard once it has
+    /// left many bytes unread, since a handler below it, such as TLS, would otherwise go on feeding it more.
+    pub fn look_ahead(&self) -> LookAhead {
+        self.0.look_aheads.set(self.0.look_aheads.get() + 1);
+        self.0.request(Due::RESUME);
+        LookAhead(self.clone())
+    }
+
     /// Has the unread bytes offered again, after the current call, as far as pauses and
     /// [`keep_reading`](Self::keep_reading) allow. It is for a handler that left them for a reason of its own.
     pub fn offer_again(&self) {
@@ -98,6 +109,12 @@ impl Control {
         !self.is_paused() || (self.insists(is_lowest) && !self.0.stops.any(Stops::EDIT))
     }
 
+    /// Whether decoders are to see the unread bytes, even if they may only look at them.
+    #[inline]
+    pub(crate) fn may_offer(&self, is_lowest: bool) -> bool {
+        self.may_decode(is_lowest) || (self.0.look_aheads.get() > 0 && !self.0.stops.any(Stops::EDIT | Stops::CLOSING))
+    }
+
     pub(crate) fn discards_input(&self, is_lowest: bool) -> bool {
         self.0.stops.any(Stops::CLOSING) && !self.insists(is_lowest)
     }
@@ -129,5 +146,16 @@ impl Drop for KeepReading {
     fn drop(&mut self) {
         let readers = &self.0.0.insistent_readers;
         readers.set(readers.get() - 1);
+    }
+}
+
+/// See [`Control::look_ahead`].
+#[derive(Debug)]
+#[must_use = "pauses hide input again when the guard is dropped"]
+pub struct LookAhead(Control);
+
+impl Drop for LookAhead {
+    fn drop(&mut self) {
+        self.0.0.look_aheads.update(|count| count - 1);
     }
 }

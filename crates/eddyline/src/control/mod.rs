@@ -27,7 +27,7 @@ pub(crate) use self::backlog::Account;
 pub use self::backlog::Held;
 pub use self::budget::{Budget, OverBudget, Reservation};
 pub(crate) use self::feed::Feed;
-pub use self::flow::{Backpressure, KeepReading, Pause};
+pub use self::flow::{Backpressure, KeepReading, LookAhead, Pause};
 pub(crate) use self::handle::QueuedWrites;
 pub use self::handle::{Handle, WriteError};
 pub(crate) use self::lifecycle::Trigger;

@@ -97,7 +97,9 @@ pub(crate) struct State {
     pub(crate) token: Token,
     pub(super) pauses: Cell<u32>,
     /// How many [`KeepReading`](super::KeepReading) guards exist.
-    pub(super) insistent_readers: Cell<u32>,
+    pub(super) insistent_readers: Cell<u16>,
+    /// How many [`LookAhead`](super::LookAhead) guards exist.
+    pub(super) look_aheads: Cell<u16>,
     /// All output that the kernel has not taken, wherever it waits.
     pub(crate) backlog: Cell<u64>,
     /// The part of the backlog that is in handlers and handles.
@@ -157,6 +159,7 @@ impl State {
             token,
             pauses: Cell::new(0),
             insistent_readers: Cell::new(0),
+            look_aheads: Cell::new(0),
             backlog: Cell::new(0),
             held: Cell::new(0),
             in_files: Cell::new(0),

@@ -78,7 +78,7 @@ impl Unread {
     /// Returns the part of `fresh` that has been neither decoded nor kept.
     #[inline]
     fn offer_leftover<'f>(&mut self, mut fresh: &'f [u8], reader: &mut Reader<'_, Stream>) -> &'f [u8] {
-        while reader.control.may_decode(self.is_lowest) {
+        while reader.control.may_offer(self.is_lowest) {
             let leftover = self.len();
             let step = fresh.len().min(leftover.max(MIN_STEP_BYTES));
             if step > 0 && !self.keep(&fresh[..step], reader.control) {
@@ -179,7 +179,7 @@ impl Offer<'_> {
     pub(super) fn one_at_a_time(self, control: &Control, mut read: impl FnMut(Input<'_>)) -> Decoded {
         let Self { bytes, mut scanned, is_last, is_lowest } = self;
         let mut rest = bytes;
-        while !rest.is_empty() && control.may_decode(is_lowest) {
+        while !rest.is_empty() && control.may_offer(is_lowest) {
             let mut cursor = Cursor { taken: 0, scanned, is_last };
             read(Input { bytes: rest, cursor: &mut cursor });
             scanned = cursor.scanned;

@@ -24,6 +24,30 @@ fn pauses_are_counted_and_the_end_of_input_waits_behind_unread_bytes() {
 }
 
 #[test]
+fn looking_ahead_shows_paused_input_even_above_a_feeding_handler_and_the_end_still_waits() {
+    let seen = Rc::new(RefCell::new(Vec::new()));
+    let last_offer = seen.clone();
+    let channel = TestChannel::new(Pipeline::new().then(Cipher::default()).handle(move |input, channel| {
+        last_offer.replace(input.bytes().to_ascii_lowercase());
+        if !channel.is_paused() {
+            input.take_all();
+        }
+    }));
+    let pause = channel.control().pause();
+    channel.receive("one");
+    assert_eq!(seen.take(), b"");
+
+    let _look_ahead = channel.control().look_ahead();
+    channel.receive("two");
+    channel.end_input();
+    assert_eq!(seen.take(), b"onetwo");
+    assert!(!channel.output_has_ended());
+
+    channel.on_loop(|| drop(pause));
+    assert!(channel.output_has_ended() && channel.control().error().is_none());
+}
+
+#[test]
 fn a_pause_inside_a_batch_stops_the_next_message_even_above_a_feeding_handler() {
     let channel =
         TestChannel::new(Pipeline::new().then(Cipher::default()).then(Lines::new()).handle(|line, channel| {
