@@ -36,6 +36,8 @@ pub(crate) struct BodyWriter {
     /// What is left of the declared length, besides `rest`.
     owed: Option<u64>,
     written_bytes: u64,
+    /// The body is a gRPC response.
+    pub(crate) is_grpc: bool,
 }
 
 /// Why a [`BodyWriter`] has stopped.
@@ -51,7 +53,7 @@ pub(crate) enum Written {
 
 impl BodyWriter {
     pub(crate) fn new(body: Body, declared_len: Option<u64>) -> Self {
-        Self { body, rest: Bytes::new(), owed: declared_len, written_bytes: 0 }
+        Self { body, rest: Bytes::new(), owed: declared_len, written_bytes: 0, is_grpc: false }
     }
 
     pub(crate) fn body(&self) -> &Body {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use eddyline::testing::TestChannel;
-use eddyline_http::{Body, Http, Limits, Router};
+use eddyline_http::{Body, Http, Limits, Response, Router};
 
 use crate::frames::*;
 use crate::support::*;
@@ -280,6 +280,24 @@ fn a_client_that_takes_a_hundred_bytes_a_second_on_one_stream_keeps_them_all() {
     }
     let frames = frames(&channel);
     assert_eq!((data(&frames, 1).len(), numbers(&frames, RESET)), (50_000, vec![]));
+}
+
+#[test]
+fn a_grpc_stream_waits_for_its_consumer_where_another_stream_is_reset() {
+    let router = Router::new().get("/{subtype}", |request| {
+        let (sender, body) = Body::channel(None);
+        sender.push(b"message");
+        sender.finish();
+        let kind = format!("application/{}", request.param::<String>("subtype").unwrap());
+        Response::from(body).with_header("content-type", kind)
+    });
+    let channel = open_to(&Http::new(router));
+    channel.receive([initial_window(0), request(1, "/grpc+proto"), request(3, "/json")].concat());
+    channel.advance(seconds(3600));
+    channel.receive(window_update(1, 100));
+    let frames = frames(&channel);
+    let reset: Vec<u32> = numbers(&frames, RESET).into_iter().map(|(stream, _)| stream).collect();
+    assert_eq!((data(&frames, 1), reset), (b"message".to_vec(), vec![3]));
 }
 
 #[test]

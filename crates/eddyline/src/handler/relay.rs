@@ -5,10 +5,11 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use futures_lite::FutureExt;
 
-use crate::channel::{Backpressure, Control, InputState, Pause};
+use crate::channel::{Backpressure, Control, InputState, Limits, Pause};
 use crate::net::{Endpoint, Pipelines, Protocol};
 use crate::pipeline::{Input, Stream};
 use crate::{Application, Channel, Client, Connection, Error, Event, Handle, Pipeline, event_loop, task};
@@ -23,9 +24,10 @@ type OnConnect = dyn Fn(&Handle<Stream>, Result<&Control, &io::Error>) + Send + 
 /// A [`Protocol`] that joins each connection to a new one to an upstream server. For channels that you open yourself,
 /// there are [`pair`](Self::pair) and [`join`](Self::join).
 ///
-/// A side that reads slowly pauses the other. The end of one direction is passed on while the other goes on. A failure
-/// is passed on as a reset, once the kernel has what came before it, so it cannot be taken for a clean end. A relay knows
-/// no message boundaries, so at a shutdown it runs on until its peers finish or the server's deadline passes.
+/// A side that reads slowly pauses the other for as long as it takes, as on a direct connection. The end of one direction
+/// is passed on while the other goes on. A failure is passed on as a reset, once the kernel has what came before it, so it
+/// cannot be taken for a clean end. A relay knows no message boundaries, so at a shutdown it runs on until its peers finish
+/// or the server's deadline passes.
 ///
 /// ```no_run
 /// use eddyline::{Server, handler::Relay};
@@ -40,6 +42,7 @@ pub struct Relay {
     client: Client,
     handlers: Arc<Handlers>,
     on_connect: Option<Arc<OnConnect>>,
+    stall_timeout: Duration,
 }
 
 crate::opaque_debug!(Relay);
@@ -48,12 +51,26 @@ impl Relay {
     /// Relays to `upstream`. A name is looked up for each connection.
     pub fn to(upstream: impl Into<Endpoint>) -> Self {
         let handlers = Arc::new(|_: &Control, pipeline| Ok(pipeline));
-        Self { upstream: upstream.into(), client: Client::new(), handlers, on_connect: None }
+        Self {
+            upstream: upstream.into(),
+            client: Client::new(),
+            handlers,
+            on_connect: None,
+            stall_timeout: Duration::MAX,
+        }
     }
 
     /// Connects with `client`, and so with its timeout, limits and socket options.
     pub fn client(mut self, client: Client) -> Self {
         self.client = client;
+        self
+    }
+
+    /// Resets both connections if one peer takes none of its output for this long. It replaces the channels' own
+    /// [`Limits::stall_timeout`]. By default there is no limit, because a paused relay holds little memory and only its
+    /// peers know how long a wait is normal.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
         self
     }
 
@@ -211,6 +228,8 @@ impl Application<Stream> for End {
         let handle = self.near().handle.get_or_init(|| channel.handle()).clone();
         // Each direction is held back by its own reader alone, or two peers that both write first would deadlock.
         channel.set_backpressure(Backpressure::KeepReading);
+        let stall_timeout = self.relay.as_ref().map_or(Duration::MAX, |relay| relay.stall_timeout);
+        channel.set_limits(Limits { stall_timeout, ..channel.limits() });
         self.near().pause.set(Some(channel.pause()));
         match (self.relay.take(), self.far().handle.get()) {
             (Some(relay), None) => _ = task::spawn(relay.connect(handle, self.joint.clone())),

@@ -184,6 +184,12 @@ impl Exchange {
         }
     }
 
+    /// Whether the client may leave the response unread for any time. A gRPC client stops a stream to slow its producer,
+    /// and has deadlines of its own. Such a stream holds no more than a quiet one, which has no time limit either.
+    pub(super) fn may_stall(&self) -> bool {
+        matches!(&self.stage, Stage::Sending(writer) if writer.is_grpc) && self.content().is_none()
+    }
+
     /// Does what can be done now.
     pub(super) fn advance(
         &mut self,

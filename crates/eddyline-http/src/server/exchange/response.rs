@@ -73,7 +73,9 @@ pub(super) fn send(
     if responder.head(response, length, whole_body, will_read_request) {
         return None;
     }
-    Some(BodyWriter::new(mem::take(&mut response.body), declared))
+    let mut writer = BodyWriter::new(mem::take(&mut response.body), declared);
+    writer.is_grpc = response.headers.get("content-type").is_some_and(|kind| kind.starts_with("application/grpc"));
+    Some(writer)
 }
 
 #[cold]

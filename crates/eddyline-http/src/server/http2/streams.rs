@@ -115,6 +115,9 @@ impl Connection {
                 return self.finish(id, Progress::Broken, channel);
             }
             self.session.await_turn(id);
+            if serving.exchange.may_stall() {
+                self.session.note_caught_up(id);
+            }
             self.alarm.ring_by(self.session.stalls_at(id, channel.limits().stall_timeout), channel);
         } else if serving.exchange.content().is_none() {
             // A body that is being produced waits for its producer. A file that waits for the disk is still behind.

@@ -115,6 +115,7 @@ fn a_client_that_does_not_read_holds_back_the_upstream_and_then_gets_every_byte(
             let _upstream = listen("127.0.0.1:7001", move || {
                 let (bytes, sent) = (source.clone(), counter.clone());
                 Pipeline::new().spawn(async move |connection| {
+                    connection.set_limits(Limits { stall_timeout: Duration::MAX, ..Limits::default() });
                     for piece in bytes.chunks(10_000) {
                         connection.write(bytes.slice_ref(piece)).await?;
                         sent.set(sent.get() + piece.len());
@@ -125,7 +126,7 @@ fn a_client_that_does_not_read_holds_back_the_upstream_and_then_gets_every_byte(
             .await;
             let _relay = listen(ADDRESS, || Relay::to("127.0.0.1:7001").pipeline()).await;
             let mut client = Client::new().open(ADDRESS, Pipeline::new()).await.unwrap();
-            time::sleep(Duration::from_secs(10)).await;
+            time::sleep(Duration::from_secs(3600)).await;
             assert!(sent.get() < 1 << 20, "{} bytes were taken", sent.get());
 
             let mut received = Vec::new();
@@ -138,6 +139,20 @@ fn a_client_that_does_not_read_holds_back_the_upstream_and_then_gets_every_byte(
 }
 
 const UPSTREAM: &str = "127.0.0.1:7001";
+
+#[test]
+fn a_stall_timeout_that_was_asked_for_resets_a_client_that_does_not_read() {
+    simulate(1, async {
+        let _upstream =
+            listen(UPSTREAM, || Pipeline::new().spawn(async |peer| peer.write(pattern(3 << 20)).await)).await;
+        let relay = listen(ADDRESS, || Relay::to(UPSTREAM).stall_timeout(Duration::from_secs(5)).pipeline()).await;
+        let _client = Client::new().open(ADDRESS, Pipeline::new()).await.unwrap();
+        time::sleep(Duration::from_secs(4)).await;
+        assert_eq!(relay.connections(), 1);
+        time::sleep(Duration::from_secs(10)).await;
+        assert_eq!(relay.connections(), 0);
+    });
+}
 
 async fn read_to_end(connection: &mut Connection<Stream>) -> Result<String, Error> {
     let mut text = String::new();
