@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::time::Duration;
 use std::{fmt, io};
 
+use eddyline::pool::AcquireError;
+use eddyline::time::Elapsed;
 use http::StatusCode;
 
 use crate::Response;
@@ -82,6 +84,28 @@ impl From<StatusCode> for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::internal(error)
+    }
+}
+
+/// The failure of a channel that a handler uses, such as a connection to a database.
+impl From<eddyline::Error> for Error {
+    fn from(error: eddyline::Error) -> Self {
+        Self::internal(error)
+    }
+}
+
+/// 502 if the pool could not connect, and 503 if it is busy.
+impl From<AcquireError> for Error {
+    fn from(error: AcquireError) -> Self {
+        let is_busy = !matches!(error, AcquireError::Connect(_));
+        Self::from(if is_busy { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_GATEWAY }).caused_by(error)
+    }
+}
+
+/// 504, since the handler gave up waiting for something else.
+impl From<Elapsed> for Error {
+    fn from(error: Elapsed) -> Self {
+        Self::from(StatusCode::GATEWAY_TIMEOUT).caused_by(error)
     }
 }
 

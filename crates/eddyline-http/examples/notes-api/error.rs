@@ -1,7 +1,7 @@
-//! Every failure reaches the client as `{"error": "..."}`.
+//! The failures of this API, in the form that `JsonErrors` gives to all others: `{"error": "..."}`.
 
 use eddyline::stage;
-use eddyline_http::{Error, Json, Next, Reply, Request, Response, StatusCode};
+use eddyline_http::{Error, Json, Response, StatusCode};
 use serde_json::json;
 
 pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -29,19 +29,6 @@ impl From<ApiError> for Response {
             ApiError::Http(error) => error.into(),
         }
     }
-}
-
-/// Middleware for the failures that the framework reports as plain text, such as an unknown path, a body that is too
-/// long, or a panic. Their other fields, such as `Allow` and `Retry-After`, stay.
-pub(crate) fn errors_as_json(request: Request<'_>, next: Next<'_>) -> Reply {
-    next.call(request).map(|mut response| {
-        let is_text = response.headers.get("content-type").is_some_and(|kind| kind.starts_with("text/plain"));
-        let Some(message) = response.body.as_bytes().filter(|_| is_text && response.status.as_u16() >= 400) else {
-            return response;
-        };
-        response.body = json!({ "error": String::from_utf8_lossy(message).trim_end() }).to_string().into();
-        response.with_header("content-type", "application/json")
-    })
 }
 
 impl From<Error> for ApiError {

@@ -22,7 +22,7 @@ mod tests;
 use std::time::Duration;
 
 use eddyline::Server;
-use eddyline_http::middleware::{Compression, Cors, RateLimit, RequestId, Timeout, Trace};
+use eddyline_http::middleware::{Compression, Cors, JsonErrors, RateLimit, RequestId, Timeout, Trace};
 use eddyline_http::{Http, Limits, Router};
 
 use crate::database::Database;
@@ -60,7 +60,7 @@ fn app(database: Database) -> Router {
         // A browser never adds a bearer token by itself, so no other site can borrow one.
         .layer(Cors::any_origin())
         .layer(Compression::new())
-        .middleware(error::errors_as_json)
+        .layer(JsonErrors)
         .layer(Timeout::new(Duration::from_secs(60)))
         .merge(public)
         .merge(private)

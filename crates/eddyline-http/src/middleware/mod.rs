@@ -18,6 +18,7 @@
 #[cfg(feature = "compression")]
 mod compression;
 mod cors;
+mod json_errors;
 mod rate_limit;
 mod timeout;
 mod trace;
@@ -25,6 +26,7 @@ mod trace;
 #[cfg(feature = "compression")]
 pub use self::compression::{Coding, Compression, gzip};
 pub use self::cors::Cors;
+pub use self::json_errors::JsonErrors;
 pub use self::rate_limit::RateLimit;
 pub use self::timeout::Timeout;
 pub use self::trace::{RequestId, Trace};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use eddyline::testing::TestChannel;
 use eddyline::{stage, time};
-use eddyline_http::middleware::{Cors, RateLimit, RequestId, Timeout, Trace};
+use eddyline_http::middleware::{Cors, JsonErrors, RateLimit, RequestId, Timeout, Trace};
 use eddyline_http::testing::TestClient;
 use eddyline_http::{
     ConnectionInfo, Http, IntoReply, Limits, Method, Reply, Request, Response, Router, Service, StatusCode, header,
@@ -247,5 +247,35 @@ fn a_span_covers_every_kind_of_handler() {
         let span = format!("request{{method=GET path=/{kind}/1 route=/{kind}/{{id}} id=r1}}");
         assert!(log.contains(&format!("{span}: working\n")), "{log}");
         assert!(log.contains(&format!("{span}: answered status=204 elapsed=")), "{log}");
+    }
+}
+
+#[test]
+fn json_errors_rewrites_plain_and_empty_failures_and_nothing_else() {
+    let router = Router::new()
+        .layer(JsonErrors)
+        .get("/quoted", |_| eddyline_http::Error::bad_request("no \"name\""))
+        .get("/empty", |_| StatusCode::FORBIDDEN)
+        .get("/own", |_| (StatusCode::CONFLICT, eddyline_http::Json([1])))
+        .get("/fine", |_| "fine")
+        .get_async("/late", async |_| -> eddyline_http::Result<()> {
+            Ok(time::timeout(seconds(0), std::future::pending()).await?)
+        })
+        .get_async("/closed", async |_| -> eddyline_http::Result<()> { Err(eddyline::Error::Closed)? })
+        .get_async("/busy", async |_| -> eddyline_http::Result<()> { Err(eddyline::pool::AcquireError::Full(1))? });
+    let client = TestClient::new(router);
+    for (path, status, body) in [
+        ("/quoted", 400, r#"{"error":"no \"name\""}"#),
+        ("/empty", 403, r#"{"error":"Forbidden"}"#),
+        ("/unknown", 404, r#"{"error":"Not Found"}"#),
+        ("/own", 409, "[1]"),
+        ("/fine", 200, "fine"),
+        ("/late", 504, r#"{"error":"Gateway Timeout"}"#),
+        ("/closed", 500, r#"{"error":"Internal Server Error"}"#),
+        ("/busy", 503, r#"{"error":"Service Unavailable"}"#),
+    ] {
+        let response = client.get(path).wait();
+        assert_eq!((response.status.as_u16(), response.text()), (status, body));
+        assert_eq!(response.header("content-type") == Some("application/json"), status >= 400);
     }
 }
