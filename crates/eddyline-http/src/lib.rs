@@ -74,6 +74,6 @@ mod manual {
     struct WebSocket;
     #[doc = include_str!("../../../docs/programs/serve.md")]
     struct Serve;
-    #[doc = include_str!("../../../docs/guides/handlers.md")]
-    struct Handlers;
+    #[doc = include_str!("../../../docs/guides/json-api.md")]
+    struct JsonApi;
 }

@@ -19,6 +19,9 @@ const OPAQUE_ITEM_BYTES: usize = 1 << 10;
 ///
 /// The decoder works on a copy of the unread bytes, and the stream gives up only what it consumes, so pauses and edits
 /// work as they do for any codec. An error from the codec closes the channel.
+///
+/// For back-pressure, an item that a task or a handle has written counts by its length if it is text or bytes. Any other
+/// that owns memory counts as 1 KiB until it is encoded, at the end of the turn.
 #[derive(Debug)]
 pub struct Codec<C, Out> {
     codec: C,

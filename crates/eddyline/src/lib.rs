@@ -90,4 +90,20 @@ mod manual {
     struct Toolbox;
     #[doc = include_str!("../../../docs/reference/testing.md")]
     struct Testing;
+    #[doc = include_str!("../../../docs/guides/handlers.md")]
+    struct Handlers;
+    #[doc = include_str!("../../../docs/guides/clients.md")]
+    struct Clients;
+    #[doc = include_str!("../../../docs/guides/udp.md")]
+    struct Udp;
+    #[doc = include_str!("../../../docs/reference/glossary.md")]
+    struct Glossary;
+    #[doc = include_str!("../../../docs/reference/limits.md")]
+    struct Limits;
+    #[doc = include_str!("../../../docs/reference/netty.md")]
+    struct Netty;
+    #[doc = include_str!("../../../docs/reference/node.md")]
+    struct Node;
+    #[doc = include_str!("../../../docs/reference/from-tokio.md")]
+    struct FromTokio;
 }

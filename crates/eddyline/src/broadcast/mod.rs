@@ -34,6 +34,12 @@ use crate::{Error, task};
 /// pipeline below its codecs and above handlers such as TLS. All members get the group's messages in one order, and in
 /// order with what their own loop writes to them. A member leaves when it closes or its application is replaced.
 ///
+/// There is no order between two groups, or between a group and a [`RemoteHandle`](crate::channel::RemoteHandle).
+///
+/// A loop gives each member all of a turn's broadcasts as one slice. With 250 members or more on a loop, it waits a few
+/// milliseconds while further broadcasts keep coming, since sends are what a group spends its time on. Each of a channel's
+/// own writes checks every group that the channel is in.
+///
 /// ```
 /// use eddyline::channel::ChannelGroup;
 /// use eddyline::{Pipeline, codec::Lines, testing::TestChannel};

@@ -17,6 +17,7 @@ pub struct LoopOptions {
     /// Settings of the io_uring driver.
     pub uring: UringOptions,
     /// The percentage of a busy turn that goes to I/O rather than tasks, from 1 to 100; 50 by default.
+    /// Tasks get the turn's I/O time × (100 − ratio) / ratio: at least 64 tasks, and at most about 1 ms.
     /// At 100 a turn runs every task that was waiting, however long that takes.
     pub io_ratio: u8,
     /// How many early wake-ups in a row, with nothing to show, make the loop replace its poller. 512 by default;

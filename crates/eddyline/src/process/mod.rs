@@ -28,6 +28,9 @@ use crate::{Connection, Pipeline, task};
 
 /// Starts `command` as a child of the current loop, which stays alive until the child has exited.
 ///
+/// If the child's signals or descriptor limit have to be reset, as under [`Server::run`](crate::Server::run), this needs a
+/// `fork`. That holds up the loop for a time that grows with the process's memory.
+///
 /// # Errors
 ///
 /// If the program cannot be run, or the loop is a simulated one.
