@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, replication, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -16,6 +16,7 @@ SUITES = {
     "cache-pauses": commands.pauses,
     "cache-memory": commands.memory,
     "cache-commands": commands.commands,
+    "cache-replication": replication.replication,
     "proxy": toolbox.proxy,
     "chat": toolbox.chat,
     "tower": cargo.tower,

@@ -47,11 +47,34 @@ pub(crate) struct Wait {
     pub(crate) ends_with_key: bool,
     /// Writes the reply to a wait that has timed out.
     pub(crate) on_timeout: fn(&mut Writer),
+    /// What the command waits for in place of keys. The reply then says how much of it has come about.
+    pub(crate) demand: Option<Demand>,
+}
+
+/// What `WAIT` or `WAITAOF` waits for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub(crate) destination: Destination,
+    /// So many replicas must have the replication stream up to `offset`.
+    pub(crate) replicas: usize,
+    pub(crate) offset: u64,
+}
+
+/// Where a write must have got to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Destination {
+    Memory,
+    /// Synced append-only files. In this server's own, the write ends at `position`.
+    Files {
+        position: u64,
+        needs_local: bool,
+    },
 }
 
 impl Wait {
     pub(crate) fn new(keys: Range<usize>, kind: Kind, timeout_ms: u64) -> Self {
-        Self { keys, kind, timeout_ms, command: None, ends_with_key: false, on_timeout: Writer::null_array }
+        let on_timeout = Writer::null_array;
+        Self { keys, kind, timeout_ms, command: None, ends_with_key: false, on_timeout, demand: None }
     }
 }
 

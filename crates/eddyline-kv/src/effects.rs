@@ -211,6 +211,24 @@ impl Feed {
         self.db = None;
     }
 
+    /// The database that the reader will have selected, unless it is to be told again.
+    pub(crate) fn db(&self) -> Option<usize> {
+        self.db
+    }
+
+    /// Logs a command that is about no data, unless the feed is off or in the middle of a unit.
+    pub(crate) fn append_between_units(&mut self, words: &[&str]) {
+        if self.is_on && self.unit_commands == 0 {
+            self.commands.bulks(words);
+            self.unit_commands = 1;
+            self.end_unit();
+        }
+    }
+
+    pub(crate) fn untaken_len(&self) -> usize {
+        self.whole_len
+    }
+
     #[inline]
     pub(crate) fn has_untaken(&self) -> bool {
         self.whole_len > 0
@@ -252,8 +270,9 @@ impl Feed {
         self.commands = Writer::from(commands);
     }
 
+    /// Returns whether the unit had any command.
     #[inline]
-    fn end_unit(&mut self) -> bool {
+    pub(crate) fn end_unit(&mut self) -> bool {
         match std::mem::take(&mut self.unit_commands) {
             0 => return false,
             1 => {}

@@ -33,6 +33,15 @@ impl Error {
     }
 }
 
+impl std::fmt::Display for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Arity => "ERR wrong number of arguments",
+            Self::Text(text) => text,
+        })
+    }
+}
+
 impl From<&'static str> for Error {
     fn from(text: &'static str) -> Self {
         Self::fixed(text)

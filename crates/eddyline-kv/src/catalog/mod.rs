@@ -16,7 +16,7 @@ use crate::table::{Command, Flags, Keys};
 
 /// The commands of Redis that are not here. Access rules that were written for Redis may name them.
 const LACKING: &str = "bgrewriteaof bgsave dump failover lastsave migrate module|load module|loadex module|unload \
-    pfselftest psync replconf replicaof restore restore-asking save script|debug slaveof sync";
+    pfselftest restore restore-asking save script|debug";
 
 /// What access rules need to know about a command.
 #[derive(Debug)]

@@ -1,5 +1,7 @@
 //! What hashes, sets and sorted sets have in common, and the commands that pick their members at random.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 
 use super::signed_count;
@@ -7,7 +9,7 @@ use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Fields, Key, Keyspace};
 use crate::resp::Writer;
-use crate::value::{Format, Hash, Object, Set, SortedSet};
+use crate::value::{Hash, Object, Set, SortedSet};
 
 /// A negative count allows repeats, so a few bytes can ask for any amount of reply. These bound it.
 const MAX_REPEATED_PICKS: usize = 10_000_000;
@@ -177,14 +179,13 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
         return Err(OUT_OF_RANGE);
     }
     let (listing, reply) = (Listing::new(with_details, call.reply), &mut *call.reply);
-    T::read(call.keyspace, key)?;
-    match call.keyspace.peek(key).map(T::of).transpose()? {
+    match T::read(call.keyspace, key)? {
         None => reply.array(0),
         Some(collection) if count >= 0 => {
             let picks = picks.min(collection.len());
             listing.start(reply, picks);
             let write = |member: &[u8], detail: Detail<'_>| listing.write(reply, member, detail);
-            pick_distinct(collection, picks, &mut rng, call.keyspace.format(), write);
+            pick_distinct(collection, picks, &mut rng, write);
         }
         Some(collection) => {
             let start = reply.len();
@@ -207,7 +208,6 @@ fn pick_distinct<T: Members>(
     collection: &T,
     mut wanted: usize,
     rng: &mut Rng,
-    format: Format<'_>,
     mut visit: impl FnMut(&[u8], Detail<'_>),
 ) {
     let mut remaining = collection.len();
@@ -221,10 +221,10 @@ fn pick_distinct<T: Members>(
             remaining -= 1;
         });
     }
-    let mut seen = Set::default();
+    let mut seen = HashSet::<Box<[u8]>>::with_capacity(wanted);
     while seen.len() < wanted {
         collection.random(rng, |member, detail| {
-            if seen.insert(member, format) {
+            if seen.insert(member.into()) {
                 visit(member, detail);
             }
         });

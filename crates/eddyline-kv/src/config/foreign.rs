@@ -14,7 +14,6 @@ pub(super) enum Foreign {
 }
 
 const NO_PERSISTENCE: &str = "this server is a cache and keeps nothing on disk; if that suits you, remove the setting";
-const NO_REPLICATION: &str = "this server has no replication or cluster mode; shard in the client or with twemproxy";
 const NO_TLS_TUNING: &str = "this server always offers TLS 1.2 and 1.3, with the modern cipher suites of rustls";
 
 /// Each setting with the values that are true of this server, and the reason to refuse any other.
@@ -23,10 +22,8 @@ const FIXED: &[(&str, &[&str], &str)] = &[
     ("appendonly", &["no"], NO_PERSISTENCE),
     ("shutdown-on-sigint", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
     ("shutdown-on-sigterm", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
-    ("replicaof", &["", "no one"], NO_REPLICATION),
-    ("min-replicas-to-write", &["0"], NO_REPLICATION),
-    ("cluster-enabled", &["no"], NO_REPLICATION),
-    ("sentinel", &[], NO_REPLICATION),
+    ("cluster-enabled", &["no"], "this server has no cluster mode; shard in the client or with twemproxy"),
+    ("sentinel", &[], "this server is no Sentinel; run `redis-sentinel` to watch it"),
     ("rename-command", &[], "commands keep their names; forbid one with a rule, as in `user default ... -flushall`"),
     ("tls-protocols", &["", "TLSv1.2 TLSv1.3"], NO_TLS_TUNING),
     ("tls-ciphers", &[""], NO_TLS_TUNING),
@@ -58,20 +55,20 @@ const HARMLESS: &[(Kind, &str)] = &[
          crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz extended-redis-compatibility \
          gopher-enabled hide-user-data-from-log io-threads-do-reads jemalloc-bg-thread lazyfree- lua-replicate-commands \
          no-appendfsync-on-rewrite rdb-del-sync-files rdb-save-incremental-fsync rdbchecksum rdbcompression \
-         repl-disable-tcp-nodelay repl-diskless-sync replica-announced replica-ignore-disk-write-errors \
-         replica-ignore-maxmemory replica-lazy-flush replica-read-only replica-serve-stale-data set-proc-title \
-         stop-writes-on-bgsave-error syslog-enabled tls-cluster tls-prefer-server-ciphers tls-replication \
+         repl-disable-tcp-nodelay repl-diskless-sync replica-ignore-disk-write-errors \
+         replica-ignore-maxmemory replica-lazy-flush set-proc-title \
+         stop-writes-on-bgsave-error syslog-enabled tls-cluster tls-prefer-server-ciphers \
          tls-session-caching",
     ),
-    (Kind::Size, "auto-aof-rewrite-min-size cluster-link-sendbuf-limit repl-backlog-size"),
+    (Kind::Size, "auto-aof-rewrite-min-size cluster-link-sendbuf-limit"),
     (
         Kind::Integer,
         "active-defrag- active-expire-effort auto-aof-rewrite-percentage cluster-announce-bus-port \
          cluster-announce-port cluster-announce-tls-port cluster-migration-barrier cluster-node-timeout cluster-port \
          cluster-replica-validity-factor hz list-compress-depth list-max-ziplist-entries list-max-ziplist-value \
-         max-new- maxmemory-eviction-tenacity min-replicas-max-lag min-slaves-max-lag prefetch-batch-max-size \
-         repl-backlog-ttl repl-diskless-sync-delay repl-diskless-sync-max-replicas repl-ping-replica-period \
-         repl-timeout replica-announce-port replica-priority shutdown-timeout socket-mark-id \
+         max-new- maxmemory-eviction-tenacity prefetch-batch-max-size \
+         repl-diskless-sync-delay repl-diskless-sync-max-replicas \
+         shutdown-timeout socket-mark-id \
          tcp-backlog tls-session-cache-size tls-session-cache-timeout",
     ),
     (Kind::OneOf("everysec, always, no"), "appendfsync"),
@@ -85,7 +82,7 @@ const HARMLESS: &[(Kind, &str)] = &[
     (
         Kind::Any,
         "aof- aof_rewrite_cpulist appenddirname appendfilename array- bgsave_cpulist bind-source-addr bio_cpulist \
-         cluster- commandlog- dbfilename ignore-warnings locale-collate masterauth masteruser \
+         cluster- commandlog- dbfilename ignore-warnings locale-collate \
          oom-score-adj-values proc-title-template rdb- repl- replica- server_cpulist syslog-ident tls-client- \
          tls-dh-params-file",
     ),

@@ -1,6 +1,7 @@
 //! The server's settings, under the names and in the syntax of redis-server.
 
 mod foreign;
+mod replication;
 mod rewrite;
 mod settings;
 mod source;
@@ -11,6 +12,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::foreign::Foreign;
+use self::replication::Replication;
+pub(crate) use self::replication::{HostAndPort, host_name};
 use self::settings::{SETTINGS, Setting};
 pub(crate) use self::values::{
     Address, Availability, ClientCertificates, ClientMemory, Notifications, OutputLimit, OutputLimits,
@@ -66,6 +69,7 @@ pub struct Config {
     pub(crate) query_buffer_bytes: usize,
     pub(crate) output_limits: OutputLimits,
     pub(crate) keyspace: Settings,
+    pub(crate) replication: Replication,
     pub(crate) notifications: Notifications,
     pub(crate) tracking_max_keys: usize,
     pub(crate) slowlog_micros: i64,
@@ -117,9 +121,11 @@ impl Default for Config {
             query_buffer_bytes: 1 << 30,
             output_limits: OutputLimits {
                 normal: OutputLimit { hard_bytes: 1 << 30, soft_bytes: 0, soft_seconds: 0 },
+                replica: OutputLimit { hard_bytes: 256 << 20, soft_bytes: 64 << 20, soft_seconds: 60 },
                 pubsub: OutputLimit { hard_bytes: 32 << 20, soft_bytes: 8 << 20, soft_seconds: 60 },
             },
             keyspace: Settings::default(),
+            replication: Replication::default(),
             notifications: Notifications::default(),
             tracking_max_keys: 1_000_000,
             slowlog_micros: 10_000,
@@ -141,10 +147,10 @@ impl Default for Config {
     }
 }
 
-/// Leaves out the password.
+/// Leaves out the passwords.
 impl std::fmt::Debug for Config {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shown = SETTINGS.iter().filter(|setting| setting.name != "requirepass");
+        let shown = SETTINGS.iter().filter(|setting| !Self::SECRETS.contains(&setting.name));
         formatter.debug_map().entries(shown.map(|setting| (setting.name, (setting.get)(self)))).finish()
     }
 }
@@ -158,8 +164,16 @@ pub(crate) enum Refusal {
 
 impl Config {
     /// The settings whose values no log and no list of processes should show.
-    pub const SECRETS: [&str; 6] =
-        ["requirepass", "user", "masterauth", "masteruser", "tls-key-file-pass", "tls-client-key-file-pass"];
+    pub const SECRETS: [&str; 8] = [
+        "requirepass",
+        "user",
+        "masterauth",
+        "masteruser",
+        "primaryauth",
+        "primaryuser",
+        "tls-key-file-pass",
+        "tls-client-key-file-pass",
+    ];
 
     /// A setting's value, as `CONFIG GET` gives it.
     pub fn get(&self, name: &str) -> Option<String> {
@@ -179,9 +193,11 @@ impl Config {
             acl_file,
             log_file,
             pid_file,
+            replication,
             ..
         } = self;
-        for path in [unix_socket, tls_cert_file, tls_key_file, tls_ca_cert_file, acl_file, log_file, pid_file] {
+        let own = [unix_socket, tls_cert_file, tls_key_file, tls_ca_cert_file, acl_file, log_file, pid_file];
+        for path in own.into_iter().chain([&mut replication.tls_cert_file, &mut replication.tls_key_file]) {
             if !path.is_empty() && Path::new(directory) != Path::new(".") {
                 let joined = Path::new(directory).join(&path);
                 *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();

@@ -42,7 +42,10 @@ impl Config {
             if !is_valid || from_file.get(name) != value {
                 let value = value.unwrap_or_default();
                 let words = if is_list(name) && !value.is_empty() { value.split(' ').collect() } else { vec![&*value] };
-                changes.insert(name.to_owned(), vec![line([name].into_iter().chain(words))]);
+                // A primary's file has no line for it.
+                let has_line = !(name == "replicaof" && value.is_empty());
+                let new_line = has_line.then(|| line([name].into_iter().chain(words)));
+                changes.insert(name.to_owned(), Vec::from_iter(new_line));
             }
         }
         // The new password may not have been saved in the ACL file, and without the old one a restart would ask for none.

@@ -116,6 +116,24 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("zset-max-listpack-entries", keyspace.packing.zset_entries, integer(0..=i64::MAX)),
     setting!("zset-max-listpack-value", keyspace.packing.zset_value, bytes(0..=i64::MAX)),
     setting!("hll-sparse-max-bytes", keyspace.hll_sparse_bytes, bytes(0..=i64::MAX)),
+    setting!("replicaof", replication.primary).only_at_start(),
+    setting!("masteruser", replication.user),
+    setting!("masterauth", replication.password),
+    setting!("tls-replication", replication.uses_tls),
+    setting!("tls-client-cert-file", replication.tls_cert_file),
+    setting!("tls-client-key-file", replication.tls_key_file),
+    setting!("replica-read-only", replication.is_read_only),
+    setting!("replica-serve-stale-data", replication.serves_stale_data),
+    setting!("replica-priority", replication.priority, integer(0..=MAX_I32)),
+    setting!("replica-announced", replication.is_announced),
+    setting!("replica-announce-ip", replication.announced_host),
+    setting!("replica-announce-port", replication.announced_port, integer(0..=65535)),
+    setting!("repl-backlog-size", replication.backlog_bytes, bytes(1..=i64::MAX)),
+    setting!("repl-backlog-ttl", replication.backlog_ttl_seconds, integer(0..=i64::MAX)),
+    setting!("repl-timeout", replication.timeout_seconds, integer(1..=MAX_I32)),
+    setting!("repl-ping-replica-period", replication.ping_period_seconds, integer(1..=MAX_I32)),
+    setting!("min-replicas-to-write", replication.min_replicas, integer(0..=MAX_I32)),
+    setting!("min-replicas-max-lag", replication.max_lag_seconds, integer(0..=MAX_I32)),
     setting!("notify-keyspace-events", notifications),
     setting!("tracking-table-max-keys", tracking_max_keys, integer(0..=i64::MAX)),
     setting!("slowlog-log-slower-than", slowlog_micros, integer(-1..=i64::MAX)),
@@ -127,13 +145,22 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("lua-memory-limit", lua_memory_bytes, bytes(1 << 20..=i64::MAX)).only_at_start(),
 ];
 
-/// Older names, each with its present one.
+/// Older names and those of Valkey, each with its present one.
 pub(super) const ALIASES: &[(&str, &str)] = &[
     ("hash-max-ziplist-entries", "hash-max-listpack-entries"),
     ("hash-max-ziplist-value", "hash-max-listpack-value"),
     ("list-max-ziplist-size", "list-max-listpack-size"),
     ("lua-time-limit", "busy-reply-threshold"),
+    ("min-slaves-max-lag", "min-replicas-max-lag"),
     ("min-slaves-to-write", "min-replicas-to-write"),
+    ("primaryauth", "masterauth"),
+    ("primaryuser", "masteruser"),
+    ("repl-ping-slave-period", "repl-ping-replica-period"),
+    ("slave-announce-ip", "replica-announce-ip"),
+    ("slave-announce-port", "replica-announce-port"),
+    ("slave-priority", "replica-priority"),
+    ("slave-read-only", "replica-read-only"),
+    ("slave-serve-stale-data", "replica-serve-stale-data"),
     ("slaveof", "replicaof"),
     ("zset-max-ziplist-entries", "zset-max-listpack-entries"),
     ("zset-max-ziplist-value", "zset-max-listpack-value"),
@@ -141,5 +168,12 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
 
 /// Whether a setting's value is a list of words. Any other that the server acts on takes exactly one.
 pub(super) fn is_list(name: &str) -> bool {
-    matches!(name, "bind" | "client-output-buffer-limit" | "latency-tracking-info-percentiles" | "oom-score-adj-values")
+    matches!(
+        name,
+        "bind"
+            | "replicaof"
+            | "client-output-buffer-limit"
+            | "latency-tracking-info-percentiles"
+            | "oom-score-adj-values"
+    )
 }

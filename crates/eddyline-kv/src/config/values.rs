@@ -216,6 +216,7 @@ impl OutputLimit {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OutputLimits {
     pub(crate) normal: OutputLimit,
+    pub(crate) replica: OutputLimit,
     pub(crate) pubsub: OutputLimit,
 }
 
@@ -265,7 +266,7 @@ impl Text for OutputLimits {
             match class.to_ascii_lowercase().as_str() {
                 "normal" => self.normal = limit,
                 "pubsub" => self.pubsub = limit,
-                "replica" | "slave" => {}
+                "replica" | "slave" => self.replica = limit,
                 _ => return Err("Invalid client class specified in buffer limit configuration.".to_owned()),
             }
         }
@@ -274,7 +275,7 @@ impl Text for OutputLimits {
 
     fn show(&self) -> String {
         let show = |limit: OutputLimit| format!("{} {} {}", limit.hard_bytes, limit.soft_bytes, limit.soft_seconds);
-        format!("normal {} pubsub {}", show(self.normal), show(self.pubsub))
+        format!("normal {} slave {} pubsub {}", show(self.normal), show(self.replica), show(self.pubsub))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::index;
 use super::node::Node;
-use super::node::clients::{Client, State};
+use super::node::clients::{Client, Role, State};
 use super::node::tracking::{Mode, Tracker};
 use super::session::{ClientId, Session};
 use super::store::Store;
@@ -86,6 +86,8 @@ impl Context<'_> {
         let tracker = self.tracker_of(id);
         let flags = [
             (self.node.monitors.contains(&id), 'O'),
+            (client.role == Role::Replica, 'S'),
+            (client.role == Role::Primary, 'M'),
             (client.is_subscribed, 'P'),
             (session.transaction.is_some(), 'x'),
             (matches!(client.state, State::Blocked | State::Held | State::Paused), 'b'),
@@ -94,7 +96,7 @@ impl Context<'_> {
             (tracker.is_some_and(|it| it.is_redirect_broken), 'R'),
             (tracker.is_some_and(|it| it.mode == Mode::Broadcast), 'B'),
             (identity.is_unix, 'U'),
-            (client.is_no_evict, 'e'),
+            (client.is_no_evict && client.role == Role::Normal, 'e'),
             (session.is_no_touch, 'T'),
         ];
         let flags: String = flags.iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();

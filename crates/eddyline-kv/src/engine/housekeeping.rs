@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::commands::resident_bytes;
-use super::node::clients::Close;
+use super::node::clients::{Close, Role};
+use super::replication::{self, serving, waits};
 use super::{Engine, LazyFree, events};
 use crate::keyspace::{DATABASES, Room};
 
@@ -29,6 +30,8 @@ impl Engine {
             stats.sample_rate(self.node.now);
             self.node.check_waiting_output();
             self.close_idle_clients();
+            serving::keep_in_touch(&mut self.store, &mut self.node, self.chores.ticks / 10);
+            self.keep_link_alive();
             self.scheduler().settle();
         }
     }
@@ -61,6 +64,26 @@ impl Engine {
             self.scheduler().settle();
         }
         self.sleep_limit()
+    }
+
+    /// Does this turn's work for replicas and for the primary. It follows [`Self::before_sleep`], takes how long that
+    /// lets the loop `sleep`, and returns how long it may now.
+    #[inline]
+    pub(crate) fn replicate(&mut self, sleep: Option<Duration>) -> Option<Duration> {
+        let state = &self.node.replication;
+        if !state.history.is_recorded()
+            && !state.is_replica()
+            && state.replicas.is_empty()
+            && !self.store.waiters.has_demands()
+        {
+            return sleep;
+        }
+        waits::review(&mut self.store, &mut self.node);
+        replication::send_effects(&mut self.store, &mut self.node);
+        let is_syncing = serving::advance_full_syncs(&mut self.store, &mut self.node);
+        self.scheduler().settle();
+        self.tend_link();
+        if is_syncing || self.node.clients.scheduled_count() > 0 { Some(Duration::ZERO) } else { sleep }
     }
 
     /// Large values that have been removed, to be freed on another thread.
@@ -112,7 +135,8 @@ impl Engine {
         }
         let (clients, monitors) = (&mut self.node.clients, &self.node.monitors);
         let idle = clients.open().filter(|(_, it)| {
-            it.is_ready() && !it.is_subscribed && !it.is_runnable() && it.last_active + timeout < now
+            let is_exempt = it.is_subscribed || it.role != Role::Normal;
+            it.is_ready() && !is_exempt && !it.is_runnable() && it.last_active + timeout < now
         });
         idle.map(|(id, _)| id)
             .filter(|id| !monitors.contains(id))

@@ -28,11 +28,13 @@ pub(crate) mod harness;
 mod housekeeping;
 mod index;
 mod lazy_free;
+mod link;
 mod node;
 mod prefetch;
 mod registry;
 #[cfg(test)]
 mod replay_tests;
+mod replication;
 mod scheduler;
 mod session;
 #[cfg(test)]
@@ -52,6 +54,7 @@ pub(crate) use self::node::TICK;
 use self::node::buffers::Buffers;
 pub(crate) use self::node::buffers::{BufferReport, REPORT_STEP_BYTES};
 pub(crate) use self::node::clients::{Close, Peer};
+pub(crate) use self::node::replication::LinkOrder;
 use self::node::{Clock, Node};
 pub(crate) use self::prefetch::LookAhead;
 use self::scheduler::Scheduler;
@@ -96,6 +99,9 @@ impl Engine {
         let run_id = format!("{:016x}{:016x}{:08x}", seed(), seed(), seed() as u32);
         let mut node = Node::new(config, clock, run_id, commands.entries.len());
         events::apply_config(&mut store, &mut node);
+        if let Some(primary) = node.config.replication.primary.clone() {
+            replication::follow(&mut store, &mut node, primary);
+        }
         Self { store, node, commands, chores: Chores::default() }
     }
 

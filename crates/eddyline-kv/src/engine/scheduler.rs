@@ -11,9 +11,10 @@ use smallvec::SmallVec;
 
 use super::context::{Context, Index, Origin};
 use super::node::Node;
-use super::node::clients::{Close, MAX_UNSENT_BYTES, State};
+use super::node::clients::{Close, State};
+use super::replication::waits;
 use super::session::ClientId;
-use super::store::{Interruption, Store};
+use super::store::{Interruption, Store, Waiter};
 use super::{commands, dispatch, events, prefetch};
 use crate::effects::Readers;
 use crate::keyspace::Room;
@@ -100,13 +101,7 @@ impl Scheduler<'_> {
             if let Some(client) = self.node.clients.closed.pop() {
                 self.release(client);
             } else if let Some((client, waiter, why)) = self.store.waiters.next_interrupted() {
-                self.end_wait(client, |context| match why {
-                    Interruption::Timeout => (waiter.on_timeout)(context.reply),
-                    Interruption::Error(error) => {
-                        let entry = context.commands.find(&waiter.command.words(0).collect::<Vec<_>>());
-                        dispatch::fail(context, entry.expect("only known commands block"), context.reply.len(), error);
-                    }
-                });
+                self.end_wait(client, |context| answer_interrupted(context, &waiter, why));
             } else if !self.node.scripts.is_busy()
                 && let Some((db, key)) = self.store.waiters.next_signalled()
             {
@@ -126,6 +121,7 @@ impl Scheduler<'_> {
         self.store.watchers.unwatch(id);
         self.node.unsubscribe_all(id);
         self.node.monitors.remove(&id);
+        self.node.end_replication_with(id);
         self.node.tracking.stop(self.node.clients[id].identity.id);
         self.node.clients.account(id, |buffers| (buffers.queued_bytes, buffers.registered_bytes) = (0, 0));
         let client = &mut self.node.clients[id];
@@ -206,6 +202,20 @@ impl Scheduler<'_> {
     }
 }
 
+fn answer_interrupted(context: &mut Context<'_>, waiter: &Waiter, why: Interruption) {
+    if matches!(why, Interruption::Dismissal(_)) {
+        context.node.clients.close(context.session.client, Close::Graceful);
+    }
+    match (why, waiter.demand) {
+        (Interruption::Timeout, None) => (waiter.on_timeout)(context.reply),
+        (Interruption::Timeout, Some(demand)) => waits::answer(context.store, context.node, demand, context.reply),
+        (Interruption::Error(error) | Interruption::Dismissal(error), _) => {
+            let entry = context.commands.find(&waiter.command.words(0).collect::<Vec<_>>());
+            dispatch::fail(context, entry.expect("only known commands block"), context.reply.len(), error);
+        }
+    }
+}
+
 #[inline]
 fn is_unsettled(store: &Store, node: &Node) -> bool {
     store.waiters.has_news() || !node.clients.closed.is_empty()
@@ -240,7 +250,7 @@ fn run_batch(context: &mut Context<'_>, batch: &Batch<'_>) -> usize {
 fn may_go_on(context: &Context<'_>) -> bool {
     let client = &context.node.clients[context.session.client];
     client.is_ready()
-        && client.buffers.unsent_bytes() + context.reply.total_len() <= MAX_UNSENT_BYTES
+        && client.takes_more_than(client.buffers.unsent_bytes() + context.reply.total_len())
         && context.node.now <= context.session.slice_ends
 }
 

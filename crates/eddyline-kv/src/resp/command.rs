@@ -50,7 +50,7 @@ impl CommandParser {
     }
 
     #[inline]
-    pub(super) fn parse_up_to<'a>(
+    pub(crate) fn parse_up_to<'a>(
         &'a mut self,
         max_commands: usize,
         input: &'a [u8],

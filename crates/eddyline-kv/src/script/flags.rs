@@ -4,7 +4,7 @@ use crate::call::Arg;
 use crate::error::Result;
 
 bitflags::bitflags! {
-    /// The last three concern replicas and clusters, and change nothing here.
+    /// The last two concern clusters, and change nothing here.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub(crate) struct ScriptFlags: u8 {
         const NO_WRITES = 1;

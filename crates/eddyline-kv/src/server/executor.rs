@@ -15,6 +15,7 @@ use eddyline::{Channel, mailbox};
 use super::Shared;
 use super::connection::{Connection, Connections};
 use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
+use super::primary_link::PrimaryLink;
 use crate::engine::{ClientId, Engine, LazyFree, LookAhead, TICK};
 use crate::resp::{Batch, Writer};
 
@@ -30,7 +31,8 @@ pub(super) struct Mail {
 }
 
 pub(super) struct Executor {
-    engine: Engine,
+    pub(super) engine: Engine,
+    primary: PrimaryLink,
     /// Each loop that has connections. Without I/O threads there is only the executor's own.
     loops: Vec<ClientLoop>,
     /// For each client, its loop's index and its connection there.
@@ -82,6 +84,7 @@ impl Executor {
         let engine = Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed);
         let lazy_free = stage::service("lazy-free").threads(1..=1).handle(drop);
         let executor = Rc::<RefCell<Self>>::new_cyclic(|executor| {
+            let primary = PrimaryLink::new(executor.clone(), shared.clone());
             let (executor, monitor) = (executor.clone(), shared.monitor.clone());
             let tick = time::with_fixed_delay(TICK, move |_| {
                 let Some(executor) = executor.upgrade() else { return };
@@ -89,7 +92,18 @@ impl Executor {
                 monitor.refresh(&executor.borrow().engine);
             });
             let (loops, routes, reply, requests) = Default::default();
-            RefCell::new(Self { engine, loops, routes, reply, requests, reply_hint: 0, lazy_free, alarm: None, tick })
+            RefCell::new(Self {
+                engine,
+                primary,
+                loops,
+                routes,
+                reply,
+                requests,
+                reply_hint: 0,
+                lazy_free,
+                alarm: None,
+                tick,
+            })
         });
         let (weak, server) = (Rc::downgrade(&executor), ShutdownGuard(shared.clone()));
         let before_sleep = event_loop::hook(Phase::Prepare, move |hook| {
@@ -214,6 +228,8 @@ impl Executor {
     fn before_sleep(&mut self) {
         self.take_local_requests();
         let sleep = self.engine.before_sleep();
+        let sleep = self.engine.replicate(sleep);
+        self.primary.serve(&mut self.engine);
         self.deliver();
         // Connections may have reported on what they have just been given.
         self.wake_within(if self.local_requests().is_some() { Some(Duration::ZERO) } else { sleep });

@@ -41,6 +41,9 @@ impl CommandHandler {
             let len = self.parser.parse(input, &mut batch)?;
             if !batch.is_empty() {
                 self.io_loop.submit(connection, &batch, len, channel);
+            } else if len > 0 {
+                // Empty lines are how a replica that is loading shows that it is alive.
+                connection.request(Request::Report(connection.take_report()));
             }
             if len > 0 || !Assembler::suits(input) {
                 return Ok(len);
@@ -63,15 +66,20 @@ impl CommandHandler {
     }
 }
 
+/// A channel's two ends, unless it has failed already.
+pub(super) fn peer_of(channel: &Channel<'_, Stream>) -> Option<Peer> {
+    let local = channel.local_address().ok()?;
+    Some(match channel.peer_address().as_ip() {
+        Some(remote) => Peer::Tcp { remote, local: local.as_ip().unwrap_or(remote) },
+        None => Peer::Unix,
+    })
+}
+
 impl Application<Stream> for CommandHandler {
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         // Clients write a whole pipeline before they read, so pausing would deadlock them.
         channel.set_backpressure(Backpressure::KeepReading);
-        let Ok(local) = channel.local_address() else { return channel.close() };
-        let peer = match channel.peer_address().as_ip() {
-            Some(remote) => Peer::Tcp { remote, local: local.as_ip().unwrap_or(remote) },
-            None => Peer::Unix,
-        };
+        let Some(peer) = peer_of(channel) else { return channel.close() };
         self.connection = Some(self.io_loop.open(channel.handle(), peer));
     }
 

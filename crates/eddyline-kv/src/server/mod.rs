@@ -15,6 +15,7 @@ mod handler;
 mod io_loop;
 mod listeners;
 mod messages;
+mod primary_link;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -45,8 +45,7 @@ fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
     let cases = [
         ("save 900 1", "nothing on disk"),
         ("appendonly yes", "nothing on disk"),
-        ("slaveof 10.0.0.1 6379", "no replication"),
-        ("cluster-enabled yes", "no replication"),
+        ("cluster-enabled yes", "no cluster mode"),
         ("shutdown-on-sigterm now save", "nothing on disk"),
         ("rename-command FLUSHALL ''", "-flushall"),
         ("databases 32", "16 databases"),

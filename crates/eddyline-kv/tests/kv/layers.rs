@@ -19,13 +19,15 @@ const CRATE: &[&str] = &[
     "server",
 ];
 const ENGINE: &[&str] = &[
-    "backlog index registry",
+    "backlog index lazy_free registry",
     "session",
     "node store",
     "context dataset events",
+    "replication",
     "dispatch prefetch",
     "commands",
     "scheduler",
+    "link",
     "figures housekeeping",
 ];
 

@@ -16,6 +16,7 @@ mod limits;
 mod observing;
 mod patterns;
 mod pubsub;
+mod replication;
 mod scripts;
 mod simulated;
 mod sort;

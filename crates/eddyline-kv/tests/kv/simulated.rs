@@ -124,6 +124,42 @@ fn protected_mode_turns_away_remote_clients_until_there_is_a_password() {
 }
 
 #[test]
+fn a_silent_replica_is_dropped_after_the_timeout_and_the_backlog_after_its_time_to_live() {
+    simulate(1, &["--repl-timeout", "20", "--repl-backlog-ttl", "100"], async {
+        let (mut observer, replica) =
+            (Peer::local().await, Client::new().open(ADDRESS, Pipeline::new()).await.unwrap());
+        replica.write("psync ? -1\r\n").await.unwrap();
+        // Empty lines show that it is still loading.
+        for _ in 0..3 {
+            sleep(Duration::from_secs(15)).await;
+            replica.write("\n").await.unwrap();
+        }
+        for (seconds, expected) in
+            [(18, "connected_slaves:1"), (5, "connected_slaves:0"), (90, "backlog_active:1"), (15, "backlog_active:0")]
+        {
+            sleep(Duration::from_secs(seconds)).await;
+            assert!(observer.call("info replication").await.contains(expected), "{expected}");
+        }
+    });
+}
+
+#[test]
+fn pings_keep_an_idle_link_up_and_a_replica_gives_up_on_a_silent_primary() {
+    simulate(1, &["--repl-ping-replica-period", "5", "--timeout", "3"], async {
+        let settings = ["--replicaof", "127.0.0.1", "6379", "--repl-timeout", "20", "--timeout", "3"];
+        let replica = Server::new(Config::from_args(settings).unwrap()).bind("127.0.0.1:6380").listen().await.unwrap();
+        for (period, seconds, resyncs) in [(5, 100, 0), (1_000_000, 30, 1)] {
+            Peer::local().await.call(&format!("config set repl-ping-replica-period {period}")).await;
+            sleep(Duration::from_secs(seconds)).await;
+            let stats = Peer::local().await.call("info stats").await;
+            assert!(stats.contains(&format!("sync_full:1\r\nsync_partial_ok:{resyncs}\r\n")), "{stats}");
+        }
+        replica.shutdown();
+        replica.stopped().await;
+    });
+}
+
+#[test]
 fn a_subscriber_may_pass_the_soft_limit_only_for_a_while() {
     simulate(1, &["--client-output-buffer-limit", "pubsub 0 100kb 60"], async {
         let (mut slow, mut publisher) = (Peer::local().await, Peer::local().await);

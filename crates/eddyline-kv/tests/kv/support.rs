@@ -15,7 +15,7 @@ use eddyline_kv::resp::{Value, ValueParser, Writer};
 use eddyline_kv::{Config, Server};
 
 /// How long a test waits before it calls something a hang.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs `test` against a fresh server on each driver, with and without I/O threads.
 pub(crate) fn everywhere(settings: &[&str], test: impl Fn(&Running)) {

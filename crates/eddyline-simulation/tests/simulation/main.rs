@@ -5,5 +5,6 @@ mod counting;
 mod crowd;
 mod memory;
 mod planted;
+mod replication;
 mod run;
 mod servers;

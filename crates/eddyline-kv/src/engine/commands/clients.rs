@@ -7,7 +7,7 @@ use super::ADMIN;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::Pause;
-use crate::engine::node::clients::{Client, Close};
+use crate::engine::node::clients::{Client, Close, Role};
 use crate::engine::session::{ClientId, Replies};
 use crate::engine::store::Interruption;
 use crate::error::{Error, Result};
@@ -138,9 +138,10 @@ fn list(context: &mut Context<'_>, args: Args<'_>) -> Result {
 
 fn client_type(name: &[u8]) -> Result<fn(&Client) -> bool> {
     match name.to_ascii_lowercase().as_slice() {
-        b"normal" => Ok(|client| !client.is_subscribed),
+        b"normal" => Ok(|client| !client.is_subscribed && client.role == Role::Normal),
         b"pubsub" => Ok(|client| client.is_subscribed),
-        b"master" | b"replica" | b"slave" => Ok(|_| false),
+        b"master" | b"primary" => Ok(|client| client.role == Role::Primary),
+        b"replica" | b"slave" => Ok(|client| client.role == Role::Replica),
         _ => Err(format!("ERR Unknown client type '{}'", name.quoted()).into()),
     }
 }

@@ -6,7 +6,7 @@ use crate::REDIS_VERSION;
 use crate::acl::DEFAULT_USER;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
-use crate::engine::node::clients::Close;
+use crate::engine::node::clients::{Close, Role};
 use crate::engine::session::Replies;
 use crate::error::{Error, Result};
 use crate::resp::Protocol;
@@ -105,13 +105,14 @@ fn hello(context: &mut Context<'_>, args: Args<'_>) -> Result {
 }
 
 fn describe_server(context: &mut Context<'_>) {
+    let role = if context.node.replication.is_replica() { "replica" } else { "master" };
     let (id, reply) = (context.client().identity.id, &mut *context.reply);
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.integer(reply.protocol().number());
     reply.bulk("id");
     reply.integer(id as i64);
-    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|word| reply.bulk(word));
+    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
 }
 
@@ -121,6 +122,9 @@ fn set_protocol(context: &mut Context<'_>, protocol: Protocol) {
 }
 
 fn reset(context: &mut Context<'_>, _: Args<'_>) -> Result {
+    if context.client().role != Role::Normal {
+        return Err("ERR can only reset normal client connections".into());
+    }
     context.discard_transaction();
     context.stop_tracking();
     context.node.monitors.remove(&context.session.client);

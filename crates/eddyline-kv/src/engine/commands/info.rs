@@ -2,10 +2,12 @@
 
 use std::fmt::{Display, Write};
 
+use super::replication_info::replication;
 use crate::REDIS_VERSION;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::node::TICK;
+use crate::engine::node::clients::Role;
 use crate::engine::node::pubsub::{CHANNELS, PATTERNS, SHARDS};
 use crate::error::Result;
 use crate::keyspace::DATABASES;
@@ -32,10 +34,10 @@ const SECTIONS: &[(&str, Section)] = &[
 ];
 
 #[derive(Default)]
-struct Report(String);
+pub(super) struct Report(String);
 
 impl Report {
-    fn field(&mut self, name: impl Display, value: impl Display) {
+    pub(super) fn field(&mut self, name: impl Display, value: impl Display) {
         _ = write!(self.0, "{name}:{value}\r\n");
     }
 
@@ -90,7 +92,7 @@ fn server(context: &Context<'_>, report: &mut Report) {
 }
 
 fn clients(context: &Context<'_>, report: &mut Report) {
-    report.field("connected_clients", context.node.clients.open().count());
+    report.field("connected_clients", context.node.clients.open().filter(|(_, it)| it.role != Role::Replica).count());
     report.field("maxclients", context.node.config.max_clients);
     report.field("blocked_clients", context.store.waiters.count() + context.node.paused_clients().count());
     let open = || context.node.clients.open().map(|(_, client)| client);
@@ -125,8 +127,14 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     report.field("number_of_cached_scripts", context.node.scripts.cache.len());
     report.size("maxmemory", context.node.config.keyspace.max_memory);
     report.field("maxmemory_policy", context.node.config.keyspace.policy.name());
-    report.field("mem_clients_normal", context.node.clients.memory_bytes());
-    report.zeros(&["mem_clients_slaves", "mem_replication_backlog", "mem_aof_buffer"]);
+    let (clients, replication) = (&context.node.clients, &context.node.replication);
+    let replica_bytes: usize = replication.replicas.keys().map(|id| clients[*id].buffers.memory_bytes()).sum();
+    report.field("mem_clients_normal", clients.memory_bytes() - replica_bytes);
+    let behind =
+        replication.replicas.iter().map(|(id, replica)| clients[*id].shown_output_bytes() + replica.held.len());
+    report.field("mem_clients_slaves", behind.sum::<usize>());
+    report.field("mem_replication_backlog", replication.history.backlog.as_ref().map_or(0, |backlog| backlog.len()));
+    report.zeros(&["mem_aof_buffer"]);
     // `used_memory` is the data alone, and all of that counts towards eviction.
     report.field("mem_not_counted_for_evict", 0);
     report.field("lazyfree_pending_objects", context.node.pending_frees.count());
@@ -149,20 +157,6 @@ fn persistence(_: &Context<'_>, report: &mut Report) {
     report.zeros(&["aof_enabled", "aof_rewrite_in_progress", "aof_rewrite_scheduled", "aof_rewrites"]);
 }
 
-fn replication(context: &Context<'_>, report: &mut Report) {
-    report.field("role", "master");
-    report.field("connected_slaves", 0);
-    report.field("master_failover_state", "no-failover");
-    report.field("master_replid", &context.node.run_id);
-    report.field("second_repl_offset", -1);
-    report.zeros(&[
-        "master_repl_offset",
-        "repl_backlog_active",
-        "repl_backlog_first_byte_offset",
-        "repl_backlog_histlen",
-    ]);
-}
-
 fn cpu(_: &Context<'_>, report: &mut Report) {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
     // The four times follow the program's name and eleven other fields, in hundredths of a second.
@@ -183,7 +177,12 @@ fn stats(context: &Context<'_>, report: &mut Report) {
     report.field("total_net_output_bytes", stats.output_bytes);
     report.field("instantaneous_input_kbps", format_args!("{:.2}", stats.rates[1] / 1024.0));
     report.field("instantaneous_output_kbps", format_args!("{:.2}", stats.rates[2] / 1024.0));
-    report.zeros(&["sync_full", "sync_partial_ok", "sync_partial_err", "total_forks", "latest_fork_usec"]);
+    report.field("total_net_repl_input_bytes", stats.replication_input_bytes);
+    report.field("sync_full", stats.full_syncs);
+    report.field("sync_partial_ok", stats.partial_resyncs);
+    report.field("sync_partial_err", stats.refused_resyncs);
+    report.field("unexpected_error_replies", stats.stream_errors);
+    report.zeros(&["total_forks", "latest_fork_usec"]);
     report.field("rejected_connections", stats.rejected_connections);
     report.field("expired_keys", keys.expired);
     report.field("expired_subkeys", keys.expired_fields);

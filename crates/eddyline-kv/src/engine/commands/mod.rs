@@ -13,6 +13,7 @@ mod memory;
 mod probes;
 mod pubsub;
 mod replication;
+mod replication_info;
 mod scripting;
 mod slowlog;
 mod tracking;

@@ -106,9 +106,13 @@ pub(super) fn start_script(
         if read_only {
             return Err("ERR Can not execute a script with write flag using *_ro command.".into());
         }
+        dispatch::allow_write(context)?;
         if is_out_of_memory {
             return Err(OUT_OF_MEMORY);
         }
+    }
+    if !declares(ScriptFlags::ALLOW_STALE) {
+        dispatch::allow_read(context)?;
     }
     context.node.scripts.interpreter(dialect).start(&script, keys, arguments, context.reply.protocol());
     let run = ScriptRun {
@@ -124,6 +128,7 @@ pub(super) fn start_script(
     };
     let patience = match context.node.config.busy_threshold_ms {
         0 => Duration::MAX,
+        _ if dispatch::is_primary(context) => Duration::MAX,
         threshold => Duration::from_millis(threshold),
     };
     let result = advance_script(context, run, patience);
@@ -238,6 +243,11 @@ fn call_from_script(context: &mut Context<'_>, run: &mut ScriptRun, entry: Optio
     } else if run.is_read_only && flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE) {
         // As in Redis, a lack of permission is reported first, and so reaches `ACL LOG`.
         let refusal = Error::fixed("ERR Write commands are not allowed from read-only scripts.");
+        dispatch::authorize(context, entry, args).err().unwrap_or(refusal)
+    } else if !run.has_written
+        && flags.contains(Flags::WRITE)
+        && let Err(refusal) = dispatch::allow_write(context)
+    {
         dispatch::authorize(context, entry, args).err().unwrap_or(refusal)
     } else if run.is_out_of_memory && !run.has_written && flags.contains(Flags::DENYOOM) {
         dispatch::authorize(context, entry, args).err().unwrap_or(OUT_OF_MEMORY)

@@ -2,13 +2,15 @@
 
 mod authorize;
 mod observe;
+mod role;
 
 use std::fmt::Write;
 
 pub(super) use self::authorize::{authorize, explain, log_refusal};
+pub(super) use self::role::{allow_read, allow_write, is_primary};
 use super::context::{Context, Entry, Origin, Run};
 use super::events;
-use super::node::clients::{Close, State};
+use super::node::clients::{Close, Role, State};
 use super::session::Replies;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
@@ -58,7 +60,7 @@ pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: A
 /// Runs a command that comes from `EXEC`, from a script, or from a wait, and writes its error if it fails. Returns
 /// false if the client may not run it.
 pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
-    let permission = authorize(context, entry, args);
+    let permission = authorize(context, entry, args).and_then(|()| role::admit_again(context, entry));
     match &permission {
         Ok(()) => invoke(context, entry, args, None),
         Err(error) => {
@@ -89,6 +91,7 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
     if context.node.scripts.is_busy() {
         return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(context.node.scripts.busy_error()) };
     }
+    role::admit(context, entry)?;
     let may_grow = match &context.session.transaction {
         Some(_) if flags.contains(Flags::NO_MULTI) => return Err("ERR Command not allowed inside a transaction".into()),
         Some(transaction) if entry.command.name == "exec" => transaction.flags.contains(Flags::DENYOOM),
@@ -162,7 +165,9 @@ fn queue(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
 
 fn must_pause(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
     let may_write = flags_at_run(context, entry, args).intersects(Flags::WRITE | Flags::MAY_REPLICATE);
-    context.node.pause.is_some_and(|pause| !pause.writes_only || may_write)
+    // Replicas' acknowledgements go on, so that an operator can see them catch up.
+    let is_replica = context.node.clients[context.session.client].role == Role::Replica;
+    !is_replica && context.node.pause.is_some_and(|pause| !pause.writes_only || may_write)
 }
 
 /// Whether a command that could store much must wait for eviction to catch up. If so, this evicts a slice.
@@ -228,6 +233,9 @@ pub(super) fn write_error(context: &mut Context<'_>, error: &Error) {
     // A command's error inside a script is no reply to a client. If the script passes it on, it counts then.
     if context.origin != Origin::Script {
         context.node.stats.count_error(text);
+        if is_primary(context) {
+            role::fail_stream(context, text);
+        }
     }
     context.reply.error(text.as_bytes());
 }

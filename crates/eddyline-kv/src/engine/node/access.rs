@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Node;
-use super::clients::Close;
+use super::clients::{Close, Role};
 use super::pubsub::PATTERNS;
 use crate::acl::User;
 use crate::engine::session::{Login, Session};
@@ -81,7 +81,8 @@ impl Node {
     /// Brings every client's rights up to date after the users have changed. A client is closed if its user has gone,
     /// or may no longer hear what it subscribes to. `caller` is the session that is not in the directory meanwhile.
     pub(in crate::engine) fn refresh_logins(&mut self, caller: &mut Session) {
-        let clients: Vec<_> = self.clients.open().map(|(id, _)| id).collect();
+        let clients: Vec<_> =
+            self.clients.open().filter(|(_, it)| it.role != Role::Primary).map(|(id, _)| id).collect();
         for id in clients {
             let client = &mut self.clients[id];
             let login = &mut client.session.as_deref_mut().unwrap_or(caller).login;

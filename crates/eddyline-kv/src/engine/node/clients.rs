@@ -11,11 +11,12 @@ use eddyline::pipeline::Payload;
 use slab::Slab;
 
 use super::buffers::{Buffers, REPORT_STEP_BYTES};
+use super::replication::Offer;
 use crate::engine::session::{ClientId, Login, Session};
 use crate::resp::{Protocol, Writer};
 
 /// A client with more unsent output than this has no more commands run until some has left.
-pub(in crate::engine) const MAX_UNSENT_BYTES: usize = 2 << 20;
+const MAX_UNSENT_BYTES: usize = 2 << 20;
 
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug)]
@@ -49,8 +50,20 @@ pub(in crate::engine) enum State {
     Closing(Close),
 }
 
+/// What a client is to this server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::engine) enum Role {
+    #[default]
+    Normal,
+    /// It is sent the replication stream, and no replies.
+    Replica,
+    /// Its commands are the stream of this server's primary.
+    Primary,
+}
+
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Client {
+    pub(in crate::engine) role: Role,
     pub(in crate::engine) state: State,
     /// `None` while the client's commands are running, which have it as an argument.
     pub(in crate::engine) session: Option<Box<Session>>,
@@ -66,7 +79,8 @@ pub(in crate::engine) struct Client {
     is_scheduled: bool,
     /// No more commands will come. If that is for an error, this has the text to send after the last reply.
     input_end: Option<Option<Box<str>>>,
-    /// The connection has gone, and the client stays only to run what it had sent.
+    /// It has no connection to deliver to. Either that has gone, and the client stays only to run what it had sent, or
+    /// the client stands for the primary.
     pub(in crate::engine) is_disconnected: bool,
     pub(in crate::engine) is_subscribed: bool,
     pub(in crate::engine) last_active: Duration,
@@ -77,7 +91,7 @@ pub(in crate::engine) struct Client {
     pub(in crate::engine) identity: Box<Identity>,
 }
 
-/// What only `CLIENT` and the logs look at.
+/// What few commands look at.
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Identity {
     /// The number that `CLIENT ID` gives, which is never reused.
@@ -91,6 +105,7 @@ pub(in crate::engine) struct Identity {
     pub(in crate::engine) name: String,
     pub(in crate::engine) library_name: String,
     pub(in crate::engine) library_version: String,
+    pub(in crate::engine) offer: Offer,
 }
 
 impl Client {
@@ -118,7 +133,13 @@ impl Client {
     /// Whether it has a backlog that waits for nothing but its next slice.
     #[inline]
     pub(in crate::engine) fn is_runnable(&self) -> bool {
-        self.has_backlog() && self.is_ready() && self.unsent_bytes() <= MAX_UNSENT_BYTES
+        self.has_backlog() && self.is_ready() && self.takes_more_than(self.unsent_bytes())
+    }
+
+    /// Whether its commands may run while this much output is unsent. Those of a replica add none.
+    #[inline]
+    pub(in crate::engine) fn takes_more_than(&self, unsent_bytes: usize) -> bool {
+        unsent_bytes <= MAX_UNSENT_BYTES || self.role == Role::Replica
     }
 
     /// Whether reading more of its commands would only let it outrun the engine.

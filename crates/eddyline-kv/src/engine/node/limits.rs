@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::Node;
-use super::clients::{Client, Close};
+use super::clients::{Client, Close, Role};
 use crate::config::{ClientMemory, OutputLimit};
 use crate::engine::session::{ClientId, Session};
 
@@ -20,7 +20,11 @@ const MAX_LOAN: Duration = Duration::from_secs(5);
 impl Node {
     #[inline]
     pub(in crate::engine) fn output_limit(&self, client: &Client) -> OutputLimit {
-        if client.is_subscribed { self.config.output_limits.pubsub } else { self.config.output_limits.normal }
+        match client.role {
+            Role::Replica => self.config.replica_output_limit(),
+            _ if client.is_subscribed => self.config.output_limits.pubsub,
+            _ => self.config.output_limits.normal,
+        }
     }
 
     /// Ends a client that does not read its output.

@@ -9,6 +9,7 @@ pub(super) mod latency;
 mod limits;
 mod monitors;
 pub(super) mod pubsub;
+pub(super) mod replication;
 pub(super) mod scripts;
 pub(super) mod slowlog;
 pub(super) mod stats;
@@ -21,6 +22,7 @@ use self::access::AccessLog;
 use self::clients::{Clients, Identity, Peer, State};
 use self::latency::Delays;
 use self::pubsub::PubSub;
+use self::replication::Replication;
 use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
@@ -54,6 +56,7 @@ pub(super) struct Node {
     /// The clients that are in `MONITOR`.
     pub(super) monitors: BTreeSet<ClientId>,
     pub(super) scripts: Scripts,
+    pub(super) replication: Replication,
     pub(super) pause: Option<Pause>,
     /// The outcome of the last eviction.
     pub(super) room: Room,
@@ -90,6 +93,7 @@ impl Node {
             tracking: Tracking::default(),
             monitors: BTreeSet::new(),
             scripts: Scripts::default(),
+            replication: Replication::new(&run_id),
             pause: None,
             room: Room::Enough,
             slowlog: SlowLog::default(),
@@ -104,8 +108,8 @@ impl Node {
         }
     }
 
-    /// Adds a client. One that is refused gets the reason as its first output, and is closed.
-    pub(super) fn connect(&mut self, peer: Peer) -> ClientId {
+    /// Adds a client to the directory.
+    pub(super) fn register(&mut self, peer: Peer) -> ClientId {
         self.last_client_id += 1;
         let unix_address = || format!("{}:0", self.config.unix_socket);
         let (address, local_address, is_local) = match peer {
@@ -115,14 +119,19 @@ impl Node {
             Peer::Unix => (unix_address(), unix_address(), true),
         };
         let (id, connected_at) = (self.last_client_id, self.now);
-        let is_open_to_all = self.config.users.default_user().needs_no_password();
         let is_unix = matches!(peer, Peer::Unix);
         let identity = Identity { id, address, local_address, is_local, is_unix, connected_at, ..Identity::default() };
-        let client = self.clients.insert(identity, self.first_login());
+        self.clients.insert(identity, self.first_login())
+    }
+
+    /// Adds a client. One that is refused gets the reason as its first output, and is closed.
+    pub(super) fn connect(&mut self, peer: Peer) -> ClientId {
+        let client = self.register(peer);
+        let is_open_to_all = self.config.users.default_user().needs_no_password();
         if self.clients.len() > self.config.max_clients {
             self.stats.rejected_connections += 1;
             self.clients.dismiss(client, "ERR max number of clients reached");
-        } else if self.config.protected_mode && is_open_to_all && !is_local {
+        } else if self.config.protected_mode && is_open_to_all && !self.clients[client].identity.is_local {
             self.stats.rejected_connections += 1;
             self.clients.dismiss(client, DENIED);
         } else {

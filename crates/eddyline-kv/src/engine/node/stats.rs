@@ -17,6 +17,12 @@ pub(in crate::engine) struct Stats {
     pub(in crate::engine) output_limit_disconnections: u64,
     pub(in crate::engine) query_limit_disconnections: u64,
     pub(in crate::engine) evicted_clients: u64,
+    pub(in crate::engine) full_syncs: u64,
+    pub(in crate::engine) partial_resyncs: u64,
+    pub(in crate::engine) refused_resyncs: u64,
+    /// What has come from this server's primary, and how many of its commands have failed.
+    pub(in crate::engine) replication_input_bytes: u64,
+    pub(in crate::engine) stream_errors: u64,
     pub(in crate::engine) lazily_freed: u64,
     pub(in crate::engine) peak_memory: usize,
     /// What access rules have refused, by its `Reason`.

@@ -3,7 +3,7 @@
 mod waiters;
 mod watchers;
 
-pub(super) use self::waiters::{Interruption, Waiters};
+pub(super) use self::waiters::{Interruption, Waiter, Waiters};
 use self::watchers::Watchers;
 use crate::effects::EffectLog;
 use crate::keyspace::{DATABASES, Keyspace};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::call::{Args, Wait};
+use crate::call::{Args, Demand, Wait};
 use crate::engine::registry::{Registry, cost_of};
 use crate::engine::session::ClientId;
 use crate::error::Error;
@@ -31,6 +31,8 @@ enum Condition {
 pub(in crate::engine) enum Interruption {
     Timeout,
     Error(Error),
+    /// An error, after which the client is closed.
+    Dismissal(Error),
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +40,8 @@ pub(in crate::engine) struct Waiters {
     by_key: [Registry<Ticket>; DATABASES],
     by_client: BTreeMap<ClientId, Waiter>,
     deadlines: BTreeSet<(Duration, ClientId)>,
+    /// The clients whose waits have a [`Demand`].
+    demanding: BTreeSet<ClientId>,
     /// Keys that have waiters, and have changed since those were last served.
     signalled: VecDeque<(usize, Box<[u8]>)>,
     /// Waits that have ended, whose clients are owed a reply.
@@ -50,6 +54,7 @@ pub(in crate::engine) struct Waiters {
 pub(in crate::engine) struct Waiter {
     pub(in crate::engine) command: Queue,
     pub(in crate::engine) on_timeout: fn(&mut Writer),
+    pub(in crate::engine) demand: Option<Demand>,
     db: usize,
     /// The positions of the keys among the command's words.
     keys: Range<usize>,
@@ -93,6 +98,7 @@ impl Waiters {
         let waiter = Waiter {
             command: wait.command.unwrap_or_else(|| Queue::of(args)),
             on_timeout: wait.on_timeout,
+            demand: wait.demand,
             db,
             keys: wait.keys,
             tickets: [Some(Condition::Holds(kind)), wait.ends_with_key.then_some(Condition::Lacks(kind))]
@@ -101,7 +107,21 @@ impl Waiters {
         };
         waiter.places().for_each(|(key, ticket)| _ = self.by_key[db].add(key, ticket));
         self.deadlines.extend(waiter.deadline.map(|deadline| (deadline, client)));
+        self.demanding.extend(waiter.demand.map(|_| client));
         self.by_client.insert(client, waiter);
+    }
+
+    pub(in crate::engine) fn clients(&self) -> impl Iterator<Item = ClientId> {
+        self.by_client.keys().copied()
+    }
+
+    #[inline]
+    pub(in crate::engine) fn has_demands(&self) -> bool {
+        !self.demanding.is_empty()
+    }
+
+    pub(in crate::engine) fn demands(&self) -> impl Iterator<Item = (ClientId, Demand)> {
+        self.demanding.iter().filter_map(|client| Some((*client, self.by_client[client].demand?)))
     }
 
     pub(in crate::engine) fn get(&self, client: ClientId) -> Option<&Waiter> {
@@ -119,6 +139,7 @@ impl Waiters {
         if let Some(deadline) = waiter.deadline {
             self.deadlines.remove(&(deadline, client));
         }
+        self.demanding.remove(&client);
         Some(waiter)
     }
 
