@@ -125,18 +125,6 @@ impl<'a> Headers<'a> {
         self.needs_review
     }
 
-    /// Whether `Accept-Encoding` allows `coding`, by name or by `*`.
-    pub(crate) fn accepts_encoding(&self, coding: &str) -> bool {
-        let verdict = |wanted: &str| {
-            self.list("accept-encoding").find_map(|item| {
-                let (name, weight) = item.split_once(';').unwrap_or((item, ""));
-                let is_refused = weight.split_once('=').is_some_and(|(_, weight)| weight.trim().parse() == Ok(0.0));
-                name.trim().eq_ignore_ascii_case(wanted).then_some(!is_refused)
-            })
-        };
-        verdict(coding).or_else(|| verdict("*")).unwrap_or(false)
-    }
-
     /// The `Content-Type` without its parameters; empty if there is none.
     pub(crate) fn media_type(&self) -> &str {
         self.get("content-type").and_then(|value| value.split(';').next()).unwrap_or_default().trim_ascii()

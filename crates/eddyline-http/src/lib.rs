@@ -3,7 +3,7 @@
 //! A [`Service`] turns a [`Request`] into a [`Reply`], and a [`Router`] is the service that most programs need.
 
 #![cfg_attr(
-    not(all(feature = "client", feature = "websocket")),
+    not(all(feature = "client", feature = "compression", feature = "websocket")),
     allow(dead_code, unused_imports, reason = "the codecs and bodies also have the parts that those features use")
 )]
 
@@ -11,6 +11,7 @@ mod alarm;
 mod body;
 #[cfg(feature = "client")]
 pub mod client;
+mod coding;
 mod connection;
 #[cfg(feature = "cookies")]
 mod cookies;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags, openat};
@@ -17,6 +18,34 @@ pub use super::platform::disk::{identity, is_in_memory, is_on_overlay, load};
 /// Without the last two, opening a FIFO would wait for a writer and opening a terminal could adopt it.
 pub(super) const FOR_READING: OFlags =
     OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+
+/// What tells one state of one file from another, without reading it.
+///
+/// Two changes within one tick of the file system's clock may leave the same stamp, and so may a write through a
+/// memory map. Times before 1970 count as its first second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    /// The file's device and inode, which all of its names share.
+    pub identity: (u64, u64),
+    /// Its length in bytes.
+    pub len: u64,
+    /// When its content last changed, unless a program has set another time.
+    pub modified: SystemTime,
+    /// When its content, names or permissions last changed. No program can set this.
+    pub changed: SystemTime,
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        let time = |seconds: i64, nanos: i64| UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
+        Self {
+            identity: (metadata.dev(), metadata.ino()),
+            len: metadata.len(),
+            modified: time(metadata.mtime(), metadata.mtime_nsec()),
+            changed: time(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
 
 /// Opens `path` for reading, unless it leads out of `root` by `..` or a symbolic link: that is `NotFound`.
 ///

@@ -253,7 +253,13 @@ impl From<Bytes> for Body {
 
 impl From<FileRegion> for Body {
     fn from(region: FileRegion) -> Self {
-        Self(Source::File(Box::new(RegionReader::new(region))))
+        RegionReader::new(region).into()
+    }
+}
+
+impl From<RegionReader> for Body {
+    fn from(reader: RegionReader) -> Self {
+        Self(Source::File(Box::new(reader)))
     }
 }
 

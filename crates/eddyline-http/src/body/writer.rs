@@ -4,8 +4,11 @@ use std::task::{Context, Poll};
 use std::{io, mem};
 
 use bytes::Bytes;
+use eddyline::channel::Control;
 use eddyline::event_loop::contain_panic;
 use eddyline::fs::RegionReader;
+use eddyline::task::{self, JoinHandle};
+use futures_lite::FutureExt;
 use http_body::{Body as _, Frame};
 
 use super::{Body, Source};
@@ -25,6 +28,11 @@ pub(crate) trait BodySink {
     /// Like [`data`](Self::data), for the next part of a file, as far as there is room.
     fn file(&mut self, file: &mut RegionReader, context: &mut Context<'_>) -> Poll<io::Result<()>>;
 
+    /// The channel in which parts of a file wait unread, if [`file`](Self::file) queues regions and does not copy.
+    fn region_queue(&self) -> Option<&Control> {
+        None
+    }
+
     /// Ends the body.
     fn end(&mut self, trailers: Option<Headers<'_>>);
 }
@@ -38,6 +46,8 @@ pub(crate) struct BodyWriter {
     written_bytes: u64,
     /// The body is a gRPC response.
     pub(crate) is_grpc: bool,
+    /// Ends when the regions of a file have been sent, after which the reader can tell whether they were all intact.
+    regions_sent: Option<JoinHandle<Result<(), eddyline::Error>>>,
 }
 
 /// Why a [`BodyWriter`] has stopped.
@@ -47,13 +57,13 @@ pub(crate) enum Written {
     NeedsRoom,
     /// It waits for whatever produces the body, which has the waker.
     NeedsProducer,
-    /// It waits for the disk or for its next turn, and will be woken.
+    /// It waits for the disk, for a file to be sent or for its next turn, and will be woken.
     Interrupted,
 }
 
 impl BodyWriter {
     pub(crate) fn new(body: Body, declared_len: Option<u64>) -> Self {
-        Self { body, rest: Bytes::new(), owed: declared_len, written_bytes: 0, is_grpc: false }
+        Self { body, rest: Bytes::new(), owed: declared_len, written_bytes: 0, is_grpc: false, regions_sent: None }
     }
 
     pub(crate) fn body(&self) -> &Body {
@@ -87,6 +97,15 @@ impl BodyWriter {
                 return Ok(Written::NeedsRoom);
             }
             let is_last = if let Source::File(file) = &mut self.body.0 {
+                if file.remaining_as_regions() == 0
+                    && let Some(channel) = sink.region_queue().filter(|channel| channel.backlog() > 0)
+                {
+                    // A task waits, because each flush would wake the channel's own waker, and that starts another.
+                    let sent = self.regions_sent.get_or_insert_with(|| task::spawn_background(channel.flushed()));
+                    let Poll::Ready(sent) = sent.poll(context) else { return Ok(Written::Interrupted) };
+                    self.regions_sent = None;
+                    sent.map_err(Error::internal)?.map_err(Error::internal)?;
+                }
                 let before = file.remaining();
                 if sink.file(file, context)?.is_pending() {
                     return Ok(Written::Interrupted);

@@ -1,138 +1,107 @@
 //! A file that is ready to send: its content, its validators and its header fields.
 
-use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use eddyline::pipeline::FileRegion;
+use eddyline::fs::{Revision, Stamp};
 
+use super::media_type::MediaType;
+use crate::coding::Coding;
 use crate::{Body, Headers};
 
-/// A file up to this size is read into memory; a larger one is sent from its descriptor.
-pub(super) const MAX_SMALL_BYTES: u64 = 16 << 10;
 /// Some file systems keep times this coarsely, so a file that changed more recently can change again unnoticed.
 const TIMESTAMP_GRAIN: Duration = Duration::from_secs(2);
+/// How old a date must be to name one version of a file, by the rule of RFC 7232 section 2.2.2.
+const STRONG_DATE_AGE: Duration = Duration::from_secs(60);
+
+/// One form of a file, plain or compressed, as a lookup has found it.
+pub(super) struct Representation {
+    pub(super) content: Content,
+    pub(super) media_type: MediaType,
+    pub(super) coding: Option<Coding>,
+    /// That of the file which `content` comes from, which may be a precompressed variant.
+    pub(super) stamp: Stamp,
+    /// That of the file which was asked for.
+    pub(super) modified: SystemTime,
+    /// When the lookup began.
+    pub(super) found_at: SystemTime,
+    /// Every path that decided the lookup. While none of them changes, another lookup would find the same.
+    pub(super) origins: Vec<Origin>,
+}
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Memory(Bytes),
+    File(Revision),
+}
+
+pub(super) struct Origin {
+    /// Relative to the root.
+    pub(super) path: PathBuf,
+    /// `None` if there was nothing at the path.
+    pub(super) stamp: Option<Stamp>,
+}
 
 pub(super) struct Asset {
     pub(super) content: Content,
-    /// The file that was asked for, and then the variant that stands in for it, if one does.
-    pub(super) origins: Vec<Origin>,
     /// With its quotes.
     pub(super) etag: String,
     /// In whole seconds, as HTTP has it.
     pub(super) modified: SystemTime,
+    /// Whether a request may resume a download on the strength of `modified` alone.
+    pub(super) has_strong_date: bool,
     pub(super) headers: Headers<'static>,
+}
+
+impl Representation {
     /// Whether any later change is sure to show in a [`Stamp`].
-    pub(super) is_settled: bool,
-}
+    pub(super) fn is_settled(&self) -> bool {
+        self.origins.iter().flat_map(|origin| origin.stamp).all(|stamp| self.is_older(stamp.changed, TIMESTAMP_GRAIN))
+    }
 
-pub(super) enum Content {
-    Memory(Bytes),
-    File(Arc<File>, u64),
-}
-
-pub(super) struct Origin {
-    pub(super) path: PathBuf,
-    pub(super) stamp: Stamp,
-}
-
-/// One version of one file. The time of the last status change is what catches a copy that keeps size and date.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Stamp {
-    device: u64,
-    inode: u64,
-    len: u64,
-    modified: SystemTime,
-    changed: SystemTime,
-}
-
-/// A content coding for which a precompressed file may exist.
-#[derive(Clone, Copy)]
-pub(super) struct Coding {
-    name: &'static str,
-    pub(super) extension: &'static str,
-}
-
-/// A set of [`Coding`]s.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Codings([bool; CODINGS.len()]);
-
-/// The most compact comes first.
-const CODINGS: [Coding; 3] = [
-    Coding { name: "br", extension: "br" },
-    Coding { name: "zstd", extension: "zst" },
-    Coding { name: "gzip", extension: "gz" },
-];
-
-impl Asset {
-    pub(super) fn new(
-        content: Content,
-        origins: Vec<Origin>,
-        media_type: Option<&str>,
-        coding: Option<Coding>,
-        now: SystemTime,
-    ) -> Self {
-        let stamps = || origins.iter().map(|origin| origin.stamp);
-        let version = (stamps().next_back(), coding.map(|coding| coding.name));
+    pub(super) fn to_asset(&self) -> Asset {
+        let version = (self.stamp, self.coding.map(Coding::name));
         let etag = format!("\"{:016x}\"", BuildHasherDefault::<DefaultHasher>::default().hash_one(version));
-        let seconds = origins[0].stamp.modified.min(now).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let seconds = self.modified.min(self.found_at).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let modified = UNIX_EPOCH + Duration::from_secs(seconds);
-        let is_settled = stamps().all(|stamp| now.duration_since(stamp.changed).is_ok_and(|age| age > TIMESTAMP_GRAIN));
 
         // Without `no-cache` a browser guesses how long its copy is good for, and shows it after the file has changed.
         let mut headers = Headers::constant(
-            "accept-ranges: bytes\r\ncache-control: no-cache\r\nvary: accept-encoding\r\n\
-             x-content-type-options: nosniff\r\n",
+            "cache-control: no-cache\r\nvary: accept-encoding\r\nx-content-type-options: nosniff\r\n",
         );
-        let media_type = media_type.unwrap_or("application/octet-stream");
-        let charset = if media_type.starts_with("text/") { "; charset=utf-8" } else { "" };
-        headers.push("content-type", [media_type, charset].concat().as_bytes());
-        coding.inspect(|coding| headers.push("content-encoding", coding.name.as_bytes()));
+        headers.push("content-type", self.media_type.field_value().as_bytes());
+        match self.coding {
+            Some(coding) => headers.push("content-encoding", coding.name().as_bytes()),
+            None => headers.push("accept-ranges", b"bytes"),
+        }
         headers.push("etag", etag.as_bytes());
         headers.push("last-modified", httpdate::fmt_http_date(modified).as_bytes());
-        Self { content, origins, etag, modified, headers, is_settled }
+        let has_strong_date = self.is_older(modified, STRONG_DATE_AGE);
+        Asset { content: self.content.clone(), etag, modified, has_strong_date, headers }
     }
 
+    fn is_older(&self, time: SystemTime, than: Duration) -> bool {
+        self.found_at.duration_since(time).is_ok_and(|age| age > than)
+    }
+}
+
+impl Content {
+    #[inline]
     pub(super) fn len(&self) -> u64 {
-        match &self.content {
-            Content::Memory(bytes) => bytes.len() as u64,
-            Content::File(_, len) => *len,
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(revision) => revision.stamp().len,
         }
     }
 
     #[inline]
-    pub(super) fn body(&self, Range { start, end }: Range<u64>) -> Body {
-        match &self.content {
-            Content::Memory(bytes) => bytes.slice(start as usize..end as usize).into(),
-            Content::File(file, _) => FileRegion { file: file.clone(), offset: start, len: end - start }.into(),
+    pub(super) fn body(&self, range: Range<u64>) -> Body {
+        match self {
+            Self::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
+            Self::File(revision) => revision.reader(range).into(),
         }
-    }
-}
-
-impl Stamp {
-    pub(super) fn of(metadata: &Metadata) -> Self {
-        let time = |seconds: i64, nanos: i64| UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
-        Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            len: metadata.len(),
-            modified: time(metadata.mtime(), metadata.mtime_nsec()),
-            changed: time(metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
-}
-
-impl Codings {
-    pub(super) fn accepted_by(headers: &Headers<'_>) -> Self {
-        Self(CODINGS.map(|coding| headers.accepts_encoding(coding.name)))
-    }
-
-    pub(super) fn iter(self) -> impl Iterator<Item = Coding> {
-        CODINGS.into_iter().zip(self.0).filter_map(|(coding, is_in)| is_in.then_some(coding))
     }
 }

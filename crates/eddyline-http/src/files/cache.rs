@@ -1,19 +1,27 @@
 //! Each loop's cache of assets, which never answers with a version older than the request.
 //!
-//! An entry counts only after a `stat` that began later than the loop last received anything, so the requests of one
-//! turn share a single call. The whole cache is emptied a second after its first entry, because a write through a memory
-//! map changes no timestamp. That also keeps its paths hot in the kernel, and leaves an idle server holding nothing.
+//! An entry counts only after a check that began later than the loop last received anything, so the requests of one
+//! turn share a single `stat`. A file that has only just changed may change again with the same stamp, so its entry
+//! serves that one turn alone.
+//!
+//! The whole cache is emptied a second after its first entry, because a write through a memory map changes no
+//! timestamp. That also keeps its paths hot in the kernel, and leaves an idle server holding nothing. A file is kept
+//! only when it is asked for twice in that second, so that a crawler does not fill the cache.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use eddyline::event_loop::{self, PerLoop};
+use eddyline::fs::Stamp;
 use eddyline::time;
+use foldhash::{HashMap, HashSet};
 
-use super::asset::{Asset, Codings, Content, Stamp};
+use super::Site;
+use super::asset::{Asset, Content, Representation};
+use crate::coding::Codings;
 
 const LIFETIME: Duration = Duration::from_secs(1);
 const MAX_BYTES: usize = 32 << 20;
@@ -21,66 +29,92 @@ const MAX_BYTES: usize = 32 << 20;
 const OVERHEAD_BYTES: usize = 1 << 10;
 /// What an open file is charged, which allows a loop about 128 of them.
 const DESCRIPTOR_BYTES: usize = MAX_BYTES / 128;
+/// How many keys are remembered as asked for once. Past that they are all forgotten.
+const MAX_SEEN: usize = 1 << 16;
 
 static CACHE: LazyLock<PerLoop<RefCell<Cache>>> = LazyLock::new(PerLoop::default);
 
+/// All that a lookup's result depends on, besides the disk.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'k> {
+    pub(super) site: &'k Site,
+    pub(super) url_path: &'k str,
+    pub(super) codings: Codings,
+}
+
 #[derive(Default)]
 struct Cache {
-    by_path: HashMap<Box<str>, Vec<Entry>>,
-    /// Replaced entries stay charged until the cache is emptied.
+    /// By the site's id and the codings, and then by path.
+    entries: HashMap<(u64, Codings), HashMap<Box<str>, Entry>>,
+    /// The hashes of the keys that have been looked up.
+    seen: HashSet<u64>,
     bytes: usize,
 }
 
 struct Entry {
-    site: u64,
-    codings: Codings,
-    asset: Rc<Asset>,
-    checked: Cell<Option<Instant>>,
+    asset: Asset,
+    /// The absolute paths to check, with what each led to. `None` if a check would prove nothing.
+    origins: Option<Vec<(PathBuf, Option<Stamp>)>>,
+    /// When the last check, or else the lookup, began.
+    checked: Instant,
+    bytes: usize,
 }
 
+/// Calls `answer` with the asset for `key`, if a current one is cached.
 #[inline]
-pub(super) fn get(site: u64, url_path: &str, codings: Codings) -> Option<Rc<Asset>> {
+pub(super) fn with<T>(key: Key<'_>, answer: impl FnOnce(&Asset) -> T) -> Option<T> {
     let cache = CACHE.try_get()?;
-    let cache = &mut cache.borrow_mut();
-    let entries = cache.by_path.get_mut(url_path)?;
-    let place = entries.iter().position(|entry| entry.is_for(site, codings))?;
-    if entries[place].is_current() {
-        return Some(entries[place].asset.clone());
+    let cache = &mut *cache.borrow_mut();
+    let by_path = cache.entries.get_mut(&key.group())?;
+    let entry = by_path.get_mut(key.url_path)?;
+    if entry.is_current() {
+        return Some(answer(&entry.asset));
     }
-    entries.swap_remove(place);
+    cache.bytes -= by_path.remove(key.url_path)?.bytes;
     None
 }
 
-pub(super) fn put(site: u64, url_path: &str, codings: Codings, asset: Asset) {
+/// Offers the `asset` made from `found`, whose lookup began at `started`.
+pub(super) fn offer(key: Key<'_>, found: &Representation, asset: Asset, started: Instant) {
     // A simulated loop's clock cannot tell whether a real `stat` came after a request.
-    if !asset.is_settled || event_loop::is_simulated() {
+    if event_loop::is_simulated() {
         return;
     }
     let cache = CACHE.get();
-    let cache = &mut cache.borrow_mut();
+    let cache = &mut *cache.borrow_mut();
+    match cache.seen.len() {
+        0 => time::after(LIFETIME, || drop(CACHE.get().take())).keep_loop_alive(false),
+        MAX_SEEN => cache.seen.clear(),
+        _ => {}
+    }
+    let is_first_request = cache.seen.insert(cache.seen.hasher().hash_one((key.group(), key.url_path)));
     let content_bytes = if let Content::Memory(bytes) = &asset.content { bytes.len() } else { DESCRIPTOR_BYTES };
-    let bytes = cache.bytes + content_bytes + url_path.len() + OVERHEAD_BYTES;
-    if bytes <= MAX_BYTES {
-        if cache.bytes == 0 {
-            time::after(LIFETIME, || drop(CACHE.get().take())).keep_loop_alive(false);
-        }
-        cache.bytes = bytes;
-        let entries = cache.by_path.entry(url_path.into()).or_default();
-        entries.retain(|entry| !entry.is_for(site, codings));
-        entries.push(Entry { site, codings, asset: Rc::new(asset), checked: Cell::new(None) });
+    let bytes = content_bytes + key.url_path.len() + OVERHEAD_BYTES;
+    if is_first_request || cache.bytes + bytes > MAX_BYTES {
+        return;
+    }
+    let origins = found.origins.iter().map(|origin| (key.site.absolute(&origin.path), origin.stamp));
+    let entry = Entry { asset, origins: found.is_settled().then(|| origins.collect()), checked: started, bytes };
+    let replaced = cache.entries.entry(key.group()).or_default().insert(key.url_path.into(), entry);
+    cache.bytes = cache.bytes + bytes - replaced.map_or(0, |entry| entry.bytes);
+}
+
+impl Key<'_> {
+    #[inline]
+    fn group(self) -> (u64, Codings) {
+        (self.site.id, self.codings)
     }
 }
 
 impl Entry {
-    fn is_for(&self, site: u64, codings: Codings) -> bool {
-        self.site == site && self.codings == codings
+    #[inline]
+    fn is_current(&mut self) -> bool {
+        self.checked > time::recent() || self.check()
     }
 
-    fn is_current(&self) -> bool {
-        if self.checked.get().is_some_and(|checked| checked > time::recent()) {
-            return true;
-        }
-        self.checked.set(Some(Instant::now()));
-        self.asset.origins.iter().all(|origin| origin.path.metadata().is_ok_and(|now| Stamp::of(&now) == origin.stamp))
+    fn check(&mut self) -> bool {
+        self.checked = Instant::now();
+        let is_same = |(path, stamp): &(PathBuf, _)| path.metadata().ok().as_ref().map(Stamp::from) == *stamp;
+        self.origins.as_ref().is_some_and(|origins| origins.iter().all(is_same))
     }
 }

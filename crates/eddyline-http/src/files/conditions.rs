@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use http::{Method, StatusCode};
 
-use super::asset::{Asset, Codings};
+use super::asset::Asset;
+use crate::coding::Codings;
 use crate::{Error, Headers, Request, Response};
 
 /// What a request says about the version and the part that it wants.
@@ -50,16 +51,16 @@ impl<'r> Conditions<'r> {
         if self.is_conditional && self.has_failed(asset) {
             return Error::from(StatusCode::PRECONDITION_FAILED).into();
         }
-        let (len, mut headers) = (asset.len(), asset.headers.clone());
+        let (len, mut headers) = (asset.content.len(), asset.headers.clone());
         if self.is_conditional && self.is_unmodified(asset) {
             headers.retain(|name, _| matches!(name, "cache-control" | "etag" | "last-modified" | "vary"));
             return Response::from_parts(StatusCode::NOT_MODIFIED, headers, crate::Body::empty());
         }
         match self.range.filter(|_| self.may_resume(asset)).and_then(|range| part(range, len)).unwrap_or(Part::Whole) {
-            Part::Whole => Response::from_parts(StatusCode::OK, headers, asset.body(0..len)),
+            Part::Whole => Response::from_parts(StatusCode::OK, headers, asset.content.body(0..len)),
             Part::Slice(range) => {
                 headers.push("content-range", format!("bytes {}-{}/{len}", range.start, range.end - 1).as_bytes());
-                Response::from_parts(StatusCode::PARTIAL_CONTENT, headers, asset.body(range))
+                Response::from_parts(StatusCode::PARTIAL_CONTENT, headers, asset.content.body(range))
             }
             Part::Unsatisfiable => Response::from(Error::from(StatusCode::RANGE_NOT_SATISFIABLE))
                 .with_header("content-range", format!("bytes */{len}")),
@@ -73,15 +74,21 @@ impl<'r> Conditions<'r> {
         }
     }
 
+    /// A date has to be the very one that was sent. A later one may be that of a version which has been rolled back.
     fn is_unmodified(&self, asset: &Asset) -> bool {
         self.any_tag("if-none-match", |tag| tag.strip_prefix("W/").unwrap_or(tag) == asset.etag)
-            .unwrap_or_else(|| self.date("if-modified-since").is_some_and(|date| asset.modified <= date))
+            .unwrap_or_else(|| self.date("if-modified-since") == Some(asset.modified))
     }
 
+    /// Whether the client can be trusted to hold other parts of this same version. If not, it gets the whole file.
     fn may_resume(&self, asset: &Asset) -> bool {
-        !self.headers.contains("if-range")
-            || self.headers.get("if-range") == Some(&asset.etag)
-            || self.date("if-range") == Some(asset.modified)
+        let is_strong_date = |name| asset.has_strong_date && self.date(name) == Some(asset.modified);
+        if self.headers.contains("if-range") {
+            return self.headers.get("if-range") == Some(&asset.etag) || is_strong_date("if-range");
+        }
+        self.headers.contains("if-match")
+            || !self.headers.contains("if-unmodified-since")
+            || is_strong_date("if-unmodified-since")
     }
 
     /// `None` if the field is absent.

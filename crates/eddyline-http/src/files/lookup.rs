@@ -1,28 +1,33 @@
 //! Finding what a path names: a file, its precompressed variant, an index file or a directory.
 
-use std::fs::{File, Metadata};
+use std::fs::{File, FileType};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use eddyline::fs;
+use eddyline::fs::{self, Revision, Stamp};
 use eddyline::pipeline::FileRegion;
 use rustix::io::Errno;
 
 use super::Site;
-use super::asset::{Asset, Coding, Codings, Content, MAX_SMALL_BYTES, Origin, Stamp};
+use super::asset::{Content, Origin, Representation};
 use super::listing::{self, Listing};
+use super::media_type::{self, MediaType, SNIFFED_BYTES};
 use super::path::SitePath;
+use crate::coding::{Coding, Codings};
 
-const INDEX_FILES: [&str; 2] = ["index.html", "index.htm"];
+pub(super) const INDEX_FILES: [&str; 2] = ["index.html", "index.htm"];
+/// A file up to this size is read into memory; a larger one is sent from its descriptor.
+const MAX_SMALL_BYTES: u64 = 64 << 10;
 
-pub(super) struct Lookup {
-    pub(super) site: Arc<Site>,
-    pub(super) path: SitePath,
-    pub(super) codings: Codings,
-    pub(super) now: SystemTime,
+/// One attempt to find a path.
+pub(super) struct Lookup<'l> {
+    site: &'l Site,
+    mode: Mode,
+    codings: Codings,
+    now: SystemTime,
+    origins: Vec<Origin>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,66 +38,105 @@ pub(super) enum Mode {
 }
 
 pub(super) enum Found {
-    Asset(Asset),
-    /// The path names a directory, but lacks its slash.
+    File(Representation),
+    /// The path names a directory that has an index or a listing, but lacks its slash.
     Directory,
     Listing(Listing),
     Nothing,
 }
 
-/// An open file. Its metadata comes from the descriptor, so it describes this file even if the name is replaced.
+/// An open file. Its stamp comes from the descriptor, so it describes this file even if the name is replaced.
 pub(super) struct Opened {
     path: PathBuf,
-    pub(super) file: File,
-    pub(super) metadata: Metadata,
+    file: Arc<File>,
+    pub(super) kind: FileType,
+    pub(super) stamp: Stamp,
 }
 
-impl Lookup {
-    pub(super) fn run(&self, mode: Mode) -> io::Result<Found> {
-        let path = &self.path.relative;
-        if self.path.ends_in_slash {
-            for name in INDEX_FILES {
-                if let Some(index) = self.site.open(path.join(name), mode)?.filter(Opened::is_file) {
-                    return self.load(index, mode);
-                }
-            }
-            if !self.site.lists_directories {
-                return Ok(Found::Nothing);
-            }
-        }
-        let Some(opened) = self.site.open(path.clone(), mode)? else { return Ok(Found::Nothing) };
-        match (self.path.ends_in_slash, opened.metadata.is_dir()) {
-            (false, false) if opened.is_file() => self.load(opened, mode),
-            (false, true) => Ok(Found::Directory),
-            (true, true) if mode == Mode::CachesOnly => Err(ErrorKind::WouldBlock.into()),
-            (true, true) => listing::read(&self.site, path, &opened.file).map(Found::Listing),
-            (_, false) => Ok(Found::Nothing),
-        }
+impl<'l> Lookup<'l> {
+    pub(super) fn new(site: &'l Site, mode: Mode, codings: Codings, now: SystemTime) -> Self {
+        Self { site, mode, codings, now, origins: Vec::new() }
     }
 
-    fn load(&self, plain: Opened, mode: Mode) -> io::Result<Found> {
-        let mut origins = vec![self.origin(&plain)];
-        let media_type = mime_guess::from_path(&plain.path).first_raw();
-        let (coding, chosen) = match self.variant(&plain, mode)? {
-            Some((coding, variant)) => {
-                origins.push(self.origin(&variant));
-                (Some(coding), variant)
-            }
-            None => (None, plain),
+    pub(super) fn run(self, path: &SitePath) -> io::Result<Found> {
+        if path.ends_in_slash { self.find_in_directory(&path.relative) } else { self.find_named(&path.relative) }
+    }
+
+    fn find_named(mut self, path: &Path) -> io::Result<Found> {
+        let is_directory = match self.open(path.to_owned())? {
+            Some(opened) if opened.kind.is_file() => return self.load(opened),
+            other => other.is_some_and(|opened| opened.kind.is_dir()),
         };
-        let content = read(chosen.file, chosen.metadata.len(), mode)?;
-        Ok(Found::Asset(Asset::new(content, origins, media_type, coding, self.now)))
+        if self.site.adds_html_extension
+            && path.file_name().is_some()
+            && let Some(page) = self.open_file(path.with_added_extension("html"))?
+        {
+            return self.load(page);
+        }
+        let has_page = is_directory && (self.site.lists_directories || self.open_index(path)?.is_some());
+        Ok(if has_page { Found::Directory } else { Found::Nothing })
     }
 
-    fn origin(&self, opened: &Opened) -> Origin {
-        Origin { path: self.site.root.join(&opened.path).components().collect(), stamp: Stamp::of(&opened.metadata) }
+    fn find_in_directory(mut self, path: &Path) -> io::Result<Found> {
+        if let Some(index) = self.open_index(path)? {
+            return self.load(index);
+        }
+        let directory = if self.site.lists_directories { self.open(path.to_owned())? } else { None };
+        match directory.filter(|opened| opened.kind.is_dir()) {
+            None => Ok(Found::Nothing),
+            Some(_) if self.mode == Mode::CachesOnly => Err(ErrorKind::WouldBlock.into()),
+            Some(directory) => listing::read(self.site, path, &directory.file).map(Found::Listing),
+        }
     }
 
-    /// The best precompressed variant of `plain` that the client accepts.
-    fn variant(&self, plain: &Opened, mode: Mode) -> io::Result<Option<(Coding, Opened)>> {
+    fn open_index(&mut self, directory: &Path) -> io::Result<Option<Opened>> {
+        INDEX_FILES.iter().find_map(|name| self.open_file(directory.join(name)).transpose()).transpose()
+    }
+
+    fn open_file(&mut self, path: PathBuf) -> io::Result<Option<Opened>> {
+        Ok(self.open(path)?.filter(|opened| opened.kind.is_file()))
+    }
+
+    /// Opens a path, and notes that the result depends on it.
+    fn open(&mut self, path: PathBuf) -> io::Result<Option<Opened>> {
+        let opened = self.site.open(&path, self.mode)?;
+        self.origins.push(Origin { path, stamp: opened.as_ref().map(|opened| opened.stamp) });
+        Ok(opened)
+    }
+
+    fn load(mut self, plain: Opened) -> io::Result<Found> {
+        let is_svgz = media_type::is_svgz(&plain.path);
+        let variant = if is_svgz { None } else { self.open_variant(&plain)? };
+        let (coding, chosen) = match &variant {
+            Some((coding, variant)) => (Some(*coding), variant),
+            None => (is_svgz.then_some(Coding::Gzip), &plain),
+        };
+        let content = self.content(chosen)?;
+        let media_type = match (MediaType::of(&plain.path), &content) {
+            (media_type, _) if !media_type.is_text() => media_type,
+            (text, Content::Memory(bytes)) if coding.is_none() => text.with_charset_of(bytes),
+            (text, _) => text.with_charset_of(&self.read_start(&plain, SNIFFED_BYTES as u64)?),
+        };
+        let (stamp, modified, found_at) = (chosen.stamp, plain.stamp.modified, self.now);
+        Ok(Found::File(Representation {
+            content,
+            media_type,
+            coding,
+            stamp,
+            modified,
+            found_at,
+            origins: self.origins,
+        }))
+    }
+
+    /// The best precompressed variant of `plain` that the client accepts. One that is missing is no origin, since it
+    /// would bring nothing newer.
+    fn open_variant(&mut self, plain: &Opened) -> io::Result<Option<(Coding, Opened)>> {
         for coding in self.codings.iter() {
-            match self.site.open(plain.path.with_added_extension(coding.extension), mode) {
-                Ok(Some(variant)) if variant.is_file() && !variant.is_older_than(plain) => {
+            let path = plain.path.with_added_extension(coding.extension());
+            match self.site.open(&path, self.mode) {
+                Ok(Some(variant)) if variant.kind.is_file() && !variant.is_older_than(plain) => {
+                    self.origins.push(Origin { path, stamp: Some(variant.stamp) });
                     return Ok(Some((coding, variant)));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
@@ -101,58 +145,53 @@ impl Lookup {
         }
         Ok(None)
     }
+
+    fn content(&self, opened: &Opened) -> io::Result<Content> {
+        let Opened { file, stamp, .. } = opened;
+        match self.mode {
+            _ if stamp.len <= MAX_SMALL_BYTES => Ok(Content::Memory(self.read_start(opened, stamp.len)?.into())),
+            Mode::CachesOnly => Revision::record_cached(file.clone(), *stamp).map(Content::File),
+            Mode::Blocking => Revision::record(file.clone(), *stamp).map(Content::File),
+        }
+    }
+
+    fn read_start(&self, opened: &Opened, max_len: u64) -> io::Result<Vec<u8>> {
+        let start = FileRegion { file: opened.file.clone(), offset: 0, len: opened.stamp.len.min(max_len) };
+        match self.mode {
+            Mode::CachesOnly => fs::read_region_cached(start),
+            Mode::Blocking => fs::read_region(start),
+        }
+    }
 }
 
 impl Site {
-    /// Gives `None` if `path` names nothing below the root.
-    pub(super) fn open(&self, path: PathBuf, mode: Mode) -> io::Result<Option<Opened>> {
+    /// Gives `None` if `path` names nothing below the root, or a secret.
+    pub(super) fn open(&self, path: &Path, mode: Mode) -> io::Result<Option<Opened>> {
         // The last two are what a socket and a device without a driver give.
         const ABSENT: [Errno; 5] = [Errno::NOTDIR, Errno::NAMETOOLONG, Errno::LOOP, Errno::NXIO, Errno::NODEV];
         let opened = match mode {
-            Mode::CachesOnly => fs::open_beneath_cached(&self.root, &path),
-            Mode::Blocking => fs::open_beneath(&self.root, &path),
+            Mode::CachesOnly => fs::open_beneath_cached(&self.root, path),
+            Mode::Blocking => fs::open_beneath(&self.root, path),
         };
         match opened {
             Ok(file) => {
                 let metadata = file.metadata()?;
-                Ok((!self.is_secret(metadata.dev(), metadata.ino())).then_some(Opened { path, file, metadata }))
+                let (kind, stamp) = (metadata.file_type(), Stamp::from(&metadata));
+                let opened = || Opened { path: path.to_owned(), file: Arc::new(file), kind, stamp };
+                Ok((!self.is_secret(path, stamp.identity)).then(opened))
             }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) if Errno::from_io_error(&error).is_some_and(|errno| ABSENT.contains(&errno)) => Ok(None),
             Err(error) => Err(error),
         }
     }
-
-    /// Each secret's path is looked up anew, because renewing a key or rotating a log gives it another inode.
-    pub(super) fn is_secret(&self, device: u64, inode: u64) -> bool {
-        self.secrets
-            .iter()
-            .flat_map(|path| path.metadata())
-            .any(|secret| (secret.dev(), secret.ino()) == (device, inode))
-    }
 }
 
 impl Opened {
-    fn is_file(&self) -> bool {
-        self.metadata.is_file()
-    }
-
     /// Some compressors copy the original's time, but only its whole seconds.
     fn is_older_than(&self, original: &Self) -> bool {
-        let (ours, theirs) = (&self.metadata, &original.metadata);
-        let our_nanos = if ours.mtime_nsec() == 0 { theirs.mtime_nsec() } else { ours.mtime_nsec() };
-        (ours.mtime(), our_nanos) < (theirs.mtime(), theirs.mtime_nsec())
+        let [ours, theirs] =
+            [self, original].map(|opened| opened.stamp.modified.duration_since(UNIX_EPOCH).unwrap_or_default());
+        if ours.subsec_nanos() == 0 { ours.as_secs() < theirs.as_secs() } else { ours < theirs }
     }
-}
-
-fn read(file: File, len: u64, mode: Mode) -> io::Result<Content> {
-    if len > MAX_SMALL_BYTES {
-        return Ok(Content::File(Arc::new(file), len));
-    }
-    let whole = FileRegion { file: Arc::new(file), offset: 0, len };
-    let bytes = match mode {
-        Mode::CachesOnly => fs::read_region_cached(whole),
-        Mode::Blocking => fs::read_region(whole),
-    };
-    Ok(Content::Memory(bytes?.into()))
 }

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use http::StatusCode;
 use percent_encoding::percent_decode_str;
 
 use super::Site;
@@ -18,18 +17,20 @@ pub(super) struct SitePath {
 }
 
 impl SitePath {
-    /// Splits first and then decodes each name once, so that no escape can make a separator or a second escape.
-    pub(super) fn decode(url_path: &str, site: &Site) -> Result<Self> {
-        let mut relative = PathBuf::from(".");
+    /// Splits first and then decodes each name once, so that no escape can make a separator or a second escape. Gives
+    /// `None` for a path that no file of the site can have.
+    pub(super) fn decode(url_path: &str, site: &Site) -> Result<Option<Self>> {
+        let mut relative = PathBuf::with_capacity(url_path.len() + 1);
+        relative.push(".");
         for segment in url_path.split('/') {
             match &*Cow::from(percent_decode_str(segment)) {
                 b"" | b"." => {}
                 name if name.contains(&0) => return Err(Error::bad_request("the path has a NUL character")),
-                name if name.contains(&b'/') || !site.shows(name) => return Err(StatusCode::NOT_FOUND.into()),
+                name if name.contains(&b'/') || !site.shows(name) => return Ok(None),
                 name => relative.push(OsStr::from_bytes(name)),
             }
         }
-        Ok(Self { relative, ends_in_slash: url_path.ends_with('/') })
+        Ok(Some(Self { relative, ends_in_slash: url_path.ends_with('/') }))
     }
 }
 
@@ -41,5 +42,9 @@ impl Site {
             b".well-known" => true,
             _ => self.shows_dot_files || !name.starts_with(b"."),
         }
+    }
+
+    pub(super) fn absolute(&self, relative: &Path) -> PathBuf {
+        self.root.join(relative.strip_prefix(".").unwrap_or(relative))
     }
 }

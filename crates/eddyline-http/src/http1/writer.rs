@@ -1,10 +1,11 @@
 //! Framing a body on a channel.
 
 use std::io::{self, Write};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use eddyline::Channel;
+use eddyline::channel::Control;
 use eddyline::fs::RegionReader;
 use eddyline::pipeline::{Payload, Stream};
 
@@ -31,10 +32,17 @@ impl BodySink for BodyOutput<'_, '_> {
         self.write(data.into(), is_last);
     }
 
-    fn file(&mut self, file: &mut RegionReader, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let region = file.take_region(PIECE_BYTES as u64);
-        self.write(region.into(), file.remaining() == 0);
+    fn file(&mut self, file: &mut RegionReader, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let piece = match file.remaining_as_regions() {
+            0 => ready!(file.poll_read(context, PIECE_BYTES))?.into(),
+            _ => file.take_region(PIECE_BYTES as u64).into(),
+        };
+        self.write(piece, file.remaining() == 0);
         Poll::Ready(Ok(()))
+    }
+
+    fn region_queue(&self) -> Option<&Control> {
+        Some(self.channel)
     }
 
     fn end(&mut self, trailers: Option<Headers<'_>>) {

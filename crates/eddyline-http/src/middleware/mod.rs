@@ -16,7 +16,7 @@
 //! ```
 
 #[cfg(feature = "compression")]
-mod compression;
+pub(crate) mod compression;
 mod cors;
 mod json_errors;
 mod rate_limit;
@@ -24,13 +24,14 @@ mod timeout;
 mod trace;
 
 #[cfg(feature = "compression")]
-pub use self::compression::{Coding, Compression, gzip};
+pub use self::compression::{Compression, gzip};
 pub use self::cors::Cors;
 pub use self::json_errors::JsonErrors;
 pub use self::rate_limit::RateLimit;
 pub use self::timeout::Timeout;
 pub use self::trace::{RequestId, Trace};
 use crate::Response;
+pub use crate::coding::Coding;
 
 /// Tells caches that the response depends on the request's field `name`.
 fn vary_by(response: &mut Response, name: &str) {

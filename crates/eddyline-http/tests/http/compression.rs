@@ -12,7 +12,7 @@ use eddyline_http::{Body, Error, Http, Method, Response, Router, StatusCode, gzi
 
 use crate::support::{pattern, responses, seconds};
 
-const CODINGS: [&str; 3] = ["zstd", "br", "gzip"];
+pub(crate) const CODINGS: [&str; 3] = ["zstd", "br", "gzip"];
 
 fn compressing(respond: impl Fn() -> Response + Send + Sync + 'static) -> Router {
     Router::new().layer(Compression::new()).get("/", move |_| respond())
@@ -28,7 +28,7 @@ fn start(accept: &str, respond: impl Fn() -> Response + Send + Sync + 'static) -
     channel
 }
 
-fn decoder<'b>(coding: &str, bytes: &'b [u8]) -> Box<dyn Read + 'b> {
+pub(crate) fn decoder<'b>(coding: &str, bytes: &'b [u8]) -> Box<dyn Read + 'b> {
     match coding {
         "zstd" => Box::new(zstd::Decoder::new(bytes).unwrap()),
         "br" => Box::new(brotli::Decompressor::new(bytes, 4096)),

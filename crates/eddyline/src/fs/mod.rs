@@ -35,6 +35,7 @@ mod recent;
 mod region;
 mod request;
 mod resolution;
+mod revision;
 mod watcher;
 
 use std::ffi::OsString;
@@ -44,12 +45,13 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-pub use eddyline_driver::sys::disk::{open_beneath, open_beneath_cached};
+pub use eddyline_driver::sys::disk::{Stamp, open_beneath, open_beneath_cached};
 
 pub use self::file::File;
 pub use self::region::{RegionReader, read_region, read_region_cached};
 pub(crate) use self::region::{SEND_WINDOW_BYTES, SLICE_BYTES};
 pub use self::request::Request;
+pub use self::revision::Revision;
 pub use self::watcher::{Change, ChangeKind, Watcher, watch};
 use crate::error::while_doing;
 use crate::stage::{self, Call, Closures};

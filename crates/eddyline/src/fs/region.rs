@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use eddyline_driver::{FileRegion, Segment, Transfer};
 
 use super::page_cache::PageCache;
-use super::run_blocking;
+use super::{Revision, run_blocking};
 use crate::stage::Call;
 
 /// Small enough to stay in the CPU's cache between being read and being used.
@@ -18,6 +18,8 @@ pub(crate) const SEND_WINDOW_BYTES: u64 = 1 << 20;
 /// Where a read starts in its buffer. glibc puts a large vector 16 bytes into a page, and some CPUs copy many times
 /// slower to an address that is just past the source's within its page.
 const ALIGNMENT: usize = 64;
+/// The end of a revision's region, which is sent only once the file has been checked.
+const HELD_BACK_BYTES: u64 = 4 << 10;
 
 /// Reads a [`FileRegion`] piece by piece. What the page cache holds comes at once, and the rest from the `files` stage,
 /// so it never blocks. It reads only when polled, and works from any thread or executor.
@@ -43,6 +45,8 @@ pub struct RegionReader {
     buffered: Bytes,
     /// The stage's work on the start of `rest`.
     fetching: Option<Call<io::Result<Fetched>>>,
+    /// What the file must still be when the last byte has been read.
+    revision: Option<Revision>,
 }
 
 #[derive(Debug)]
@@ -56,7 +60,11 @@ impl RegionReader {
     /// A reader at the start of `region`.
     #[inline]
     pub fn new(region: FileRegion) -> Self {
-        Self { rest: region, cache: PageCache::new(), buffered: Bytes::new(), fetching: None }
+        Self { rest: region, cache: PageCache::new(), buffered: Bytes::new(), fetching: None, revision: None }
+    }
+
+    pub(super) fn of_revision(region: FileRegion, revision: Revision) -> Self {
+        Self { revision: Some(revision), ..Self::new(region) }
     }
 
     /// How many bytes are left.
@@ -69,7 +77,8 @@ impl RegionReader {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read, and `UnexpectedEof` if it ends before the region does.
+    /// If the file cannot be read, and `UnexpectedEof` if it ends before the region does. The reader of a [`Revision`]
+    /// also fails, in place of giving the last bytes, if the file has been overwritten.
     pub fn poll_read(&mut self, context: &mut Context<'_>, max_len: usize) -> Poll<io::Result<Bytes>> {
         let len = self.next_len(max_len);
         while len > 0 && !ready!(self.poll_buffered(context))? {
@@ -104,10 +113,17 @@ impl RegionReader {
         Poll::Ready(Ok(bytes.len()))
     }
 
+    /// How many of the remaining bytes [`take_region`](Self::take_region) can give. The reader of a [`Revision`] holds
+    /// back the last 4 KiB: [read](Self::poll_read) those once every region that you took has been sent.
+    #[inline]
+    pub fn remaining_as_regions(&self) -> u64 {
+        self.rest.len.saturating_sub(if self.revision.is_some() { HELD_BACK_BYTES } else { 0 })
+    }
+
     /// Skips up to `max_len` bytes and returns them as a region, such as for writing to a channel.
     #[inline]
     pub fn take_region(&mut self, max_len: u64) -> FileRegion {
-        let taken = FileRegion { len: self.rest.len.min(max_len), ..self.rest.clone() };
+        let taken = FileRegion { len: self.remaining_as_regions().min(max_len), ..self.rest.clone() };
         (self.buffered, self.fetching) = (Bytes::new(), None);
         self.advance(taken.len);
         taken
@@ -153,15 +169,30 @@ impl RegionReader {
         self.cache.read_cached(&mut read);
         let is_finished = read.is_finished();
         *buffer = read.into_buffer();
+        let is_last = |read: usize| read as u64 == self.rest.len;
         match buffer.len() - before {
             0 if is_finished => return Err(ended_early()),
-            0 => {
-                let (cache, read) = (self.cache.clone(), Transfer::read(file.clone(), offset, len));
-                self.fetching = Some(run_blocking(move || cache.read_blocking(read).map(Fetched::Read)).reply_only());
+            0 => self.fetch(len),
+            read if is_last(read) && self.revision.as_ref().is_some_and(Revision::has_new_stamp) => {
+                // Telling an overwrite from a harmless change takes another read, which may wait.
+                buffer.truncate(before);
+                self.fetch(len);
             }
             read => self.advance(read as u64),
         }
         Ok(buffer.len() - before)
+    }
+
+    /// Has the stage read the next `len` bytes, and then check the revision if they are the last.
+    fn fetch(&mut self, len: usize) {
+        let (cache, read) = (self.cache.clone(), Transfer::read(self.rest.file.clone(), self.rest.offset, len));
+        let revision = self.revision.clone().filter(|_| len as u64 == self.rest.len);
+        let fetch = move || {
+            let bytes = cache.read_blocking(read)?;
+            revision.as_ref().map_or(Ok(()), Revision::verify)?;
+            Ok(Fetched::Read(bytes))
+        };
+        self.fetching = Some(run_blocking(fetch).reply_only());
     }
 
     /// Waits for the fetch that is under way, if any, and returns whether bytes are buffered.

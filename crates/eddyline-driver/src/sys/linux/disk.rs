@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2};
 use rustix::io::{Errno, ReadWriteFlags};
@@ -86,6 +86,13 @@ pub(crate) fn append(file: &File, bytes: &[u8]) -> io::Result<usize> {
 
 /// The root is opened anew each time, because deployments replace it, by a rename or by turning a link.
 fn open_confined(root: &Path, path: &Path, how: ResolveFlags) -> rustix::io::Result<File> {
+    // A path that only descends and meets no link cannot leave the root, and takes one call in place of three.
+    if path.components().all(|component| matches!(component, Component::CurDir | Component::Normal(_))) {
+        match openat2(CWD, root.join(path), FOR_READING, Mode::empty(), how | ResolveFlags::NO_SYMLINKS) {
+            Err(Errno::LOOP | Errno::NAMETOOLONG) => {}
+            opened => return Ok(opened?.into()),
+        }
+    }
     let root = openat2(CWD, root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), how)?;
     let confined = how | ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
     Ok(openat2(root, path, FOR_READING, Mode::empty(), confined)?.into())

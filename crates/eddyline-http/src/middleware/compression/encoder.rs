@@ -3,20 +3,17 @@
 use std::io::{self, Write};
 use std::mem;
 
-/// Brotli and zstd look back at most 2^18 bytes, which keeps an encoder near 2 MiB.
-const MAX_WINDOW_BITS: u32 = 18;
+use crate::coding::Coding;
+
 const MIN_WINDOW_BITS: u32 = 10;
 
-/// A way to compress a body, as named in `Content-Encoding`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Coding {
-    /// `zstd`, the fastest.
-    Zstd,
-    /// `br`, usually the smallest.
-    Brotli,
-    /// `gzip`, which every client knows.
-    Gzip,
+/// How hard an encoder tries: its level in each format, and how far back brotli and zstd look for a repetition.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    zstd: i32,
+    brotli: u32,
+    gzip: u32,
+    max_window_bits: u32,
 }
 
 pub(super) enum Encoder {
@@ -25,35 +22,37 @@ pub(super) enum Encoder {
     Gzip(Box<flate2::write::GzEncoder<Vec<u8>>>),
 }
 
-impl Coding {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Zstd => "zstd",
-            Self::Brotli => "br",
-            Self::Gzip => "gzip",
-        }
-    }
+impl Effort {
+    /// For a result that is sent once. Above these levels each format takes about twice the time to save a few percent,
+    /// and the window keeps an encoder near 2 MiB.
+    pub(super) const QUICK: Self = Self { zstd: 3, brotli: 4, gzip: 3, max_window_bits: 18 };
+    /// For a result that is kept. The first request still waits for it, which rules out the highest levels.
+    pub(crate) const THOROUGH: Self = Self { zstd: 9, brotli: 6, gzip: 6, max_window_bits: 22 };
+}
 
-    pub(super) fn compress(self, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        Encoder::new(self, Some(bytes.len() as u64))?.finish(bytes)
+impl Coding {
+    pub(crate) fn compress(self, bytes: &[u8], effort: Effort) -> io::Result<Vec<u8>> {
+        Encoder::new(self, Some(bytes.len() as u64), effort)?.finish(bytes)
     }
 }
 
 impl Encoder {
-    /// A known `len` makes the encoder's tables smaller. The levels are those above which each format takes about twice
-    /// the time to save a few percent.
-    pub(super) fn new(coding: Coding, len: Option<u64>) -> io::Result<Self> {
-        let window_bits = len.map_or(u32::MAX, |len| len.max(1).ilog2() + 1).clamp(MIN_WINDOW_BITS, MAX_WINDOW_BITS);
+    /// A known `len` makes the encoder's tables smaller.
+    pub(super) fn new(coding: Coding, len: Option<u64>, effort: Effort) -> io::Result<Self> {
+        let window_bits = len.map_or(u32::MAX, |len| len.max(1).ilog2() + 1);
+        let window_bits = window_bits.clamp(MIN_WINDOW_BITS, effort.max_window_bits);
         Ok(match coding {
             Coding::Zstd => {
-                let mut encoder = zstd::Encoder::new(Vec::new(), 3)?;
+                let mut encoder = zstd::Encoder::new(Vec::new(), effort.zstd)?;
                 encoder.window_log(window_bits)?;
                 encoder.set_pledged_src_size(len)?;
                 Self::Zstd(encoder)
             }
-            Coding::Brotli => Self::Brotli(Box::new(brotli::CompressorWriter::new(Vec::new(), 4096, 4, window_bits))),
+            Coding::Brotli => {
+                Self::Brotli(Box::new(brotli::CompressorWriter::new(Vec::new(), 4096, effort.brotli, window_bits)))
+            }
             Coding::Gzip => {
-                Self::Gzip(Box::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(3))))
+                Self::Gzip(Box::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(effort.gzip))))
             }
         })
     }

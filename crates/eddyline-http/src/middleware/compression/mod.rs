@@ -7,21 +7,22 @@ use std::mem;
 
 use http::{Method, StatusCode};
 
-pub use self::encoder::Coding;
+pub(crate) use self::encoder::Effort;
 use self::offload::Permit;
 use super::vary_by;
+use crate::coding::{Coding, Codings};
 use crate::half_close::despite_half_close;
 use crate::http1::status_allows_body;
 use crate::{Body, IntoReply, Middleware, Next, Reply, Request, Response, Result};
 
 /// A shorter body fits one packet anyway.
-const MIN_BYTES: u64 = 1024;
+pub(crate) const MIN_BYTES: u64 = 1024;
 /// The longest body that is compressed on the loop, which takes a few hundred microseconds.
 const MAX_INLINE_BYTES: usize = 16 << 10;
 /// The longest body that is compressed in one job, and so is sent with its length.
 const MAX_WHOLE_BYTES: usize = 1 << 20;
 
-/// Compresses text, JSON, XML, JavaScript and WebAssembly for the clients that accept it.
+/// Compresses text, JSON, XML, JavaScript, WebAssembly and uncompressed fonts for the clients that accept it.
 ///
 /// Bodies over 16 KiB and streams are compressed on a stage, away from the loop. It leaves alone bodies under 1 KiB,
 /// ranges, event streams, and responses that are already encoded or say `Cache-Control: no-transform`. Say that on a
@@ -61,12 +62,14 @@ pub fn gzip(request: Request<'_>, next: Next<'_>) -> Reply {
 }
 
 fn compress(codings: &[Coding], request: Request<'_>, next: Next<'_>) -> Reply {
-    let coding = codings.iter().copied().find(|coding| request.headers().accepts_encoding(coding.name()));
+    let accepted = Codings::accepted_by(request.headers());
+    let coding = codings.iter().copied().find(|&coding| accepted.contains(coding));
     let is_head = request.method() == Method::HEAD;
     next.call(request).and_then(move |response| encode(response, coding, is_head).into_reply())
 }
 
-fn encode(mut response: Response, coding: Option<Coding>, is_head: bool) -> Result<Reply> {
+/// Compresses `response` in `coding`, if that is worth it.
+pub(crate) fn encode(mut response: Response, coding: Option<Coding>, is_head: bool) -> Result<Reply> {
     if !is_worth_compressing(&response) {
         return Ok(response.into_reply());
     }
@@ -74,7 +77,7 @@ fn encode(mut response: Response, coding: Option<Coding>, is_head: bool) -> Resu
     let Some(coding) = coding else { return Ok(response.into_reply()) };
     let body = match response.body.as_bytes() {
         _ if is_head => Body::empty(),
-        Some(bytes) if bytes.len() <= MAX_INLINE_BYTES => coding.compress(bytes)?.into(),
+        Some(bytes) if bytes.len() <= MAX_INLINE_BYTES => coding.compress(bytes, Effort::QUICK)?.into(),
         bytes => match Permit::acquire() {
             None => return Ok(response.into_reply()),
             Some(permit) if bytes.is_some_and(|bytes| bytes.len() <= MAX_WHOLE_BYTES) => {
@@ -103,13 +106,17 @@ fn with_encoded_body(mut response: Response, coding: Coding, body: Body) -> Resu
 }
 
 fn is_worth_compressing(Response { status, headers, body, .. }: &Response) -> bool {
-    let media_type = headers.media_type().to_ascii_lowercase();
-    let is_text = (media_type.starts_with("text/") && media_type != "text/event-stream")
-        || ["json", "xml", "javascript", "wasm"].iter().any(|kind| media_type.ends_with(kind));
-    is_text
+    is_compressible(&headers.media_type().to_ascii_lowercase())
         && body.exact_len().is_none_or(|len| len >= MIN_BYTES)
         && status_allows_body(*status)
         && *status != StatusCode::PARTIAL_CONTENT
         && !headers.contains("content-encoding")
         && !headers.lists("cache-control", "no-transform")
+}
+
+/// Takes a media type in lower case. An event stream is text too, but no event may wait in an encoder.
+pub(crate) fn is_compressible(media_type: &str) -> bool {
+    const ENDINGS: [&str; 9] = ["json", "xml", "javascript", "wasm", "mpegurl", "yaml", "/ttf", "/otf", "icon"];
+    (media_type.starts_with("text/") && media_type != "text/event-stream")
+        || ENDINGS.iter().any(|ending| media_type.ends_with(ending))
 }

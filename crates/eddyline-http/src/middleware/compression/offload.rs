@@ -13,7 +13,8 @@ use futures_lite::future::poll_once;
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::encoder::{Coding, Encoder};
+use super::encoder::{Effort, Encoder};
+use crate::coding::Coding;
 use crate::{Body, BodySender, Error, Result, half_close};
 
 /// How many bodies the process compresses at once, since each holds an encoder for as long as its client takes.
@@ -37,7 +38,7 @@ impl Permit {
     pub(super) async fn compress_whole(self, bytes: Bytes, coding: Coding) -> Result<Body> {
         let work = move || {
             let _permit = self;
-            coding.compress(&bytes)
+            coding.compress(&bytes, Effort::QUICK)
         };
         Ok(STAGE.run(work).await??.into())
     }
@@ -69,7 +70,7 @@ impl Drop for Permit {
 
 /// Returns the source's trailers.
 async fn pump(mut source: Body, coding: Coding, sender: &BodySender) -> Result<Option<HeaderMap>> {
-    let (mut encoder, mut needs_flush) = (Encoder::new(coding, None)?, false);
+    let (mut encoder, mut needs_flush) = (Encoder::new(coding, None, Effort::QUICK)?, false);
     let trailers = loop {
         let frame = match poll_once(source.frame()).await {
             Some(frame) => frame?,

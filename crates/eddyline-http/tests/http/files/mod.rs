@@ -1,17 +1,21 @@
 //! Static files, served from real directories over real sockets.
 
+mod changes;
+mod compression;
+mod listing;
+mod stand_ins;
+
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use eddyline::EventLoop;
 use eddyline::pipeline::FileRegion;
-use eddyline_http::{Body, Files, Headers, Http, Router, gzip};
+use eddyline_http::{Body, Files, Headers, Router};
 use rustix::fs::{Advice, CWD, FileType, Mode, fadvise, mknodat};
 use tempfile::TempDir;
 
@@ -79,7 +83,7 @@ const NOT_FOUND: &str = "404 Not Found";
 
 #[test]
 fn files_of_every_size_arrive_whole() {
-    let (site, sizes) = (Site::with(&[]), [0, 1, 4097, 16 << 10, (16 << 10) + 1, 1 << 20, (3 << 20) + 5]);
+    let (site, sizes) = (Site::with(&[]), [0, 1, 4097, 64 << 10, (64 << 10) + 1, 1 << 20, (3 << 20) + 5]);
     sizes.iter().for_each(|&len| site.write(&len.to_string(), pattern(len)));
     site.serve(|visitor| {
         let requests = sizes.map(|len| get(&format!("/{len}"))).concat();
@@ -95,6 +99,11 @@ fn the_type_follows_the_extension_in_any_case() {
         ("a.html", "text/html; charset=utf-8"),
         ("A.CSS", "text/css; charset=utf-8"),
         ("a.js", "text/javascript; charset=utf-8"),
+        ("a.umd.CJS", "text/javascript; charset=utf-8"),
+        ("a.mjs", "text/javascript; charset=utf-8"),
+        ("a.m3u8", "application/vnd.apple.mpegurl"),
+        ("a.m4s", "video/iso.segment"),
+        ("a.ts", "video/mp2t"),
         ("a.wasm", "application/wasm"),
         ("a.svg", "image/svg+xml"),
         ("a", "application/octet-stream"),
@@ -107,6 +116,38 @@ fn the_type_follows_the_extension_in_any_case() {
 }
 
 #[test]
+fn text_is_labelled_as_utf8_unless_it_shows_or_declares_otherwise() {
+    let cut_character = [b" ".repeat(4095), "é".into()].concat();
+    let texts: [(&str, &[u8], bool); 10] = [
+        ("html", b"<META CharSet = 'EUC-KR'>", false),
+        ("html", b"<meta name=a><meta http-equiv=Content-Type content=\"text/html; charset=windows-1252\">", false),
+        ("html", b"<meta charset=\"UTF-8\"/><p>charset=latin1", true),
+        ("html", b"<meta name=a><p>charset=latin1", true),
+        ("css", b"@charset \"iso-8859-15\";", false),
+        ("xml", b"<?xml version=\"1.0\" encoding=\"Shift_JIS\"?>", false),
+        ("xml", b"<?xml version=\"1.0\"?><a encoding=\"base64\"/>", true),
+        ("txt", b"\xff\xfea\0", false),
+        ("txt", b"caf\xe9 au lait", false),
+        ("txt", &cut_character, true),
+    ];
+    let site = Site::with(&[]);
+    for (number, (extension, start, _)) in texts.iter().enumerate() {
+        site.write(&format!("{number}.{extension}"), start);
+        site.write(&format!("{number}-large.{extension}"), [*start, &[b' '; 70_000]].concat());
+        site.write(&format!("{number}-packed.{extension}"), start);
+        site.write(&format!("{number}-packed.{extension}.gz"), b"\x1f\x8b\xff");
+    }
+    site.serve(|visitor| {
+        for (number, (extension, _, is_utf8)) in texts.iter().enumerate() {
+            for target in ["", "-large", "-packed"].map(|form| format!("/{number}{form}.{extension}")) {
+                let field = visitor.field(&target, &["Accept-Encoding: gzip"], "content-type");
+                assert_eq!(field.ends_with("; charset=utf-8"), *is_utf8, "{target}");
+            }
+        }
+    });
+}
+
+#[test]
 fn head_gives_the_length_and_other_methods_are_refused() {
     Site::with(&[("a.txt", "hello")]).serve(|visitor| {
         let ask = |method| half_closed_exchange(visitor.0, get("/a.txt").replace("GET", method).as_bytes());
@@ -114,25 +155,6 @@ fn head_gives_the_length_and_other_methods_are_refused() {
         let (status, headers, _) = responses(&ask("DELETE")).remove(0);
         assert_eq!((status, headers.get("allow")), (405, Some("GET, HEAD")));
     });
-}
-
-#[test]
-fn a_directory_gets_its_slash_and_then_its_index() {
-    let site = Site::with(&[("index.html", "home"), ("docs/index.htm", "docs"), ("\\b/a", ""), ("bare/a.txt", "a")]);
-    site.serve(|visitor| {
-        assert_eq!([visitor.see("/", &[]), visitor.see("/docs/?x", &[])], ["200 home", "200 docs"]);
-        for (target, location) in [("/docs?a=1", "/docs/?a=1"), ("//docs", "/docs/"), ("/\\b", "/%5Cb/")] {
-            assert_eq!(visitor.field(target, &[], "location"), location);
-        }
-        assert_eq!([visitor.see("/bare/", &[]), visitor.see("/bare/a.txt/", &[])], [NOT_FOUND; 2]);
-    });
-    on_each_driver(
-        || Router::new().mount("/static", site.files()),
-        |address| {
-            assert_eq!(Visitor(address).field("/static", &[], "location"), "/static/");
-            assert_eq!(Visitor(address).see("/static/bare/a.txt", &[]), "200 a");
-        },
-    );
 }
 
 #[test]
@@ -177,14 +199,17 @@ fn links_are_followed_only_while_they_end_inside_the_root() {
         symlink(target, site.path(name)).unwrap();
     }
     site.date("sub/a.txt", UNIX_EPOCH);
-    site.serve(|visitor| {
+    symlink("www", site.path("../current")).unwrap();
+    let check = |visitor: Visitor| {
         for target in ["/relative", "/absolute", "/sub/a.txt"] {
             assert_eq!(visitor.see(target, &["Accept-Encoding: gzip"]), "200 a");
         }
         for target in ["/out", "/far", "/up", "/up/secret.txt", "/dir/", "/loop"] {
             assert_eq!(visitor.see(target, &[]), NOT_FOUND, "{target}");
         }
-    });
+    };
+    site.serve(check);
+    serve(&Files::new(site.path("../current")).unwrap(), check);
 }
 
 #[test]
@@ -201,14 +226,37 @@ fn dot_files_are_hidden_except_well_known() {
 
 #[test]
 fn an_excepted_file_is_neither_served_nor_listed_under_any_name() {
-    let site = Site::with(&[("key.pem", "key"), ("a.txt", "a")]);
+    let site = Site::with(&[("key.pem", "key"), ("a.txt", "a"), ("keys/deep/b", "key")]);
     symlink("key.pem", site.path("alias")).unwrap();
-    let files = site.files().listing(true).except(site.path("key.pem")).unwrap();
+    symlink("keys/deep", site.path("deep")).unwrap();
+    let files = site.files().listing(true).except(site.path("key.pem")).unwrap().except(site.path("keys")).unwrap();
     site.write("renewed", "key");
     fs::rename(site.path("renewed"), site.path("key.pem")).unwrap();
+    fs::hard_link(site.path("key.pem"), site.path("twin")).unwrap();
     serve(&files, |visitor| {
-        assert_eq!([visitor.see("/key.pem", &[]), visitor.see("/alias", &[])], [NOT_FOUND; 2]);
+        for target in ["/key.pem", "/alias", "/twin", "/keys", "/keys/", "/keys/deep/b", "/deep/b"] {
+            assert_eq!(visitor.see(target, &[]), NOT_FOUND, "{target}");
+        }
         assert_eq!(visitor.see("/", &[]).matches("<a ").count(), 1);
+    });
+}
+
+#[test]
+fn the_rotations_of_an_excepted_file_are_hidden_even_if_it_came_later() {
+    let site = Site::with(&[("index.html", "")]);
+    let files = site.files().dot_files(true).except(site.path("logs/access.log")).unwrap();
+    let files = files.except(site.path("logs/log")).unwrap();
+    let copies = "access.log access.log.1 access.log.2.gz access.log-20270131 access.log.old access.log~ access.1.log \
+                  .access.log.swp access-2027-01-31.log.gz log log.1 log~";
+    let others = "access.html access.logo.png access-2027.html access-rules.log log-in.html log.html ../access.log.1";
+    copies.split(' ').chain(others.split(' ')).for_each(|name| site.write(&format!("logs/{name}"), ""));
+    symlink("logs/access.log.1", site.path("alias")).unwrap();
+    serve(&files, |visitor| {
+        for (names, status) in [(copies, 404), ("../alias", 404), (others, 200)] {
+            names
+                .split(' ')
+                .for_each(|name| assert_eq!(visitor.fetch(&format!("/logs/{name}"), &[]).0, status, "{name}"));
+        }
     });
 }
 
@@ -252,146 +300,6 @@ fn ranges_are_clamped_refused_or_ignored() {
     });
 }
 
-#[test]
-fn validators_decide_conditional_requests() {
-    let site = Site::with(&[("a", "abc")]);
-    site.date("a", UNIX_EPOCH + Duration::new(1_000_000_000, 5));
-    let (date, earlier) = ("Sun, 09 Sep 2001 01:46:40 GMT", "Sun, 09 Sep 2001 01:46:39 GMT");
-    site.serve(|visitor| {
-        let tag = visitor.field("/a", &[], "etag");
-        assert_eq!(visitor.field("/a", &[], "last-modified"), date);
-        assert_eq!(visitor.field("/a", &["If-None-Match: *"], "etag"), tag);
-        for (fields, status) in [
-            (format!("If-None-Match: \"other\", W/{tag}"), 304),
-            (format!("If-None-Match: \"other\"\r\nIf-Modified-Since: {date}"), 200),
-            (format!("If-Modified-Since: {date}"), 304),
-            (format!("If-Modified-Since: {earlier}"), 200),
-            ("If-Modified-Since: yesterday".into(), 200),
-            (format!("If-Match: {tag}\r\nIf-Unmodified-Since: {earlier}"), 200),
-            (format!("If-Match: W/{tag}"), 412),
-            (format!("If-Unmodified-Since: {earlier}"), 412),
-            (format!("Range: bytes=1-\r\nIf-Range: {tag}"), 206),
-            (format!("Range: bytes=1-\r\nIf-Range: {date}"), 206),
-            (format!("Range: bytes=1-\r\nIf-Range: W/{tag}"), 200),
-            (format!("Range: bytes=9-\r\nIf-Range: {earlier}"), 200),
-        ] {
-            assert_eq!(visitor.fetch("/a", &[&fields]).0, status, "{fields}");
-        }
-    });
-}
-
-#[test]
-fn dates_outside_the_calendar_are_brought_within_it() {
-    let site = Site::with(&[("old", ""), ("new", "")]);
-    site.date("old", UNIX_EPOCH - Duration::from_secs(1000));
-    site.date("new", SystemTime::now() + Duration::from_secs(1 << 30));
-    site.serve(|visitor| {
-        assert_eq!(visitor.field("/old", &[], "last-modified"), "Thu, 01 Jan 1970 00:00:00 GMT");
-        assert!(httpdate::parse_http_date(&visitor.field("/new", &[], "last-modified")).unwrap() <= SystemTime::now());
-    });
-}
-
-#[test]
-fn precompressed_variants_have_their_own_tags_and_are_never_sliced_or_stale() {
-    let site = Site::with(&[("a.css", "plain"), ("a.css.gz", "gzip"), ("a.css.br", "br"), ("a.css.zst", "stale")]);
-    site.date("a.css.zst", UNIX_EPOCH);
-    site.serve(|visitor| {
-        let mut tags = Vec::new();
-        for (accepted, text) in [("gzip, BR", "br"), ("br;q=0, *", "gzip"), ("zstd, deflate", "plain")] {
-            let (_, headers, body) = visitor.fetch("/a.css", &[&format!("Accept-Encoding: {accepted}")]);
-            assert_eq!((headers.get("content-encoding").unwrap_or("plain"), &*body), (text, text.as_bytes()));
-            assert_eq!(headers.get("content-type"), Some("text/css; charset=utf-8"));
-            assert_eq!(headers.get("vary"), Some("accept-encoding"));
-            assert!(!tags.contains(&headers.get("etag").map(str::to_owned)));
-            tags.push(headers.get("etag").map(str::to_owned));
-        }
-        assert_eq!(visitor.see("/a.css", &["Accept-Encoding: gzip", "Range: bytes=1-2"]), "206 la");
-    });
-}
-
-#[test]
-fn the_gzip_middleware_leaves_a_slice_alone() {
-    let site = Site::with(&[("a.txt", &"a".repeat(10_000))]);
-    on_each_driver(
-        || Router::new().middleware(gzip).mount("/", site.files()),
-        |address| {
-            let coding = |fields| Visitor(address).field("/a.txt", fields, "content-encoding");
-            assert_eq!(coding(&["Accept-Encoding: gzip"]), "gzip");
-            assert_eq!(coding(&["Accept-Encoding: gzip", "Range: bytes=0-8999"]), "absent");
-        },
-    );
-}
-
-#[test]
-fn the_cache_is_short_lived_and_hides_no_change_from_the_next_request() {
-    let names = ["rewritten", "backdated", "replaced", "removed", "packed", "packed.gz", "large", "root"];
-    let site = Site::with(&names.map(|name| (name, "old")));
-    site.write("large", "old".repeat(20_000));
-    site.write("kept open", "old".repeat(20_000));
-    site.date("backdated", UNIX_EPOCH);
-    // Only a file that has been left alone for two seconds is cached.
-    std::thread::sleep(Duration::from_millis(2100));
-
-    let server = eddyline::Server::bind("127.0.0.1:0").unwrap().loops(1).start(Http::new(site.files())).unwrap();
-    let visitor = Visitor(server.address().as_ip().unwrap());
-    let check = |name: &str, expected: &str, change: &dyn Fn()| {
-        let target = format!("/{name}");
-        let [_, tag] = [(); 2].map(|()| visitor.field(&target, &["Accept-Encoding: gzip"], "etag"));
-        change();
-        assert_eq!(visitor.see(&target, &["Accept-Encoding: gzip", &format!("If-None-Match: {tag}")]), expected);
-    };
-    let replace = |name| {
-        site.write("next", "new");
-        fs::rename(site.path("next"), site.path(name)).unwrap();
-    };
-    check("rewritten", "200 new", &|| site.write("rewritten", "new"));
-    check("backdated", "200 new", &|| {
-        site.write("backdated", "new");
-        site.date("backdated", UNIX_EPOCH);
-    });
-    check("replaced", "200 new", &|| replace("replaced"));
-    check("large", "200 new", &|| replace("large"));
-    check("removed", NOT_FOUND, &|| fs::remove_file(site.path("removed")).unwrap());
-    check("packed", "200 new", &|| site.write("packed", "new"));
-    assert_eq!(visitor.fetch("/kept%20open", &[]).0, 200);
-    let descriptors = || fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|entry| entry.path().read_link());
-    let is_forgotten = |_| {
-        std::thread::sleep(Duration::from_millis(100));
-        !descriptors().any(|path| path.ends_with("kept open"))
-    };
-    assert!((0..600).any(is_forgotten), "the cache holds a file for ever");
-    check("root", "200 new", &|| {
-        fs::rename(site.path(""), site.0.path().join("former")).unwrap();
-        site.write("root", "new");
-    });
-    server.shutdown();
-}
-
-/// Starts a download that is too long for the socket's buffers, makes a change, and gives the rest of the stream.
-fn download_during(visitor: &Visitor, change: impl Fn()) -> Vec<u8> {
-    let (mut socket, mut wire) = (TcpStream::connect(visitor.0).unwrap(), vec![0]);
-    socket.write_all(b"GET /large HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").unwrap();
-    socket.read_exact(&mut wire).unwrap();
-    change();
-    _ = socket.read_to_end(&mut wire);
-    wire
-}
-
-#[test]
-fn a_download_survives_a_replacement_and_is_cut_short_by_a_truncation() {
-    let (site, content) = (Site::with(&[]), pattern(24 << 20));
-    site.serve(|visitor| {
-        site.write("large", &content);
-        site.write("next", "new");
-        let wire = download_during(&visitor, || fs::rename(site.path("next"), site.path("large")).unwrap());
-        assert!(responses(&wire)[0].2 == content);
-
-        site.write("large", &content);
-        assert!(download_during(&visitor, || site.write("large", "short")).len() < content.len());
-        assert_eq!(visitor.see("/large", &[]), "200 short");
-    });
-}
-
 fn evict(file: &File) {
     file.sync_all().unwrap();
     fadvise(file, 0, None, Advice::DontNeed).unwrap();
@@ -411,38 +319,6 @@ fn cold_files_arrive_whole() {
     evict(&file);
     let body = Body::from(FileRegion { file, offset: 0, len: 1 << 20 });
     assert!(EventLoop::new().unwrap().block_on(body.collect(1 << 20)).unwrap().unwrap() == pattern(1 << 20));
-}
-
-#[test]
-fn a_listing_shows_only_what_is_served_and_keeps_names_as_text() {
-    let site = Site::with(&[("<i>/B.txt", "bb"), ("<i>/a\"<&.txt", "a"), ("<i>/javascript:x/y", ""), ("<i>/.env", "")]);
-    symlink("../../secret.txt", site.path("<i>/out")).unwrap();
-    serve(&site.files().listing(true), |visitor| {
-        let page = visitor.see("/%3Ci%3E/", &[]);
-        assert!(page.contains("<h1>/&lt;i&gt;/</h1>"), "{page}");
-        let rows: Vec<_> = page.lines().filter_map(|line| line.strip_prefix("<tr><td><a href=")).collect();
-        let expected = [
-            r#""../">../</a><td>"#,
-            r#""javascript%3Ax/">javascript:x/</a><td>"#,
-            r#""a%22%3C%26.txt">a"&lt;&amp;.txt</a><td>1 B"#,
-            r#""B.txt">B.txt</a><td>2 B"#,
-        ];
-        assert_eq!(rows, expected);
-    });
-}
-
-#[test]
-fn a_single_page_stands_in_for_pages_but_not_for_assets() {
-    let site = Site::with(&[("index.html", "app"), ("app.js", "code"), (".env", "key")]);
-    serve(&site.files().single_page(true), |visitor| {
-        assert_eq!(visitor.see("/users/7", &[]), "200 app");
-        assert_eq!(visitor.see("/users/a.b", &["Accept: text/html,*/*;q=0.8"]), "200 app");
-        assert_eq!(visitor.see("/app.js", &["Accept: text/html"]), "200 code");
-        assert_eq!([visitor.see("/gone.js", &["Accept: */*"]), visitor.see("/.env", &[])], [NOT_FOUND; 2]);
-    });
-    serve(&Site::with(&[]).files().single_page(true).listing(true), |visitor| {
-        assert_eq!(visitor.see("/a", &[]), NOT_FOUND)
-    });
 }
 
 #[test]

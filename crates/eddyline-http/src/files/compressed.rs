@@ -1,0 +1,125 @@
+//! Compressed copies of static text, made once for the whole process on a stage of their own.
+//!
+//! A copy is filed under its file's stamp, so a changed file finds none, and the old copy is evicted in time.
+
+use std::hash::RandomState;
+use std::io;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use eddyline::fs::Stamp;
+use eddyline::stage::{self, Closures};
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use super::asset::{Content, Representation};
+use crate::coding::{Coding, Codings};
+use crate::middleware::compression::{Effort, MIN_BYTES, is_compressible};
+
+/// A longer file would keep its first client waiting for seconds.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+const MAX_CACHE_BYTES: u64 = 64 << 20;
+/// What a copy is charged besides its bytes.
+const OVERHEAD_BYTES: u64 = 256;
+/// About how many copies of web pages and scripts fill the cache.
+const USUAL_COPIES: usize = 8 << 10;
+const MAX_WAITING_FILES: usize = 256;
+
+static STAGE: LazyLock<Closures> =
+    LazyLock::new(|| stage::service("file-compression").max_jobs(MAX_WAITING_FILES).max_waiters(0).closures());
+
+static COPIES: LazyLock<Cache<Key, CompressedCopy, ByLength, RandomState>> = LazyLock::new(|| {
+    // With more shards, each would be too small for the longest copy.
+    let mut options = OptionsBuilder::new();
+    let options = options.shards(1).weight_capacity(MAX_CACHE_BYTES).estimated_items_capacity(USUAL_COPIES).build();
+    Cache::with_options(
+        options.expect("both capacities are set"),
+        ByLength,
+        RandomState::new(),
+        DefaultLifecycle::default(),
+    )
+});
+
+/// `None` for a file that compression does not shrink.
+type CompressedCopy = Option<Bytes>;
+
+/// Names one compressed copy.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    stamp: Stamp,
+    coding: Coding,
+    tie_breaker: TieBreaker,
+}
+
+/// Tells apart two states of a file that came so close together that they have one stamp.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum TieBreaker {
+    /// For a file that has been read into memory.
+    Checksum(u32),
+    /// Any other is compressed once more when its stamp can be trusted.
+    IsSettled(bool),
+}
+
+impl Key {
+    /// The copy to send in place of `plain` to a client that accepts `codings`, if one is worth making.
+    pub(super) fn for_copy_of(plain: &Representation, codings: Codings) -> Option<Self> {
+        let coding = codings.iter().next().filter(|_| {
+            plain.coding.is_none()
+                && (MIN_BYTES..=MAX_FILE_BYTES).contains(&plain.content.len())
+                && is_compressible(plain.media_type.essence)
+        })?;
+        let tie_breaker = match &plain.content {
+            Content::Memory(bytes) => {
+                let mut checksum = flate2::Crc::new();
+                checksum.update(bytes);
+                TieBreaker::Checksum(checksum.sum())
+            }
+            Content::File(_) => TieBreaker::IsSettled(plain.is_settled()),
+        };
+        Some(Self { stamp: plain.stamp, coding, tie_breaker })
+    }
+
+    /// Puts the copy in place of the content of `file`, if it has been made. Returns whether it has.
+    pub(super) fn apply_if_cached(&self, file: &mut Representation) -> bool {
+        COPIES.get(self).map(|copy| self.substitute(copy, file)).is_some()
+    }
+
+    /// Makes the copy, or waits for whoever is making it, and puts it in place of the content of `file`. If the stage
+    /// is full or the file has changed meanwhile, the content stays plain.
+    pub(super) async fn apply(&self, file: &mut Representation) {
+        let copy = match COPIES.get_value_or_guard_async(self).await {
+            Ok(copy) => copy,
+            Err(vacancy) => {
+                // The job fills the vacancy itself, so that a client that leaves wastes no work.
+                let (content, coding) = (file.content.clone(), self.coding);
+                let job = move || compress(&content, coding).ok().inspect(|copy| _ = vacancy.insert(copy.clone()));
+                STAGE.run(job).await.ok().flatten().flatten()
+            }
+        };
+        self.substitute(copy, file);
+    }
+
+    fn substitute(&self, copy: CompressedCopy, file: &mut Representation) {
+        if let Some(bytes) = copy {
+            (file.content, file.coding) = (Content::Memory(bytes), Some(self.coding));
+        }
+    }
+}
+
+fn compress(content: &Content, coding: Coding) -> io::Result<CompressedCopy> {
+    let compressed = match content {
+        Content::Memory(bytes) => coding.compress(bytes, Effort::THOROUGH)?,
+        Content::File(revision) => coding.compress(&revision.read()?, Effort::THOROUGH)?,
+    };
+    // A boxed slice has no spare capacity, which the cache would not count.
+    Ok(((compressed.len() as u64) < content.len()).then(|| compressed.into_boxed_slice().into()))
+}
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<Key, CompressedCopy> for ByLength {
+    fn weight(&self, _: &Key, copy: &CompressedCopy) -> u64 {
+        OVERHEAD_BYTES + copy.as_ref().map_or(0, |bytes| bytes.len() as u64)
+    }
+}
