@@ -77,7 +77,7 @@ fn check_answer(request: &[u8]) {
             assert_eq!((&body[..], numbers[2]), (PAGE[numbers[0]..=numbers[1]].as_bytes(), PAGE.len()));
             assert!(!head.headers.contains("content-encoding"));
         }
-        301 => assert!(!matches!(head.headers.get("location").unwrap().as_bytes(), [b'/', b'/' | b'\\', ..])),
+        301 => assert!(head.headers.get("location").unwrap().starts_with("./")),
         status => assert!(status < 500, "{head:?}"),
     }
 }

@@ -77,4 +77,6 @@ mod manual {
     struct Serve;
     #[doc = include_str!("../../../docs/guides/json-api.md")]
     struct JsonApi;
+    #[doc = include_str!("../../../docs/programs/static-files.md")]
+    struct StaticFiles;
 }
