@@ -7,8 +7,8 @@ from resp import Connection, Reply
 
 # Redis 7.2 has these, and docs/programs/cache.md says that they are missing.
 LACKING = {
-    "bgrewriteaof", "bgsave", "dump", "failover", "lastsave", "migrate", "module|load", "module|loadex", "module|unload",
-    "pfselftest", "psync", "replconf", "replicaof", "restore", "restore-asking", "save", "script|debug", "slaveof", "sync",
+    "bgrewriteaof", "bgsave", "failover", "lastsave", "module|load", "module|loadex", "module|unload",
+    "pfselftest", "psync", "replconf", "replicaof", "restore-asking", "save", "script|debug", "slaveof", "sync",
 }
 # From Redis 7.4.
 ADDED = {f"h{unit}{name}" for unit in ("", "p") for name in ("expire", "expireat", "expiretime", "ttl")} | {"hpersist"}

@@ -72,6 +72,8 @@ pub(crate) enum Keys {
     Streams,
     /// A source, and a destination if an option asks for one. The function finds that one's position.
     SourceAndStore(fn(Args<'_>) -> Option<usize>),
+    /// Those of `MIGRATE`: the third argument, or if that is empty, all that follow the option `KEYS`.
+    Migrated,
 }
 
 impl Keys {
@@ -90,7 +92,7 @@ impl Keys {
     #[inline]
     pub(crate) fn first_position(self) -> Option<usize> {
         match self {
-            Self::None | Self::Streams => None,
+            Self::None | Self::Streams | Self::Migrated => None,
             Self::Range { first, .. } => Some(first.into()),
             Self::Counted(at) => Some(usize::from(at) + 1),
             Self::DestinationAndCounted | Self::SourceAndStore(_) => Some(1),
@@ -109,6 +111,19 @@ impl Keys {
             Self::Counted(at) => counted(at.into())?.to_vec(),
             Self::SourceAndStore(find) => [1].into_iter().chain(find(args)).map(|position| args[position]).collect(),
             Self::DestinationAndCounted => [&args[1..2], counted(2)?].concat(),
+            Self::Migrated => {
+                // A user or a password may be `keys` too.
+                let mut options = &args[6..];
+                while let Some(option) = options.split_off_first() {
+                    match &*option.to_ascii_lowercase() {
+                        b"keys" => return args[3].is_empty().then(|| options.to_vec()),
+                        b"auth" => _ = options.split_off(..1),
+                        b"auth2" => _ = options.split_off(..2),
+                        _ => {}
+                    }
+                }
+                vec![args[3]]
+            }
             Self::Streams => {
                 // A group or a consumer may be named `streams` too.
                 let is = |at: usize, name: &str| args.get(at).map(|word| word.eq_ignore_ascii_case(name.as_bytes()));

@@ -59,7 +59,10 @@ const USES: &[([KeyUse; 2], &str)] = &[
         "hdel lrem ltrim srem xautoclaim xdel xgroup|delconsumer xgroup|destroy xtrim zrem zremrangebylex \
          zremrangebyrank zremrangebyscore",
     ),
-    ([TAKE; 2], "blmpop blpop brpop bzmpop bzpopmax bzpopmin getdel lmpop lpop rpop spop zmpop zpopmax zpopmin"),
+    (
+        [TAKE; 2],
+        "blmpop blpop brpop bzmpop bzpopmax bzpopmin getdel lmpop lpop migrate rpop spop zmpop zpopmax zpopmin",
+    ),
     ([READ_AND_UPDATE.union(KeyUse::VARIABLE_FLAGS); 2], "bitfield set"),
     ([OVERWRITE, READ], "bitop geosearchstore sdiffstore sunionstore zdiffstore zinterstore zrangestore zunionstore"),
     ([UPDATE, READ], "sinterstore"),

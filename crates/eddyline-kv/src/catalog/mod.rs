@@ -15,8 +15,8 @@ use crate::call::Args;
 use crate::table::{Command, Flags, Keys};
 
 /// The commands of Redis that are not here. Access rules that were written for Redis may name them.
-const LACKING: &str = "bgrewriteaof bgsave dump failover lastsave migrate module|load module|loadex module|unload \
-    pfselftest restore restore-asking save script|debug";
+const LACKING: &str = "bgrewriteaof bgsave failover lastsave module|load module|loadex module|unload \
+    pfselftest restore-asking save script|debug";
 
 /// What access rules need to know about a command.
 #[derive(Debug)]

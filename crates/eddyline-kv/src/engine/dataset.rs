@@ -38,5 +38,6 @@ pub(super) fn replace(store: &mut Store, node: &mut Node, loaded: Loaded) -> Res
     node.scripts.libraries = libraries;
     store.replace(loaded.keyspace);
     node.invalidate_all();
+    node.migrations.note_new_data();
     Ok(())
 }

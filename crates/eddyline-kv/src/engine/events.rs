@@ -30,10 +30,8 @@ pub(super) fn apply_config(store: &mut Store, node: &mut Node) {
 
 /// Keeps the keyspace's journal on only while anyone listens. Whatever adds a listener must call this.
 pub(super) fn update_journal(store: &mut Store, node: &Node) {
-    store
-        .keyspace
-        .journal
-        .set_enabled(store.needs_events() || node.config.notifications.is_on() || node.tracking.is_on());
+    let is_heard = node.config.notifications.is_on() || node.tracking.is_on() || node.migrations.has_locks();
+    store.keyspace.journal.set_enabled(store.needs_events() || is_heard);
 }
 
 /// Brings up to date what a client's subscriptions, watched keys and wait count against `maxmemory-clients`.
@@ -73,7 +71,10 @@ fn drain_journal(store: &mut Store, node: &mut Node, writer: Option<ClientId>) -
                 store.effects.append(event.db, &words.collect::<Vec<_>>());
             }
             Class::Expired | Class::Evicted | Class::ExpiredFields => {}
-            _ => was_written = true,
+            _ => {
+                node.migrations.note_write(event.db, event.key);
+                was_written = true;
+            }
         }
         store.watchers.touch(event.db, event.key);
         store.waiters.signal(event.db, event.key);

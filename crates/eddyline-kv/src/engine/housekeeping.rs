@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::commands::resident_bytes;
+use super::commands::{finish_migrations, resident_bytes};
 use super::node::clients::{Close, Role};
 use super::replication::{self, serving, waits};
 use super::{Engine, LazyFree, events};
@@ -58,6 +58,7 @@ impl Engine {
         }
         // A backlog may have held a script that is overdue now.
         if !self.node.scripts.is_busy() {
+            finish_migrations(&mut self.store, &mut self.node);
             self.remove_keys();
             self.store.keyspace.defragment_slice();
             self.node.do_tracking_chores();
@@ -120,6 +121,7 @@ impl Engine {
             || self.store.snapshot.as_ref().is_some_and(|snapshot| snapshot.can_advance())
             || self.node.clients.scheduled_count() > 0
             || self.node.has_tracking_chores()
+            || (!self.node.migrations.answered.is_empty() && self.node.pause.is_none())
             || self.node.scripts.is_busy();
         if has_work {
             return Some(Duration::ZERO);

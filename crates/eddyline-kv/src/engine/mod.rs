@@ -54,6 +54,7 @@ pub(crate) use self::node::TICK;
 use self::node::buffers::Buffers;
 pub(crate) use self::node::buffers::{BufferReport, REPORT_STEP_BYTES};
 pub(crate) use self::node::clients::{Close, Peer};
+pub(crate) use self::node::migrations::{Outcome, Target, Transfer};
 pub(crate) use self::node::replication::LinkOrder;
 use self::node::{Clock, Node};
 pub(crate) use self::prefetch::LookAhead;
@@ -187,6 +188,16 @@ impl Engine {
 
     pub(crate) fn wants_shutdown(&self) -> bool {
         self.node.wants_shutdown
+    }
+
+    /// What `MIGRATE` wants sent to another server. The caller must pass its outcome to [`Engine::end_transfer`].
+    #[inline]
+    pub(crate) fn next_transfer(&mut self) -> Option<Transfer> {
+        self.node.migrations.unsent.pop_front()
+    }
+
+    pub(crate) fn end_transfer(&mut self, number: u64, outcome: Outcome) {
+        self.node.migrations.end_transfer(number, outcome);
     }
 
     /// Counts the bytes that commands arrived as.

@@ -29,6 +29,7 @@ use self::expiry::SweepCursor;
 pub(crate) use self::fields::Fields;
 pub(crate) use self::garbage::Garbage;
 pub(crate) use self::journal::{Class, Event, Journal};
+pub(crate) use self::loading::Admitted;
 pub(crate) use self::settings::{Policy, Settings};
 pub(crate) use self::slot::{Edit, Slot};
 pub(crate) use self::snapshot::OldKey;

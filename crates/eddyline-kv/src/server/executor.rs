@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::mem;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -16,6 +16,7 @@ use super::Shared;
 use super::connection::{Connection, Connections};
 use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
 use super::primary_link::PrimaryLink;
+use super::transfers::Transfers;
 use crate::engine::{ClientId, Engine, LazyFree, LookAhead, TICK};
 use crate::resp::{Batch, Writer};
 
@@ -46,6 +47,7 @@ pub(super) struct Executor {
     /// When the loop has been asked to wake for the engine's next deadline.
     alarm: Option<Instant>,
     tick: Timer,
+    transfers: Transfers,
 }
 
 #[derive(Default)]
@@ -91,7 +93,7 @@ impl Executor {
                 executor.borrow_mut().engine.tick();
                 monitor.refresh(&executor.borrow().engine);
             });
-            let (loops, routes, reply, requests) = Default::default();
+            let (loops, routes, reply, requests, transfers) = Default::default();
             RefCell::new(Self {
                 engine,
                 primary,
@@ -103,6 +105,7 @@ impl Executor {
                 lazy_free,
                 alarm: None,
                 tick,
+                transfers,
             })
         });
         let (weak, server) = (Rc::downgrade(&executor), ShutdownGuard(shared.clone()));
@@ -110,6 +113,7 @@ impl Executor {
             let Some(executor) = weak.upgrade() else { return hook.cancel() };
             let executor = &mut *executor.borrow_mut();
             executor.before_sleep();
+            executor.start_transfers(&weak);
             if executor.engine.wants_shutdown() {
                 server.0.shut_down();
             }
@@ -234,6 +238,16 @@ impl Executor {
         // Connections may have reported on what they have just been given.
         self.wake_within(if self.local_requests().is_some() { Some(Duration::ZERO) } else { sleep });
         self.free_garbage();
+    }
+
+    #[inline]
+    fn start_transfers(&mut self, this: &Weak<RefCell<Self>>) {
+        while let Some(transfer) = self.engine.next_transfer() {
+            let (this, number) = (this.clone(), transfer.number);
+            self.transfers.start(transfer, move |outcome| {
+                this.upgrade().inspect(|this| this.borrow_mut().engine.end_transfer(number, outcome));
+            });
+        }
     }
 
     fn deliver(&mut self) {

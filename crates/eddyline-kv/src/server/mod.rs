@@ -16,6 +16,7 @@ mod io_loop;
 mod listeners;
 mod messages;
 mod primary_link;
+mod transfers;
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};

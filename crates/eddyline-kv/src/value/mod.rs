@@ -149,11 +149,11 @@ impl Value {
         }
     }
 
-    /// [`Value::table`], to be frozen, read or thawed. The caller must not change its entries.
+    /// [`Value::table`], for calls that change none of its entries.
     pub(crate) fn table_mut(&mut self) -> Option<&mut Dict> {
         match self {
             Self::Set(Set::Dict(dict)) | Self::Hash(Hash::Dict(dict)) => Some(dict),
-            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores_to_freeze()),
+            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores_mut()),
             _ => None,
         }
     }

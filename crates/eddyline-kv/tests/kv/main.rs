@@ -13,6 +13,7 @@ mod introspection;
 mod large_strings;
 mod layers;
 mod limits;
+mod migrate;
 mod observing;
 mod patterns;
 mod pubsub;

@@ -83,6 +83,7 @@ fn describe(commands: &Index, entry: &Entry, reply: &mut Writer) {
         Keys::None => ([0, 0, 0], false),
         Keys::Range { first, last, step } => ([first.into(), last.into(), step.into()], false),
         Keys::DestinationAndCounted | Keys::SourceAndStore(_) => ([1, 1, 1], true),
+        Keys::Migrated => ([3, 3, 1], true),
         _ => ([0, 0, 0], true),
     };
     reply.array(10);
@@ -139,6 +140,7 @@ fn key_specifications(entry: &Entry) -> Vec<KeySpecification> {
         Keys::Counted(at) => vec![Spec(usage, Start::Index(at), Extent::Counted)],
         Keys::DestinationAndCounted => vec![first(1), Spec(others, Start::Index(2), Extent::Counted)],
         Keys::SourceAndStore(_) => vec![first(1), stored("STORE"), stored("STOREDIST")],
+        Keys::Migrated => vec![first(3), Spec(usage, Start::Keyword("KEYS", -2), Extent::Range(-1, 1, 0))],
         Keys::Streams => vec![Spec(usage, Start::Keyword("STREAMS", arity - 3), Extent::Range(-1, 1, 2))],
     }
 }

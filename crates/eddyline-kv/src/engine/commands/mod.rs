@@ -10,6 +10,7 @@ mod info;
 mod introspection;
 mod latency;
 mod memory;
+mod migrate;
 mod probes;
 mod pubsub;
 mod replication;
@@ -22,6 +23,7 @@ mod transaction;
 use std::sync::LazyLock;
 
 pub(super) use self::info::resident_bytes;
+pub(super) use self::migrate::finish_migrations;
 pub(super) use self::scripting::continue_script;
 use super::context::{Index, Run, ServerCommand};
 use crate::table::Flags;
@@ -34,6 +36,7 @@ const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("connection", replication::COMMANDS),
     ("connection", introspection::COMMANDS),
     ("keyspace", databases::COMMANDS),
+    ("keyspace", migrate::COMMANDS),
     ("admin", configure::COMMANDS),
     ("admin", slowlog::COMMANDS),
     ("admin", acl::COMMANDS),

@@ -21,7 +21,7 @@ use crate::table::Flags;
 pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
 
 /// Takes a command from a client. `hash` is that of its first key. Returns false if the command must wait for the end
-/// of `CLIENT PAUSE`.
+/// of `CLIENT PAUSE`, or of a `MIGRATE`.
 #[inline(always)]
 pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: Args<'_>, hash: Option<u64>) -> bool {
     context.session.last_command = entry.map(|entry| entry.command.name);
@@ -34,7 +34,7 @@ pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: A
     let start = context.reply.len();
     match admitted {
         Err(error) => reject(context, entry, &error),
-        Ok(entry) if context.node.pause.is_some() && must_pause(context, entry, args) => {
+        Ok(entry) if context.node.may_pause() && must_pause(context, entry, args) => {
             context.client().state = State::Paused;
             return false;
         }
@@ -167,7 +167,20 @@ fn must_pause(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
     let may_write = flags_at_run(context, entry, args).intersects(Flags::WRITE | Flags::MAY_REPLICATE);
     // Replicas' acknowledgements go on, so that an operator can see them catch up.
     let is_replica = context.node.clients[context.session.client].role == Role::Replica;
-    !is_replica && context.node.pause.is_some_and(|pause| !pause.writes_only || may_write)
+    (!is_replica && context.node.pause.is_some_and(|pause| !pause.writes_only || may_write))
+        || may_change_locked_key(context, entry, args)
+}
+
+/// Whether a command could change a key that `MIGRATE` is sending.
+fn may_change_locked_key(context: &Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
+    let (flags, migrations) = (flags_at_run(context, entry, args), &context.node.migrations);
+    let is_script = flags.contains(Flags::MAY_REPLICATE | Flags::NOSCRIPT);
+    // A script need not name its keys, and neither a transaction nor `FLUSHALL` does.
+    let keys = entry.command.keys.find(args).filter(|keys| !keys.is_empty() && !is_script);
+    migrations.has_locks()
+        && !is_primary(context)
+        && (flags.contains(Flags::WRITE) || is_script)
+        && keys.is_none_or(|keys| keys.iter().any(|key| migrations.is_locked(key)))
 }
 
 /// Whether a command that could store much must wait for eviction to catch up. If so, this evicts a slice.

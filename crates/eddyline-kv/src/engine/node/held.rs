@@ -10,7 +10,7 @@ use crate::resp::Writer;
 #[derive(Debug)]
 #[must_use = "the client waits until it is answered"]
 pub(in crate::engine) struct HeldReply {
-    client: ClientId,
+    pub(in crate::engine) client: ClientId,
     /// Tells the client from a later one that has its place.
     id: u64,
     /// `CLIENT REPLY` has switched this reply off.

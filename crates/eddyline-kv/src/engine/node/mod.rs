@@ -7,6 +7,7 @@ pub(super) mod clients;
 pub(super) mod held;
 pub(super) mod latency;
 mod limits;
+pub(super) mod migrations;
 mod monitors;
 pub(super) mod pubsub;
 pub(super) mod replication;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use self::access::AccessLog;
 use self::clients::{Clients, Identity, Peer, State};
 use self::latency::Delays;
+use self::migrations::Migrations;
 use self::pubsub::PubSub;
 use self::replication::Replication;
 use self::scripts::Scripts;
@@ -58,6 +60,7 @@ pub(super) struct Node {
     pub(super) scripts: Scripts,
     pub(super) replication: Replication,
     pub(super) pause: Option<Pause>,
+    pub(super) migrations: Migrations,
     /// The outcome of the last eviction.
     pub(super) room: Room,
     pub(super) slowlog: SlowLog,
@@ -95,6 +98,7 @@ impl Node {
             scripts: Scripts::default(),
             replication: Replication::new(&run_id),
             pause: None,
+            migrations: Migrations::default(),
             room: Room::Enough,
             slowlog: SlowLog::default(),
             access_log: AccessLog::default(),
@@ -138,6 +142,12 @@ impl Node {
             self.stats.connections += 1;
         }
         client
+    }
+
+    /// Whether any command may have to wait before it runs.
+    #[inline]
+    pub(super) fn may_pause(&self) -> bool {
+        self.pause.is_some() || self.migrations.has_locks()
     }
 
     pub(super) fn paused_clients(&self) -> impl Iterator<Item = ClientId> {

@@ -48,6 +48,9 @@ pub(in crate::engine) fn is_secret(name: &str, args: Args<'_>, position: usize) 
     match name {
         "auth" => position > 0,
         "hello" => args[position.saturating_sub(2)..position].iter().any(|word| word.is("auth")),
+        "migrate" if position > 6 => {
+            args[position - 1].is("auth") || args[position - 2..position].iter().any(|word| word.is("auth2"))
+        }
         "acl|setuser" => position > 1,
         "config|set" => position > 2 && Config::SECRETS.iter().any(|name| args[position - 1].is(name)),
         _ => false,

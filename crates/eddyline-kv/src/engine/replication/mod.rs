@@ -60,8 +60,11 @@ fn branch_history(node: &mut Node) {
 }
 
 /// Sets the store up for the server's role. A replica's stream is its primary's, and has none of its own effects.
-fn apply_role(store: &mut Store, node: &Node) {
+fn apply_role(store: &mut Store, node: &mut Node) {
     let is_replica = node.replication.is_replica();
+    if is_replica {
+        node.migrations.note_new_data();
+    }
     store.keyspace.set_expiry(if is_replica { Expiry::Hide } else { Expiry::Remove });
     if !is_replica && node.replication.history.is_recorded() {
         store.effects.replicas.turn_on();

@@ -8,7 +8,7 @@ use crc_fast::Digest;
 use super::error::{Cause, LoadError, Result, Stop};
 use super::input::Input;
 use super::value::{Begun, ValueReader, begin_value, of_module};
-use crate::keyspace::{DATABASES, Keyspace, Usage};
+use crate::keyspace::{Admitted, DATABASES, Keyspace, Usage};
 use crate::rdb::format::{Version, checksum, opcode};
 use crate::value::Entry;
 
@@ -16,6 +16,8 @@ use crate::value::Entry;
 const CHECKSUMS: Version = Version(5);
 /// The room that is kept for a step that is split between two inputs.
 const RETAINED_BYTES: usize = 64 << 10;
+/// Keys are put in their tables this many at a time, so that their misses in the processor's cache overlap.
+const BATCH_LEN: usize = 16;
 
 /// What becomes of the keys whose time is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,7 @@ struct Records {
     key: Vec<u8>,
     deadline: Option<i64>,
     usage: Option<Usage>,
+    batch: Vec<Admitted>,
 }
 
 #[derive(Debug)]
@@ -94,8 +97,8 @@ impl Loader {
     pub(crate) fn new(keyspace: &Keyspace, expired: Expired) -> Self {
         let loaded =
             Loaded { keyspace: keyspace.blank(), libraries: Vec::new(), aux: BTreeMap::new(), expired_keys: 0 };
-        let (next, version, key) = (Next::Header, Version::BASE, Vec::new());
-        let records = Records { loaded, expired, next, version, db: 0, key, deadline: None, usage: None };
+        let (next, version, key, batch) = (Next::Header, Version::BASE, Vec::new(), Vec::new());
+        let records = Records { loaded, expired, next, version, db: 0, key, deadline: None, usage: None, batch };
         Self { records, partial: Vec::new(), lacking: 0, offset: 0, checksum: checksum() }
     }
 
@@ -200,7 +203,10 @@ impl Records {
                 db if db < DATABASES as u64 => self.db = db as usize,
                 db => return Err(Cause::Database(db).into()),
             },
-            opcode::DATABASE_SIZES => input.skip_numbers(2)?,
+            opcode::DATABASE_SIZES => {
+                let (keys, _with_deadlines) = (input.number()?, input.number()?);
+                self.loaded.keyspace.expect(self.db, keys as usize);
+            }
             opcode::SLOT_SIZES => input.skip_numbers(3)?,
             opcode::AUX => {
                 let (name, value) = (input.string()?, input.string()?);
@@ -208,6 +214,7 @@ impl Records {
             }
             opcode::LIBRARY => self.loaded.libraries.push(input.string()?.into_vec()),
             opcode::END => {
+                self.load_batch()?;
                 self.next = Next::Nothing { has_checksum: self.version >= CHECKSUMS && input.array()? != [0; 8] }
             }
             opcode::MODULE_DATA => return Err(of_module("data", input.number()?).into()),
@@ -258,7 +265,12 @@ impl Records {
             self.loaded.expired_keys += 1;
             return Ok(());
         }
-        keyspace.load(self.db, entry, usage).map_err(|entry| {
+        self.batch.push(keyspace.admit(self.db, entry, usage));
+        if self.batch.len() < BATCH_LEN { Ok(()) } else { self.load_batch() }
+    }
+
+    fn load_batch(&mut self) -> Result {
+        self.batch.drain(..).try_for_each(|entry| self.loaded.keyspace.load(entry)).map_err(|entry| {
             self.key = entry.key().to_vec();
             "a key comes twice".into()
         })

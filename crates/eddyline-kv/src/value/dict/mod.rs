@@ -24,6 +24,11 @@ use super::{Entry, Kind};
 /// Two neighbouring segments with no more entries than this become one.
 const MERGE_LEN: u32 = 256;
 
+/// A table that expects more entries aims for segments of this many, which leaves few of them to overflow by chance.
+const PLANNED_SEGMENT_LEN: usize = 1400;
+/// Such a table makes room for at most 2 to this power times the entries that it has, however many it expects.
+const MAX_GROWTH_BITS: u32 = 4;
+
 /// The secret key of the hash function, without which clients cannot choose keys that collide.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Seed(pub(crate) [u64; 2]);
@@ -113,6 +118,8 @@ pub(crate) struct Dict {
     totals: Totals,
     /// About how many bytes of entries have been freed or reallocated since [`Dict::take_churn`].
     churn: usize,
+    /// See [`Dict::expect`].
+    expected_len: usize,
     frozen: Option<Box<Frozen>>,
 }
 
@@ -133,6 +140,7 @@ impl Dict {
             bucket_bytes,
             totals: Totals::default(),
             churn: 0,
+            expected_len: 0,
             frozen: None,
         }
     }
@@ -245,6 +253,11 @@ impl Dict {
         result
     }
 
+    /// Has the table grow in larger steps, which move fewer entries in all, until it has `len` of them. Zero ends this.
+    pub(crate) fn expect(&mut self, len: usize) {
+        self.expected_len = len;
+    }
+
     /// Adds an entry whose key is absent.
     pub(crate) fn insert(&mut self, hash: u64, entry: Entry) -> Place {
         let mut segment = self.segment_of(hash);
@@ -308,18 +321,25 @@ impl Dict {
     #[cold]
     fn grow(&mut self, index: usize) {
         let Segment { prefix, depth, .. } = self.segments[index];
-        let splits = self.segments[index].buckets.len() == MAX_BUCKETS;
+        let must_split = self.segments[index].buckets.len() == MAX_BUCKETS;
         let entries = self.drain(index);
-        if !splits {
-            return self.install(index, Segment::new(prefix, depth, entries));
+        let room = (self.expected_len >> depth).min(entries.len() << MAX_GROWTH_BITS);
+        // The further bits of a hash that will choose among the segment's parts.
+        let bits =
+            room.div_ceil(PLANNED_SEGMENT_LEN).next_power_of_two().ilog2().clamp(must_split.into(), MAX_GROWTH_BITS);
+        if bits == 0 {
+            return self.install(index, Segment::new(prefix, depth, entries, room));
         }
-        if depth == self.depth {
+        while self.depth < depth + bits {
             self.directory = self.directory.iter().flat_map(|&segment| [segment; 2]).collect();
             self.depth += 1;
         }
-        let (low, high) = entries.into_iter().partition(|&(hash, _)| (hash << depth) >> 63 == 0);
-        self.install(index, Segment::new(prefix * 2, depth + 1, low));
-        self.install(self.segments.len(), Segment::new(prefix * 2 + 1, depth + 1, high));
+        let mut parts: Vec<_> = (0..1 << bits).map(|_| Vec::with_capacity(entries.len() >> (bits - 1))).collect();
+        entries.into_iter().for_each(|entry| parts[(entry.0 << depth >> (u64::BITS - bits)) as usize].push(entry));
+        for (part, entries) in (0..).zip(parts) {
+            let index = if part == 0 { index } else { self.segments.len() };
+            self.install(index, Segment::new(prefix << bits | part, depth + bits, entries, room >> bits));
+        }
     }
 
     /// Gives back the room that [`Dict::with_capacity`] made and that was not needed.
@@ -353,7 +373,7 @@ impl Dict {
                 self.link(vacated);
             }
         }
-        self.install(index, Segment::new(prefix, depth, entries));
+        self.install(index, Segment::new(prefix, depth, entries, 0));
         while self.segments.len() * 2 <= self.directory.len() && self.segments.iter().all(|s| s.depth < self.depth) {
             self.directory = self.directory.iter().copied().step_by(2).collect();
             self.depth -= 1;

@@ -114,9 +114,9 @@ impl Segment {
         Self { buckets, prefix, depth, len: 0, volatile: 0, earliest: i64::MAX, bucket_earliest, unsaved: None }
     }
 
-    /// A segment of entries that [`Segment::drain`] gave.
-    pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>) -> Self {
-        let mut segment = Self::empty(prefix, depth, entries.len());
+    /// A segment of entries that [`Segment::drain`] gave, with room for at least `len`.
+    pub(super) fn new(prefix: u32, depth: u32, entries: Vec<(u64, Entry)>, len: usize) -> Self {
+        let mut segment = Self::empty(prefix, depth, len.max(entries.len()));
         for (hash, entry) in entries {
             let expiry = entry.earliest_expiry();
             let (bucket, slot) = segment.insert(hash, entry);

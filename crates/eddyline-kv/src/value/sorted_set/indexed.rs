@@ -38,8 +38,8 @@ impl Indexed {
         &self.scores
     }
 
-    /// Only for freezing, reading and thawing the table, none of which frees, moves or changes an entry that is in it.
-    pub(in crate::value) fn scores_to_freeze(&mut self) -> &mut Dict {
+    /// Only for calls that neither free, move nor change an entry in the table, such as those of a snapshot.
+    pub(in crate::value) fn scores_mut(&mut self) -> &mut Dict {
         &mut self.scores
     }
 
