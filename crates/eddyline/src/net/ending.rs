@@ -1,5 +1,7 @@
 //! What a server tells its hook about each connection that has ended.
 
+use std::sync::Arc;
+
 use super::Address;
 use crate::channel::{ChannelId, Control};
 use crate::{Error, event_loop};
@@ -38,8 +40,8 @@ pub enum EndReason {
     Refused,
 }
 
-#[derive(Default)]
-pub(super) struct EndHook(Option<Box<EndCallback>>);
+#[derive(Clone, Default)]
+pub(super) struct EndHook(Option<Arc<EndCallback>>);
 
 type EndCallback = dyn Fn(ConnectionEnd) + Send + Sync;
 
@@ -47,7 +49,7 @@ crate::opaque_debug!(EndHook);
 
 impl EndHook {
     pub(super) fn new(callback: impl Fn(ConnectionEnd) + Send + Sync + 'static) -> Self {
-        Self(Some(Box::new(callback)))
+        Self(Some(Arc::new(callback)))
     }
 
     /// Calls `describe` only if there is a callback.

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use super::Address;
 use super::lookup::{lookup_blocking, no_address};
+use crate::stage;
 
 /// Where to listen or connect: an [`Address`], or text such as `127.0.0.1:80`, `[::1]:80`, `example.org:80` or
 /// `unix:/run/app.sock`. A server also takes `systemd` or `systemd:NAME`, for sockets that it has inherited.
@@ -30,7 +31,7 @@ impl Endpoint {
     pub(super) fn resolve_blocking(self) -> io::Result<ListenAddress> {
         Ok(match self {
             Self::Address(address) => ListenAddress::Given(address),
-            Self::Name(name) if name.split(':').next() == Some("systemd") => {
+            Self::Name(name) if is_inherited(&name) => {
                 ListenAddress::Inherited(name.strip_prefix("systemd:").map(str::to_owned))
             }
             Self::Name(name) => {
@@ -39,6 +40,18 @@ impl Endpoint {
             }
         })
     }
+
+    /// The same, for a caller on a loop.
+    pub(super) async fn resolve(self) -> io::Result<ListenAddress> {
+        match &self {
+            Self::Name(name) if !is_inherited(name) => stage::spawn_blocking(|| self.resolve_blocking()).await?,
+            _ => self.resolve_blocking(),
+        }
+    }
+}
+
+fn is_inherited(name: &str) -> bool {
+    name.split(':').next() == Some("systemd")
 }
 
 impl fmt::Display for Endpoint {

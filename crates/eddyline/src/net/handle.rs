@@ -18,8 +18,8 @@ pub struct ServerHandle(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    addresses: Vec<Address>,
-    udp_addresses: Vec<Address>,
+    /// Those for streams, and those for UDP. They are set before anything outside sees the handle.
+    addresses: OnceLock<(Vec<Address>, Vec<Address>)>,
     settings: Settings,
     connections: Arc<AtomicUsize>,
     failure: OnceLock<Error>,
@@ -45,21 +45,21 @@ impl PartialEq for ServerHandle {
 impl ServerHandle {
     /// The address of the first listener, with the port that it got. UDP listeners come after the others.
     pub fn address(&self) -> &Address {
-        self.0.addresses.first().unwrap_or_else(|| &self.0.udp_addresses[0])
+        self.addresses().first().unwrap_or_else(|| &self.udp_addresses()[0])
     }
 
     /// The addresses of the stream listeners, in the order that they were given. Where one name stands for several
     /// inherited sockets, the first has the name's place and the others come last.
     pub fn addresses(&self) -> &[Address] {
-        &self.0.addresses
+        self.0.addresses.get().map_or(&[], |(streams, _)| streams)
     }
 
     /// The addresses of the UDP listeners, in the order that they were given.
     pub fn udp_addresses(&self) -> &[Address] {
-        &self.0.udp_addresses
+        self.0.addresses.get().map_or(&[], |(_, udp)| udp)
     }
 
-    /// How many connections are open.
+    /// How many connections are open. The listeners of a [set](super::ListenerSet) share one count.
     pub fn connections(&self) -> usize {
         self.0.connections.load(Ordering::Acquire)
     }
@@ -135,6 +135,10 @@ impl ServerHandle {
         &self.0.connections
     }
 
+    pub(super) fn set_addresses(&self, streams: Vec<Address>, udp: Vec<Address>) {
+        self.0.addresses.get_or_init(|| (streams, udp));
+    }
+
     /// Lists the server in [`servers`].
     pub(super) fn register(&self) {
         if !event_loop::is_simulated() {
@@ -172,28 +176,22 @@ pub(crate) struct StopGuard {
 }
 
 impl StopGuard {
-    pub(super) fn new(addresses: Vec<Address>, udp_addresses: Vec<Address>, settings: Settings) -> Arc<Self> {
-        let (connections, failure, drain_delay_begun, stopping, stopped) = Default::default();
+    /// A server that is a part of a `whole` counts its connections together with that one's.
+    pub(super) fn new(settings: Settings, whole: Option<&ServerHandle>) -> Arc<Self> {
+        let connections = whole.map(|whole| whole.0.connections.clone()).unwrap_or_default();
+        let (addresses, failure, drain_delay_begun, stopping, stopped) = Default::default();
         Arc::new_cyclic(|guard| {
             let guard = guard.clone();
-            let shared = Shared {
-                addresses,
-                udp_addresses,
-                settings,
-                connections,
-                failure,
-                drain_delay_begun,
-                stopping,
-                stopped,
-                guard,
-            };
+            let shared =
+                Shared { addresses, settings, connections, failure, drain_delay_begun, stopping, stopped, guard };
             Self { server: ServerHandle(Arc::new(shared)) }
         })
     }
 
     /// Lists `server` among this process's [`servers`], though other processes do the serving.
     pub(crate) fn served_elsewhere(server: Server, addresses: Vec<Address>) -> Arc<Self> {
-        let guard = Self::new(addresses, Vec::new(), server.settings);
+        let guard = Self::new(server.settings, None);
+        guard.server.set_addresses(addresses, Vec::new());
         guard.server.register();
         guard
     }

@@ -16,6 +16,7 @@ mod reconnect;
 mod running;
 mod server;
 pub(crate) mod service_manager;
+mod set;
 mod stagger;
 mod supervision;
 mod udp;
@@ -38,6 +39,7 @@ pub use self::pipe::attach;
 pub use self::protocol::{Pipelines, Protocol, per_loop};
 pub use self::reconnect::Reconnect;
 pub use self::server::{Server, Shape};
+pub use self::set::ListenerSet;
 pub use self::udp::{
     Admission, Datagram, DatagramCodec, Datagrams, Ecn, RawDatagrams, Responder, Route, Transmit, UdpListener,
     UdpProtocol, UdpSocket, handle_datagrams,

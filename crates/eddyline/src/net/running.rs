@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::handle::StopGuard;
 use super::ingress::{Dispatcher, Route};
 use super::listener::{self, Listener};
+use super::set::no_listeners;
 use super::supervision::ServerLoop;
 use super::udp::listener::BoundPort;
 use super::worker::{self, Protocols};
@@ -46,6 +47,9 @@ impl Serving {
 
 /// Binds every address, then starts the tasks.
 pub(super) async fn launch(mut server: Server, serving: Serving) -> io::Result<ServerHandle> {
+    if !server.has_listeners() {
+        return Err(no_listeners());
+    }
     server.settings.socket.reuse_port |= matches!(serving, Serving::Shared(Shape::ReusePort(_), _));
     let listeners = listener::bind_all(&server).await?;
     let addresses = listeners.iter().map(|listener| listener.address.clone()).collect();
@@ -59,14 +63,15 @@ pub(super) async fn start(
     addresses: Vec<Address>,
     listeners: Vec<Listener>,
 ) -> io::Result<Ingress> {
-    let Server { listeners: plans, udp_listeners, settings, on_bound, on_listening, .. } = server;
+    let Server { listeners: plans, udp_listeners, settings, on_bound, on_listening, whole, .. } = server;
     let streams: Vec<_> = plans.iter().map(|plan| &plan.address).zip(&addresses).collect();
     let mut udp_ports = Vec::new();
     for plan in udp_listeners {
         udp_ports.push(plan.bind(&streams, &settings, serving.workers().map_or(1, Group::size)).await?);
     }
     let udp_addresses = udp_ports.iter().map(|port| port.address.into()).collect();
-    let guard = StopGuard::new(addresses, udp_addresses, settings);
+    let guard = StopGuard::new(settings, whole.as_ref());
+    guard.server.set_addresses(addresses, udp_addresses);
     let (server, groups) = (guard.server.clone(), serving.groups());
     if let Some(callback) = on_bound {
         callback(&server)?;
@@ -75,7 +80,9 @@ pub(super) async fn start(
     start_udp(udp_ports, serving.workers(), &guard).inspect_err(|_| server.shutdown())?;
     let ingress = start_tasks(listeners, serving, others, &guard).await.inspect_err(|_| server.shutdown())?;
 
-    server.register();
+    if whole.is_none() {
+        server.register();
+    }
     // Dropping a group stops its loops, so the groups are kept until the tasks on them have ended.
     let running = server.clone();
     task::spawn(async move {

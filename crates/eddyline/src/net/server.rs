@@ -33,6 +33,7 @@ use crate::{Error, EventLoop, Pipeline, event_loop};
 /// |---|---|
 /// | As the program's main job, until SIGTERM or SIGINT | [`run`](Self::run) |
 /// | In the background | [`start`](Self::start) |
+/// | With listeners that come and go | [`run_set`](Self::run_set), [`listen_set`](Self::listen_set) |
 /// | From a loop that is already running, such as a simulated one | [`listen`](Self::listen), [`listen_local`](Self::listen_local) |
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
@@ -45,6 +46,8 @@ pub struct Server {
     loop_options: LoopOptions,
     pub(super) on_bound: Option<OnBound>,
     pub(super) on_listening: Option<OnListening>,
+    /// For one listener of a [`ListenerSet`](super::ListenerSet), the server that it is a part of.
+    pub(super) whole: Option<ServerHandle>,
 }
 
 crate::opaque_debug!(Server);
@@ -52,7 +55,8 @@ crate::opaque_debug!(Server);
 type OnBound = Box<dyn FnOnce(&ServerHandle) -> io::Result<()> + Send>;
 type OnListening = Box<dyn FnOnce(&ServerHandle) + Send>;
 
-pub(super) struct OnStopSignal(pub(super) Box<dyn Fn(Signal) + Send + Sync>);
+#[derive(Clone)]
+pub(super) struct OnStopSignal(pub(super) Arc<dyn Fn(Signal) + Send + Sync>);
 
 crate::opaque_debug!(OnStopSignal);
 
@@ -62,7 +66,7 @@ pub(super) struct Listen {
     pub(super) protocol: Option<Arc<dyn Protocol>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) socket: SocketOptions,
     pub(super) limits: Limits,
@@ -95,8 +99,13 @@ pub enum Shape {
 impl Server {
     /// A server for `endpoint`. A name is looked up now; the socket is opened when the server starts.
     pub fn bind(endpoint: impl Into<Endpoint>) -> io::Result<Self> {
+        Self::unbound().also_bind(endpoint)
+    }
+
+    /// A server with no address yet, for [`run_set`](Self::run_set).
+    pub fn unbound() -> Self {
         inherited::adopt();
-        let settings = Settings {
+        Self::with_settings(Settings {
             socket: SocketOptions::default(),
             limits: Limits::default(),
             input_budget: default_input_budget(memory_limit(), 1),
@@ -106,20 +115,26 @@ impl Server {
             shutdown_deadline: Duration::from_secs(25),
             on_connection_end: EndHook::default(),
             on_stop_signal: None,
-        };
-        let (listeners, loop_options) = (Vec::new(), LoopOptions::default());
+        })
+    }
+
+    pub(super) fn member_of(whole: &ServerHandle) -> Self {
+        Self { whole: Some(whole.clone()), ..Self::with_settings(whole.settings().clone()) }
+    }
+
+    fn with_settings(settings: Settings) -> Self {
         Self {
-            listeners,
+            listeners: Vec::new(),
             udp_listeners: Vec::new(),
             settings,
             has_default_budget: true,
             shape: None,
             loops: None,
-            loop_options,
+            loop_options: LoopOptions::default(),
             on_bound: None,
             on_listening: None,
+            whole: None,
         }
-        .also_bind(endpoint)
     }
 
     /// Listens on another address as well.
@@ -216,7 +231,7 @@ impl Server {
     /// Has [`run`](Self::run) call `callback` on the server's own loop, where it would shut down for SIGTERM or SIGINT.
     /// The server serves on until its [`shutdown`](ServerHandle::shutdown) is called. A second signal still ends the process.
     pub fn on_stop_signal(mut self, callback: impl Fn(Signal) + Send + Sync + 'static) -> Self {
-        self.settings.on_stop_signal = Some(OnStopSignal(Box::new(callback)));
+        self.settings.on_stop_signal = Some(OnStopSignal(Arc::new(callback)));
         self
     }
 
@@ -259,7 +274,7 @@ impl Server {
 
     /// Serves with the current loop as the server's own. A simulated loop serves every connection itself.
     pub async fn listen(mut self, protocol: impl Protocol) -> io::Result<ServerHandle> {
-        let shape = if event_loop::is_simulated() { Shape::OneLoop } else { self.choose_shape()? };
+        let shape = self.choose_shape()?;
         running::launch(self, Serving::Shared(shape, Arc::new(protocol))).await
     }
 
@@ -313,7 +328,14 @@ impl Server {
         Ok(())
     }
 
-    fn choose_shape(&mut self) -> io::Result<Shape> {
+    pub(super) fn has_listeners(&self) -> bool {
+        !self.listeners.is_empty() || !self.udp_listeners.is_empty()
+    }
+
+    pub(super) fn choose_shape(&mut self) -> io::Result<Shape> {
+        if event_loop::is_simulated() {
+            return Ok(Shape::OneLoop);
+        }
         if let Some(shape) = self.shape.take() {
             return Ok(shape);
         }
@@ -329,7 +351,7 @@ impl Server {
 }
 
 /// The main protocol of a server whose stream listeners, if it has any, all have their own.
-fn no_streams() -> Pipeline {
+pub(super) fn no_streams() -> Pipeline {
     unreachable!("no listener is for the main protocol")
 }
 

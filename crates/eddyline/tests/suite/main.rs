@@ -17,6 +17,7 @@ mod fs;
 mod handlers;
 mod layers;
 mod limits;
+mod listener_set;
 mod logs;
 mod lookup;
 mod mailbox;
