@@ -8,7 +8,7 @@ use eddyline::pool::AcquireError;
 use eddyline::time::Elapsed;
 use http::StatusCode;
 
-use crate::Response;
+use crate::{Author, Response};
 
 /// The result of a handler, or of anything that a handler calls with `?`.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -123,6 +123,7 @@ impl From<Error> for Response {
         // The message may quote the client, so no browser may take it for a page.
         let lines = "content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\n";
         let mut response = Self::typed(lines, [error.message(), "\n"].concat()).with_status(error.status());
+        response.author = Author::Error;
         if let Some(delay) = error.0.retry_after {
             response
                 .headers

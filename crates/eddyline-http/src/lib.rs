@@ -54,7 +54,7 @@ pub use middleware::gzip;
 #[cfg(feature = "client")]
 pub use proxy::Proxy;
 pub use request::Request;
-pub use response::{Html, Json, Response};
+pub use response::{Author, Html, Json, Response};
 #[doc(hidden)]
 pub use router::signatures;
 pub use router::{Middleware, Next, RouteError, Router};

@@ -24,7 +24,20 @@ pub struct Response {
     pub headers: Headers<'static>,
     /// The body.
     pub body: Body,
+    pub(crate) author: Author,
     attachments: Option<Box<Attachments>>,
+}
+
+/// Who made a [`Response`]. Middleware that replaces error pages or adds caching rules needs to tell them apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Author {
+    /// A handler or another service of this server.
+    #[default]
+    Service,
+    /// This server, from an [`Error`]: the body is that error's message.
+    Error,
+    /// A back end, whose response a proxy relays.
+    BackEnd,
 }
 
 /// What travels with a response to the server, and is not sent.
@@ -58,7 +71,7 @@ impl Response {
     /// A response with these header fields.
     #[inline]
     pub fn from_parts(status: StatusCode, headers: Headers<'static>, body: Body) -> Self {
-        Self { status, headers, body, attachments: None }
+        Self { status, headers, body, author: Author::Service, attachments: None }
     }
 
     /// A `200 OK` of plain text.
@@ -70,6 +83,11 @@ impl Response {
     /// A `303 See Other`, which sends the client on to `location` with a `GET`.
     pub fn redirect(location: &str) -> Self {
         Self::from(StatusCode::SEE_OTHER).with_header("location", location)
+    }
+
+    /// Who made the response.
+    pub fn author(&self) -> Author {
+        self.author
     }
 
     /// Changes the status.
@@ -207,7 +225,7 @@ impl Response {
     /// A response with the head of an [`http::Response`], including an upgrade that was converted into one.
     pub fn from_http(head: &http::response::Parts, body: Body) -> Self {
         let attachments = head.extensions.get::<SharedAttachments>().and_then(|shared| shared.0.lock().ok()?.take());
-        Self { status: head.status, headers: Headers::from(&head.headers), body, attachments }
+        Self { status: head.status, headers: Headers::from(&head.headers), body, author: Author::Service, attachments }
     }
 }
 

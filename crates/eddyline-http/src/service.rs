@@ -62,7 +62,8 @@ impl Reply {
     }
 
     /// [`map`](Self::map) for a change that may have to wait.
-    pub(crate) fn and_then(self, change: impl FnOnce(Response) -> Self + 'static) -> Self {
+    #[must_use]
+    pub fn and_then(self, change: impl FnOnce(Response) -> Self + 'static) -> Self {
         match self.0 {
             Outcome::Now(response) => change(response),
             Outcome::Later(_) => Self(Outcome::Later(Box::pin(async { change(self.await) }))),

@@ -61,6 +61,15 @@ impl RateLimit {
         Self { hash_client: hashed(key), ..self }
     }
 
+    /// Counts `request` against its client, for a service that applies the limit by itself.
+    ///
+    /// # Errors
+    /// With status 429, if the client has used up its allowance.
+    pub fn check(&self, request: &Request<'_>) -> crate::Result<()> {
+        let admitted = self.admit((self.hash_client)(request), time::now());
+        admitted.map_err(|wait| Error::from(StatusCode::TOO_MANY_REQUESTS).retry_after(wait))
+    }
+
     /// Counts a request, or returns how long the client has to wait.
     fn admit(&self, client: u64, now: Instant) -> Result<(), Duration> {
         let mut shard = self.shards[client as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
@@ -90,10 +99,7 @@ impl Shard {
 
 impl Middleware for RateLimit {
     fn call(&self, request: Request<'_>, next: Next<'_>) -> Reply {
-        match self.admit((self.hash_client)(&request), time::now()) {
-            Ok(()) => next.call(request),
-            Err(wait) => Error::from(StatusCode::TOO_MANY_REQUESTS).retry_after(wait).into_reply(),
-        }
+        self.check(&request).map(|()| next.call(request)).into_reply()
     }
 }
 

@@ -127,6 +127,7 @@ impl BackEnd {
 
     /// Makes a back end's response fit for the client, who knows it by `prefix`.
     fn adapt(&self, response: &mut Response, prefix: &str) {
+        response.author = crate::Author::BackEnd;
         response.headers = fields::end_to_end(&response.headers, |_| true);
         if let Some(location) = response.headers.get("location").and_then(|url| self.public_path(url, prefix)) {
             response.headers.remove("location");

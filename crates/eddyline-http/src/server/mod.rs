@@ -13,6 +13,7 @@ mod stats;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use eddyline::Pipeline;
 use eddyline::net::{Pipelines, Protocol};
@@ -43,14 +44,22 @@ struct Settings {
     limits: Limits,
     service: Arc<dyn Service>,
     observer: Option<Observer>,
+    observer_switch: Option<Arc<AtomicBool>>,
     reserve: Arc<Reserve>,
+}
+
+impl Settings {
+    #[inline]
+    fn observer(&self) -> Option<&Observer> {
+        self.observer.as_ref().filter(|_| self.observer_switch.as_ref().is_none_or(|it| it.load(Ordering::Relaxed)))
+    }
 }
 
 impl Http {
     /// A server with the default limits.
     pub fn new(service: impl Service) -> Self {
-        let (limits, observer, reserve) = Default::default();
-        Self(Arc::new(Settings { limits, service: Arc::new(service), observer, reserve }))
+        let (limits, observer, observer_switch, reserve) = Default::default();
+        Self(Arc::new(Settings { limits, service: Arc::new(service), observer, observer_switch, reserve }))
     }
 
     /// Changes the limits.
@@ -79,6 +88,14 @@ impl Http {
         begin: impl Fn(Option<&mut Request<'_>>) -> F + Send + Sync + 'static,
     ) -> Self {
         Arc::make_mut(&mut self.0).observer = Some(exchange::observer(begin));
+        self
+    }
+
+    /// Makes the [observer](Self::observe) see only the requests that begin while `is_on` is true, on open connections
+    /// too. The others cost no more than without an observer.
+    #[must_use]
+    pub fn observe_while(mut self, is_on: Arc<AtomicBool>) -> Self {
+        Arc::make_mut(&mut self.0).observer_switch = Some(is_on);
         self
     }
 

@@ -54,7 +54,7 @@ impl Exchange {
         let settings = &*scope.http.0;
         let target = str::from_utf8(head.target).unwrap_or_default();
         let (Arrival::Whole(body), Some(method), Some(path_len), None) =
-            (arrival, MethodRef::usual(head.method), plain_path_len(target), &settings.observer)
+            (arrival, MethodRef::usual(head.method), plain_path_len(target), settings.observer())
         else {
             return Some(Self::open(scope, head, arrival, true, responder.channel()));
         };

@@ -226,6 +226,7 @@ impl Exchange {
                 Ok(Written::Interrupted) => {}
                 Err(error) => {
                     tracing::warn!(channel = %responder.channel().id(), %error, "a response was cut short");
+                    self.report.iter_mut().for_each(|report| report.note_body_failure());
                     return Progress::Broken;
                 }
             }

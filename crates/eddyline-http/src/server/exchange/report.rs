@@ -22,6 +22,8 @@ pub struct ResponseEnd {
     pub body_bytes: u64,
     /// Whether the kernel took the whole response.
     pub is_complete: bool,
+    /// Whether the response is incomplete because its own body failed, and not because the client left.
+    pub has_body_failed: bool,
     /// The time from the arrival of the request's head.
     pub duration: Duration,
     /// The connection that the request came by.
@@ -54,13 +56,14 @@ struct Delivery {
 impl Report {
     /// Starts a record, if the server has an observer.
     pub(super) fn begin(scope: &Scope, request: Option<&mut Request<'_>>, channel: &Control) -> Option<Box<Self>> {
-        let observer = scope.http.0.observer.as_ref()?;
+        let observer = scope.http.0.observer()?;
         let on_end = Some(contain_panic(|| observer(request))?);
         let connection = scope.started(channel).info.clone();
         let end = ResponseEnd {
             status: None,
             body_bytes: 0,
             is_complete: false,
+            has_body_failed: false,
             duration: Duration::ZERO,
             connection,
             back_end: None,
@@ -79,6 +82,10 @@ impl Report {
 
     pub(super) fn note_body(&mut self, written_bytes: u64, is_complete: bool) {
         (self.end().body_bytes, self.end().is_complete) = (written_bytes, is_complete);
+    }
+
+    pub(super) fn note_body_failure(&mut self) {
+        self.end().has_body_failed = true;
     }
 
     pub(super) fn note_complete(&mut self) {
