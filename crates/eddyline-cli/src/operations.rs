@@ -52,7 +52,7 @@ impl Operations {
 }
 
 /// An address, or a bare port on loopback.
-pub(crate) fn address(text: &str) -> Result<String, String> {
+fn address(text: &str) -> Result<String, String> {
     if text.contains("://") || text.starts_with(':') {
         return Err("write it as 127.0.0.1:PORT, or as 0.0.0.0:PORT to let other machines in".into());
     }

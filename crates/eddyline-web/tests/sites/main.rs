@@ -1,0 +1,16 @@
+//! Site files, served over real sockets.
+
+#[path = "../../../eddyline/tests/suite/support.rs"]
+#[macro_use]
+#[allow(dead_code, reason = "it is shared with the core's suite")]
+mod support;
+
+mod access_log;
+mod guards;
+mod harness;
+mod hosts;
+mod manual;
+mod mistakes;
+mod passwords;
+mod reload;
+mod routes;
