@@ -18,7 +18,7 @@ type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 #[derive(Debug, Parser)]
 #[command(name = "eddyline", version)]
 enum Command {
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     Kv(kv::Options),
 }
 
@@ -28,7 +28,7 @@ fn run(command: Command) -> Result {
     // mimalloc seldom reuses a free page for blocks of another size, and the cache must keep close to `maxmemory`.
     memory::set_up(Duration::from_millis(if matches!(command, Command::Kv(_)) { 100 } else { 1000 }))?;
     match command {
-        Command::Serve(options) => serve::run(options),
+        Command::Serve(options) => serve::run(*options),
         Command::Kv(options) => kv::run(options),
     }
 }

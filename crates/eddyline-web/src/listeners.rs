@@ -64,7 +64,7 @@ fn endpoint(listen: &Listen, config: &Config) -> Result<Endpoint> {
         return Err(Problem::new(cure).at("proxy_protocol"));
     }
     Ok(match &listen.address.0 {
-        Endpoint::Address(Address::Unix(path)) => Address::Unix(config.resolve(path).into()).into(),
+        Endpoint::Address(Address::Unix(path)) => Address::Unix(config.resolve(path)).into(),
         Endpoint::Name(name) if name.split(':').next() != Some("systemd") => {
             let found = name.to_socket_addrs().map_err(|error| while_doing(format_args!("look up {name}"), error))?;
             found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| Problem::new(format!("{name} has no address")))?.into()
