@@ -66,6 +66,7 @@ pub(super) struct Codec {
     deferred_close: Option<DeferredClose>,
     /// Nothing has been written since the application's last message was passed up.
     may_owe_reply: bool,
+    has_passed_message: bool,
     /// The code of our Close frame, once something has decided it.
     close_code: Option<u16>,
     /// Given to the channel when the handler opens.
@@ -156,6 +157,10 @@ impl Handler<Stream> for Codec {
             (Event::Shutdown, _) => {
                 self.close_code.get_or_insert(Close::GOING_AWAY);
                 context.pass(self, Event::Shutdown);
+                // A task that has never read has no request to finish, and would otherwise write until the deadline.
+                if context.is_paused() && !self.has_passed_message && !self.ping_scan.has_passed_first_frame() {
+                    context.close();
+                }
             }
             (event, _) => context.pass(self, event),
         }
@@ -219,6 +224,7 @@ impl Codec {
             awaits_pong: false,
             deferred_close: None,
             may_owe_reply: false,
+            has_passed_message: false,
             close_code: None,
             subprotocol: subprotocol.map(Box::from),
             defers_shutdown: false,
@@ -378,7 +384,7 @@ impl Codec {
         };
         context.fire(self, message);
         // Set afterwards, because a task's replies to earlier messages come down during the call.
-        self.may_owe_reply = true;
+        (self.may_owe_reply, self.has_passed_message) = (true, true);
         Ok(())
     }
 

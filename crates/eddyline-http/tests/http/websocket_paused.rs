@@ -1,7 +1,7 @@
 //! A WebSocket whose task is not reading: its pings and its Close are still answered, and its messages still wait.
 
 use eddyline::testing::TestChannel;
-use eddyline::{Connection, Error, time};
+use eddyline::{Connection, Error, Event, time};
 use eddyline_http::websocket::{self, Messages};
 use eddyline_http::{Http, Router};
 use proptest::prelude::*;
@@ -48,6 +48,19 @@ fn a_task_that_only_writes_answers_a_close_and_then_ends() {
     channel.advance(seconds(6));
     assert_eq!(frames(&channel), [closing(1001)]);
     assert!(channel.output_has_ended());
+}
+
+#[test]
+fn a_shutdown_ends_a_task_that_only_writes_but_not_one_that_is_working_on_a_message() {
+    let (feed, busy) = (served_by(tick_hourly), open(site(Default::default()), "/slow"));
+    busy.receive(frame(TEXT, "one"));
+    for channel in [&feed, &busy] {
+        channel.control().fire_event(Event::Shutdown);
+    }
+    assert_eq!(frames(&feed), [closing(1001)]);
+    busy.advance(seconds(101));
+    let output: Vec<_> = frames(&busy).into_iter().filter(|frame| frame.0 != PING).collect();
+    assert_eq!(output, [(TEXT, b"one".to_vec()), closing(1001)]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tower_http::cors::CorsLayer;
 use tower_http::timeout::TimeoutLayer;
 
+use crate::grpc::plain_http2;
 use crate::support::*;
 use crate::{http_client, on_tokio};
 
@@ -121,6 +122,18 @@ on_both_drivers! {
             assert!(socket.next().await.is_none());
         });
         wait_until(|| server.connections() == 0);
+    }
+
+    fn a_websocket_opens_on_a_stream_of_http2(backend) {
+        let server = serve(backend);
+        on_tokio(async {
+            let request = http::Request::connect("http://a/ws").extension(h2::ext::Protocol::from("websocket"));
+            let request = request.header("sec-websocket-version", "13").body(()).unwrap();
+            let (response, _input) = plain_http2(&server).await.send_request(request, false).unwrap();
+            let (head, mut output) = response.await.unwrap().into_parts();
+            assert_eq!(head.status, 200);
+            assert_eq!(output.data().await.unwrap().unwrap(), b"\x81\x07welcome"[..]);
+        });
     }
 
     fn a_websocket_that_the_service_drops_sends_its_last_message_and_is_closed(backend) {

@@ -39,7 +39,7 @@ fn about(service: &str) -> tonic::Request<HealthCheckRequest> {
     tonic::Request::new(HealthCheckRequest { service: service.into() })
 }
 
-async fn plain_http2(server: &Running) -> h2::client::SendRequest<bytes::Bytes> {
+pub(crate) async fn plain_http2(server: &Running) -> h2::client::SendRequest<bytes::Bytes> {
     let stream = tokio::net::TcpStream::connect(server.address().as_ip().unwrap()).await.unwrap();
     let (sender, connection) = h2::client::handshake(stream).await.unwrap();
     tokio::spawn(connection);
