@@ -1,5 +1,7 @@
 """All that a server holds, in a form that can be compared between servers."""
 
+import os
+
 from resp import Command, Connection, Reply
 from stream_grammar import PROGRESS, comparable
 
@@ -53,8 +55,34 @@ def contents(port: int, has_field_deadlines: bool = False) -> dict[str, object]:
         return found
 
 
+def as_redis_logs(held: object) -> object:
+    """Contents without what Redis leaves out of its log: that an entry of a stream was delivered again, that a claim
+    which found nothing made a consumer, and whether a group's lag is known."""
+
+    def is_idle_consumer(part: object) -> bool:
+        match part:
+            case ("*", [("$", b"name"), _, ("$", b"seen-time"), *_, ("*", [])]):
+                return True
+        return False
+
+    match held:
+        case dict():
+            return {key: as_redis_logs(value) for key, value in held.items()}
+        case (b"stream", deadline, stream):
+            return b"stream", deadline, as_redis_logs(stream)
+        case ("*", [("$", _), (":", _), (":", _)] | [("$", _), ("$", _), (":", _), (":", _)] as delivery):
+            return "*", delivery[:-2]
+        case ("$", None):
+            return ":", None
+        case ("*", list(parts)):
+            return "*", [as_redis_logs(part) for part in parts if not is_idle_consumer(part)]
+    return held
+
+
 def difference(first: dict[str, object], second: dict[str, object]) -> str | None:
     for key in sorted(first.keys() | second.keys()):
         if first.get(key) != second.get(key):
-            return f"{key}\n  {first.get(key)!r:.3000}\n  {second.get(key)!r:.3000}"
+            shown = [repr(side.get(key)) for side in (first, second)]
+            start = max(0, len(os.path.commonprefix(shown)) - 200)
+            return "\n  ".join([key, *(text[start : start + 500] for text in shown)])
     return None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import grammar
 import stream_grammar
-from contents import contents, difference
+from contents import as_redis_logs, contents, difference
 from differential import with_preparation
 from replicas import catch_up, follow, info
 from resp import Connection
@@ -50,7 +50,8 @@ def node(program: list[str], *settings: str) -> Iterator[Node]:
 
 
 class Workload:
-    def __init__(self, seed: int, has_field_deadlines: bool) -> None:
+    def __init__(self, seed: int, has_field_deadlines: bool, is_exact: bool = True) -> None:
+        self.is_exact = is_exact
         self.rng, self.step, self.has_field_deadlines = random.Random(seed), 0, has_field_deadlines
         self.templates = grammar.TEMPLATES + stream_grammar.TEMPLATES + grammar.FIELD_TEMPLATES * has_field_deadlines
 
@@ -64,7 +65,7 @@ class Workload:
         for replica in replicas:
             catch_up(replica.client, primary.client)
             found = (contents(server.port, self.has_field_deadlines) for server in (primary, replica))
-            if shown := difference(*found):
+            if shown := difference(*(found if self.is_exact else map(as_redis_logs, found))):
                 raise SystemExit(f"{when}, {primary.name} and its replica {replica.name} differ in {shown}")
 
 
@@ -125,7 +126,7 @@ def main() -> None:
         for programs in ([theirs, ours, theirs], [ours, theirs, ours], [ours, ours, ours]):
             with contextlib.ExitStack() as stack:
                 nodes = [stack.enter_context(node(program, *transfer)) for program in programs]
-                migrate(*nodes, Workload(seed, args.field_deadlines))
+                migrate(*nodes, Workload(seed, args.field_deadlines, is_exact=theirs not in programs))
     download(ours, theirs, Workload(0, args.field_deadlines))
     print(f"{args.seeds} seeds agree, each way")
 

@@ -53,6 +53,12 @@ impl Keyspace {
         mem::replace(&mut self.expiry, expiry)
     }
 
+    /// Whether the commands come from a log. They have run before, so they are held to fewer rules than a client's.
+    #[inline]
+    pub(crate) fn is_replaying(&self) -> bool {
+        self.expiry == Expiry::Ignore
+    }
+
     /// The time that deadlines are held against: the present, or 1970 while they are ignored.
     #[inline]
     pub(crate) fn expiry_time(&self) -> i64 {

@@ -246,7 +246,8 @@ impl Keyspace {
 
     /// The longest that a command may make a string.
     pub(crate) fn max_string_bytes(&self) -> usize {
-        self.settings.max_string_bytes.min(u32::MAX as usize)
+        let limit = if self.is_replaying() { usize::MAX } else { self.settings.max_string_bytes };
+        limit.min(u32::MAX as usize)
     }
 
     /// Frees a collection that no key holds, elsewhere if it is large.

@@ -63,7 +63,7 @@ fn xadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
             }
         };
     }
-    let trim = options.finish(&call.keyspace.settings.packing)?;
+    let trim = options.finish(call.keyspace)?;
     let (Some(new_id), (pairs @ [_, ..], [])) = (new_id, words.as_chunks()) else { return Err(Error::Arity) };
     if new_id == NewId::Exactly(Id::ZERO) {
         return Err("ERR The ID specified in XADD must be greater than 0-0".into());

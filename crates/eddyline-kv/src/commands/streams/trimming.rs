@@ -4,8 +4,7 @@ use super::count_or_all;
 use super::ids::parse_id;
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
-use crate::keyspace::Edit;
-use crate::value::Packing;
+use crate::keyspace::{Edit, Keyspace};
 use crate::value::stream::{Retention, Stream};
 
 /// The options, while they are being read.
@@ -44,14 +43,15 @@ impl TrimOptions {
 
     /// The trimming that was asked for, if any.
     #[inline]
-    pub(super) fn finish(self, packing: &Packing) -> Result<Option<Trim>> {
+    pub(super) fn finish(self, keyspace: &Keyspace) -> Result<Option<Trim>> {
         if self.retention.is_none() && self.limit.is_some_and(|limit| limit > 0) {
             return Err("ERR syntax error, LIMIT cannot be used without specifying a trimming strategy".into());
         }
-        if self.limit.is_some() && !self.is_approximate {
+        // Redis logs approximate trimming as exact, and leaves the limit in.
+        if self.limit.is_some() && !self.is_approximate && !keyspace.is_replaying() {
             return Err("ERR syntax error, LIMIT cannot be used without the special ~ option".into());
         }
-        let hundred_chunks = match packing.stream_entries {
+        let hundred_chunks = match keyspace.settings.packing.stream_entries {
             0 => 10_000,
             entries => entries.min(10_000) * 100,
         };
@@ -94,7 +94,7 @@ pub(super) fn xtrim(call: &mut Call<'_>, args: Args<'_>) -> Result {
     if options.retention.is_none() && options.limit == Some(0) {
         return Err(NO_STRATEGY);
     }
-    let trim = options.finish(&call.keyspace.settings.packing)?.ok_or(NO_STRATEGY)?;
+    let trim = options.finish(call.keyspace)?.ok_or(NO_STRATEGY)?;
     let (key, mut removed) = (call.key(args, 1), 0);
     if let Some(mut stream) = call.keyspace.slot(key).edit::<Stream>()? {
         removed = trim.apply(&mut stream);

@@ -126,6 +126,13 @@ fn the_old_data_stays_until_a_whole_and_sound_snapshot_has_arrived() {
 }
 
 #[test]
+fn the_primary_s_commands_are_not_held_to_the_rules_for_clients() {
+    let (mut primary, mut link) = Primary::synced(&["--proto-max-bulk-len", "1mb"], "xadd s 1 f v\nxadd s 2 f v");
+    primary.stream(&mut link, "xtrim s maxlen = 1 limit 5\nsetrange long 2000000 x");
+    assert_eq!(primary.reader.call("xlen s\nstrlen long"), ":1; :2000001");
+}
+
+#[test]
 fn a_pause_holds_the_stream_back() {
     let (mut primary, mut link) = Primary::synced(&[], "set n 1");
     assert_eq!(primary.reader.call("client pause 1000000 write"), "OK");

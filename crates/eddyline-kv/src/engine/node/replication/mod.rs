@@ -85,7 +85,11 @@ impl Node {
         if let Some(replica) = self.replication.replicas.remove(&client) {
             tracing::info!(replica = %replica.address, "a replica has gone");
             self.replication.alone_since = self.now;
-        } else if self.replication.upstream.as_ref().is_some_and(|upstream| upstream.client() == Some(client)) {
+        } else if let Some(upstream) = &self.replication.upstream
+            && upstream.client() == Some(client)
+            // After a failed command, the link is closed with that as the reason.
+            && upstream.failure.is_none()
+        {
             self.drop_link("this server closed the connection");
         }
     }
