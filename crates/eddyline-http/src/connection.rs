@@ -28,15 +28,18 @@ impl ConnectionInfo {
         let plain = Self { peer: channel.peer_address().as_ip(), local, ..Self::default() };
         #[cfg(feature = "tls")]
         if let Some(session) = eddyline_tls::Session::of(channel) {
-            let client_certificates =
-                session.peer_certificates().iter().map(|der| Bytes::copy_from_slice(der)).collect();
-            return Self {
-                secure: true,
-                server_name: session.server_name().map(Box::from),
-                client_certificates,
-                ..plain
-            };
+            return plain.secured(session.server_name(), session.peer_certificates());
+        }
+        #[cfg(feature = "http3")]
+        if let Some(session) = eddyline_quic::Session::of(channel) {
+            return plain.secured(session.server_name(), session.peer_certificates());
         }
         plain
+    }
+
+    #[cfg(feature = "tls")]
+    fn secured(self, server_name: Option<&str>, chain: &[impl AsRef<[u8]>]) -> Self {
+        let client_certificates = chain.iter().map(|der| Bytes::copy_from_slice(der.as_ref())).collect();
+        Self { secure: true, server_name: server_name.map(Box::from), client_certificates, ..self }
     }
 }

@@ -22,6 +22,8 @@ mod half_close;
 mod headers;
 pub mod http1;
 pub mod http2;
+#[cfg(feature = "http3")]
+pub mod http3;
 pub mod middleware;
 #[cfg(feature = "multipart")]
 pub mod multipart;

@@ -8,24 +8,24 @@ use super::{Code, Violation};
 const REFILL_PERIOD: Duration = Duration::from_millis(10);
 
 /// A token bucket that useful work refills as well as time. So a busy peer never runs out, and a flood soon does.
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     left: u32,
     capacity: u32,
     refilled_at: Instant,
 }
 
 impl Allowance {
-    pub(super) fn new(capacity: u32, now: Instant) -> Self {
+    pub(crate) fn new(capacity: u32, now: Instant) -> Self {
         Self { left: capacity, capacity, refilled_at: now }
     }
 
     #[inline]
-    pub(super) fn earn(&mut self, count: u32) {
+    pub(crate) fn earn(&mut self, count: u32) {
         self.left = self.left.saturating_add(count).min(self.capacity);
     }
 
     /// Fails with `complaint` if nothing is left.
-    pub(super) fn spend(&mut self, now: Instant, complaint: &'static str) -> Result<(), Violation> {
+    pub(crate) fn spend(&mut self, now: Instant, complaint: &'static str) -> Result<(), Violation> {
         let periods = (now - self.refilled_at).as_millis() / REFILL_PERIOD.as_millis();
         if periods > 0 {
             self.earn(periods.try_into().unwrap_or(u32::MAX));

@@ -1,9 +1,10 @@
 //! From a header block to the head of a message, in the form that HTTP/1.1 would have brought it (RFC 9113, section 8).
+//! HTTP/3 has the same rules.
 
 use eddyline::memory::pool;
 use http::StatusCode;
 
-use super::hpack::{Decoder, Field, Kind};
+use super::hpack::{DecodeError, Decoder, Field, Kind};
 use super::{Code, Violation};
 use crate::Headers;
 use crate::http1::{MAX_FIELDS, parse_length};
@@ -77,14 +78,24 @@ impl HeadBuffer {
     /// on what it does to the table. But no more than `max_bytes` are kept.
     #[inline]
     pub(super) fn decode(&mut self, block: &[u8], decoder: &mut Decoder, max_bytes: usize) -> Result<Head, Violation> {
+        let head = self.build(max_bytes, |builder| decoder.decode(block, |field| builder.add(field)));
+        head.map_err(|error| Violation::new(Code::COMPRESSION_ERROR, error.0))
+    }
+
+    /// Adds the head whose fields `decode` gives to the builder.
+    #[inline(always)]
+    pub(crate) fn build(
+        &mut self,
+        max_bytes: usize,
+        decode: impl FnOnce(&mut Builder<'_>) -> Result<(), DecodeError>,
+    ) -> Result<Head, DecodeError> {
         if self.0.capacity() == 0 {
             pool::reserve(&mut self.0, USUAL_BYTES);
         }
         let (head, (authority, cookies)) = (Head { start: self.0.len() as u32, ..Head::default() }, Default::default());
         let mut builder =
             Builder { bytes: &mut self.0, head, authority, cookies, room: max_bytes, is_past_pseudo: false };
-        let decoded = decoder.decode(block, |field| builder.add(field));
-        decoded.map_err(|error| Violation::new(Code::COMPRESSION_ERROR, error.0))?;
+        decode(&mut builder)?;
         Ok(builder.finish())
     }
 }
@@ -98,7 +109,7 @@ impl Drop for HeadBuffer {
 impl Head {
     /// Whether it is a well-formed request, as far as can be told.
     #[inline]
-    pub(super) fn is_request(&self, buffer: &HeadBuffer) -> bool {
+    pub(crate) fn is_request(&self, buffer: &HeadBuffer) -> bool {
         const USUAL: u8 = bit(Kind::Method) | bit(Kind::Scheme) | bit(Kind::Path);
         let (method, path) = (buffer.get(self.method), buffer.get(self.path));
         let has_valid_parts = if method != b"CONNECT" {
@@ -118,12 +129,12 @@ impl Head {
         self.status.filter(|&status| is_valid && status != StatusCode::SWITCHING_PROTOCOLS)
     }
 
-    pub(super) fn is_trailers(&self) -> bool {
+    pub(crate) fn is_trailers(&self) -> bool {
         !self.is_malformed && !self.is_oversized && self.pseudo_fields == 0 && self.field_count <= MAX_FIELDS
     }
 }
 
-struct Builder<'b> {
+pub(crate) struct Builder<'b> {
     bytes: &'b mut Vec<u8>,
     head: Head,
     authority: Span,
@@ -134,7 +145,7 @@ struct Builder<'b> {
 
 impl Builder<'_> {
     #[inline(always)]
-    fn add(&mut self, field: Field<'_>) {
+    pub(crate) fn add(&mut self, field: Field<'_>) {
         let Some(room) = self.room.checked_sub(field.line.len()) else {
             (self.room, self.head.is_oversized) = (0, true);
             return;

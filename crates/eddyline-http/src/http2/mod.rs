@@ -8,12 +8,17 @@ mod frame;
 mod head;
 pub mod hpack;
 mod output;
+mod progress;
 mod session;
 mod stream;
+mod table;
 mod wakers;
 
+pub(crate) use self::allowance::Allowance;
 pub(crate) use self::frame::{Code, PREFACE, StreamId, Violation};
 pub(crate) use self::head::{Head, HeadBuffer};
 pub(crate) use self::output::{StreamOutput, has_room_for_replies, transmit_control};
+pub(crate) use self::progress::{PROGRESS_BYTES, PeerProgress};
 pub(crate) use self::session::{Event, RequestHead, ResponseHead, Role, Session};
+pub(crate) use self::table::{Numbered, StreamTable};
 pub(crate) use self::wakers::{StreamWaker, WokenStreams};

@@ -1,17 +1,14 @@
-//! The open streams of one connection, and their windows.
+//! An open stream, and its windows.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::StreamId;
 use super::frame::FIRST_WINDOW_BYTES;
+use super::{Numbered, StreamId};
 
 /// The most that a stream's receive window grows to.
 const MAX_WINDOW_BYTES: u32 = 4 << 20;
 /// A window grows if half of it is used within this time, and otherwise shrinks.
 const BRISK: Duration = Duration::from_secs(1);
-/// A connection with no open stream keeps room for this many.
-const IDLE_CAPACITY: usize = 4;
 
 pub(super) struct Stream<T> {
     pub(super) id: StreamId,
@@ -40,6 +37,13 @@ pub(super) enum Inbound {
     Head,
     Body,
     Nothing,
+}
+
+impl<T> Numbered for Stream<T> {
+    #[inline]
+    fn id(&self) -> StreamId {
+        self.id
+    }
 }
 
 impl<T> Stream<T> {
@@ -101,72 +105,5 @@ impl ReceiveWindow {
     #[inline]
     pub(super) fn growth(&self) -> u32 {
         self.size - FIRST_WINDOW_BYTES
-    }
-}
-
-/// Streams in the order of their ids, which is the order in which they open.
-pub(super) struct Streams<T>(VecDeque<Stream<T>>);
-
-impl<T> Streams<T> {
-    pub(super) fn new() -> Self {
-        Self(VecDeque::new())
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Stream<T>> {
-        self.0.iter()
-    }
-
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream<T>> {
-        self.0.iter_mut()
-    }
-
-    #[inline]
-    pub(super) fn push(&mut self, stream: Stream<T>) {
-        self.0.push_back(stream);
-    }
-
-    #[inline]
-    pub(super) fn get(&mut self, id: StreamId) -> Option<&mut Stream<T>> {
-        let place = self.place(id)?;
-        self.0.get_mut(place)
-    }
-
-    #[inline]
-    pub(super) fn remove(&mut self, id: StreamId) -> Option<Stream<T>> {
-        match self.place(id)? {
-            0 => self.0.pop_front(),
-            place => self.0.remove(place),
-        }
-    }
-
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = Stream<T>> {
-        self.0.drain(..)
-    }
-
-    #[inline]
-    pub(super) fn has_grown(&self) -> bool {
-        self.0.capacity() > IDLE_CAPACITY
-    }
-
-    /// Frees what a burst of streams has left behind.
-    pub(super) fn shrink(&mut self) {
-        self.0.shrink_to(IDLE_CAPACITY);
-    }
-
-    /// Most frames are for the oldest stream or the newest.
-    #[inline(always)]
-    fn place(&self, id: StreamId) -> Option<usize> {
-        if self.0.front()?.id == id {
-            Some(0)
-        } else if self.0.back()?.id == id {
-            Some(self.0.len() - 1)
-        } else {
-            self.0.binary_search_by_key(&id, |stream| stream.id).ok()
-        }
     }
 }

@@ -15,6 +15,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+mod alt_svc;
 #[cfg(feature = "compression")]
 pub(crate) mod compression;
 mod cors;
@@ -23,6 +24,7 @@ mod rate_limit;
 mod timeout;
 mod trace;
 
+pub use self::alt_svc::AltSvc;
 #[cfg(feature = "compression")]
 pub use self::compression::{Compression, gzip};
 pub use self::cors::Cors;

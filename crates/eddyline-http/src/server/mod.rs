@@ -7,7 +7,10 @@ mod date;
 mod exchange;
 mod http1;
 mod http2;
+#[cfg(feature = "http3")]
+mod http3;
 mod limits;
+mod multiplex;
 mod recognise;
 mod stats;
 
@@ -26,7 +29,7 @@ pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};
 use crate::{Request, Service};
 
-/// Serves HTTP/1.1 and HTTP/2 with one [`Service`]. Clones share it.
+/// Serves HTTP/1.1 and HTTP/2 with one [`Service`], and HTTP/3 too with the feature `http3`. Clones share it.
 ///
 /// ```no_run
 /// use eddyline::Server;

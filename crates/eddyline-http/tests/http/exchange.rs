@@ -5,7 +5,6 @@ use std::io::Write;
 use std::sync::Arc;
 use std::thread;
 
-use eddyline::Event;
 use eddyline::pipeline::FileRegion;
 use eddyline_http::{Body, Http, Limits, Method, Request, Response, ResponseEnd, Router, Version, response_counts};
 
@@ -179,7 +178,7 @@ on_each_version! {
             peer.post(target, len, &[]);
             peer.send(&body[..30_000]);
             let answer = peer.answer();
-            let is_served = is_served || version == Version::HTTP_2;
+            let is_served = is_served || version >= Version::HTTP_2;
             assert_eq!((answer.end, answer.headers.lists("connection", "close")), (End::Complete, !is_served), "{target} {len:?}");
             peer.advance(seconds(3));
             peer.send(&body[30_000..]);
@@ -235,7 +234,8 @@ on_each_version! {
     fn a_stream_that_fails_or_miscounts_never_looks_complete(version) {
         for query in ["fail=true", "len=4", "len=2"] {
             let answer = peer(version).get(format!("/stream?{query}"));
-            assert_eq!((answer.status, answer.end), (Some(200), End::Broken), "{query}");
+            // QUIC drops what a stream had not delivered when it is reset.
+            assert_eq!((answer.status, answer.end), ((version < Version::HTTP_3).then_some(200), End::Broken), "{query}");
         }
     }
 
@@ -256,31 +256,16 @@ on_each_version! {
                 peer.advance(seconds(3600));
                 assert_eq!((peer.answer().end, HANGING.get()), (End::NotYet, 1));
                 leave(&peer);
-                assert_eq!((peer.answer().end, HANGING.get(), peer.control().is_closed()), (End::Broken, 0, true));
+                assert_eq!((peer.answer().end, HANGING.get(), peer.is_closed()), (End::Broken, 0, true));
             }
         }
-    }
-
-    fn a_client_that_has_only_ended_its_input_gets_what_needs_no_waiting(version) {
-        let mut peer = peer(version);
-        peer.set_window(Some(0));
-        peer.get("/big/3000000");
-        peer.end_input();
-        peer.set_window(None);
-        assert!(peer.answer().body == pattern(3_000_000) && peer.control().is_closed());
-
-        let mut peer = self::peer(version);
-        peer.post("/echo", Some(3), &[]);
-        peer.send("ab");
-        peer.end_input();
-        assert_eq!(peer.answer().text(), "400 the connection closed in the middle of the body");
     }
 
     fn shutdown_finishes_a_request_and_ends_an_event_stream_cleanly(version) {
         for (target, text) in [("/slow", "200 slow"), ("/events", "200 ")] {
             let mut peer = peer(version);
             peer.get(target);
-            peer.control().fire_event(Event::Shutdown);
+            peer.shut_server_down();
             peer.advance(seconds(3));
             assert_eq!((&*peer.answer().text(), peer.output_has_ended()), (text, true));
         }
@@ -309,21 +294,23 @@ on_each_version! {
     }
 
     fn an_observer_hears_when_the_kernel_has_taken_a_response_and_how_much_of_it(version) {
+        // A QUIC client takes this much without reading it.
+        let unread = if version == Version::HTTP_3 { 128 << 10 } else { 0 };
         let mut peer = observed_peer(version);
         peer.set_window(Some(0));
-        peer.get("/big/5000");
+        peer.get(format!("/big/{}", unread + 5000));
         peer.advance(seconds(5));
         assert!(reports().is_empty());
         peer.set_window(None);
-        assert_eq!(reports(), ["/big/5000 200 5000 true 5"]);
+        assert_eq!(reports(), [format!("/big/{0} 200 {0} true 5", unread + 5000)]);
 
-        for len in [100_000, 5_000_000] {
+        for len in [unread + 100_000, 5_000_000] {
             let mut peer = observed_peer(version);
             peer.set_window(Some(50_000));
             let received = peer.get(format!("/big/{len}")).body.len() as u64;
             peer.reset();
             let (_, end) = ENDS.take().remove(0);
-            assert!(!end.is_complete && (49_000..50_000).contains(&end.body_bytes), "{end:?} of {received}");
+            assert!(!end.is_complete && (49_000 + unread * 7 / 8..50_000 + unread).contains(&end.body_bytes), "{end:?} of {received}");
         }
 
         let mut peer = observed_peer(version);
@@ -331,5 +318,25 @@ on_each_version! {
         peer.advance(seconds(7));
         peer.end_input();
         assert_eq!(reports(), ["/hang 0 0 false 7"]);
+    }
+}
+
+// A QUIC connection cannot be half closed.
+on_each_version! {
+    over_tcp:
+
+    fn a_client_that_has_only_ended_its_input_gets_what_needs_no_waiting(version) {
+        let mut peer = peer(version);
+        peer.set_window(Some(0));
+        peer.get("/big/3000000");
+        peer.end_input();
+        peer.set_window(None);
+        assert!(peer.answer().body == pattern(3_000_000) && peer.is_closed());
+
+        let mut peer = self::peer(version);
+        peer.post("/echo", Some(3), &[]);
+        peer.send("ab");
+        peer.end_input();
+        assert_eq!(peer.answer().text(), "400 the connection closed in the middle of the body");
     }
 }

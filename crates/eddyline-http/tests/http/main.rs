@@ -18,10 +18,16 @@ mod frames;
 mod hpack;
 mod http2;
 mod http2_defences;
+mod http3;
+mod http3_sockets;
+#[path = "../../../eddyline-quic/tests/quic/keys.rs"]
+mod keys;
 mod middleware;
 mod offload;
 mod peer;
 mod proxy;
+mod qpack;
+mod quic;
 mod responses;
 mod router;
 mod routing;

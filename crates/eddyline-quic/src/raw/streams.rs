@@ -198,20 +198,19 @@ impl Streams {
     /// If the stream's output has ended.
     pub fn write(&self, id: StreamId, bytes: &mut Bytes) -> Result<(), QuicError> {
         let state = &mut *self.change();
-        loop {
+        // Only a write that takes nothing asks for the event, so one that takes a part is followed by another.
+        while !bytes.is_empty() {
             match state.quinn.send_stream(id).write_chunks(std::slice::from_mut(bytes)) {
-                // Only a write that takes nothing asks for the event.
-                Ok(_) if !bytes.is_empty() => {}
-                outcome => return state.judge_write(outcome.map(drop)).map(drop),
+                Ok(_) => {}
+                Err(WriteError::Blocked) => {
+                    state.send_window.note_full();
+                    return state.ending.as_deref().cloned().map_or(Ok(()), Err);
+                }
+                Err(WriteError::Stopped(code)) => return Err(QuicError::StreamReset(code.into())),
+                Err(WriteError::ClosedStream) => return Err(QuicError::StreamReset(0)),
             }
         }
-    }
-
-    /// Whether a write would take anything. If not, [`StreamEvent::Writable`] follows, unless the output has ended.
-    pub fn has_room(&self, id: StreamId) -> bool {
-        let state = &mut *self.change();
-        let outcome = state.quinn.send_stream(id).write_chunks(&mut []);
-        state.judge_write(outcome.map(drop)).unwrap_or(false)
+        Ok(())
     }
 
     /// Ends a stream's output, after all that has been written.
@@ -300,21 +299,6 @@ impl Streams {
             && CODES.contains(&error.code.into())
         {
             tracing::warn!(peer = %self.control().peer_address(), error = ?error.reason, "refused a QUIC client");
-        }
-    }
-}
-
-impl State {
-    /// Returns whether there was room.
-    fn judge_write(&mut self, outcome: Result<(), WriteError>) -> Result<bool, QuicError> {
-        match outcome {
-            Ok(()) => Ok(true),
-            Err(WriteError::Blocked) => {
-                self.send_window.note_full();
-                self.ending.as_deref().cloned().map_or(Ok(false), Err)
-            }
-            Err(WriteError::Stopped(code)) => Err(QuicError::StreamReset(code.into())),
-            Err(WriteError::ClosedStream) => Err(QuicError::StreamReset(0)),
         }
     }
 }

@@ -26,9 +26,6 @@ const SCHEME_HTTP: usize = 6;
 const STATUS_200: usize = 8;
 const CONTENT_LENGTH: usize = 28;
 
-/// If these were indexed, whoever can add fields and see lengths could test guesses at them (RFC 7541, section 7.1).
-const SECRET_NAMES: [&str; 4] = ["authorization", "cookie", "proxy-authorization", "set-cookie"];
-
 /// Encodes the header blocks of one connection, in order.
 #[derive(Debug)]
 pub struct Encoder {
@@ -145,7 +142,7 @@ impl Encoder {
         let is_named = |other: &[u8]| name.eq_ignore_ascii_case(other);
         let name_index = STATIC_TABLE.iter().position(|field| is_named(field.name())).map_or(0, |place| place + 1);
         let size = size_of(name, value);
-        if SECRET_NAMES.iter().any(|secret| is_named(secret.as_bytes())) {
+        if is_secret(name) {
             put_integer(LITERAL_NEVER_INDEXED, 4, name_index, block);
         } else if size > self.table.max_size() / 2 || line.len() > size {
             put_integer(LITERAL, 4, name_index, block);
@@ -164,8 +161,14 @@ impl Encoder {
     }
 }
 
+/// If these were indexed, whoever can add fields and see lengths could test guesses at them (RFC 7541, section 7.1).
+pub(crate) fn is_secret(name: &[u8]) -> bool {
+    let secrets = ["authorization", "cookie", "proxy-authorization", "set-cookie"];
+    secrets.iter().any(|secret| name.eq_ignore_ascii_case(secret.as_bytes()))
+}
+
 /// HTTP/2 forbids the fields that describe an HTTP/1.1 connection, and the sender declares the authority and the length itself.
-fn may_be_sent(name: &[u8], value: &[u8]) -> bool {
+pub(crate) fn may_be_sent(name: &[u8], value: &[u8]) -> bool {
     if name.eq_ignore_ascii_case(b"te") {
         return value == b"trailers";
     }
@@ -184,14 +187,14 @@ fn put_literal(name_index: usize, value: &[u8], block: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-fn put_string(bytes: &[u8], block: &mut Vec<u8>) {
+pub(crate) fn put_string(bytes: &[u8], block: &mut Vec<u8>) {
     put_integer(0, 7, bytes.len(), block);
     block.extend_from_slice(bytes);
 }
 
 /// Appends `number`, starting in the low `prefix_bits` of a byte whose other bits are `pattern`.
 #[inline(always)]
-fn put_integer(pattern: u8, prefix_bits: u32, number: usize, block: &mut Vec<u8>) {
+pub(crate) fn put_integer(pattern: u8, prefix_bits: u32, number: usize, block: &mut Vec<u8>) {
     let mask = (1 << prefix_bits) - 1;
     block.push(pattern | number.min(mask) as u8);
     if let Some(mut rest) = number.checked_sub(mask) {

@@ -11,7 +11,7 @@ const PUNCTUATION_BYTES: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub struct Field<'a> {
     /// `name: value` and CRLF.
-    pub(in crate::http2) line: &'a [u8],
+    pub(crate) line: &'a [u8],
     pub(super) name_len: usize,
     pub(in crate::http2) kind: Kind,
 }
@@ -38,8 +38,8 @@ pub(in crate::http2) enum Kind {
 impl<'a> Field<'a> {
     /// The name.
     #[inline]
-    pub fn name(&self) -> &'a [u8] {
-        &self.line[..self.name_len]
+    pub const fn name(&self) -> &'a [u8] {
+        self.line.split_at(self.name_len).0
     }
 
     /// The value.
@@ -103,7 +103,7 @@ impl Kind {
     }
 }
 
-/// The fields with the indices 1 to 61 (RFC 7541, appendix A). The kinds are those of their names.
+/// The fields with the indices 1 to 61 (RFC 7541, appendix A).
 pub(super) static STATIC_TABLE: [Field<'static>; 61] = {
     #[rustfmt::skip]
     let lines = [
@@ -121,7 +121,12 @@ pub(super) static STATIC_TABLE: [Field<'static>; 61] = {
         "server: \r\n", "set-cookie: \r\n", "strict-transport-security: \r\n", "transfer-encoding: \r\n",
         "user-agent: \r\n", "vary: \r\n", "via: \r\n", "www-authenticate: \r\n",
     ];
-    let (mut table, mut index) = ([Field { line: &[], name_len: 0, kind: Kind::Ordinary }; 61], 0);
+    static_table(lines)
+};
+
+/// The fields that `lines` spell. The kinds are those of their names.
+pub(crate) const fn static_table<const LEN: usize>(lines: [&'static str; LEN]) -> [Field<'static>; LEN] {
+    let (mut table, mut index) = ([Field { line: &[], name_len: 0, kind: Kind::Ordinary }; LEN], 0);
     while index < table.len() {
         let (line, mut name_len) = (lines[index].as_bytes(), 1);
         while line[name_len] != b':' {
@@ -131,4 +136,4 @@ pub(super) static STATIC_TABLE: [Field<'static>; 61] = {
         index += 1;
     }
     table
-};
+}

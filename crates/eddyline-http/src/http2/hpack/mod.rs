@@ -25,3 +25,11 @@ pub use self::decoder::{DecodeError, Decoder};
 pub use self::encoder::Encoder;
 pub use self::field::Field;
 pub(super) use self::field::Kind;
+
+/// What QPACK takes over from HPACK.
+#[cfg(feature = "http3")]
+pub(crate) mod shared {
+    pub(crate) use super::decoder::{Name, UNKNOWN_INDEX, take_field, take_integer};
+    pub(crate) use super::encoder::{is_secret, may_be_sent, put_integer, put_string};
+    pub(crate) use super::field::static_table;
+}

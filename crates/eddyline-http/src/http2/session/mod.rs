@@ -8,15 +8,13 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use eddyline::memory::pool;
-use eddyline::time;
 
 use self::receive::PartialBlock;
 pub(crate) use self::send::{RequestHead, ResponseHead};
-use super::allowance::Allowance;
 use super::frame::{self, FIRST_WINDOW_BYTES, MAX_U31, kind, setting};
 use super::hpack::{Decoder, Encoder};
-use super::stream::{Inbound, Stream, Streams};
-use super::{Code, Head, PREFACE, StreamId, Violation};
+use super::stream::{Inbound, Stream};
+use super::{Allowance, Code, Head, PREFACE, PeerProgress, StreamId, StreamTable, Violation};
 
 /// The connection's receive window. It is refilled as data arrives, read or not, so that no stream can take it from the
 /// others. It is the streams' windows that bound memory.
@@ -92,7 +90,7 @@ pub(crate) struct Session<T> {
     encoder: Encoder,
     /// Frames other than heads and data, which wait to be transmitted.
     control: Vec<u8>,
-    streams: Streams<T>,
+    streams: StreamTable<Stream<T>>,
     /// The streams that have something to send and a window of their own for it, in the order of their turns.
     queue: VecDeque<StreamId>,
     /// The highest id that has been used.
@@ -101,9 +99,7 @@ pub(crate) struct Session<T> {
     last_reset_id: StreamId,
     shutdown: Shutdown,
     send_window: i64,
-    /// When the data that the peer has taken, on all streams together, last added up to progress.
-    last_progress: Instant,
-    bytes_since_progress: usize,
+    progress: PeerProgress,
     /// How much of the connection's receive window has been used since it was refilled.
     received_bytes: u32,
     spare_window_bytes: u32,
@@ -130,14 +126,13 @@ impl<T> Session<T> {
             decoder: Decoder::new(),
             encoder: Encoder::new(),
             control: Vec::new(),
-            streams: Streams::new(),
+            streams: StreamTable::new(),
             queue: VecDeque::new(),
             last_id: 0,
             last_reset_id: 0,
             shutdown: Shutdown::NotBegun,
             send_window: FIRST_WINDOW_BYTES.into(),
-            last_progress: now,
-            bytes_since_progress: 0,
+            progress: PeerProgress::new(now),
             received_bytes: 0,
             spare_window_bytes: WINDOW_GROWTH_BYTES,
             peer_initial_window: FIRST_WINDOW_BYTES.into(),
@@ -243,7 +238,7 @@ impl<T> Session<T> {
     /// When a blocked stream will have been behind for `timeout`, in which the peer has made no progress.
     pub(crate) fn stalls_at(&mut self, id: StreamId, timeout: Duration) -> Option<Instant> {
         let behind_since = self.streams.get(id).filter(|stream| stream.is_blocked)?.behind_since?;
-        Some(time::later(behind_since.max(self.last_progress), timeout))
+        Some(self.progress.stalls_at(behind_since, timeout))
     }
 
     /// Whether [`shrink`](Self::shrink) would free anything once the streams have closed.

@@ -14,8 +14,6 @@ use crate::http2::stream::Stream;
 
 /// A peer that opens windows by less than this at a time makes a frame's cost far exceed its worth.
 pub(super) const TINY_BYTES: usize = 128;
-/// How much data a peer must take for that to count as progress. A 2,400 bit/s link carries it in 14 s.
-const PROGRESS_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct RequestHead<'a> {
@@ -129,10 +127,7 @@ impl<T> Session<T> {
     #[inline]
     pub(in crate::http2) fn send_data(&mut self, id: StreamId, len: usize, is_end: bool) -> [u8; HEADER_BYTES] {
         self.send_window -= len as i64;
-        self.bytes_since_progress += len;
-        if self.bytes_since_progress >= PROGRESS_BYTES {
-            (self.last_progress, self.bytes_since_progress) = (self.now, 0);
-        }
+        self.progress.note_taken(len, self.now);
         if let Some(stream) = self.streams.get(id) {
             stream.send_credit -= len as i64;
             (stream.has_sent_end, stream.is_blocked) = (is_end, false);
@@ -158,11 +153,6 @@ impl<T> Session<T> {
         if let Some(stream) = self.streams.get(id) {
             stream.behind_since = None;
         }
-    }
-
-    /// Whether the windows let a stream send enough to count as progress.
-    pub(crate) fn has_window_for_progress(&mut self, id: StreamId) -> bool {
-        self.window(id) >= PROGRESS_BYTES
     }
 
     /// Whether any stream waits for its turn, rather than for its own window.

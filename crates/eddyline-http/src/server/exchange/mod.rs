@@ -145,6 +145,11 @@ impl Exchange {
         exchange
     }
 
+    /// An exchange whose response has been written whole.
+    pub(super) fn answered() -> Self {
+        Self::new(Stage::Sent, false)
+    }
+
     /// Calls the service, if that was deferred.
     pub(super) fn start(&mut self, scope: &Scope) {
         self.stage = match mem::replace(&mut self.stage, Stage::Sent) {
@@ -233,6 +238,11 @@ impl Exchange {
         }
 
         let (is_awaited, is_sent) = (matches!(self.stage, Stage::Awaited(_)), matches!(self.stage, Stage::Sent));
+        if let Some(report) = &mut self.report {
+            let unsent_bytes = responder.unsent_bytes();
+            report.note_unsent(unsent_bytes);
+            self.report.take_if(|_| is_sent && unsent_bytes == 0);
+        }
         if let Some(upload) = self.upload() {
             upload.poll_demand(scope, context);
             if is_awaited && upload.take_continue_if_read() {
@@ -304,9 +314,7 @@ impl Exchange {
 
     fn end_response(&mut self) {
         self.stage = Stage::Sent;
-        if let Some(mut report) = self.report.take() {
-            report.note_complete();
-        }
+        self.report.iter_mut().for_each(|report| report.note_complete());
     }
 
     /// The server is stopping, so a response that would never end by itself is told to.

@@ -51,6 +51,8 @@ struct Delivery {
     began: Instant,
     channel: Control,
     has_left: bool,
+    /// What the version holds of the response, besides the channel's backlog.
+    unsent_bytes: u64,
 }
 
 impl Report {
@@ -69,7 +71,7 @@ impl Report {
             back_end: None,
         };
         let (began, channel) = (channel.recent_time(), channel.clone());
-        Some(Box::new(Self(Some(Delivery { on_end, end, began, channel, has_left: false }))))
+        Some(Box::new(Self(Some(Delivery { on_end, end, began, channel, has_left: false, unsent_bytes: 0 }))))
     }
 
     pub(super) fn note_back_end(&mut self, url: Arc<str>) {
@@ -92,8 +94,16 @@ impl Report {
         self.end().is_complete = true;
     }
 
+    pub(super) fn note_unsent(&mut self, bytes: u64) {
+        self.delivery().unsent_bytes = bytes;
+    }
+
     fn end(&mut self) -> &mut ResponseEnd {
-        &mut self.0.as_mut().expect("only drop takes the delivery").end
+        &mut self.delivery().end
+    }
+
+    fn delivery(&mut self) -> &mut Delivery {
+        self.0.as_mut().expect("only drop takes the delivery")
     }
 }
 
@@ -114,8 +124,9 @@ impl Drop for Report {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        if !self.has_left && self.channel.backlog() > 0 {
-            self.end.body_bytes = self.end.body_bytes.saturating_sub(self.channel.backlog());
+        let lost_bytes = self.unsent_bytes + if self.has_left { 0 } else { self.channel.backlog() };
+        if lost_bytes > 0 {
+            self.end.body_bytes = self.end.body_bytes.saturating_sub(lost_bytes);
             self.end.is_complete = false;
         }
         self.end.duration = self.channel.recent_time() - self.began;

@@ -31,6 +31,12 @@ pub(in crate::server) trait Responder {
     /// Where the body goes.
     fn body(&mut self) -> &mut Self::Sink;
 
+    /// How much of what has been written the transport has had no room for. Only a version that cannot tell its room
+    /// exactly has any.
+    fn unsent_bytes(&mut self) -> u64 {
+        0
+    }
+
     /// Sends `101 Switching Protocols` and gives up the connection, if the version allows it. Returns whether it did.
     fn switch_protocols(&mut self, headers: &Headers<'_>, successor: Successor) -> bool;
 }

@@ -1,79 +1,49 @@
-//! One HTTP/2 connection: a session, and an exchange for each stream that outlasts the read in which it opened.
+//! One HTTP/2 connection: a session, and the requests on its streams.
 //!
 //! This file has the connection's own life: its events, its deadlines and its end.
 
-mod held_heads;
 mod output;
 mod requests;
-mod streams;
+mod wire;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eddyline::channel::{Backpressure, Control, Pause};
 use eddyline::pipeline::{Input, Stream};
-use eddyline::{Application, Channel, Event, time};
+use eddyline::{Application, Channel, Event};
 
-use self::held_heads::{HeldHead, HeldHeads};
-use self::streams::StreamState;
-use super::content::Places;
-use super::date::{self, DateLine};
+use self::wire::Link;
+use super::date;
 use super::exchange::Scope;
+use super::multiplex::Requests;
 use crate::alarm::Alarm;
-use crate::http2::{Head, Role, Session, StreamId, StreamWaker, WokenStreams, transmit_control};
+use crate::http2::{Head, Role, Session, StreamId, transmit_control};
 
 /// How long a client has to show that it has heard of a shutdown.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
-    scope: Scope,
-    session: Session<StreamState>,
-    woken: Arc<WokenStreams>,
-    /// For the next request's first poll. A stream that then has to wait keeps it.
-    spare_waker: StreamWaker,
+    link: Link,
+    requests: Requests,
     /// Requests of the current read whose bodies may yet arrive in it.
     expecting_body: VecDeque<(StreamId, Head)>,
-    /// Requests that wait to be started because too many responses hold content. Some may have been reset.
-    deferred: VecDeque<StreamId>,
-    places: Places,
-    /// When a deferred request was last started, or found overdue and unable to start.
-    deferred_since: Instant,
-    held_heads: Rc<HeldHeads>,
-    partial_head: Option<HeldHead>,
-    date: DateLine,
     /// Holds back input while the client does not take the replies that it has asked for.
     pause: Option<Pause>,
-    /// When a stream last opened or closed.
-    last_active: Instant,
-    /// The deadline for the first request, until that has come.
-    first_deadline: Option<Instant>,
     /// Once the client has been told that the connection is closing, when its time to open streams is over.
     goaway_deadline: Option<Instant>,
-    alarm: Alarm,
 }
 
 impl Connection {
     pub(super) fn new(scope: Scope, first_deadline: Option<Instant>, channel: &Control) -> Self {
-        let (limits, now, woken) = (scope.limits(), channel.recent_time(), WokenStreams::new(channel.waker().clone()));
+        let (limits, now) = (scope.limits(), channel.recent_time());
+        let session = Session::new(Role::Server { max_streams: limits.max_streams }, limits.max_head_bytes, now);
         Self {
-            session: Session::new(Role::Server { max_streams: limits.max_streams }, limits.max_head_bytes, now),
-            scope,
-            spare_waker: StreamWaker::new(&woken),
-            woken,
+            link: Link { session, date: date::line(now), alarm: Alarm::default() },
+            requests: Requests::new(scope, first_deadline, channel),
             expecting_body: VecDeque::new(),
-            deferred: VecDeque::new(),
-            places: Places::default(),
-            deferred_since: now,
-            held_heads: HeldHeads::new(channel),
-            partial_head: None,
-            date: date::line(now),
             pause: None,
-            last_active: now,
-            first_deadline,
             goaway_deadline: None,
-            alarm: Alarm::default(),
         }
     }
 
@@ -84,14 +54,14 @@ impl Connection {
         channel: &mut Channel<'_, Stream>,
         work: impl FnOnce(&mut Self, &mut Channel<'_, Stream>) -> T,
     ) -> T {
-        self.session.set_time(channel.recent_time());
-        self.date = date::line(channel.recent_time());
+        self.link.session.set_time(channel.recent_time());
+        self.link.date = date::line(channel.recent_time());
         let result = work(self, channel);
-        if self.session.has_waiting_streams() || !self.deferred.is_empty() {
-            self.take_turns(channel);
+        if self.link.session.has_waiting_streams() || self.requests.has_deferred() {
+            self.requests.take_turns(&mut self.link.on(channel));
         }
-        transmit_control(&mut self.session, channel);
-        if !self.session.takes_new_streams() && self.session.stream_count() == 0 {
+        transmit_control(&mut self.link.session, channel);
+        if !self.link.session.takes_new_streams() && self.link.session.stream_count() == 0 {
             channel.close();
         }
         result
@@ -100,33 +70,26 @@ impl Connection {
     /// Warns the client, and after a round trip names the last stream that will be served.
     fn announce_close(&mut self, channel: &mut Channel<'_, Stream>) {
         if self.goaway_deadline.is_none() {
-            self.session.announce_shutdown();
+            self.link.session.announce_shutdown();
             self.goaway_deadline = Some(channel.recent_time() + GOAWAY_TIMEOUT);
-            self.alarm.ring_by(self.goaway_deadline, channel);
+            self.link.alarm.ring_by(self.goaway_deadline, channel);
         }
     }
 
     fn pass_deadlines(&mut self, now: Instant, channel: &mut Channel<'_, Stream>) {
         if self.goaway_deadline.is_some_and(|deadline| deadline <= now) {
-            self.session.refuse_new_streams();
+            self.link.session.refuse_new_streams();
         } else {
-            self.alarm.ring_by(self.goaway_deadline, channel);
+            self.link.alarm.ring_by(self.goaway_deadline, channel);
         }
-        self.pass_stream_deadlines(now, channel);
-        if self.session.stream_count() > 0 || channel.backlog() > 0 {
-            self.last_active = now;
-        } else {
-            self.session.shrink();
-            (self.expecting_body, self.deferred) = Default::default();
+        let is_idle = self.link.session.stream_count() == 0 && channel.backlog() == 0;
+        if is_idle {
+            self.link.session.shrink();
+            self.expecting_body = VecDeque::new();
         }
-        match self.idle_deadline() {
-            deadline if deadline <= now => self.announce_close(channel),
-            deadline => self.alarm.ring_by(Some(deadline), channel),
+        if self.requests.pass_deadlines(now, is_idle, &mut self.link.on(channel)) {
+            self.announce_close(channel);
         }
-    }
-
-    fn idle_deadline(&self) -> Instant {
-        self.first_deadline.unwrap_or_else(|| time::later(self.last_active, self.scope.limits().idle_timeout))
     }
 }
 
@@ -136,9 +99,8 @@ impl Application<Stream> for Connection {
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
         // A long response keeps the channel full, and new requests and resets must still get through.
         channel.set_backpressure(Backpressure::KeepReading);
-        transmit_control(&mut self.session, channel);
-        let idle_deadline = time::later(self.last_active, self.scope.limits().idle_timeout);
-        self.alarm.ring_by(Some(self.idle_deadline().min(idle_deadline)), channel);
+        transmit_control(&mut self.link.session, channel);
+        self.link.alarm.ring_by(Some(self.requests.first_check()), channel);
     }
 
     fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
@@ -146,9 +108,9 @@ impl Application<Stream> for Connection {
         self.run(channel, |this, channel| {
             if let Err(violation) = this.receive(&mut rest, channel) {
                 tracing::debug!(channel = %channel.id(), %violation, "an HTTP/2 connection failed");
-                this.session.fail(violation);
-                this.session.drop_streams().for_each(drop);
-                transmit_control(&mut this.session, channel);
+                this.link.session.fail(violation);
+                this.link.session.drop_streams().for_each(drop);
+                transmit_control(&mut this.link.session, channel);
                 channel.close();
             }
         });
@@ -157,7 +119,7 @@ impl Application<Stream> for Connection {
     }
 
     fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
-        self.run(channel, |this, channel| this.woken.take().into_iter().for_each(|id| this.resume(id, channel)));
+        self.run(channel, |this, channel| this.requests.resume_woken(&mut this.link.on(channel)));
     }
 
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
@@ -165,26 +127,24 @@ impl Application<Stream> for Connection {
             Event::ReadComplete => {}
             Event::Writability(true) => self.run(channel, |this, _| this.pause = None),
             Event::Shutdown => self.run(channel, |this, channel| {
-                this.scope.is_draining = true;
                 this.announce_close(channel);
-                this.session.ids().into_iter().for_each(|id| this.resume(id, channel));
+                this.requests.drain(&mut this.link.on(channel));
             }),
             Event::EndOfInput => self.run(channel, |this, channel| {
-                this.scope.has_input_ended = true;
-                this.session.refuse_new_streams();
-                this.session.ids().into_iter().for_each(|id| this.end_input(id, channel));
+                this.link.session.refuse_new_streams();
+                this.requests.end_input(&mut this.link.on(channel));
             }),
             event => channel.pass(event),
         }
     }
 
     fn timer(&mut self, channel: &mut Channel<'_, Stream>) {
-        let now = self.alarm.rang();
+        let now = self.link.alarm.rang();
         self.run(channel, |this, channel| this.pass_deadlines(now, channel));
     }
 
     fn closed(&mut self, _: &mut Channel<'_, Stream>) {
         // Their reports count what was not sent, which the handlers below forget when they are dropped.
-        self.session.drop_streams().for_each(drop);
+        self.link.session.drop_streams().for_each(drop);
     }
 }

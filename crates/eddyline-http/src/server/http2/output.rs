@@ -3,11 +3,11 @@
 use eddyline::channel::Control;
 use http::StatusCode;
 
-use super::streams::StreamState;
 use crate::http2::{ResponseHead, StreamOutput};
 use crate::response::Successor;
 use crate::server::date::DateLine;
 use crate::server::exchange::{Length, Responder};
+use crate::server::multiplex::{StreamState, response_head};
 use crate::{Headers, Response};
 
 pub(super) struct Output<'o, 'c> {
@@ -31,10 +31,7 @@ impl<'o, 'c> Responder for Output<'o, 'c> {
 
     #[inline(always)]
     fn head(&mut self, response: &Response, length: Length, whole_body: Option<&[u8]>, _: bool) -> bool {
-        let Response { status, headers, .. } = response;
-        let has_date = headers.needs_review() && headers.contains("date");
-        let date = (!has_date).then_some(&self.date[..]);
-        self.stream.response(ResponseHead { status: *status, headers, date, len: length.declared }, whole_body)
+        self.stream.response(response_head(response, length, self.date), whole_body)
     }
 
     fn body(&mut self) -> &mut Self::Sink {

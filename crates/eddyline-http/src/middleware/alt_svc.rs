@@ -1,0 +1,39 @@
+//! Telling clients that HTTP/3 is there.
+
+use http::Version;
+
+use crate::{Middleware, Next, Reply, Request};
+
+/// Adds `Alt-Svc` to responses over TLS, which tells browsers for a day that HTTP/3 is served on the same port number.
+///
+/// The number is the one that the client asked for, so it is right behind a mapped port too, if UDP is mapped like TCP.
+/// A client that cannot reach that port stays with TCP. A response that has the field already keeps its own.
+#[derive(Clone, Copy, Debug)]
+pub struct AltSvc;
+
+impl AltSvc {
+    /// What the middleware does, around a call to any service.
+    pub fn around<'r>(request: Request<'r>, call: impl FnOnce(Request<'r>) -> Reply) -> Reply {
+        if !request.connection().secure || request.version() == Version::HTTP_3 {
+            return call(request);
+        }
+        let port = request.header("host").and_then(|host| host.rsplit_once(':')?.1.parse().ok()).unwrap_or(443_u16);
+        call(request).map(move |mut response| {
+            if !response.headers.contains("alt-svc") {
+                let (mut value, mut len) = ([0; 24], 0);
+                for part in ["h3=\":", itoa::Buffer::new().format(port), "\"; ma=86400"] {
+                    value[len..][..part.len()].copy_from_slice(part.as_bytes());
+                    len += part.len();
+                }
+                response.headers.push("alt-svc", &value[..len]);
+            }
+            response
+        })
+    }
+}
+
+impl Middleware for AltSvc {
+    fn call(&self, request: Request<'_>, next: Next<'_>) -> Reply {
+        Self::around(request, |request| next.call(request))
+    }
+}
