@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use eddyline_tls::{CertificateStore, Identity};
 
-use crate::config::{At, Config, HostPattern, Problem, Result, Tls};
+use crate::config::{At, Config, HostPattern, Result, Tls};
 
 /// Reads the certificates, with blocking calls.
 ///
@@ -15,9 +15,8 @@ pub(crate) fn load(config: &Config) -> Result<CertificateStore> {
     let (store, mut by_files, mut candidates) = (CertificateStore::new(), HashMap::new(), Vec::new());
     for (index, site) in config.site.iter().enumerate() {
         let files = match &site.tls {
-            None => continue,
+            None | Some(Tls::Acme) => continue,
             Some(Tls::Files(files)) => files,
-            Some(Tls::Acme) => return Err(Problem::new("name the certificate's files").at("tls").at(index).at("site")),
         };
         let identity = match by_files.entry((&files.cert, &files.key)) {
             Entry::Occupied(entry) => entry.into_mut(),

@@ -17,6 +17,7 @@
 //! reload swaps that for a new one.
 
 mod access_log;
+mod acme;
 mod certificates;
 mod config;
 mod forwarded;

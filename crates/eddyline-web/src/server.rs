@@ -7,10 +7,11 @@ use std::{fmt, io};
 use arc_swap::{ArcSwap, Guard};
 use eddyline::net::ListenerSet;
 use eddyline::stage;
-use eddyline_http::{Http, Reply, Request, ResponseEnd, Service};
+use eddyline_http::{Http, IntoReply, Reply, Request, ResponseEnd, Service};
 use eddyline_tls::CertificateStore;
 
 use crate::access_log::Entry;
+use crate::acme::{Acme, Challenges};
 use crate::config::{At, Config, Result};
 use crate::forwarded;
 use crate::listeners::{Listeners, Listening};
@@ -22,6 +23,7 @@ pub struct WebServer {
     listeners: Listeners,
     /// What every handshake chooses from.
     certificates: CertificateStore,
+    acme: Acme,
     is_logging: Arc<AtomicBool>,
 }
 
@@ -30,6 +32,7 @@ pub(crate) struct Live {
     table: ArcSwap<Table>,
     /// The port that the first HTTPS listener got.
     tls_port: AtomicU16,
+    challenges: Challenges,
 }
 
 impl WebServer {
@@ -39,15 +42,17 @@ impl WebServer {
     /// As for [`Config::check`], or if an address cannot be bound.
     pub async fn start(config: Config, set: ListenerSet) -> io::Result<Self> {
         let (config, table) = compile(config, None).await?;
-        let live = Arc::new(Live { table: ArcSwap::new(table.clone()), tls_port: AtomicU16::new(443) });
+        let (tls_port, challenges) = (AtomicU16::new(443), Challenges::default());
+        let live = Arc::new(Live { table: ArcSwap::new(table.clone()), tls_port, challenges });
         let (certificates, is_logging) = (CertificateStore::new(), Arc::<AtomicBool>::default());
         let observed = live.clone();
         let http = Http::new(Sites(live.clone())).observe_while(is_logging.clone()).observe(move |request| {
             let entry = observed.begin_log_entry(request);
             move |end: &ResponseEnd| entry.into_iter().for_each(|entry| entry.finish(end))
         });
+        let acme = Acme::new(set.server().clone(), certificates.clone(), live.challenges.clone());
         let listeners = Listeners::new(set, live.clone(), http, certificates.clone());
-        let mut server = Self { live, listeners, certificates, is_logging };
+        let mut server = Self { live, listeners, certificates, acme, is_logging };
         server.commit(&config, table).await?;
         Ok(server)
     }
@@ -75,6 +80,7 @@ impl WebServer {
     async fn commit(&mut self, config: &Config, table: Arc<Table>) -> io::Result<()> {
         let change = self.listeners.prepare(&table.listeners).await.map_err(|problem| config.explain(&problem))?;
         // Nothing can fail from here on.
+        self.acme.apply(table.acme.as_ref(), &table.certificates);
         self.certificates.replace_with(&table.certificates);
         self.is_logging.store(table.access_log.is_some(), Ordering::Relaxed);
         self.live.table.store(table);
@@ -120,6 +126,9 @@ struct Sites(Arc<Live>);
 
 impl Service for Sites {
     fn call(&self, request: Request<'_>) -> Reply {
+        if let Some(answer) = self.0.challenges.answer(&request) {
+            return answer.into_reply();
+        }
         self.0.table().call(request, self.0.tls_port.load(Ordering::Relaxed))
     }
 }

@@ -24,6 +24,7 @@ pub(crate) use self::route::{BasicAuth, Cors, Redirect, Respond, Route};
 use self::shapes::{FromShape, Shape, deserialize_by_shape};
 pub(crate) use self::shapes::{OneOrMany, ShortForm, ShortOr, Switch};
 pub(crate) use self::values::{ErrorStatuses, LogFormat, Period, RoutePath};
+use crate::acme;
 use crate::table::Table;
 
 /// What a site file says, or the flags that are [shorthand](crate::Shorthand) for one.
@@ -35,6 +36,7 @@ pub struct Config {
     pub(crate) https_port: Option<std::num::NonZeroU16>,
     pub(crate) trusted_proxies: AddressSet,
     pub(crate) access_log: Option<ShortOr<AccessLog>>,
+    pub(crate) acme: acme::Settings,
     pub(crate) site: OneOrMany<Site>,
     #[serde(skip)]
     pub(crate) source: Option<Source>,

@@ -54,7 +54,7 @@ impl<'c> Compiler<'c> {
     }
 }
 
-/// The site file, the access log, private keys and password files.
+/// The site file, the access log, private keys, password files and the storage of ACME.
 fn own_files(config: &Config) -> BTreeSet<PathBuf> {
     let mut named: Vec<&Path> = config.access_log.iter().map(|log| &*log.path).collect();
     for site in config.site.iter() {
@@ -63,6 +63,8 @@ fn own_files(config: &Config) -> BTreeSet<PathBuf> {
         }
         named.extend(site.route.iter().filter_map(|route| Some(&*route.basic_auth.as_ref()?.0.as_ref()?.file)));
     }
+    // The keys are still there after the last site has stopped using them.
+    named.extend(config.source.is_some().then_some(&*config.acme.storage));
     let site_file = config.source.as_ref().map(|source| source.path.clone());
     named.into_iter().map(|path| config.resolve(path)).chain(site_file).collect()
 }

@@ -22,7 +22,7 @@ use self::hosts::{Hosts, split_port};
 use self::site::Site;
 use crate::access_log::{AccessLog, LogFile};
 use crate::config::{AddressSet, At, Config, Problem, Result};
-use crate::{certificates, forwarded, listeners};
+use crate::{acme, certificates, forwarded, listeners};
 
 pub(crate) struct Table {
     hosts: Hosts,
@@ -32,6 +32,7 @@ pub(crate) struct Table {
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) listeners: Vec<listeners::Plan>,
     pub(crate) certificates: CertificateStore,
+    pub(crate) acme: Option<acme::Plan>,
     kept: Kept,
 }
 
@@ -54,6 +55,7 @@ impl Table {
             access_log: access_log(&mut compiler).at("access_log")?,
             listeners: listeners::plan(config)?,
             certificates: certificates::load(config)?,
+            acme: acme::Plan::compile(config)?,
             kept: compiler.finish(),
         })
     }

@@ -82,6 +82,11 @@ impl Server {
 }
 
 impl ListenerSet {
+    /// The server as a whole, such as for ending a task when that stops.
+    pub fn server(&self) -> &ServerHandle {
+        &self.0.whole
+    }
+
     /// Listens on `endpoint`. The handle has the address, and its [`shutdown`](ServerHandle::shutdown) closes this
     /// listener alone and drains its connections. Dropping the handle leaves the listener open.
     ///
