@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, replication, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, persistence, replication, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -13,6 +13,7 @@ SUITES = {
     "handshake": handshake.handshake,
     "files": files.files,
     "cache": cache.cache,
+    "cache-persistence": persistence.persistence,
     "cache-pauses": commands.pauses,
     "cache-memory": commands.memory,
     "cache-commands": commands.commands,

@@ -13,7 +13,7 @@ from resp import Connection, encode
 from servers import Server
 
 SETTINGS = "--bind 127.0.0.1 --port {port} --save '' --appendonly no --tcp-backlog 4096"
-OURS = program("kv --port {port}")
+OURS = program("kv --port {port} --save ''")
 PEERS = {"Valkey": f"valkey-server {SETTINGS}", "Redis": f"redis-server {SETTINGS}"}
 KEYS, SUBSCRIBERS = 1 << 20, 1000
 
@@ -86,7 +86,7 @@ def metrics() -> Rows:
     def on_and_off(arguments: str) -> Field:
         return program(f"{arguments} --admin 127.0.0.1:0") | {"io_uring without": program(arguments)["io_uring"]}
 
-    yield from races(on_and_off("kv --port {port}"), {"SET, 32 at a time": Load([encode(["SET", "key", "value"])], depth=32)})
+    yield from races(on_and_off("kv --port {port} --save ''"), {"SET, 32 at a time": Load([encode(["SET", "key", "value"])], depth=32)})
     with tempfile.TemporaryDirectory() as site:
         Path(site, "file").write_bytes(b"x" * 100)
         time.sleep(2)  # Files this new are not cached.

@@ -26,7 +26,7 @@ await_port() {
 # start_cache PORT [SETTING...]
 start_cache() {
   # shellcheck disable=SC2086
-  "$EDDYLINE" kv --port "$@" ${KV_FLAGS:-} 2>> "$SUITES/kv.log" &
+  "$EDDYLINE" kv --save "" --port "$@" ${KV_FLAGS:-} 2>> "$SUITES/kv.log" &
   servers+=($!)
   await_port "$1"
 }

@@ -110,7 +110,7 @@ def command_line(program: Program, port: int, folder: Path, uses_tls: bool) -> l
     match program:
         case "kv":
             ports = ["--port", "0", "--tls-port", str(port)] if uses_tls else ["--port", str(port)]
-            return [os.environ["EDDYLINE"], "kv", "--bind", "127.0.0.1", *ports]
+            return [os.environ["EDDYLINE"], "kv", "--save", "", "--bind", "127.0.0.1", *ports]
         case "serve":
             for size in dialects.SIZES:
                 (folder / str(size)).write_bytes(dialects.file_content(size))

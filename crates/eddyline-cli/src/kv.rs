@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::fmt;
 
 use clap::{Args, FromArgMatches, Parser};
+use eddyline::signal::{self, Signal};
 use eddyline_admin::prometheus_client::collector::Collector;
 use eddyline_admin::prometheus_client::encoding::DescriptorEncoder;
 use eddyline_admin::prometheus_client::metrics::MetricType::{Counter, Gauge};
@@ -20,11 +21,12 @@ use crate::operations::Operations;
 const EXAMPLES: &str = "\
 Examples:
   eddyline kv
-  eddyline kv --port 6380 --maxmemory 1gb --maxmemory-policy allkeys-lru
+  eddyline kv --dir /var/lib/eddyline --appendonly yes
+  eddyline kv --port 6380 --save '' --maxmemory 1gb --maxmemory-policy allkeys-lru
   eddyline kv --bind 0.0.0.0 --requirepass SECRET --io-threads 4
   eddyline kv /etc/redis/redis.conf --supervised systemd";
 
-/// Runs a Redis-compatible cache, on 127.0.0.1:6379 unless told otherwise. It keeps nothing on disk.
+/// Runs a Redis-compatible cache, on 127.0.0.1:6379 unless told otherwise. As Redis does, it saves snapshots to ./dump.rdb.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "eddyline kv [redis.conf] [--SETTING VALUE]...")]
 pub(crate) struct Options {
@@ -45,7 +47,7 @@ pub(crate) fn run(mut options: Options) -> crate::Result {
     }
     options.reclaim_operations().unwrap_or_else(|error| error.exit());
     let arguments: Vec<_> = std::env::args_os().collect();
-    let config = Config::from_args(&options.settings)?;
+    let config = Config::standalone(&options.settings)?;
     if daemon::should_detach(&config) {
         return daemon::detach(&arguments);
     }
@@ -62,6 +64,8 @@ fn serve(config: Config, operations: &Operations, arguments: &[OsString], pid_fi
         tracing::warn!(%error, "cannot write to `logfile`, so the log goes to standard error");
     }
     secrets::hide(arguments);
+    // A write beyond `ulimit -f` must fail as on a full disk, and not end the process.
+    signal::survive(&[Signal(rustix::process::Signal::XFSZ.as_raw())])?;
     let server = Server::new(config).drain_delay(operations.drain_delay).on_listening(move || {
         pid_file.inspect(PidFile::write);
         daemon::report(None);

@@ -47,7 +47,7 @@ impl Host {
 
     /// The arguments of each program, a request, and how the reply to it begins.
     fn programs(&self) -> [(String, &'static str, &'static str); 2] {
-        let cache = format!("kv --bind 127.0.0.1 --port {}", self.address(0).port());
+        let cache = format!("kv --save --bind 127.0.0.1 --port {}", self.address(0).port());
         [("serve --listen systemd".into(), "GET / HTTP/1.0\r\n\r", "HTTP/1.1 200"), (cache, "PING", "+PONG")]
     }
 }

@@ -101,7 +101,8 @@ fn a_socket_that_was_not_passed_is_named() {
 #[test]
 fn the_cache_takes_the_flags_among_redis_settings_adopts_its_port_and_has_metrics() {
     let (listener, address) = listener();
-    let flags = format!("kv --log-format json --bind 127.0.0.1 --admin 0 --port {} --drain-delay=1", address.port());
+    let flags =
+        format!("kv --save --log-format json --bind 127.0.0.1 --admin 0 --port {} --drain-delay=1", address.port());
 
     let (mut program, mut stream) = (Program::start(&listener, &flags), connect(address));
     let admin = program.admin();
@@ -115,7 +116,7 @@ fn a_quiet_cache_gives_back_the_memory_of_deleted_keys() {
     const MIB: usize = 1 << 20;
     for flush in ["FLUSHALL SYNC", "FLUSHALL ASYNC"] {
         let (listener, address) = listener();
-        let program = Program::start(&listener, &format!("kv --bind 127.0.0.1 --port {}", address.port()));
+        let program = Program::start(&listener, &format!("kv --save --bind 127.0.0.1 --port {}", address.port()));
         let resident = || {
             let pages = std::fs::read_to_string(format!("/proc/{}/statm", program.child.id())).unwrap();
             pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096

@@ -33,6 +33,7 @@ pub(crate) struct Effects {
     commands: Queue,
     /// The last command may get more words.
     is_open: bool,
+    unjournaled_changes: u64,
 }
 
 impl Effects {
@@ -40,6 +41,13 @@ impl Effects {
     #[inline]
     pub(crate) fn is_on(&self) -> bool {
         self.is_on
+    }
+
+    /// Counts a change that the keyspace's journal does not hear of, so that a snapshot comes due for it too.
+    #[inline]
+    pub(crate) fn count_change(&mut self) -> &mut Self {
+        self.unjournaled_changes += 1;
+        self
     }
 
     /// Starts a command. It runs in the caller's database.
@@ -130,6 +138,18 @@ impl EffectLog {
         }
         stated.clear();
         self.stated.commands = stated;
+    }
+
+    pub(crate) fn unjournaled_changes(&self) -> u64 {
+        self.stated.unjournaled_changes
+    }
+
+    /// Forgets the unit that is under way, whose command will never end.
+    pub(crate) fn discard_unit(&mut self) {
+        for feed in [&mut self.file, &mut self.replicas] {
+            feed.commands.truncate(feed.whole_len);
+            (feed.unit_commands, feed.db) = (0, None);
+        }
     }
 
     /// Forgets what a command stated before it failed.
@@ -234,17 +254,22 @@ impl Feed {
         self.whole_len > 0
     }
 
-    /// Takes the units that have ended.
-    pub(crate) fn take(&mut self) -> Vec<u8> {
-        let mut whole = self.commands.take();
+    /// The units that have ended and have not been taken.
+    pub(crate) fn untaken(&self) -> &[u8] {
+        &self.commands.as_bytes()[..self.whole_len]
+    }
+
+    /// Takes the units that have ended. Later ones go into `spare`, which is empty.
+    pub(crate) fn exchange(&mut self, spare: Vec<u8>) -> Vec<u8> {
+        let mut whole = std::mem::replace(&mut self.commands, Writer::from(spare)).take();
         self.commands.encoded(&whole[self.whole_len..]);
         whole.truncate(std::mem::take(&mut self.whole_len));
         whole
     }
 
-    /// Like [`Self::take`], but only lends the units, so that their memory serves again.
+    /// Like [`Self::exchange`], but only lends the units, so that their memory serves again.
     pub(crate) fn drain(&mut self, read: impl FnOnce(&[u8])) {
-        read(&self.commands.as_bytes()[..self.whole_len]);
+        read(self.untaken());
         let mut rest = self.commands.take();
         rest.drain(..std::mem::take(&mut self.whole_len));
         rest.shrink_to(Self::MAX_KEPT_BYTES);

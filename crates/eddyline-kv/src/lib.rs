@@ -23,12 +23,14 @@ mod rdb;
 pub mod resp;
 mod script;
 mod server;
+mod storage;
 mod table;
 mod value;
 
 pub use config::{Config, ConfigError};
 pub use engine::{Figures, Monitor};
 pub use server::Server;
+pub use storage::{Disk, DiskFile};
 
 /// The version of Redis whose replies this server gives. Clients read it to decide which commands to use.
 const REDIS_VERSION: &str = "7.2.0";
@@ -37,3 +39,7 @@ const REDIS_VERSION_NUMBER: u32 = 0x07_02_00;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/programs/cache.md")]
 struct Page;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/programs/cache-persistence.md")]
+struct PersistencePage;

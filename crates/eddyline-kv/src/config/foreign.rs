@@ -13,15 +13,10 @@ pub(super) enum Foreign {
     Lacking(&'static str),
 }
 
-const NO_PERSISTENCE: &str = "this server is a cache and keeps nothing on disk; if that suits you, remove the setting";
 const NO_TLS_TUNING: &str = "this server always offers TLS 1.2 and 1.3, with the modern cipher suites of rustls";
 
 /// Each setting with the values that are true of this server, and the reason to refuse any other.
 const FIXED: &[(&str, &[&str], &str)] = &[
-    ("save", &[""], NO_PERSISTENCE),
-    ("appendonly", &["no"], NO_PERSISTENCE),
-    ("shutdown-on-sigint", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
-    ("shutdown-on-sigterm", &["default", "nosave", "now", "force"], NO_PERSISTENCE),
     ("cluster-enabled", &["no"], "this server has no cluster mode; shard in the client or with twemproxy"),
     ("sentinel", &[], "this server is no Sentinel; run `redis-sentinel` to watch it"),
     ("rename-command", &[], "commands keep their names; forbid one with a rule, as in `user default ... -flushall`"),
@@ -49,7 +44,7 @@ enum Kind {
 const HARMLESS: &[(Kind, &str)] = &[
     (
         Kind::Switch,
-        "activerehashing always-show-logo aof-load-truncated aof-rewrite-incremental-fsync \
+        "activerehashing always-show-logo aof-rewrite-incremental-fsync \
          aof-timestamp-enabled aof-use-rdb-preamble cluster-allow-pubsubshard-when-down cluster-allow-reads-when-down \
          cluster-allow-replica-migration cluster-replica-no-failover cluster-require-full-coverage crash-log-enabled \
          crash-memcheck-enabled disable-thp dual-channel-replication-enabled dynamic-hz extended-redis-compatibility \
@@ -57,21 +52,20 @@ const HARMLESS: &[(Kind, &str)] = &[
          no-appendfsync-on-rewrite rdb-del-sync-files rdb-save-incremental-fsync rdbchecksum rdbcompression \
          repl-disable-tcp-nodelay repl-diskless-sync replica-ignore-disk-write-errors \
          replica-ignore-maxmemory replica-lazy-flush set-proc-title \
-         stop-writes-on-bgsave-error syslog-enabled tls-cluster tls-prefer-server-ciphers \
+         syslog-enabled tls-cluster tls-prefer-server-ciphers \
          tls-session-caching",
     ),
-    (Kind::Size, "auto-aof-rewrite-min-size cluster-link-sendbuf-limit"),
+    (Kind::Size, "cluster-link-sendbuf-limit"),
     (
         Kind::Integer,
-        "active-defrag- active-expire-effort auto-aof-rewrite-percentage cluster-announce-bus-port \
+        "active-defrag- active-expire-effort cluster-announce-bus-port \
          cluster-announce-port cluster-announce-tls-port cluster-migration-barrier cluster-node-timeout cluster-port \
          cluster-replica-validity-factor hz list-compress-depth list-max-ziplist-entries list-max-ziplist-value \
          max-new- maxmemory-eviction-tenacity prefetch-batch-max-size \
          repl-diskless-sync-delay repl-diskless-sync-max-replicas \
-         shutdown-timeout socket-mark-id \
+         socket-mark-id \
          tcp-backlog tls-session-cache-size tls-session-cache-timeout",
     ),
-    (Kind::OneOf("everysec, always, no"), "appendfsync"),
     (Kind::OneOf("ip, hostname, unknown-endpoint"), "cluster-preferred-endpoint-type"),
     (Kind::OneOf("no, yes, local"), "enable-module-command enable-protected-configs"),
     (Kind::OneOf("no, yes, relative, absolute"), "oom-score-adj"),
@@ -81,8 +75,8 @@ const HARMLESS: &[(Kind, &str)] = &[
     (Kind::OneOf("user, local0, local1, local2, local3, local4, local5, local6, local7"), "syslog-facility"),
     (
         Kind::Any,
-        "aof- aof_rewrite_cpulist appenddirname appendfilename array- bgsave_cpulist bind-source-addr bio_cpulist \
-         cluster- commandlog- dbfilename ignore-warnings locale-collate \
+        "aof- aof_rewrite_cpulist array- bgsave_cpulist bind-source-addr bio_cpulist \
+         cluster- commandlog- ignore-warnings locale-collate \
          oom-score-adj-values proc-title-template rdb- repl- replica- server_cpulist syslog-ident tls-client- \
          tls-dh-params-file",
     ),
@@ -113,12 +107,10 @@ pub(super) fn classify(name: &str, value: &str) -> Option<Foreign> {
     let Some((_, allowed, reason)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) else {
         return Some(Kind::of(name)?.check(value).map_or_else(Foreign::Malformed, |()| Foreign::Harmless));
     };
-    let is_allowed = |value: &str| allowed.iter().any(|allowed| words(allowed) == words(value));
-    let is_so = match name {
-        "databases" if matches!(value.parse(), Ok(1..16)) => return Some(Foreign::Harmless),
-        "shutdown-on-sigint" | "shutdown-on-sigterm" => value.split(' ').all(is_allowed),
-        _ => is_allowed(value),
-    };
+    if name == "databases" && matches!(value.parse(), Ok(1..16)) {
+        return Some(Foreign::Harmless);
+    }
+    let is_so = allowed.iter().any(|allowed| words(allowed) == words(value));
     Some(if is_so { Foreign::AlreadySo } else { Foreign::Lacking(reason) })
 }
 

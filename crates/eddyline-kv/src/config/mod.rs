@@ -1,6 +1,7 @@
 //! The server's settings, under the names and in the syntax of redis-server.
 
 mod foreign;
+mod persistence;
 mod replication;
 mod rewrite;
 mod settings;
@@ -12,6 +13,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::foreign::Foreign;
+use self::persistence::Persistence;
+pub(crate) use self::persistence::{ShutdownOptions, SyncPolicy};
 use self::replication::Replication;
 pub(crate) use self::replication::{HostAndPort, host_name};
 use self::settings::{SETTINGS, Setting};
@@ -31,7 +34,8 @@ pub struct ConfigError {
     reason: String,
 }
 
-/// Every setting. The defaults are those of the redis.conf that Redis ships, but with limits on every buffer.
+/// Every setting. The defaults are those of the redis.conf that Redis ships, but with limits on every buffer, and with
+/// nothing kept on disk unless the settings are [`standalone`](Self::standalone).
 ///
 /// ```
 /// let config = eddyline_kv::Config::from_args(["--maxmemory", "100mb", "--save", ""])?;
@@ -69,6 +73,7 @@ pub struct Config {
     pub(crate) query_buffer_bytes: usize,
     pub(crate) output_limits: OutputLimits,
     pub(crate) keyspace: Settings,
+    pub(crate) persistence: Persistence,
     pub(crate) replication: Replication,
     pub(crate) notifications: Notifications,
     pub(crate) tracking_max_keys: usize,
@@ -88,6 +93,9 @@ pub struct Config {
     supervisor: Supervisor,
     /// The file that the settings came from, if it was named first on the command line.
     pub(crate) file: Option<PathBuf>,
+    is_standalone: bool,
+    /// While the first settings are read: whether the last `save` came from a flag, or else from a file.
+    was_save_a_flag: Option<bool>,
     /// Settings of Redis that change nothing here.
     ignored: BTreeMap<String, String>,
 }
@@ -125,6 +133,7 @@ impl Default for Config {
                 pubsub: OutputLimit { hard_bytes: 32 << 20, soft_bytes: 8 << 20, soft_seconds: 60 },
             },
             keyspace: Settings::default(),
+            persistence: Persistence::default(),
             replication: Replication::default(),
             notifications: Notifications::default(),
             tracking_max_keys: 1_000_000,
@@ -142,6 +151,8 @@ impl Default for Config {
             daemonize: false,
             supervisor: Supervisor::None,
             file: None,
+            is_standalone: false,
+            was_save_a_flag: None,
             ignored: BTreeMap::new(),
         }
     }
@@ -180,6 +191,16 @@ impl Config {
         let name = Self::canonical_name(name);
         let foreign = || foreign::fixed_value(&name).map(str::to_owned).or_else(|| self.ignored.get(&name).cloned());
         Setting::named(&name).map(|setting| (setting.get)(self)).or_else(foreign)
+    }
+
+    fn with_defaults(is_standalone: bool) -> Self {
+        let persistence = if is_standalone { Persistence::of_redis() } else { Persistence::default() };
+        Self { persistence, is_standalone, ..Self::default() }
+    }
+
+    /// `dir`, as an absolute path. Backup tools ask for it to find the snapshot.
+    pub(crate) fn directory(&self) -> PathBuf {
+        std::path::absolute(&self.directory).unwrap_or_else(|_| self.directory.clone().into()).components().collect()
     }
 
     /// Redis moves into `dir` before it opens any file. A library cannot do that to its process.
@@ -239,7 +260,11 @@ impl Config {
         if is_fixed && self.get(&name).as_deref() != Some(value) {
             return Err(Refusal::Because("can't set immutable config".to_owned()));
         }
-        self.set(&name, value)
+        self.set(&name, value)?;
+        if self.persistence.keeps_data() && !self.persistence.uses_files {
+            return Err(Refusal::Because("this server keeps nothing on disk; start it with `dir` set".to_owned()));
+        }
+        Ok(())
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {

@@ -1,6 +1,7 @@
 //! The table of the settings that the server acts on.
 
 use super::Config;
+use super::persistence::file_name;
 use super::values::{Text, bytes, integer};
 
 pub(super) struct Setting {
@@ -20,7 +21,7 @@ impl Setting {
     }
 }
 
-/// A row for one field: a number, with its parser and range, or any [`Text`].
+/// A row for one field: a value with its parser and that parser's second argument, or any [`Text`].
 macro_rules! setting {
     ($name:literal, $($field:ident).+, $parse:ident($range:expr)) => {
         Setting {
@@ -63,7 +64,20 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!("io-threads", io_threads, integer(1..=128)).only_at_start(),
     setting!("tcp-keepalive", tcp_keepalive_seconds, integer(0..=32767)).only_at_start(),
     setting!("loglevel", log_level).only_at_start(),
-    setting!("dir", directory).only_at_start(),
+    Setting { get: |config| config.directory().display().to_string(), ..setting!("dir", directory).only_at_start() },
+    setting!("dbfilename", persistence.names.snapshot, file_name("dbfilename")).only_at_start(),
+    setting!("appenddirname", persistence.names.log_folder, file_name("appenddirname")).only_at_start(),
+    setting!("appendfilename", persistence.names.log, file_name("appendfilename")).only_at_start(),
+    setting!("save", persistence.save_points),
+    setting!("stop-writes-on-bgsave-error", persistence.stops_writes_on_save_error),
+    setting!("appendonly", persistence.is_append_only),
+    setting!("appendfsync", persistence.sync_policy),
+    setting!("aof-load-truncated", persistence.loads_torn_log),
+    setting!("auto-aof-rewrite-percentage", persistence.rewrite_growth_percent, integer(0..=MAX_I32)),
+    setting!("auto-aof-rewrite-min-size", persistence.rewrite_min_bytes, bytes(0..=i64::MAX)),
+    setting!("shutdown-timeout", persistence.shutdown_timeout_seconds, integer(0..=MAX_I32)),
+    setting!("shutdown-on-sigint", persistence.on_sigint),
+    setting!("shutdown-on-sigterm", persistence.on_sigterm),
     setting!("logfile", log_file).only_at_start(),
     setting!("pidfile", pid_file).only_at_start(),
     setting!("daemonize", daemonize).only_at_start(),
@@ -175,5 +189,8 @@ pub(super) fn is_list(name: &str) -> bool {
             | "client-output-buffer-limit"
             | "latency-tracking-info-percentiles"
             | "oom-score-adj-values"
+            | "save"
+            | "shutdown-on-sigint"
+            | "shutdown-on-sigterm"
     )
 }

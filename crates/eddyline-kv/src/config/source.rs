@@ -10,6 +10,7 @@ use crate::glob;
 use crate::resp::split_words;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
+const COMMAND_LINE: &str = "the command line";
 
 /// One line of a file, or one flag with its values.
 pub(super) struct Directive {
@@ -21,27 +22,44 @@ pub(super) struct Directive {
 impl Config {
     /// Reads what redis-server takes after its own name: an optional file, then flags, which override it.
     ///
+    /// The server touches no file of data unless these name `dir` or `dbfilename`, or switch `save` or `appendonly` on.
+    ///
     /// # Errors
     ///
     /// If a file cannot be read, or a setting is unknown, malformed, or asks for something that the server lacks.
     pub fn from_args(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
+        Self::read(args, false)
+    }
+
+    /// Like [`from_args`](Self::from_args), for a program that takes the place of redis-server. As that does, the server
+    /// then loads dump.rdb from its working directory and saves it there, unless the settings say otherwise.
+    pub fn standalone(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
+        Self::read(args, true)
+    }
+
+    fn read(args: impl IntoIterator<Item: AsRef<str>>, is_standalone: bool) -> Result<Self, ConfigError> {
         let (args, mut directives) = (args.into_iter().collect::<Vec<_>>(), Vec::new());
         for flag in flags(&args)? {
             expand(flag, 0, &mut directives)?;
         }
         let file = args.first().map(|first| Path::new(first.as_ref())).filter(|first| first.is_file());
-        Ok(Self { file: file.and_then(|file| std::path::absolute(file).ok()), ..Self::from_directives(&directives)? })
+        Ok(Self {
+            file: file.and_then(|file| std::path::absolute(file).ok()),
+            ..Self::from_directives(&directives, is_standalone)?
+        })
     }
 
-    pub(super) fn from_directives(directives: &[Directive]) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
+    pub(super) fn from_directives(directives: &[Directive], is_standalone: bool) -> Result<Self, ConfigError> {
+        let mut config = Self::with_defaults(is_standalone);
         for (index, directive) in directives.iter().enumerate().filter(|(_, directive)| directive.name != "user") {
-            // `--save ""` makes up for a `save` line in the file.
+            // `--databases 16` makes up for a line in the file that would be refused.
             let is_overridden = || directives[index + 1..].iter().any(|later| later.name == directive.name);
             if fixed_value(&directive.name).is_none() || !is_overridden() {
                 directive.apply(&mut config)?;
             }
         }
+        let names_file = directives.iter().any(|directive| matches!(&*directive.name, "dir" | "dbfilename"));
+        config.persistence.uses_files |= names_file || config.persistence.keeps_data();
         config.resolve_paths();
         config.start_users(directives).map(|()| config)
     }
@@ -64,7 +82,15 @@ impl Directive {
         if self.values.len() != 1 && Setting::named(&self.name).is_some() && !is_list(&self.name) {
             return Err(self.error(&format!("takes one value, but has {}", self.values.len())));
         }
-        config.set(&self.name, &self.values.join(" ")).map_err(|refusal| match refusal {
+        let mut value = self.values.join(" ");
+        if self.name == "save" {
+            // The lines of a file add up, and so do flags, but the first of either replaces what was there.
+            let is_flag = self.place == COMMAND_LINE;
+            if config.was_save_a_flag.replace(is_flag) == Some(is_flag) && !value.is_empty() {
+                value = format!("{} {value}", config.get("save").unwrap_or_default());
+            }
+        }
+        config.set(&self.name, &value).map_err(|refusal| match refusal {
             Refusal::Unknown => self.error("no such setting"),
             Refusal::Because(reason) => self.error(&reason),
         })
@@ -82,7 +108,7 @@ impl Directive {
 }
 
 fn flags(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Directive>, ConfigError> {
-    let place = || "the command line".to_owned();
+    let place = || COMMAND_LINE.to_owned();
     let mut flags: Vec<Directive> = Vec::new();
     for arg in args {
         let arg = arg.as_ref();

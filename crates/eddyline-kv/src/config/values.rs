@@ -44,7 +44,7 @@ impl Text for String {
 }
 
 /// A value that is one of a few words.
-trait Choice: Copy + PartialEq {
+pub(super) trait Choice: Copy + PartialEq {
     fn choices() -> impl Iterator<Item = (&'static str, Self)>;
 
     fn complaint() -> String {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Engine;
-use crate::keyspace::DATABASES;
 
 /// The cache's figures at one moment. They are those of `INFO`, so `CONFIG RESETSTAT` resets the counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +43,7 @@ impl Monitor {
     pub(crate) fn refresh(&self, engine: &Engine) {
         let keyspace = &engine.store.keyspace;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Figures {
-            keys: (0..DATABASES).map(|db| keyspace.summary(db).keys as u64).sum(),
+            keys: engine.store.key_count() as u64,
             used_memory_bytes: keyspace.used_memory() as u64,
             max_memory_bytes: engine.node.config.keyspace.max_memory,
             blocked_clients: engine.store.waiters.count() as u64,

@@ -24,6 +24,7 @@ impl Engine {
         self.chores.is_expiring = true;
         self.store.keyspace.check_fragmentation(resident_bytes);
         self.chores.ticks += 1;
+        self.plan_disk_work();
         let stats = &mut self.node.stats;
         stats.peak_memory = stats.peak_memory.max(self.store.keyspace.used_memory());
         if self.chores.ticks.is_multiple_of(10) {

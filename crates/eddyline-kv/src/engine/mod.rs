@@ -30,6 +30,7 @@ mod index;
 mod lazy_free;
 mod link;
 mod node;
+mod persistence;
 mod prefetch;
 mod registry;
 #[cfg(test)]
@@ -57,6 +58,8 @@ pub(crate) use self::node::clients::{Close, Peer};
 pub(crate) use self::node::migrations::{Outcome, Target, Transfer};
 pub(crate) use self::node::replication::LinkOrder;
 use self::node::{Clock, Node};
+use self::persistence::Keeper;
+pub(crate) use self::persistence::{Durability, Job, Lane, Workers};
 pub(crate) use self::prefetch::LookAhead;
 use self::scheduler::Scheduler;
 pub(crate) use self::session::ClientId;
@@ -73,6 +76,8 @@ pub(crate) struct Engine {
     node: Node,
     commands: &'static Index,
     chores: Chores,
+    /// `None` until the files have been opened.
+    keeper: Option<Keeper>,
 }
 
 /// What a connection must enforce from now on.
@@ -103,7 +108,7 @@ impl Engine {
         if let Some(primary) = node.config.replication.primary.clone() {
             replication::follow(&mut store, &mut node, primary);
         }
-        Self { store, node, commands, chores: Chores::default() }
+        Self { store, node, commands, chores: Chores::default(), keeper: None }
     }
 
     /// Adds a client. One that is refused gets the reason as its first delivery, and is closed.
@@ -184,10 +189,6 @@ impl Engine {
         let output = mem::take(&mut self.node.clients[client].output);
         self.count_output(client, &output);
         output
-    }
-
-    pub(crate) fn wants_shutdown(&self) -> bool {
-        self.node.wants_shutdown
     }
 
     /// What `MIGRATE` wants sent to another server. The caller must pass its outcome to [`Engine::end_transfer`].

@@ -60,7 +60,7 @@ fn logging_harness() -> Harness {
 
 /// Takes the commands in the log.
 fn logged(harness: &mut Harness) -> Vec<Vec<Vec<u8>>> {
-    let (log, mut used, mut commands) = (harness.engine.store.effects.file.take(), 0, Vec::new());
+    let (log, mut used, mut commands) = (harness.engine.store.effects.file.exchange(Vec::new()), 0, Vec::new());
     while used < log.len() {
         let (mut parser, mut batch) = (CommandParser::default(), Batch::default());
         used += parser.parse(&log[used..], &mut batch).unwrap();
@@ -110,7 +110,13 @@ fn replaying_the_log_of_random_commands_gives_the_same_data() {
         for _ in 0..10 {
             for _ in 0..60 {
                 primary.client = clients[rng.usize(..clients.len())];
-                primary.run(&random_command(&mut rng));
+                let (command, store) = (random_command(&mut rng), &primary.engine.store);
+                let (changes, start) = (store.changes(), store.effects.file.untaken().len());
+                primary.run(&command);
+                // A change that is not counted would never make a snapshot due. Expiry and a cached count need none.
+                let effects = String::from_utf8_lossy(&primary.engine.store.effects.file.untaken()[start..]);
+                let is_exempt = effects.is_empty() || effects.contains("DEL") || effects.contains("PFCOUNT");
+                assert!(is_exempt || primary.engine.store.changes() > changes, "seed {seed}: {command}: {effects:?}");
                 if rng.u8(..4) == 0 {
                     primary.advance(rng.u64(..200));
                 }
@@ -163,7 +169,7 @@ fn only_replicas_get_messages_and_a_script_chooses_who_gets_its_effects() {
     harness.run(&format!("eval \"{writes}\" 0"));
     harness.run("eval \"redis.call('incr', 'all')\" 0");
     let effects = &mut harness.engine.store.effects;
-    let [file, replicas] = [effects.file.take(), effects.replicas.take()].map(|log| {
+    let [file, replicas] = [effects.file.exchange(Vec::new()), effects.replicas.exchange(Vec::new())].map(|log| {
         let log = String::from_utf8(log).unwrap();
         log.lines().filter(|line| !line.starts_with(['*', '$'])).collect::<Vec<_>>().join(" ")
     });

@@ -178,7 +178,8 @@ impl Scheduler<'_> {
         self.node.clients.list_for_delivery(client);
     }
 
-    /// Lends a client's session to `work`. A panic ends that client alone, though others' work may be on the stack.
+    /// Lends a client's session to `work`. A panic ends that client alone, though others' work may be on the stack,
+    /// unless it comes in the middle of a write. That stops the server.
     #[inline]
     fn run_as(&mut self, client: ClientId, reply: &mut Writer, work: impl FnOnce(&mut Context<'_>)) {
         let Self { store, node, commands } = self;
@@ -191,6 +192,10 @@ impl Scheduler<'_> {
             context.node.scripts.recover();
             context.node.clients.close(client, Close::Abort);
             context.store.effects.discard_stated();
+            if context.node.persistence.is_writing {
+                context.store.effects.discard_unit();
+                context.node.poison();
+            }
             context.store.effects.readers = Readers::all();
             events::update_journal(context.store, context.node);
         }
@@ -273,10 +278,11 @@ fn run_backlog(context: &mut Context<'_>) {
 #[inline]
 fn end_command(context: &mut Context<'_>) {
     // An overdue script's effects so far belong in one unit with the rest.
-    if !context.node.scripts.is_busy()
-        && let Some(positions) = context.store.effects.end_unit()
-    {
-        context.session.last_write = positions;
+    if !context.node.scripts.is_busy() {
+        context.node.persistence.is_writing = false;
+        if let Some(positions) = context.store.effects.end_unit() {
+            context.session.last_write = positions;
+        }
     }
     // As in Redis, no subcommand of `CLIENT` uses up `CLIENT CACHING`.
     if context.session.has_said_caching && !context.session.last_command.is_some_and(|it| it.starts_with("client|")) {

@@ -1,23 +1,31 @@
 //! What no client can bring about on purpose: a command that panics, and a clock that says a command was slow.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Run;
 use super::harness::Harness;
-use super::{Close, Engine, Peer, commands};
+use super::{Close, Engine, Peer, Workers, commands};
 use crate::config::Config;
 use crate::keyspace::Kind;
-use crate::table::{Command, Keys, READ};
+use crate::storage::SystemDisk;
+use crate::table::{Command, Keys, READ, WRITE};
 
 const PANIC_ON: Command = Command::new("panic-on", 2, READ, Keys::ONE, |call, args| {
     assert!(!call.slot(args, 1).exists(), "the test asked for a panic");
     call.block(1..2, Kind::List, 0)
 });
 
+const PANIC_IN_WRITE: Command = Command::new("panic-in-write", 2, WRITE, Keys::ONE, |call, args| {
+    call.slot(args, 1).set_string(b"half", None);
+    panic!("the test asked for a panic");
+});
+
 fn harness_that_can_panic() -> Harness {
     let mut index = commands::index();
     index.add(PANIC_ON.map(Run::Data), "admin");
+    index.add(PANIC_IN_WRITE.map(Run::Data), "admin");
     let mut harness = Harness::new();
     harness.engine.node.stats = super::node::stats::Stats::new(index.entries.len());
     harness.engine.commands = Box::leak(Box::new(index));
@@ -49,6 +57,37 @@ fn a_panic_in_a_woken_command_spares_the_client_that_woke_it_and_the_next_waiter
     assert_eq!([close_after(&mut harness, "panic-on k"), close_after(&mut harness, "blpop k 0")], [None; 2]);
     assert_eq!([harness.run("rpush k 1 2"), harness.run("llen k")], [":2\r\n", ":1\r\n"]);
     assert_eq!([0, 1, 2].map(|client| harness.engine.policy(client).close), [None, Some(Close::Abort), None]);
+}
+
+#[test]
+fn a_panic_in_the_middle_of_a_write_stops_the_server_and_keeps_only_the_writes_before_it() {
+    let script = "eval \"redis.call('incr', 'n') redis.call('panic-on', 'n')\" 0";
+    for lines in ["panic-in-write n", "multi\nincr n\npanic-on n\nexec", script] {
+        let folder = tempfile::tempdir().unwrap();
+        let start = || {
+            let mut harness = harness_that_can_panic();
+            let settings = ["--dir", folder.path().to_str().unwrap(), "--appendonly", "yes", "--save", "1 1"];
+            harness.engine.node.config = Config::from_args(settings).unwrap();
+            harness.engine.open_files(Arc::new(SystemDisk), Workers(Box::new(|_, job| job()))).unwrap();
+            harness
+        };
+        let mut harness = start();
+        harness.run("incr n");
+        assert_eq!(close_after(&mut harness, lines), Some(Close::Abort), "{lines}");
+        harness.client = harness.engine.connect(Peer::Unix);
+        assert_eq!(
+            [0, harness.client].map(|client| harness.engine.policy(client).close),
+            [Some(Close::Graceful), None]
+        );
+        assert_eq!(harness.run("get n"), "");
+        while harness.engine.shutdown_outcome().is_none() {
+            harness.engine.collect_disk_work();
+            harness.engine.start_disk_work();
+        }
+        assert_eq!(harness.engine.shutdown_outcome(), Some(Err("a command panicked in the middle of a write")));
+        assert!(!folder.path().join("dump.rdb").exists());
+        assert_eq!(start().run("get n"), "$1\r\n1\r\n");
+    }
 }
 
 #[test]

@@ -59,6 +59,8 @@ pub(crate) struct Event<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
     enabled: bool,
+    /// How many changes commands have made, whether or not anyone listens.
+    changes: u64,
     /// Each event without its key, and the length of the key.
     events: Vec<(Event<'static>, usize)>,
     keys: Vec<u8>,
@@ -76,6 +78,10 @@ impl Journal {
         self.events.is_empty()
     }
 
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
+    }
+
     /// Hands over the events, oldest first.
     pub(crate) fn drain(&mut self, mut visit: impl FnMut(Event<'_>)) {
         let mut start = 0;
@@ -91,6 +97,7 @@ impl Journal {
 
     #[inline]
     pub(super) fn record(&mut self, db: usize, key: &[u8], class: Class, name: &'static str) {
+        self.changes += u64::from(!matches!(class, Class::Miss | Class::New | Class::Expired | Class::Evicted));
         if self.enabled {
             self.push(db, key, class, name);
         }

@@ -1,5 +1,7 @@
 //! Lines: finding their ends, and splitting them into words as inline commands and redis.conf do.
 
+use std::fmt::Write;
+
 use super::ProtocolError;
 
 const MAX_LINE_BYTES: usize = 64 << 10;
@@ -48,6 +50,25 @@ pub(crate) fn split_words(line: &[u8]) -> Result<Vec<Vec<u8>>, ProtocolError> {
         words.push(word);
     }
     Ok(words)
+}
+
+/// Joins words so that [`split_words`] reads them back the same, whatever they hold.
+pub(crate) fn join_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let quoted = words.into_iter().map(|word| {
+        if !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"'\\".contains(&byte)) {
+            return word.to_owned();
+        }
+        let mut quoted = String::from('"');
+        for letter in word.chars() {
+            match letter {
+                '"' | '\\' => quoted.extend(['\\', letter]),
+                _ if letter.is_ascii_control() => _ = write!(quoted, "\\x{:02x}", letter as u8),
+                _ => quoted.push(letter),
+            }
+        }
+        quoted + "\""
+    });
+    quoted.collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn is_quote(byte: &u8) -> bool {

@@ -19,7 +19,7 @@ pub(crate) use batch::SharedWords;
 pub use codec::{ClientCodec, Commands, Replies, ServerCodec};
 pub use command::CommandParser;
 pub use error::{Limits, ProtocolError};
-pub(crate) use line::split_words;
+pub(crate) use line::{join_words, split_words};
 pub(crate) use queue::Queue;
 pub use value::{Value, ValueParser};
 pub(crate) use writer::Deferred;

@@ -1,19 +1,22 @@
 //! The engine on its loop: takes every loop's requests, routes the responses, and does the engine's chores.
 
 use std::cell::RefCell;
-use std::mem;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::{io, mem};
 
 use eddyline::event_loop::{self, Phase};
+use eddyline::net::{ServerHandle, StopDelay};
 use eddyline::pipeline::{Payload, Stream};
 use eddyline::stage::{self, Stage};
 use eddyline::time::{self, Timer};
-use eddyline::{Channel, mailbox};
+use eddyline::{Channel, Error, mailbox};
 
 use super::Shared;
 use super::connection::{Connection, Connections};
+use super::disk_threads;
+use super::gate::Gate;
 use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
 use super::primary_link::PrimaryLink;
 use super::transfers::Transfers;
@@ -48,6 +51,8 @@ pub(super) struct Executor {
     alarm: Option<Instant>,
     tick: Timer,
     transfers: Transfers,
+    /// Output had to wait for the disk at the end of the last turn, or has had to since.
+    is_gated: bool,
 }
 
 #[derive(Default)]
@@ -55,6 +60,7 @@ struct ClientLoop {
     /// Each connection's client.
     clients: Vec<ClientId>,
     link: Link,
+    gate: Gate,
 }
 
 enum Link {
@@ -80,13 +86,14 @@ impl Link {
 }
 
 impl Executor {
-    /// Starts an engine on the current loop, where it lives until the executor is dropped.
-    pub(super) fn start(shared: &Arc<Shared>) -> Rc<RefCell<Self>> {
+    /// Starts an engine on the current loop, with the data that its files hold. It lives until the server has stopped.
+    pub(super) fn start(shared: &Arc<Shared>, server: &ServerHandle) -> io::Result<Rc<RefCell<Self>>> {
         let clock = || time::system_now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let engine = Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed);
+        let mut engine = Engine::new(shared.config.clone(), Box::new(clock), event_loop::seed);
+        engine.open_files(shared.disk.clone(), disk_threads::workers())?;
         let lazy_free = stage::service("lazy-free").threads(1..=1).handle(drop);
         let executor = Rc::<RefCell<Self>>::new_cyclic(|executor| {
-            let primary = PrimaryLink::new(executor.clone(), shared.clone());
+            let primary = PrimaryLink::new(executor.clone(), server.clone());
             let (executor, monitor) = (executor.clone(), shared.monitor.clone());
             let tick = time::with_fixed_delay(TICK, move |_| {
                 let Some(executor) = executor.upgrade() else { return };
@@ -106,47 +113,58 @@ impl Executor {
                 alarm: None,
                 tick,
                 transfers,
+                is_gated: false,
             })
         });
-        let (weak, server) = (Rc::downgrade(&executor), ShutdownGuard(shared.clone()));
+        let (weak, mut guard) = (Rc::downgrade(&executor), StopGuard(server.clone(), server.delay_stop()));
         let before_sleep = event_loop::hook(Phase::Prepare, move |hook| {
             let Some(executor) = weak.upgrade() else { return hook.cancel() };
             let executor = &mut *executor.borrow_mut();
             executor.before_sleep();
             executor.start_transfers(&weak);
-            if executor.engine.wants_shutdown() {
-                server.0.shut_down();
+            if let Some(outcome) = executor.engine.shutdown_outcome() {
+                guard.let_stop(outcome);
             }
         });
         before_sleep.keep_loop_alive(false);
-        executor
+        let (owner, server) = (executor.clone(), server.clone());
+        eddyline::spawn(async move {
+            server.stopping().await;
+            owner.borrow_mut().engine.shut_down_finally();
+            server.stopped().await;
+        });
+        Ok(executor)
     }
 
-    /// Runs an engine on the current loop for I/O threads, until the server has stopped.
-    pub(super) fn serve_mail(shared: &Arc<Shared>, mailbox: mailbox::Receiver<Vec<Mail>>) {
-        let (executor, server) = (Self::start(shared), ShutdownGuard(shared.clone()));
+    /// Takes the requests of I/O threads, until the server has stopped.
+    pub(super) fn serve_mail(
+        executor: Rc<RefCell<Self>>,
+        server: &ServerHandle,
+        mailbox: mailbox::Receiver<Vec<Mail>>,
+    ) {
+        let guard = StopGuard(server.clone(), None);
         let serve = eddyline::spawn(async move {
-            let (_server, mut mail) = (server, Vec::new());
+            let (_guard, mut mail) = (guard, Vec::new());
             while mailbox.receive(&mut mail).await.is_some() {
                 mail.drain(..).for_each(|mail| executor.borrow_mut().take_mail(mail));
                 // Responses leave between batches of mail, however fast those arrive.
                 eddyline::task::yield_now().await;
             }
         });
-        let handle = shared.handle.wait().clone();
+        let server = server.clone();
         eddyline::spawn(async move {
-            handle.stopped().await;
+            server.stopped().await;
             serve.abort();
         });
     }
 
     /// Serves the connections of the executor's own loop.
     pub(super) fn serve_locally(&mut self, connections: Connections) {
-        self.loops = vec![ClientLoop { clients: Vec::new(), link: Link::Local(connections) }];
+        self.loops = vec![ClientLoop { link: Link::Local(connections), ..ClientLoop::default() }];
     }
 
     /// Runs a local connection's commands now, and encodes the replies in its channel's output. Returns false, having
-    /// done nothing with them, if the channel takes no more output.
+    /// done nothing with them, if the channel takes no more output, or the replies must wait for the disk.
     #[inline]
     pub(super) fn run_in_place(
         &mut self,
@@ -156,6 +174,9 @@ impl Executor {
         channel: &mut Channel<'_, Stream>,
     ) -> bool {
         self.take_local_requests();
+        if self.is_gated() {
+            return false;
+        }
         let (engine, client) = (&mut self.engine, self.loops[0].clients[connection.id]);
         let report = connection.take_report();
         let written = channel.write_with(self.reply_hint, |buffer| {
@@ -197,9 +218,11 @@ impl Executor {
 
     /// Acts on the requests of the loop with this `index`, and leaves them empty.
     fn take_requests(&mut self, index: usize, Requests { list, commands }: &mut Requests) {
-        let (engine, ClientLoop { clients, link }) = (&mut self.engine, &mut self.loops[index]);
-        let (responder, mut next, mut look_ahead) = (link.responder(), 0, LookAhead::default());
+        let (mut next, mut look_ahead) = (0, LookAhead::default());
         for (connection, request) in list.drain(..) {
+            let is_gated = self.is_gated();
+            let (engine, ClientLoop { clients, link, gate }) = (&mut self.engine, &mut self.loops[index]);
+            let responder = responder(link, gate, is_gated);
             match request {
                 Request::Opened(peer) => {
                     let client = engine.connect(*peer);
@@ -231,10 +254,16 @@ impl Executor {
 
     fn before_sleep(&mut self) {
         self.take_local_requests();
+        self.engine.collect_disk_work();
         let sleep = self.engine.before_sleep();
         let sleep = self.engine.replicate(sleep);
         self.primary.serve(&mut self.engine);
+        let sleep = sleep.into_iter().chain(self.engine.start_disk_work()).min();
         self.deliver();
+        if self.is_gated {
+            self.open_gates();
+        }
+        self.send_mail();
         // Connections may have reported on what they have just been given.
         self.wake_within(if self.local_requests().is_some() { Some(Duration::ZERO) } else { sleep });
         self.free_garbage();
@@ -250,13 +279,42 @@ impl Executor {
         }
     }
 
+    /// Whether output goes to the gates. Once any has, the rest follows until they are empty, to keep its order.
+    #[inline]
+    fn is_gated(&mut self) -> bool {
+        self.is_gated |= self.engine.holds_output();
+        self.is_gated
+    }
+
+    /// Lets out the output that the disk has caught up with.
+    fn open_gates(&mut self) {
+        let (position, durability) = (self.engine.log_position(), self.engine.durability());
+        for (index, ClientLoop { clients, link, gate }) in self.loops.iter_mut().enumerate() {
+            for connection in gate.end_turn(position, durability, link.responder()) {
+                // The connection may have closed meanwhile, and another have its client's number.
+                if self.routes[clients[connection]] == (index, connection) {
+                    self.engine.dismiss_unsynced(clients[connection]);
+                }
+            }
+        }
+        self.is_gated = self.engine.holds_output() || self.loops.iter().any(|it| !it.gate.is_empty());
+        if !self.is_gated {
+            self.deliver();
+        }
+    }
+
     fn deliver(&mut self) {
+        let is_gated = self.is_gated();
         while let Some(client) = self.engine.next_delivery() {
             let (index, connection) = self.routes[client];
-            let responder = self.loops[index].link.responder();
+            let ClientLoop { link, gate, .. } = &mut self.loops[index];
+            let responder = responder(link, gate, is_gated);
             respond(responder, connection, &mut self.engine.take_output(client));
             responder.update(connection, self.engine.policy(client), 0);
         }
+    }
+
+    fn send_mail(&mut self) {
         for ClientLoop { link, .. } in &mut self.loops {
             if let Link::Remote(responses, Some(address)) = link
                 && !responses.is_empty()
@@ -300,6 +358,11 @@ impl Drop for Executor {
 }
 
 #[inline]
+fn responder<'a>(link: &'a mut Link, gate: &'a mut Gate, is_gated: bool) -> &'a mut dyn Responder {
+    if is_gated { &mut gate.this_turn } else { link.responder() }
+}
+
+#[inline]
 fn respond(responder: &mut dyn Responder, connection: ConnectionId, output: &mut Writer) {
     output.drain(|piece: Payload<'_>| responder.write(connection, piece));
 }
@@ -310,10 +373,20 @@ fn put<T: Clone + Default>(table: &mut Vec<T>, index: usize, value: T) {
 }
 
 /// Stops the server when dropped. A hook or task that it cannot work without holds one, in case of a panic.
-struct ShutdownGuard(Arc<Shared>);
+struct StopGuard(ServerHandle, Option<StopDelay>);
 
-impl Drop for ShutdownGuard {
+impl StopGuard {
+    /// Stops the server, which until now could not count as stopped, since its data was not on disk.
+    fn let_stop(&mut self, outcome: Result<(), &str>) {
+        if let (Some(delay), Err(cause)) = (self.1.take(), outcome) {
+            delay.fail(Error::other(cause.to_owned()));
+        }
+        self.0.shutdown();
+    }
+}
+
+impl Drop for StopGuard {
     fn drop(&mut self) {
-        self.0.shut_down();
+        self.let_stop(Err("the cache's engine has stopped without saving"));
     }
 }

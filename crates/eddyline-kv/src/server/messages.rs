@@ -42,7 +42,7 @@ pub(super) trait Responder {
     fn release(&mut self, connection: ConnectionId);
 }
 
-/// A record of calls to a [`Responder`], on its way to another thread.
+/// A record of calls to a [`Responder`], on its way to another thread or waiting for the disk.
 #[derive(Default)]
 pub(super) struct Responses {
     list: Vec<(ConnectionId, Response)>,
@@ -62,7 +62,14 @@ impl Responses {
         self.list.is_empty()
     }
 
-    pub(super) fn replay(self, responder: &mut impl Responder) {
+    /// Drops the output, and returns the connections that it was for.
+    pub(super) fn drop_output(&mut self) -> impl Iterator<Item = ConnectionId> {
+        let is_output =
+            |(_, response): &mut (_, Response)| matches!(response, Response::Copied(_) | Response::Shared(_));
+        self.list.extract_if(.., is_output).map(|(connection, _)| connection)
+    }
+
+    pub(super) fn replay(self, responder: &mut dyn Responder) {
         let mut bytes = self.bytes.as_slice();
         for (connection, response) in self.list {
             match response {

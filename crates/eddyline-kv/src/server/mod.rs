@@ -10,7 +10,9 @@
 //! ```
 
 mod connection;
+mod disk_threads;
 mod executor;
+mod gate;
 mod handler;
 mod io_loop;
 mod listeners;
@@ -18,15 +20,18 @@ mod messages;
 mod primary_link;
 mod transfers;
 
+use std::cell::RefCell;
 use std::io;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use eddyline::channel::{Budget, Limits};
 use eddyline::event_loop::{LoopOptions, PerLoop};
 use eddyline::group::{Group, GroupOptions};
 use eddyline::net::{Endpoint, Pipelines, Protocol, ServerHandle, Shape, SocketOptions};
+use eddyline::signal::Signal;
 use eddyline::{Pipeline, mailbox};
 use eddyline_tls::Acceptor;
 
@@ -34,9 +39,10 @@ use self::executor::{Executor, Mail};
 use self::handler::CommandHandler;
 use self::io_loop::IoLoop;
 use self::listeners::Listeners;
-use crate::{Config, Monitor};
+use crate::storage::SystemDisk;
+use crate::{Config, Disk, Monitor};
 
-/// The cache server.
+/// The cache server. It keeps nothing on disk unless its [`Config`] asks for that.
 ///
 /// ```no_run
 /// use eddyline_kv::{Config, Server};
@@ -51,6 +57,7 @@ pub struct Server {
     loop_options: LoopOptions,
     drain_delay: Duration,
     monitor: Monitor,
+    disk: Arc<dyn Disk>,
     on_listening: Box<dyn FnOnce() + Send>,
 }
 
@@ -65,9 +72,11 @@ impl std::fmt::Debug for Server {
 struct Shared {
     config: Config,
     monitor: Monitor,
-    /// Set once every address is bound, which is before any connection is served.
-    handle: OnceLock<ServerHandle>,
+    disk: Arc<dyn Disk>,
 }
+
+/// The executor, on the server's own loop. It is set before any connection is served.
+type ExecutorKey = PerLoop<RefCell<Weak<RefCell<Executor>>>>;
 
 /// What one listener speaks.
 #[derive(Clone)]
@@ -85,6 +94,7 @@ impl Server {
             loop_options: LoopOptions::default(),
             drain_delay: Duration::ZERO,
             monitor: Monitor::default(),
+            disk: Arc::new(SystemDisk),
             on_listening: Box::new(|| ()),
         }
     }
@@ -113,7 +123,13 @@ impl Server {
         self
     }
 
-    /// Calls `callback` once every address is bound, and before any connection is served.
+    /// Keeps the files of data on `disk`, and not on the machine's file system. This is for tests of crashes and failures.
+    pub fn disk(mut self, disk: impl Disk + 'static) -> Self {
+        self.disk = Arc::new(disk);
+        self
+    }
+
+    /// Calls `callback` once every address is bound and the data is loaded, and before any connection is served.
     pub fn on_listening(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
         self.on_listening = Box::new(callback);
         self
@@ -130,7 +146,8 @@ impl Server {
         server.run(service)
     }
 
-    /// Serves on a thread of its own. Returns once every address is bound.
+    /// Serves on a thread of its own. Returns once every address is bound and the data is loaded. After a
+    /// [`shutdown`](ServerHandle::shutdown), the server counts as stopped only once it has saved.
     pub fn start(self) -> io::Result<ServerHandle> {
         let (server, service) = self.build(true)?;
         server.start(service)
@@ -143,7 +160,7 @@ impl Server {
     }
 
     fn build(self, may_spawn: bool) -> io::Result<(eddyline::Server, Service)> {
-        let Self { mut config, mut listeners, loop_options, drain_delay, monitor, on_listening } = self;
+        let Self { mut config, mut listeners, loop_options, drain_delay, monitor, disk, on_listening } = self;
         listeners.complete(&config)?;
         fit_descriptor_limit(&mut config)?;
         let keep_alive = Some(Duration::from_secs(config.tcp_keepalive_seconds.into())).filter(|time| !time.is_zero());
@@ -167,8 +184,9 @@ impl Server {
             0 => config.query_buffer_bytes.max(1 << 30).saturating_mul(2),
             bytes => bytes,
         };
-        let shared = Arc::new(Shared { config, monitor, handle: OnceLock::new() });
-        let plain = Service { io_loop: io_loops(shared.clone(), sender), tls: None };
+        let (shared, executor) = (Arc::new(Shared { config, monitor, disk }), ExecutorKey::default());
+        let (announced, signalled) = (shared.clone(), executor.clone());
+        let plain = Service { io_loop: io_loops(executor.clone(), sender), tls: None };
         let secure = Service { tls: listeners.acceptor, ..plain.clone() };
         let plain_endpoints = listeners.plain.into_iter().map(|endpoint| (endpoint, plain.clone()));
         let mut endpoints =
@@ -185,21 +203,32 @@ impl Server {
             .socket_options(SocketOptions { keep_alive, only_v6: true, ..SocketOptions::default() })
             .drain_delay(drain_delay)
             .shutdown_deadline(Duration::from_secs(10))
-            .on_listening(move |handle| {
-                shared.announce(handle);
+            .on_bound(move |server| {
+                listeners::set_unix_mode(&shared.config);
+                let started = Executor::start(&shared, server)?;
+                executor.get().replace(Rc::downgrade(&started));
+                mail.into_iter().for_each(|mail| Executor::serve_mail(started.clone(), server, mail));
+                Ok(())
+            })
+            .on_listening(move |_| {
+                announce(&announced.config);
                 on_listening();
-                mail.into_iter().for_each(|mail| Executor::serve_mail(&shared, mail));
+            })
+            .on_stop_signal(move |signal| {
+                if let Some(executor) = signalled.get().borrow().upgrade() {
+                    executor.borrow_mut().engine.shut_down_for_signal(signal == Signal::INTERRUPT);
+                }
             });
         Ok((server, service))
     }
 }
 
-/// Each loop's way to the executor: through its mailbox if it has one, or else to one that the loop starts itself.
-fn io_loops(shared: Arc<Shared>, executor: Option<mailbox::Sender<Vec<Mail>>>) -> PerLoop<IoLoop> {
+/// Each loop's way to the executor: through its mailbox if it has one, or else directly, on the same loop.
+fn io_loops(local: ExecutorKey, executor: Option<mailbox::Sender<Vec<Mail>>>) -> PerLoop<IoLoop> {
     let count = AtomicUsize::new(0);
     PerLoop::new(move || match &executor {
         Some(executor) => IoLoop::apart(count.fetch_add(1, Ordering::Relaxed), executor.clone()),
-        None => IoLoop::beside(Executor::start(&shared)),
+        None => IoLoop::beside(local.get().borrow().upgrade().expect("the executor starts first")),
     })
 }
 
@@ -219,19 +248,15 @@ fn fit_descriptor_limit(config: &mut Config) -> io::Result<()> {
     Ok(())
 }
 
-impl Shared {
-    fn announce(&self, handle: &ServerHandle) {
-        self.handle.get_or_init(|| handle.clone());
-        listeners::set_unix_mode(&self.config);
-        let ignored: Vec<_> = self.config.ignored().collect();
-        if !ignored.is_empty() {
-            tracing::warn!("these settings have no effect on this server: {}", ignored.join(", "));
-        }
-        tracing::info!("Ready to accept connections. This is a cache: nothing is kept on disk.");
+fn announce(config: &Config) {
+    let ignored: Vec<_> = config.ignored().collect();
+    if !ignored.is_empty() {
+        tracing::warn!("these settings have no effect on this server: {}", ignored.join(", "));
     }
-
-    fn shut_down(&self) {
-        self.handle.get().inspect(|handle| handle.shutdown());
+    if config.persistence.keeps_data() {
+        tracing::info!("Ready to accept connections. The data is kept in {}.", config.directory().display());
+    } else {
+        tracing::info!("Ready to accept connections. Nothing is saved: `save` and `appendonly` are off.");
     }
 }
 

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline::channel::{Backpressure, Limits, Pause};
@@ -13,7 +12,6 @@ use eddyline::task::JoinHandle;
 use eddyline::{Application, Channel, Client, Error, Handle, Pipeline, stage};
 use eddyline_tls::{Connector, Identity, Roots};
 
-use super::Shared;
 use super::executor::Executor;
 use super::handler::peer_of;
 use crate::Config;
@@ -22,7 +20,7 @@ use crate::engine::{Engine, LinkOrder};
 /// Carries out the engine's orders for the link.
 pub(super) struct PrimaryLink {
     executor: Weak<RefCell<Executor>>,
-    server: Arc<Shared>,
+    server: ServerHandle,
     /// The latest attempt, and its task that connects.
     current: Option<(Rc<Attempt>, JoinHandle<()>)>,
 }
@@ -38,7 +36,7 @@ struct Attempt {
 }
 
 impl PrimaryLink {
-    pub(super) fn new(executor: Weak<RefCell<Executor>>, server: Arc<Shared>) -> Self {
+    pub(super) fn new(executor: Weak<RefCell<Executor>>, server: ServerHandle) -> Self {
         Self { executor, server, current: None }
     }
 
@@ -62,7 +60,7 @@ impl PrimaryLink {
 
     fn open(&mut self, number: u64, config: Box<Config>) {
         // The listeners with TLS come last.
-        let addresses = self.server.handle.get().map_or(&[][..], ServerHandle::addresses);
+        let addresses = self.server.addresses();
         let mut ports = addresses.iter().filter_map(Address::as_ip).map(|address| address.port());
         let own_port = if config.replication.uses_tls { ports.next_back() } else { ports.next() }.unwrap_or(0);
         let (executor, handle, pause) = (self.executor.clone(), RefCell::new(None), Cell::new(None));

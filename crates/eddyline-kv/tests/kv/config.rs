@@ -43,10 +43,7 @@ fn a_comment_ends_at_a_lone_carriage_return() {
 #[test]
 fn a_setting_that_asks_for_what_the_server_lacks_stops_the_start() {
     let cases = [
-        ("save 900 1", "nothing on disk"),
-        ("appendonly yes", "nothing on disk"),
         ("cluster-enabled yes", "no cluster mode"),
-        ("shutdown-on-sigterm now save", "nothing on disk"),
         ("rename-command FLUSHALL ''", "-flushall"),
         ("databases 32", "16 databases"),
     ];
@@ -65,10 +62,8 @@ fn lines_that_ask_for_nothing_new_are_accepted() {
 
 #[test]
 fn a_flag_overrides_the_file_even_where_that_would_be_refused() {
-    let config = with_file(
-        b"port 1\nsave 900 1\nsave 60 100\ndaemonize yes",
-        &["--port", "2", "--save", "", "--daemonize", "no"],
-    );
+    let config =
+        with_file(b"port 1\ndatabases 32\ndaemonize yes", &["--port", "2", "--databases", "16", "--daemonize", "no"]);
     assert_eq!(config.unwrap().get("port").unwrap(), "2");
 }
 
@@ -102,7 +97,7 @@ fn config_set_changes_every_setting_or_none() {
     assert!(client.call("config set maxmemory 1mb port 1").ends_with("can't set immutable config"));
     assert!(client.call("config set maxmemory 1mb hz banana").ends_with("couldn't be parsed into an integer"));
     assert!(client.call("config set databases 4").ends_with("can't set immutable config"));
-    assert_eq!(client.call("config get maxmemory appendo*"), "[maxmemory 0 appendonly no]");
+    assert_eq!(client.call("config get maxmemory appendo*"), "[appendonly no maxmemory 0]");
     let replies = client.call("config set MAXMEMORY 1k lua-time-limit 7\nconfig get maxmemory busy-*");
     assert_eq!(replies, "OK; [maxmemory 1000 busy-reply-threshold 7]");
 }
@@ -174,4 +169,33 @@ fn a_rewritten_file_gives_the_same_settings_and_users_whatever_they_hold() {
     let mut restarted = second.client();
     assert_eq!(restarted.call_words(&["auth", password]), "OK");
     assert_eq!(restarted.call("config get *\nacl list"), client.call("config get *\nacl list"));
+}
+
+#[test]
+fn save_lines_add_up_and_a_flag_replaces_them() {
+    let cases: [(&str, &[&str], &str); 5] = [
+        ("save 900 1\nSAVE 60 100 5 0", &[], "900 1 60 100 5 0"),
+        ("save 900 1\nsave \"\"\nsave 60 100", &[], "60 100"),
+        ("save 900 1", &["--save", "60 100", "--save", "5", "1"], "60 100 5 1"),
+        ("save 900 1", &["--save", ""], ""),
+        ("save 900 1", &["--save"], ""),
+    ];
+    for (text, flags, points) in cases {
+        assert_eq!(with_file(text.as_bytes(), flags).unwrap().get("save").unwrap(), points);
+    }
+    assert!(with_file(b"save 900", &[]).unwrap_err().contains("pairs of seconds and changes"));
+    assert!(with_file(b"dbfilename /tmp/dump.rdb", &[]).unwrap_err().contains("can't be a path"));
+}
+
+#[test]
+fn config_rewrite_overrides_the_save_lines_of_an_included_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, included] = ["main", "included"].map(|name| folder.path().join(name).display().to_string());
+    std::fs::write(&included, "save 900 1").unwrap();
+    std::fs::write(&file, format!("dir {}\ninclude {included}\n", folder.path().display())).unwrap();
+    assert_eq!(
+        Running::new(&[&file]).client().call("config set save \"60 5\"\nconfig rewrite\nshutdown"),
+        "OK; OK; closed"
+    );
+    assert_eq!(Config::from_args([file]).unwrap().get("save").unwrap(), "60 5");
 }

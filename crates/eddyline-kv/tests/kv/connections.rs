@@ -43,7 +43,6 @@ fn unknown_commands_and_wrong_arities_keep_the_connection() {
     assert_eq!(client.call("client import-source on"), "-ERR unknown subcommand 'import-source'. Try CLIENT HELP.");
     assert_eq!(client.call("config get"), "-ERR wrong number of arguments for 'config|get' command");
     assert_eq!(client.call_words(&["a\r\n+OK"]), "-ERR unknown command 'a  +OK', with args beginning with: ");
-    assert!(client.call("bgsave").ends_with("keeps nothing on disk"));
     assert_eq!(client.call("ping"), "PONG");
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const CRATE: &[&str] = &[
     "error glob number",
     "resp",
-    "value",
+    "storage value",
     "keyspace",
     "effects rdb",
     "call",
@@ -28,7 +28,7 @@ const ENGINE: &[&str] = &[
     "commands",
     "scheduler",
     "link",
-    "figures housekeeping",
+    "figures housekeeping persistence",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -13,9 +13,12 @@ mod introspection;
 mod large_strings;
 mod layers;
 mod limits;
+#[allow(dead_code, reason = "the simulation uses the rest")]
+mod memory_disk;
 mod migrate;
 mod observing;
 mod patterns;
+mod persistence;
 mod pubsub;
 mod replication;
 mod scripts;
@@ -25,3 +28,4 @@ mod support;
 mod tls;
 mod tracking;
 mod transactions;
+mod troubled_disk;

@@ -2,8 +2,11 @@
 
 #[path = "../../../eddyline-driver/tests/driver/counting.rs"]
 mod counting;
+mod crashes;
 mod crowd;
 mod memory;
+#[path = "../../../eddyline-kv/tests/kv/memory_disk.rs"]
+mod memory_disk;
 mod planted;
 mod replication;
 mod run;

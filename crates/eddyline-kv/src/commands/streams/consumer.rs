@@ -48,7 +48,7 @@ impl Consuming<'_> {
     /// Makes an entry pending with this consumer, as delivered `count` times, the last of them at `at`.
     pub(super) fn assign(&mut self, id: Id, at: i64, count: i64) {
         self.group.assign(id, Delivery { consumer: self.consumer, at, count });
-        if self.effects.is_on() {
+        if self.effects.count_change().is_on() {
             let Names { key, group, consumer } = self.names;
             let claim = self.effects.command("XCLAIM").words(&[key, group, consumer]).integer(0).word(id.text());
             claim.word("TIME").integer(at).word("RETRYCOUNT").integer(count).word("FORCE").word("JUSTID");
@@ -63,13 +63,13 @@ impl Consuming<'_> {
     /// Stops an entry that has left the stream from being pending.
     pub(super) fn forget(&mut self, id: Id) {
         if self.group.acknowledge(id) {
-            self.effects.command("XACK").words(&[self.names.key, self.names.group]).word(id.text());
+            self.effects.count_change().command("XACK").words(&[self.names.key, self.names.group]).word(id.text());
         }
     }
 
     /// States how far the group has read, after that has changed.
     pub(super) fn state_position(&mut self) {
-        if self.effects.is_on() {
+        if self.effects.count_change().is_on() {
             let set_id = self.effects.command("XGROUP").word("SETID").words(&[self.names.key, self.names.group]);
             let entries_read = self.group.entries_read.map_or(-1, |read| read as i64);
             set_id.word(self.group.last_id.text()).word("ENTRIESREAD").integer(entries_read);

@@ -118,7 +118,7 @@ pub(super) fn xack(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let count = call.slot(args, 1).edit::<Stream>()?.and_then(|mut stream| stream.edit_group(args[2], acknowledge));
     let count = count.transpose()?.unwrap_or(0);
     if count > 0 {
-        call.effects.command("XACK").words(&args[1..]);
+        call.effects.count_change().command("XACK").words(&args[1..]);
     }
     call.reply.count(count);
     Ok(())

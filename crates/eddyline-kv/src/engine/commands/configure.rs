@@ -1,24 +1,23 @@
-//! `CONFIG` and `SHUTDOWN`.
+//! `CONFIG`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::ADMIN;
 use crate::call::{Arg, Args};
 use crate::config::{Config, Refusal};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::events;
-use crate::engine::node::clients::Close;
 use crate::engine::node::stats::Stats;
 use crate::error::{Error, Result};
 use crate::glob;
-use crate::table::{Command, Flags};
+use crate::table::Command;
 
 pub(super) const COMMANDS: &[ServerCommand] = &[
     Command::server("config|get", -3, ADMIN, get),
     Command::server("config|set", -4, ADMIN, set),
     Command::server("config|rewrite", 2, ADMIN, rewrite),
     Command::server("config|resetstat", 2, ADMIN, reset_stats),
-    Command::server("shutdown", -1, ADMIN.union(Flags::NO_MULTI).union(Flags::ALLOW_BUSY), shutdown),
 ];
 
 fn get(context: &mut Context<'_>, args: Args<'_>) -> Result {
@@ -54,6 +53,10 @@ fn set(context: &mut Context<'_>, args: Args<'_>) -> Result {
     for setting in config.ignored().filter(|name| seen.contains(*name)) {
         tracing::warn!(?setting, "CONFIG SET of a setting that has no effect on this server");
     }
+    if seen.contains("appendfsync") || seen.contains("appendonly") {
+        // The replies to the rest of the batch may have to wait for the disk, so they cannot be written in place.
+        context.session.slice_ends = Duration::ZERO;
+    }
     context.node.config = config;
     context.node.refresh_logins(context.session);
     events::apply_config(context.store, context.node);
@@ -71,19 +74,5 @@ fn reset_stats(context: &mut Context<'_>, _: Args<'_>) -> Result {
     context.node.stats = Stats::new(context.commands.entries.len());
     context.store.keyspace.stats = Default::default();
     context.reply.ok();
-    Ok(())
-}
-
-fn shutdown(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    for option in &args[1..] {
-        match option.to_ascii_lowercase().as_slice() {
-            b"nosave" | b"now" | b"force" => {}
-            b"save" => return Err("ERR this server is a cache and keeps nothing on disk; use SHUTDOWN NOSAVE".into()),
-            b"abort" => return Err("ERR No shutdown in progress.".into()),
-            _ => return Err(Error::SYNTAX),
-        }
-    }
-    context.node.wants_shutdown = true;
-    context.node.clients.close(context.session.client, Close::Graceful);
     Ok(())
 }

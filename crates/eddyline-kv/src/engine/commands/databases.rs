@@ -26,7 +26,7 @@ fn swap(context: &mut Context<'_>, args: Args<'_>) -> Result {
     if first != second {
         context.store.swap(first, second);
         context.node.invalidate_all();
-        context.store.effects.stating().command("SWAPDB").integer(first).integer(second);
+        context.store.effects.stating().count_change().command("SWAPDB").integer(first).integer(second);
     }
     context.reply.ok();
     Ok(())
@@ -38,7 +38,9 @@ fn flush_selected(context: &mut Context<'_>, args: Args<'_>) -> Result {
 }
 
 fn flush_all(context: &mut Context<'_>, args: Args<'_>) -> Result {
-    flush(context, args, "FLUSHALL", 0..DATABASES)
+    flush(context, args, "FLUSHALL", 0..DATABASES)?;
+    context.node.persistence.is_snapshot_obsolete = context.node.config.persistence.saves();
+    Ok(())
 }
 
 pub(super) fn is_flush_mode(options: Args<'_>) -> bool {
@@ -52,7 +54,7 @@ fn flush(context: &mut Context<'_>, args: Args<'_>, name: &str, databases: std::
     }
     databases.for_each(|db| context.store.flush(db));
     context.node.invalidate_all();
-    context.store.effects.stating().command(name);
+    context.store.effects.stating().count_change().command(name);
     context.reply.ok();
     Ok(())
 }

@@ -35,7 +35,7 @@ fn fcall<const READ_ONLY: bool>(context: &mut Context<'_>, args: Args<'_>) -> Re
 
 /// Libraries are data, though no key holds them, so a command that has changed them is its own effect.
 fn log_effect(context: &mut Context<'_>, args: Args<'_>) {
-    let effect = context.store.effects.stating().command("FUNCTION");
+    let effect = context.store.effects.stating().count_change().command("FUNCTION");
     args[1..].iter().for_each(|word| _ = effect.word(word));
 }
 

@@ -21,7 +21,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", persistence),
+    ("Persistence", super::persistence::report),
     ("Stats", stats),
     ("Replication", replication),
     ("CPU", cpu),
@@ -134,7 +134,7 @@ fn memory(context: &Context<'_>, report: &mut Report) {
         replication.replicas.iter().map(|(id, replica)| clients[*id].shown_output_bytes() + replica.held.len());
     report.field("mem_clients_slaves", behind.sum::<usize>());
     report.field("mem_replication_backlog", replication.history.backlog.as_ref().map_or(0, |backlog| backlog.len()));
-    report.zeros(&["mem_aof_buffer"]);
+    report.field("mem_aof_buffer", context.node.persistence.log_sizes.unwritten);
     // `used_memory` is the data alone, and all of that counts towards eviction.
     report.field("mem_not_counted_for_evict", 0);
     report.field("lazyfree_pending_objects", context.node.pending_frees.count());
@@ -150,11 +150,6 @@ fn kernel_size(path: &str, label: &str) -> Option<u64> {
     let status = std::fs::read_to_string(path).ok()?;
     let kibibytes: u64 = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024)
-}
-
-fn persistence(_: &Context<'_>, report: &mut Report) {
-    report.zeros(&["loading", "async_loading", "rdb_bgsave_in_progress", "rdb_saves"]);
-    report.zeros(&["aof_enabled", "aof_rewrite_in_progress", "aof_rewrite_scheduled", "aof_rewrites"]);
 }
 
 fn cpu(_: &Context<'_>, report: &mut Report) {

@@ -11,6 +11,7 @@ mod introspection;
 mod latency;
 mod memory;
 mod migrate;
+mod persistence;
 mod probes;
 mod pubsub;
 mod replication;
@@ -38,6 +39,7 @@ const FAMILIES: &[(&str, &[ServerCommand])] = &[
     ("keyspace", databases::COMMANDS),
     ("keyspace", migrate::COMMANDS),
     ("admin", configure::COMMANDS),
+    ("admin", persistence::COMMANDS),
     ("admin", slowlog::COMMANDS),
     ("admin", acl::COMMANDS),
     ("admin", latency::COMMANDS),

@@ -168,7 +168,7 @@ fn wait_for_files(context: &mut Context<'_>, args: Args<'_>) -> Result {
             just local and are not propagated."
             .into());
     }
-    if needs_local && !context.store.effects.file.is_on() {
+    if needs_local && !context.node.config.persistence.is_append_only {
         return Err(waits::NO_LOCAL_FILE);
     }
     let position = context.session.last_write.file;

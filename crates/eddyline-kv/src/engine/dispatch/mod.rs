@@ -1,13 +1,14 @@
 //! The path of one command: check that it may run, run it, and pass on what it did.
 
 mod authorize;
+mod disk;
 mod observe;
 mod role;
 
 use std::fmt::Write;
 
 pub(super) use self::authorize::{authorize, explain, log_refusal};
-pub(super) use self::role::{allow_read, allow_write, is_primary};
+pub(super) use self::role::{allow_read, is_primary};
 use super::context::{Context, Entry, Origin, Run};
 use super::events;
 use super::node::clients::{Close, Role, State};
@@ -21,7 +22,7 @@ use crate::table::Flags;
 pub(super) const OUT_OF_MEMORY: Error = Error::fixed("OOM command not allowed when used memory > 'maxmemory'.");
 
 /// Takes a command from a client. `hash` is that of its first key. Returns false if the command must wait for the end
-/// of `CLIENT PAUSE`, or of a `MIGRATE`.
+/// of `CLIENT PAUSE`, or of a `MIGRATE`, or for the disk.
 #[inline(always)]
 pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: Args<'_>, hash: Option<u64>) -> bool {
     context.session.last_command = entry.map(|entry| entry.command.name);
@@ -36,6 +37,9 @@ pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: A
         Err(error) => reject(context, entry, &error),
         Ok(entry) if context.node.may_pause() && must_pause(context, entry, args) => {
             context.client().state = State::Paused;
+            return false;
+        }
+        Ok(entry) if context.node.persistence.holds_writes && disk::hold_if_write(context, entry, args) => {
             return false;
         }
         Ok(entry) if context.session.transaction.is_some() && !entry.command.flags.contains(Flags::NOT_QUEUED) => {
@@ -60,7 +64,9 @@ pub(super) fn dispatch(context: &mut Context<'_>, entry: Option<&Entry>, args: A
 /// Runs a command that comes from `EXEC`, from a script, or from a wait, and writes its error if it fails. Returns
 /// false if the client may not run it.
 pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> bool {
-    let permission = authorize(context, entry, args).and_then(|()| role::admit_again(context, entry));
+    let permission = authorize(context, entry, args)
+        .and_then(|()| role::admit_again(context, entry))
+        .and_then(|()| disk::admit_again(context, entry, args));
     match &permission {
         Ok(()) => invoke(context, entry, args, None),
         Err(error) => {
@@ -69,6 +75,17 @@ pub(super) fn dispatch_indirect(context: &mut Context<'_>, entry: &Entry, args: 
         }
     }
     permission.is_ok()
+}
+
+/// Runs a command of the append-only file, which nothing may refuse.
+pub(super) fn replay(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
+    invoke(context, entry, args, None);
+}
+
+/// Whether a script may start to change the data.
+pub(super) fn allow_write(context: &Context<'_>) -> Result {
+    role::allow_write(context)?;
+    if context.node.persistence.has_failure() { disk::allow_write(context) } else { Ok(()) }
 }
 
 #[inline(always)]
@@ -92,6 +109,7 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
         return if flags.contains(Flags::ALLOW_BUSY) { Ok(()) } else { Err(context.node.scripts.busy_error()) };
     }
     role::admit(context, entry)?;
+    disk::admit(context, entry, args)?;
     let may_grow = match &context.session.transaction {
         Some(_) if flags.contains(Flags::NO_MULTI) => return Err("ERR Command not allowed inside a transaction".into()),
         Some(transaction) if entry.command.name == "exec" => transaction.flags.contains(Flags::DENYOOM),
@@ -106,6 +124,7 @@ fn admit(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) -> Result {
 fn invoke(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, first_key_hash: Option<u64>) {
     let (start, db) = (context.reply.len(), context.session.db);
     let started = observe::begin(context, entry, args);
+    context.node.persistence.is_writing |= entry.command.flags.contains(Flags::WRITE);
     let result = match entry.command.run {
         Run::Data(run) => {
             context.store.keyspace.records_uses = !context.session.is_no_touch;
@@ -261,9 +280,6 @@ fn unknown_command(context: &mut Context<'_>, args: Args<'_>) -> Error {
         // A web page can make a browser send this, with commands in its body.
         tracing::warn!("closing a connection that sent an HTTP request");
         context.node.clients.close(context.session.client, Close::Abort);
-    }
-    if is_any(&["save", "bgsave", "bgrewriteaof"]) {
-        return format!("ERR unknown command '{name}': this server is a cache and keeps nothing on disk").into();
     }
     if context.commands.top_level(args[0]).is_some() {
         return format!("ERR unknown subcommand '{}'. Try {} HELP.", args[1].quoted(), name.to_uppercase()).into();

@@ -53,7 +53,7 @@ impl Engine {
     /// Whether the link must be left unread, since the data may not change for now.
     #[inline]
     pub(crate) fn pauses_link(&self) -> bool {
-        self.node.scripts.is_busy() || self.node.pause.is_some()
+        self.node.scripts.is_busy() || self.node.pause.is_some() || self.node.persistence.holds_writes
     }
 
     /// Takes what it can from the start of `input`, and says how much that was.

@@ -40,6 +40,7 @@ impl Engine {
         let snapshot = loader.finish().map_err(unreadable)?;
         let (keys, db) = (snapshot.keys(), replication::stream_db(&snapshot).unwrap_or(0));
         dataset::replace(&mut self.store, &mut self.node, snapshot).map_err(unreadable)?;
+        self.node.persistence.data_was_replaced(&mut self.store.effects);
         tracing::info!(keys, "the full sync from the primary is done");
         self.node.drop_replicas();
         self.node.replication.history = History::starting_at(id, offset);

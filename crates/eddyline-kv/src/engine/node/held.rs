@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clients::{Clients, State};
+use super::clients::{Clients, Close, State};
 use crate::engine::session::{ClientId, Replies, Session};
 use crate::resp::Writer;
 
@@ -28,7 +28,7 @@ impl Clients {
 
     /// Has `write` give a held client its reply, and lets the client go on. Does nothing if it has been closed.
     pub(in crate::engine) fn answer(&mut self, held: HeldReply, now: Duration, write: impl FnOnce(&mut Writer)) {
-        if !self.get(held.client).is_some_and(|client| client.identity.id == held.id && client.state == State::Held) {
+        if !self.is_waiting(&held) {
             return;
         }
         let client = &mut self[held.client];
@@ -39,5 +39,16 @@ impl Clients {
         self.resume(held.client, now);
         self.close_if_finished(held.client);
         self.list_for_delivery(held.client);
+    }
+
+    /// Closes a held client with no reply.
+    pub(in crate::engine) fn close_held(&mut self, held: HeldReply) {
+        if self.is_waiting(&held) {
+            self.close(held.client, Close::Graceful);
+        }
+    }
+
+    fn is_waiting(&self, held: &HeldReply) -> bool {
+        self.get(held.client).is_some_and(|client| client.identity.id == held.id && client.state == State::Held)
     }
 }

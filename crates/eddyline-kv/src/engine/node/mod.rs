@@ -3,12 +3,12 @@
 pub(super) mod access;
 pub(super) mod buffers;
 pub(super) mod clients;
-#[allow(dead_code, reason = "its first user is on its way")]
 pub(super) mod held;
 pub(super) mod latency;
 mod limits;
 pub(super) mod migrations;
 mod monitors;
+pub(super) mod persistence;
 pub(super) mod pubsub;
 pub(super) mod replication;
 pub(super) mod scripts;
@@ -23,6 +23,7 @@ use self::access::AccessLog;
 use self::clients::{Clients, Identity, Peer, State};
 use self::latency::Delays;
 use self::migrations::Migrations;
+use self::persistence::Persistence;
 use self::pubsub::PubSub;
 use self::replication::Replication;
 use self::scripts::Scripts;
@@ -70,7 +71,7 @@ pub(super) struct Node {
     pub(super) pending_frees: PendingFrees,
     pub(super) started_at: Duration,
     pub(super) run_id: String,
-    pub(super) wants_shutdown: bool,
+    pub(super) persistence: Persistence,
     last_client_id: u64,
 }
 
@@ -107,7 +108,7 @@ impl Node {
             pending_frees: PendingFrees::default(),
             started_at: now,
             run_id,
-            wants_shutdown: false,
+            persistence: Persistence { saved_at: now, ..Persistence::default() },
             last_client_id: 0,
         }
     }

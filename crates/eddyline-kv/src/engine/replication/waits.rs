@@ -46,7 +46,7 @@ pub(in crate::engine) fn review(store: &mut Store, node: &mut Node) {
         }
     }
     let has_synced = mem::replace(&mut replication.seen_synced, store.effects.synced) != store.effects.synced;
-    let has_file = store.effects.file.is_on();
+    let has_file = node.config.persistence.is_append_only;
     if !(mem::take(&mut replication.has_acknowledgements) || has_synced) {
         return;
     }

@@ -25,6 +25,15 @@ impl Store {
         Self { keyspace: Keyspace::new(seed), watchers, waiters, effects, snapshot: None }
     }
 
+    /// How many changes have been made since the start. There is about one for each keyspace notification.
+    pub(super) fn changes(&self) -> u64 {
+        self.keyspace.journal.changes() + self.effects.unjournaled_changes()
+    }
+
+    pub(super) fn key_count(&self) -> usize {
+        (0..DATABASES).map(|db| self.keyspace.summary(db).keys).sum()
+    }
+
     /// Whether any part of the store needs to hear of changes to keys.
     pub(super) fn needs_events(&self) -> bool {
         !self.watchers.is_empty() || self.waiters.count() > 0 || self.effects.is_on()

@@ -1,0 +1,240 @@
+//! What commands know of the server's files, and what they have asked for. `engine::persistence` does the work.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Node;
+use super::clients::Close;
+use super::held::HeldReply;
+use crate::config::{Config, ShutdownOptions, SyncPolicy};
+use crate::effects::EffectLog;
+use crate::error::Error;
+
+/// The wait after a save or a rewrite has failed, before the server tries again by itself.
+pub(in crate::engine) const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+const SAVE_FAILED: &str = "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist to \
+    disk. Commands that may modify the data set are disabled, because this instance is configured to report errors \
+    during writes if RDB snapshotting fails (stop-writes-on-bgsave-error option).";
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Persistence {
+    pub(in crate::engine) save: Activity,
+    pub(in crate::engine) rewrite: Activity,
+    /// Clients in `SAVE` whose snapshot has not started.
+    pub(in crate::engine) savers: Vec<HeldReply>,
+    /// The save that is running was asked for with `SAVE`.
+    pub(in crate::engine) is_for_savers: bool,
+    /// The moment of the last successful save, or else of the start, and the store's count of changes in its data.
+    pub(in crate::engine) saved_at: Duration,
+    pub(in crate::engine) saved_changes: u64,
+    /// A snapshot is due whatever the save points say, since the data was emptied or replaced.
+    pub(in crate::engine) is_snapshot_obsolete: bool,
+    /// The append-only file is not what the effect log continues any more.
+    pub(in crate::engine) is_log_obsolete: bool,
+    pub(in crate::engine) log_failure: Option<LogFailure>,
+    /// How many attempts to write or sync it have failed.
+    pub(in crate::engine) log_faults: u64,
+    pub(in crate::engine) log_sizes: LogSizes,
+    /// Writes must wait: the disk is far behind, or a shutdown is putting the last of the data on it.
+    pub(in crate::engine) holds_writes: bool,
+    /// Clients whose next command waits for that to end.
+    pub(in crate::engine) held_writers: Vec<HeldReply>,
+    pub(in crate::engine) shutdown: Option<Shutdown>,
+    /// A command has panicked in the middle of a write, so the data in memory is of no more use.
+    pub(in crate::engine) is_poisoned: bool,
+    /// The client command that is running has begun to write.
+    pub(in crate::engine) is_writing: bool,
+    /// How many keys the files gave at the start, and how many more that had expired.
+    pub(in crate::engine) loaded_keys: usize,
+    pub(in crate::engine) expired_at_load: u64,
+}
+
+/// The state of saves, or of rewrites.
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Activity {
+    /// It is to start as soon as no other snapshot is being taken.
+    pub(in crate::engine) is_wanted: bool,
+    pub(in crate::engine) started_at: Option<Duration>,
+    pub(in crate::engine) ended_at: Duration,
+    pub(in crate::engine) last_duration: Option<Duration>,
+    /// Why the last one failed.
+    pub(in crate::engine) failure: Option<String>,
+    pub(in crate::engine) failures_in_a_row: u32,
+    /// How many have been started.
+    pub(in crate::engine) count: u64,
+}
+
+/// Why the append-only file is not being written.
+#[derive(Debug)]
+pub(in crate::engine) struct LogFailure {
+    pub(in crate::engine) cause: String,
+    /// The position in the effect log up to which it had been synced.
+    pub(in crate::engine) synced: u64,
+    /// The keys that writes have changed in memory alone, while `appendfsync` was `always`.
+    pub(in crate::engine) unsynced: UnsyncedKeys,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct UnsyncedKeys {
+    pub(in crate::engine) names: BTreeSet<Box<[u8]>>,
+    /// One of the writes was to no key in particular, as `FLUSHALL` is.
+    pub(in crate::engine) has_all: bool,
+}
+
+/// The append-only file's sizes, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::engine) struct LogSizes {
+    pub(in crate::engine) current: u64,
+    pub(in crate::engine) after_rewrite: u64,
+    pub(in crate::engine) unwritten: u64,
+    pub(in crate::engine) is_syncing: bool,
+}
+
+/// A request to stop.
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Shutdown {
+    pub(in crate::engine) options: ShutdownOptions,
+    pub(in crate::engine) insistence: Insistence,
+    pub(in crate::engine) step: ShutdownStep,
+    /// Clients in `SHUTDOWN`, which hear only of a failure.
+    pub(in crate::engine) clients: Vec<HeldReply>,
+}
+
+/// What follows if a shutdown cannot put the data on disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::engine) enum Insistence {
+    /// The server serves on.
+    #[default]
+    GiveUp,
+    /// It serves on, and tries again.
+    Retry,
+    /// It stops all the same, and reports a failure.
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::engine) enum ShutdownStep {
+    #[default]
+    Asked,
+    /// An attempt failed at this time.
+    AwaitingRetry(Duration),
+    /// Since this time, replicas are catching up to `offset` of their stream.
+    AwaitingReplicas {
+        offset: u64,
+        since: Duration,
+    },
+    /// The append-only file is being synced up to `position`. `faults` is how many it had had before.
+    Syncing {
+        position: u64,
+        faults: u64,
+    },
+    Saving,
+    /// The threads that write files are finishing.
+    Closing,
+    Done,
+}
+
+impl Activity {
+    pub(in crate::engine) fn is_running(&self) -> bool {
+        self.started_at.is_some()
+    }
+
+    pub(in crate::engine) fn is_pending(&self) -> bool {
+        self.is_wanted || self.is_running()
+    }
+}
+
+impl Persistence {
+    /// Whether [`Self::write_refusal`] may have something to say.
+    #[inline]
+    pub(in crate::engine) fn has_failure(&self) -> bool {
+        self.log_failure.is_some() | self.save.failure.is_some()
+    }
+
+    /// The error for a write, while the data cannot be put on disk.
+    #[cold]
+    pub(in crate::engine) fn write_refusal(&self, config: &Config) -> Option<Error> {
+        let settings = &config.persistence;
+        match (&self.log_failure, &self.save.failure) {
+            (Some(failure), _) if settings.is_append_only => Some(failure.reply().into()),
+            (_, Some(cause)) if settings.saves() && settings.stops_writes_on_save_error => {
+                Some(format!("{SAVE_FAILED} The cause: {cause}").into())
+            }
+            _ => None,
+        }
+    }
+
+    /// The error for a read that could show a write which should have been synced first. No `keys` means any key.
+    #[cold]
+    pub(in crate::engine) fn read_refusal(&self, config: &Config, keys: &[&[u8]]) -> Option<Error> {
+        let is_strict = config.persistence.is_append_only && config.persistence.sync_policy == SyncPolicy::Always;
+        let failure = self.log_failure.as_ref().filter(|_| is_strict)?;
+        let UnsyncedKeys { names, has_all } = &failure.unsynced;
+        let may_show =
+            *has_all || (keys.is_empty() && !names.is_empty()) || keys.iter().any(|key| names.contains(*key));
+        may_show.then(|| failure.reply().into())
+    }
+
+    /// Notes that the keyspace has been given other data, with no effect logged. The files must start afresh.
+    pub(in crate::engine) fn data_was_replaced(&mut self, effects: &mut EffectLog) {
+        effects.file.turn_off();
+        effects.synced = None;
+        (self.is_snapshot_obsolete, self.is_log_obsolete) = (true, true);
+    }
+
+    /// Starts a shutdown, or starts the one that is under way again with other options.
+    pub(in crate::engine) fn shut_down(&mut self, options: ShutdownOptions, insistence: Insistence) -> &mut Shutdown {
+        let shutdown = self.shutdown.get_or_insert_default();
+        shutdown.insistence = shutdown.insistence.max(insistence);
+        let is_repeat = shutdown.options == options && !matches!(shutdown.step, ShutdownStep::AwaitingRetry(_));
+        if !is_repeat && !shutdown.is_committed() {
+            (shutdown.options, shutdown.step) = (options, ShutdownStep::Asked);
+        }
+        shutdown
+    }
+}
+
+impl Node {
+    /// Whether a shutdown with these options takes a snapshot.
+    pub(in crate::engine) fn shutdown_saves(&self, options: ShutdownOptions) -> bool {
+        let is_wanted = self.config.persistence.saves() || options.contains(ShutdownOptions::SAVE);
+        is_wanted && self.config.persistence.uses_files && !options.contains(ShutdownOptions::NOSAVE)
+    }
+
+    /// Whether a shutdown with these options puts any data on disk.
+    pub(in crate::engine) fn shutdown_writes(&self, options: ShutdownOptions) -> bool {
+        self.config.persistence.is_append_only || self.shutdown_saves(options)
+    }
+
+    /// Tells the clients in `SHUTDOWN` that the server serves on.
+    pub(in crate::engine) fn refuse_shutdown(&mut self) {
+        for held in self.persistence.shutdown.iter_mut().flat_map(|shutdown| shutdown.clients.drain(..)) {
+            self.clients.answer(held, self.now, |reply| reply.error("ERR Errors trying to SHUTDOWN. Check logs."));
+        }
+    }
+
+    /// Stops the server after a panic in the middle of a write. A value may be half changed, in a way that the effect
+    /// log cannot tell, so no client may see the data again and no snapshot may hold it. The files are still sound.
+    #[cold]
+    pub(in crate::engine) fn poison(&mut self) {
+        tracing::error!("a command panicked in the middle of a write; stopping without a snapshot");
+        (self.persistence.is_poisoned, self.persistence.holds_writes) = (true, true);
+        self.persistence.shut_down(ShutdownOptions::NOSAVE | ShutdownOptions::NOW, Insistence::Stop);
+        let open: Vec<_> = self.clients.open().map(|(client, _)| client).collect();
+        open.into_iter().for_each(|client| self.clients.close(client, Close::Graceful));
+    }
+}
+
+impl LogFailure {
+    pub(in crate::engine) fn reply(&self) -> String {
+        format!("MISCONF Errors writing to the AOF file: {}", self.cause)
+    }
+}
+
+impl Shutdown {
+    /// Whether the server is certain to stop, and writes no more to its files.
+    pub(in crate::engine) fn is_committed(&self) -> bool {
+        matches!(self.step, ShutdownStep::Closing | ShutdownStep::Done)
+    }
+}

@@ -1,0 +1,216 @@
+//! Moves the effect log to the append-only file, and keeps track of how much of it is durable.
+//!
+//! One job at a time takes all the units that have ended since the last, so a slower disk only makes larger batches.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, mem};
+
+use eddyline::Bytes;
+
+use super::jobs::{Lane, Pending, Workers, lock};
+use crate::config::SyncPolicy;
+use crate::effects::Feed;
+use crate::engine::node::TICK;
+use crate::engine::node::persistence::LogSizes;
+use crate::storage::{Draft, LogState, LogWriter};
+
+/// Unless replies wait for the disk, its thread is woken once in this time, or for a batch of this size.
+const WRITE_PERIOD: Duration = Duration::from_millis(1);
+const BATCH_BYTES: u64 = 256 << 10;
+const SYNC_PERIOD: Duration = Duration::from_secs(1);
+/// The largest buffer that is kept for the next batch.
+const MAX_SPARE_BYTES: usize = 4 << 20;
+
+pub(super) struct Log {
+    writer: Arc<Mutex<LogWriter>>,
+    state: LogState,
+    /// The files on disk hold the data. Those of a log that starts afresh do not until its first rewrite has ended.
+    pub(super) is_installed: bool,
+    /// The position up to which the `Sync` lane has synced.
+    synced: u64,
+    /// The batches that have been handed over and are not settled yet, each with the position of its end.
+    batches: VecDeque<(u64, Bytes)>,
+    spare: Vec<u8>,
+    write: Option<Pending<(LogState, Result<(), Fault>)>>,
+    wrote_at: Duration,
+    has_write_failed: bool,
+    sync: Option<Pending<u64>>,
+    synced_at: Duration,
+}
+
+/// How a log has failed.
+pub(super) enum Fault {
+    /// The writer has kept the units, and will try again.
+    Write(io::Error),
+    /// What the file holds is not known, so only a new log can recover.
+    Sync(io::Error),
+}
+
+impl Log {
+    pub(super) fn new(mut writer: LogWriter, is_installed: bool) -> Self {
+        Self {
+            state: writer.state(),
+            writer: Arc::new(Mutex::new(writer)),
+            is_installed,
+            synced: 0,
+            batches: VecDeque::new(),
+            spare: Vec::new(),
+            write: None,
+            wrote_at: Duration::ZERO,
+            has_write_failed: false,
+            sync: None,
+            synced_at: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn synced(&self) -> u64 {
+        self.synced.max(self.state.synced)
+    }
+
+    pub(super) fn sizes(&self, feed: &Feed) -> LogSizes {
+        LogSizes {
+            current: self.state.size,
+            after_rewrite: self.state.rewritten_size,
+            unwritten: feed.position() - self.state.written,
+            is_syncing: self.sync.is_some(),
+        }
+    }
+
+    /// Takes the results of jobs that have ended. Says how a write went, if one has ended, or that a sync has failed.
+    pub(super) fn collect(&mut self, policy: SyncPolicy) -> Option<Result<(), Fault>> {
+        match Pending::take_ended(&mut self.sync) {
+            Some(Ok(position)) => self.synced = position,
+            Some(Err(error)) => return Some(Err(Fault::Sync(error))),
+            None => {}
+        }
+        let outcome = Pending::take_ended(&mut self.write)?.map_err(Fault::Sync).and_then(|(state, outcome)| {
+            self.note(state);
+            outcome
+        });
+        self.has_write_failed = outcome.is_err();
+        let settled = if policy == SyncPolicy::Always { self.synced() } else { self.state.written };
+        while let Some((_, batch)) = self.batches.pop_front_if(|(end, _)| *end <= settled) {
+            self.spare = batch.try_into_mut().map(Vec::from).unwrap_or_default();
+            self.spare.clear();
+            self.spare.shrink_to(MAX_SPARE_BYTES);
+        }
+        Some(outcome)
+    }
+
+    /// Takes the writer's word on its state, unless a later one has come first.
+    pub(super) fn note(&mut self, state: LogState) {
+        if state.serial > self.state.serial {
+            self.state = state;
+        }
+    }
+
+    /// Starts the jobs that are due. Returns when to call again, if no job's end will prompt that.
+    pub(super) fn advance(
+        &mut self,
+        feed: &mut Feed,
+        policy: SyncPolicy,
+        now: Duration,
+        workers: &Workers,
+    ) -> Option<Duration> {
+        if policy == SyncPolicy::EverySecond
+            && self.sync.is_none()
+            && self.synced() < self.state.written
+            && now.abs_diff(self.synced_at) >= SYNC_PERIOD
+            && let Some(syncer) = self.state.syncer.clone()
+        {
+            let position = self.state.written;
+            (self.sync, self.synced_at) =
+                (Some(workers.run(Lane::Sync, move || syncer.sync().map(|()| position))), now);
+        }
+        let syncs = policy == SyncPolicy::Always;
+        let due_bytes = feed.position() - if syncs { self.synced() } else { self.state.written };
+        if self.write.is_some() || (due_bytes == 0 && !self.has_write_failed) {
+            return None;
+        }
+        let pause = match self.has_write_failed {
+            true => TICK,
+            false if syncs || due_bytes >= BATCH_BYTES => Duration::ZERO,
+            false => WRITE_PERIOD,
+        };
+        if let Some(rest) = pause.checked_sub(now.abs_diff(self.wrote_at)).filter(|rest| !rest.is_zero()) {
+            return Some(rest);
+        }
+        let (units, writer) = (self.take_batch(feed), self.writer.clone());
+        let write = move || {
+            let mut writer = lock(&writer);
+            let written = writer.append(units).map_err(Fault::Write);
+            let outcome = written.and_then(|()| if syncs { writer.sync().map_err(Fault::Sync) } else { Ok(()) });
+            Ok((writer.state(), outcome))
+        };
+        (self.write, self.wrote_at) = (Some(workers.run(Lane::Log, write)), now);
+        None
+    }
+
+    /// Has the units so far end one increment, and later ones start the next.
+    pub(super) fn cut(&mut self, feed: &mut Feed, workers: &Workers) -> Pending<Option<LogState>> {
+        feed.forget_db();
+        self.after_sync(feed, workers, LogWriter::cut)
+    }
+
+    /// Makes a snapshot of the moment of the last cut the base. `removed` gets the files that this makes obsolete.
+    pub(super) fn install(
+        &mut self,
+        feed: &mut Feed,
+        base: Arc<Mutex<Option<Draft>>>,
+        removed: Arc<Mutex<Vec<Box<dyn io::Read + Send>>>>,
+        workers: &Workers,
+    ) -> Pending<Option<LogState>> {
+        self.after_sync(feed, workers, move |writer| {
+            let base = lock(&base);
+            *lock(&removed) = writer.install(base.as_ref().ok_or(io::ErrorKind::Interrupted)?)?;
+            Ok(())
+        })
+    }
+
+    /// Ends the log, once all that is in `feed` has been written and synced.
+    pub(super) fn close(mut self, feed: &mut Feed, workers: &Workers) {
+        let (units, writer) = (self.take_batch(feed), self.writer.clone());
+        feed.turn_off();
+        workers.run(Lane::Log, move || {
+            let mut writer = lock(&writer);
+            writer.discard_if_unlisted();
+            if self.is_installed
+                && let Err(error) = writer.append(units).and_then(|()| writer.sync())
+            {
+                tracing::error!(%error, "the append-only file is closed without its last writes");
+            }
+            Ok(())
+        });
+    }
+
+    /// The units that may not be durable, under `always`.
+    pub(super) fn unsettled<'a>(&'a self, feed: &'a Feed) -> impl Iterator<Item = &'a [u8]> {
+        self.batches.iter().map(|(_, batch)| &**batch).chain([feed.untaken()])
+    }
+
+    fn after_sync(
+        &mut self,
+        feed: &mut Feed,
+        workers: &Workers,
+        step: impl FnOnce(&mut LogWriter) -> io::Result<()> + Send + 'static,
+    ) -> Pending<Option<LogState>> {
+        let (units, writer) = (self.take_batch(feed), self.writer.clone());
+        workers.run(Lane::Log, move || {
+            let mut writer = lock(&writer);
+            writer.append(units)?;
+            writer.sync()?;
+            step(&mut writer).map(|()| Some(writer.state()))
+        })
+    }
+
+    fn take_batch(&mut self, feed: &mut Feed) -> Bytes {
+        if !feed.has_untaken() {
+            return Bytes::new();
+        }
+        let units = Bytes::from(feed.exchange(mem::take(&mut self.spare)));
+        self.batches.push_back((feed.position(), units.clone()));
+        units
+    }
+}
