@@ -22,6 +22,8 @@ pub struct Listening {
     pub address: Address,
     /// Whether it is for HTTPS.
     pub is_tls: bool,
+    /// Whether HTTP/3 is served on the UDP port with the same number.
+    pub has_http3: bool,
 }
 
 /// One listener of a configuration.
@@ -30,6 +32,7 @@ pub(crate) struct Plan {
     endpoint: Endpoint,
     is_tls: bool,
     has_proxy_header: bool,
+    wants_http3: bool,
     /// Its place in `listen` or `listen_tls`.
     index: usize,
 }
@@ -41,7 +44,9 @@ pub(crate) fn plan(config: &Config) -> Result<Vec<Plan>> {
         for (index, listen) in list.iter().enumerate() {
             let key = if is_tls { "listen_tls" } else { "listen" };
             let endpoint = endpoint(listen, config).at(index).at(key)?;
-            let plan = Plan { endpoint, is_tls, has_proxy_header: listen.proxy_protocol, index };
+            // What sends a PROXY header stands between the server and its clients, and passes on no UDP.
+            let wants_http3 = is_tls && !listen.proxy_protocol && config.http3.unwrap_or(true);
+            let plan = Plan { endpoint, is_tls, has_proxy_header: listen.proxy_protocol, wants_http3, index };
             if plan.ip().is_none_or(|ip| ip.port() != 0) && plans.iter().any(|other| other.endpoint == plan.endpoint) {
                 return Err(plan.locate(Problem::new(format!("{} is given twice; remove one", plan.endpoint))));
             }
@@ -50,7 +55,7 @@ pub(crate) fn plan(config: &Config) -> Result<Vec<Plan>> {
     }
     if plans.is_empty() {
         let endpoint = SocketAddr::from((Ipv4Addr::LOCALHOST, 8080)).into();
-        plans.push(Plan { endpoint, is_tls: false, has_proxy_header: false, index: 0 });
+        plans.push(Plan { endpoint, is_tls: false, has_proxy_header: false, wants_http3: false, index: 0 });
     }
     // A socket on `[::]` takes IPv4 too, so one on `0.0.0.0` beside it is not needed and could not be bound.
     let all = plans.clone();
@@ -114,7 +119,15 @@ pub(crate) struct Listeners {
 struct Listener {
     plan: Plan,
     server: ServerHandle,
+    /// One for each of its addresses whose UDP port could be had.
+    http3: Vec<ServerHandle>,
     protocol: Replaceable,
+}
+
+impl Listener {
+    fn servers(&self) -> impl Iterator<Item = &ServerHandle> {
+        self.http3.iter().chain([&self.server])
+    }
 }
 
 /// A new set of listeners whose addresses are all bound.
@@ -126,8 +139,12 @@ impl Listeners {
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = Listening> {
-        self.open.iter().flat_map(|Listener { plan, server, .. }| {
-            server.addresses().iter().map(|address| Listening { address: address.clone(), is_tls: plan.is_tls })
+        self.open.iter().flat_map(|Listener { plan, server, http3, .. }| {
+            server.addresses().iter().map(|address| Listening {
+                address: address.clone(),
+                is_tls: plan.is_tls,
+                has_http3: http3.iter().any(|udp| udp.address() == address),
+            })
         })
     }
 
@@ -167,12 +184,34 @@ impl Listeners {
             Some(acceptor) => self.wrap(&plan, acceptor.secure(http)),
             None => self.wrap(&plan, http),
         };
-        if let Some(kept) = kept {
-            return Ok((Listener { plan, ..kept }, protocol));
+        let mut listener = match kept {
+            Some(kept) => Listener { plan, ..kept },
+            None => {
+                let replaceable = Replaceable(Arc::new(ArcSwap::from_pointee(protocol.clone())));
+                let server = self.set.add(plan.endpoint.clone(), replaceable.clone()).await?;
+                Listener { plan, server, http3: Vec::new(), protocol: replaceable }
+            }
+        };
+        listener.http3 = self.http3_for(&listener).await;
+        Ok((listener, protocol))
+    }
+
+    /// The UDP listeners beside `listener`. HTTPS works without them, so one that cannot be opened is left out.
+    async fn http3_for(&mut self, listener: &Listener) -> Vec<ServerHandle> {
+        let mut servers = Vec::new();
+        for address in listener.server.addresses().iter().filter(|it| listener.plan.wants_http3 && it.as_ip().is_some())
+        {
+            let kept = listener.http3.iter().find(|udp| udp.address() == address).cloned();
+            let open = async {
+                let tls = self.acceptor()?;
+                self.set.add_udp(address, self.http.http3(&tls)?).await
+            };
+            match if let Some(kept) = kept { Ok(kept) } else { open.await } {
+                Ok(server) => servers.push(server),
+                Err(error) => tracing::warn!(%error, "serving {address} without HTTP/3; a reload tries again"),
+            }
         }
-        let replaceable = Replaceable(Arc::new(ArcSwap::from_pointee(protocol.clone())));
-        let server = self.set.add(plan.endpoint.clone(), replaceable.clone()).await?;
-        Ok((Listener { plan, server, protocol: replaceable }, protocol))
+        servers
     }
 
     fn acceptor(&mut self) -> io::Result<Acceptor> {
@@ -214,9 +253,10 @@ impl Listeners {
 }
 
 fn close_all_but<'l>(listeners: impl IntoIterator<Item = &'l Listener>, kept: &[Listener]) {
-    for Listener { server, .. } in listeners {
-        if kept.iter().all(|other| other.server != *server) {
-            tracing::info!("no longer listening on {}", server.address());
+    for server in listeners.into_iter().flat_map(Listener::servers) {
+        if kept.iter().flat_map(Listener::servers).all(|other| other != server) {
+            let transport = if server.addresses().is_empty() { " for UDP" } else { "" };
+            tracing::info!("no longer listening on {}{transport}", server.address());
             server.shutdown();
         }
     }

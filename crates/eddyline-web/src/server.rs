@@ -1,5 +1,6 @@
 //! A running server: its current table, and replacing that.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::{fmt, io};
@@ -7,7 +8,8 @@ use std::{fmt, io};
 use arc_swap::{ArcSwap, Guard};
 use eddyline::net::ListenerSet;
 use eddyline::stage;
-use eddyline_http::{Http, IntoReply, Reply, Request, ResponseEnd, Service};
+use eddyline_http::middleware::AltSvc;
+use eddyline_http::{ConnectionInfo, Http, IntoReply, Reply, Request, ResponseEnd, Service};
 use eddyline_tls::CertificateStore;
 
 use crate::access_log::Entry;
@@ -33,6 +35,8 @@ pub(crate) struct Live {
     /// The port that the first HTTPS listener got.
     tls_port: AtomicU16,
     challenges: Challenges,
+    /// The addresses of the HTTPS listeners that have HTTP/3 beside them.
+    with_http3: ArcSwap<Vec<SocketAddr>>,
 }
 
 impl WebServer {
@@ -43,7 +47,8 @@ impl WebServer {
     pub async fn start(config: Config, set: ListenerSet) -> io::Result<Self> {
         let (config, table) = compile(config, None).await?;
         let (tls_port, challenges) = (AtomicU16::new(443), Challenges::default());
-        let live = Arc::new(Live { table: ArcSwap::new(table.clone()), tls_port, challenges });
+        let live =
+            Arc::new(Live { table: ArcSwap::new(table.clone()), tls_port, challenges, with_http3: ArcSwap::default() });
         let (certificates, is_logging) = (CertificateStore::new(), Arc::<AtomicBool>::default());
         let observed = live.clone();
         let http = Http::new(Sites(live.clone())).observe_while(is_logging.clone()).observe(move |request| {
@@ -87,6 +92,8 @@ impl WebServer {
         self.listeners.commit(change);
         let tls_address = self.listeners.addresses().filter(|it| it.is_tls).find_map(|it| it.address.as_ip());
         self.live.tls_port.store(tls_address.map_or(443, |address| address.port()), Ordering::Relaxed);
+        let with_http3 = self.listeners.addresses().filter(|it| it.has_http3).filter_map(|it| it.address.as_ip());
+        self.live.with_http3.store(Arc::new(with_http3.collect()));
         Ok(())
     }
 }
@@ -114,6 +121,13 @@ impl Live {
         self.table.load()
     }
 
+    fn has_http3_beside(&self, connection: &ConnectionInfo) -> bool {
+        let Some(local) = connection.local.filter(|_| connection.secure) else { return false };
+        let covers =
+            |udp: &SocketAddr| udp.port() == local.port() && (udp.ip().is_unspecified() || udp.ip() == local.ip());
+        self.with_http3.load().iter().any(covers)
+    }
+
     fn begin_log_entry(&self, request: Option<&mut Request<'_>>) -> Option<Entry> {
         let table = self.table();
         let original = request.as_ref().and_then(|it| forwarded::original_connection(it, &table.trusted_proxies));
@@ -129,7 +143,8 @@ impl Service for Sites {
         if let Some(answer) = self.0.challenges.answer(&request) {
             return answer.into_reply();
         }
-        self.0.table().call(request, self.0.tls_port.load(Ordering::Relaxed))
+        let answer = |request| self.0.table().call(request, self.0.tls_port.load(Ordering::Relaxed));
+        if self.0.has_http3_beside(request.connection()) { AltSvc::around(request, answer) } else { answer(request) }
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Shorthand {
     pub redirect_from: Option<String>,
     /// The port that those redirects name.
     pub https_port: Option<NonZeroU16>,
+    /// Serves no HTTP/3 beside HTTPS.
+    pub no_http3: bool,
     /// The paths that go to back ends, each as `PREFIX=URL`.
     pub proxies: Vec<String>,
     /// How long a back end may be silent.
@@ -53,7 +55,7 @@ impl TryFrom<Shorthand> for Config {
         for line in &flags.headers {
             site.headers.add_line(line).map_err(in_flag("--header"))?;
         }
-        let mut config = Self { https_port: flags.https_port, ..Self::default() };
+        let mut config = Self { http3: Some(!flags.no_http3), https_port: flags.https_port, ..Self::default() };
         config.listen = listener(flags.listen.as_deref().unwrap_or("8080")).map_err(in_flag("--listen"))?;
         if let Some((cert, key)) = flags.tls {
             site.tls = Some(Tls::Files(CertificateFiles { cert, key }));

@@ -88,6 +88,10 @@ struct OneSite {
     #[arg(long, value_name = "PORT", requires = "tls_cert", help_heading = "HTTPS")]
     https_port: Option<NonZeroU16>,
 
+    /// Do not also serve HTTP/3, on the UDP port with the same number
+    #[arg(long, requires = "tls_cert", help_heading = "HTTPS")]
+    no_http3: bool,
+
     /// Relay paths below PREFIX to URL, whose own path, if it has one, replaces PREFIX; may be repeated
     #[arg(long = "proxy", value_name = "PREFIX=URL", help_heading = "Proxy")]
     proxies: Vec<String>,
@@ -123,6 +127,7 @@ impl From<OneSite> for Shorthand {
             tls: flags.tls_cert.zip(flags.tls_key),
             redirect_from: flags.redirect_from,
             https_port: flags.https_port,
+            no_http3: flags.no_http3,
             proxies: flags.proxies,
             proxy_timeout: flags.proxy_timeout,
             trust_forwarded: flags.trust_forwarded,

@@ -7,7 +7,7 @@ use eddyline::{Error, Server};
 use eddyline_quic::{Client, Quic};
 use quinn::crypto::rustls::QuicClientConfig;
 
-use crate::keys::LOCALHOST;
+use crate::keys::{Keys, LOCALHOST};
 use crate::nat::Nat;
 use crate::peers::{address, ask, client, exchange};
 use crate::support::{PATIENCE, block_on, echo, options, pattern, server, shout};
@@ -62,14 +62,16 @@ on_both_drivers! {
         server.shutdown();
     }
 
-    fn a_client_finds_a_server_by_name_and_hears_at_once_that_there_is_none(backend) {
-        let server = server(backend).start_udp(patient_quic(shout)).unwrap();
-        let port = address(&server).port();
+    fn a_client_takes_host_and_port_as_text_and_hears_at_once_that_nothing_listens(backend) {
+        let keys = Keys::new("127.0.0.1");
+        let quic = Quic::new(&keys.acceptor().handshake_timeout(PATIENCE), shout).unwrap();
+        let server = server(backend).start_udp(quic).unwrap();
+        let target = address(&server).to_string();
         // A connected socket keeps its port, and the kernel refuses datagrams from anyone else.
         let closed = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
         closed.connect(address(&server)).unwrap();
         block_on(backend, async move {
-            let connection = patient_client().connect(&format!("localhost:{port}")).await.unwrap();
+            let connection = Client::new(&keys.connector().handshake_timeout(PATIENCE)).connect(&target).await.unwrap();
             assert_eq!(ask(&connection, "hello").await.unwrap(), "HELLO");
             let error = client().connect_to(closed.local_addr().unwrap(), "localhost").await.unwrap_err();
             assert!(matches!(&error, Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused), "{error}");

@@ -33,6 +33,8 @@ use crate::table::Table;
 pub struct Config {
     pub(crate) listen: OneOrMany<ShortOr<Listen>>,
     pub(crate) listen_tls: OneOrMany<ShortOr<Listen>>,
+    /// `None` is on.
+    pub(crate) http3: Option<bool>,
     pub(crate) https_port: Option<std::num::NonZeroU16>,
     pub(crate) trusted_proxies: AddressSet,
     pub(crate) access_log: Option<ShortOr<AccessLog>>,

@@ -10,6 +10,7 @@ mod acme;
 mod guards;
 mod harness;
 mod hosts;
+mod http3;
 mod manual;
 mod mistakes;
 mod passwords;
