@@ -10,7 +10,7 @@ SOURCES, HOME = ROOT / "bench", ROOT / ".suites/bench"
 TOOLS, RELEASE = HOME / "target/release", ROOT / "target/release"
 DEBIAN_PACKAGES = ["default-jdk-headless", "haproxy", "libnetty-java", "nghttp2-client", "openssl"]
 # Redis and Valkey install files of the same names, so they cannot share a folder.
-CONDA_PACKAGES = {"env": ["nginx", "nodejs", "redis-server"], "valkey": ["valkey-server"]}
+CONDA_PACKAGES = {"caddy": ["caddy=2.11"], "env": ["nginx", "nodejs", "redis-server"], "valkey": ["valkey-server"]}
 
 
 def class_path() -> str:

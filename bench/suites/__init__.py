@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, persistence, replication, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -12,6 +12,7 @@ SUITES = {
     "tls": cargo.tls,
     "handshake": handshake.handshake,
     "files": files.files,
+    "http3": http3.http3,
     "cache": cache.cache,
     "cache-persistence": persistence.persistence,
     "cache-pauses": commands.pauses,

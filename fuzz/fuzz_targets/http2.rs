@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use eddyline::testing::TestChannel;
-use eddyline_fuzz::split;
+use eddyline_fuzz::{service, split};
 use eddyline_http::http2::hpack::Decoder;
-use eddyline_http::{Error, Http, IntoReply, Limits, Reply, Request, Response, websocket};
+use eddyline_http::{Http, Limits};
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -18,7 +18,7 @@ const END_STREAM: u8 = 1;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let &[seed, ref frames @ ..] = input else { return };
     let limits = Limits { max_streams: 4, max_head_bytes: 400, max_body_bytes: 300, ..Limits::default() };
-    let (channel, mut frames) = (TestChannel::serving(Http::new(serve).limits(limits)), frames);
+    let (channel, mut frames) = (TestChannel::serving(Http::new(service::serve).limits(limits)), frames);
     let mut bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
     let send = |bytes: Vec<u8>| split(seed, &bytes).into_iter().for_each(|piece| channel.receive(piece));
     while let Some(&[len, kind, flags, stream]) = frames.split_off(..4) {
@@ -36,25 +36,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert!(channel.control().is_closed(), "the connection outlives its input");
     check_output(&channel.take_output());
 });
-
-/// Answers in a way that the length of the path chooses.
-fn serve(mut request: Request<'_>) -> Reply {
-    let headers = request.headers();
-    assert!(headers.get_all("host").count() <= 1 && !headers.contains("transfer-encoding"));
-    assert!(headers.iter().all(|(_, value)| !value.iter().any(|byte| b"\r\n\0".contains(byte))));
-    assert!(request.target().bytes().all(|byte| byte > b' '));
-    match request.path().len() % 6 {
-        0 => websocket::accept(&request).handle(|message, channel| channel.write(message)),
-        1 => Response::from_parts(Default::default(), headers.clone().into_owned(), "short".into()).into_reply(),
-        2 => vec![0; 40_000].into_reply(),
-        3 => request.take_body().into_reply(),
-        4 => Reply::later(eddyline::time::sleep(Duration::from_secs(5))),
-        _ => {
-            let request = request.buffered();
-            Reply::later(async { Ok::<_, Error>(request.await?.bytes()) })
-        }
-    }
-}
 
 /// The output is whole frames with valid header blocks, and no part of a message follows its end or its reset.
 fn check_output(mut output: &[u8]) {

@@ -2,6 +2,8 @@
 //!
 //! A loop contains the panics of its handlers, but libFuzzer's hook aborts before that, so none goes unseen.
 
+pub mod service;
+
 use std::cell::RefCell;
 use std::fmt::Debug;
 use std::rc::Rc;
