@@ -32,3 +32,7 @@ pub use error::QuicError;
 pub use limits::Limits;
 pub use server::Quic;
 pub use session::Session;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guides/quic.md")]
+struct Manual;
