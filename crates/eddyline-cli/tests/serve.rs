@@ -182,6 +182,54 @@ fn connections_leave_half_of_the_descriptors_for_files() {
     assert!(read_all(&mut held[31]).ends_with(b"home"));
 }
 
+fn with_site_file(site: &TempDir, text: &str) -> Command {
+    fs::write(site.path().join("site.toml"), text).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_eddyline"));
+    command.args(["serve", "--config"]).arg(site.path().join("site.toml"));
+    command
+}
+
+#[test]
+fn sighup_reloads_the_site_file_unless_it_has_a_mistake() {
+    let site = site();
+    let mut command = with_site_file(&site, "listen = 0\nsite.route.files = '.'");
+    command.stderr(Stdio::piped());
+    let mut server = Running::start(command);
+    let mut log = BufReader::new(server.child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(server.get("").2, "home");
+    for (answer, said) in [("respond", "reloaded the configuration"), ("respnd", "site.toml:2: `site.route.respnd`")] {
+        fs::write(site.path().join("site.toml"), format!("listen = 0\nsite.route.{answer} = '{answer}'")).unwrap();
+        kill_process(Pid::from_child(&server.child), Signal::HUP).unwrap();
+        let line = log.find(|line| line.contains("reload")).unwrap();
+        assert!(line.contains(said), "{line}");
+        assert_eq!(server.get("").2, "respond");
+    }
+    server.stop();
+}
+
+#[test]
+fn a_check_listens_nowhere_and_tells_by_its_status() {
+    let (site, taken) = (site(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    for (folder, code) in [("docs", 0), ("missing", 1)] {
+        let text = format!("listen = '{}'\nsite.route.files = '{folder}'", taken.local_addr().unwrap());
+        assert_eq!(with_site_file(&site, &text).arg("--check").output().unwrap().status.code(), Some(code));
+        assert_eq!(command(&site, &[folder, "--check"]).output().unwrap().status.code(), Some(code));
+    }
+}
+
+#[test]
+fn every_line_that_the_access_log_loses_is_counted() {
+    let site = site();
+    let mut command = command(&site, &["--access-log", "/dev/full"]);
+    command.stderr(Stdio::piped());
+    let mut server = Running::start(command);
+    let log = BufReader::new(server.child.stderr.take().unwrap());
+    (0..25).for_each(|_| assert_eq!(server.get("").0, 200));
+    server.stop();
+    let lost = |line: String| line.split_once(" lines=")?.1.split(' ').next()?.parse::<usize>().ok();
+    assert_eq!(log.lines().map(Result::unwrap).filter_map(lost).sum::<usize>(), 25);
+}
+
 #[test]
 fn a_mistake_stops_the_start_and_names_its_cause() {
     let site = site();
@@ -201,6 +249,8 @@ fn a_mistake_stops_the_start_and_names_its_cause() {
         ("--tls-cert cert.pem", "--tls-key"),
         ("--tls-cert cert.pem --tls-key index.html", "index.html"),
         ("--redirect-from 0", "--tls-cert"),
+        ("--access-log - --access-log-format xml", "not a log format"),
+        ("--config site.toml", "cannot be used with"),
     ] {
         let output = command(&site, &flags.split(' ').collect::<Vec<_>>()).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
