@@ -125,8 +125,11 @@ impl ConfigError {
         let Some(offset) = offset else { return Self(format!("{path}: {key}{message}")) };
         let number = line_number(&source.text.as_bytes()[..offset.min(source.text.len())]);
         let line = source.text.lines().nth(number - 1).unwrap_or_default().trim_start_matches('\u{feff}');
+        let is_unseen = |it: &char| !it.is_ascii() && (it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}'));
+        let unseen = line.chars().find(is_unseen).map(u32::from);
+        let note = unseen.map(|code| format!("\n  This line has the invisible character U+{code:04X}; type it again."));
         let line: String = line.trim().chars().take(200).map(|it| if it.is_control() { ' ' } else { it }).collect();
-        Self(format!("{path}:{number}: {key}{message}\n  {number} | {line}"))
+        Self(format!("{path}:{number}: {key}{message}\n  {number} | {line}{}", note.unwrap_or_default()))
     }
 }
 
@@ -179,6 +182,8 @@ fn has_key<T: DeserializeOwned>(key: &str) -> bool {
 fn with_syntax_cure(message: &str) -> String {
     let cure = if message.contains("duplicate key") {
         "give each key once, and start each site with [[site]] and each route with [[site.route]]"
+    } else if message.contains("carriage return") {
+        "save the file with LF or CRLF at the ends of its lines"
     } else if message.contains("escape") {
         "put text that has a backslash in single quotes"
     } else {

@@ -54,6 +54,13 @@ impl Route {
         self.files.is_some() || self.proxy.is_some() || self.redirect.is_some() || self.respond.is_some()
     }
 
+    /// Whether it has a guard, and nothing that would change a request or a response.
+    pub(crate) fn only_guards(&self) -> bool {
+        let has_guard =
+            self.allow.is_some() || self.rate_limit.is_some() || self.max_body.is_some() || self.basic_auth.is_some();
+        has_guard && self.headers.0.is_empty() && self.request_headers.0.is_empty() && self.cors.is_none()
+    }
+
     /// Refuses keys that contradict each other, or that would silently do nothing.
     pub(crate) fn check_keys(&self) -> Result<()> {
         let (has_files, has_proxy) = (self.files.is_some(), self.proxy.is_some());

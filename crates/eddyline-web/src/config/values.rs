@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use eddyline_http::StatusCode;
+use unicode_normalization::UnicodeNormalization;
 
 use super::shapes::deserialize_from_text;
 
@@ -82,7 +83,9 @@ impl FromStr for RoutePath {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let names: Vec<_> = text.split('/').filter(|name| !name.is_empty()).map(str::to_owned).collect();
+        // A name that is pasted from a Mac may have its accents apart from their letters, unlike one in a URL.
+        let names = text.split('/').filter(|name| !name.is_empty());
+        let names: Vec<String> = names.map(|name| name.nfc().collect()).collect();
         let cure = if text.contains(['*', '{', '}']) || text.starts_with(['~', '^']) || text.contains("/:") {
             "write a plain path with no pattern, such as /api; a route takes all that is below its path"
         } else if text.starts_with('=') {

@@ -46,13 +46,9 @@ impl Guards {
     fn admit(&self, mut request: Request<'_>, next: Next<'_>) -> Result<Reply, Error> {
         // A path that is another spelling of a guarded one has to pass that route's guards as well.
         let mut guards = Cow::from(&self.guards);
-        let mut seen = Cow::from(&self.enclosing);
-        self.spellings.find(&request, |route, own_guards| {
-            if !seen.contains(&route) {
-                seen.to_mut().push(route);
-                guards.to_mut().extend_from_slice(own_guards);
-            }
-        })?;
+        for route in self.spellings.find(&request, &self.enclosing)? {
+            guards.to_mut().extend_from_slice(&route.guards);
+        }
 
         // Passwords come last, so that a client that is refused anyway costs no hashing.
         let mut logins = Vec::new();

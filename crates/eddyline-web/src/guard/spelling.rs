@@ -5,9 +5,11 @@
 //! also *folded*, which removes all such differences, and compared with the folded paths of the guarded routes.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use eddyline_http::{Error, Request, Result};
 use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
 
 use super::Guard;
 use crate::config::Route;
@@ -18,15 +20,22 @@ const COMPRESSED_SUFFIXES: [&str; 3] = [".br", ".gz", ".zst"];
 /// How many times a chain of servers may decode a path.
 const MAX_DECODINGS: usize = 3;
 
-/// A site's guarded routes, each as its index and its own guards, by their folded paths.
+/// A site's guarded routes, by their folded paths.
 #[derive(Default)]
-pub(crate) struct Spellings(PathTree<Vec<(usize, Vec<Guard>)>>);
+pub(crate) struct Spellings(PathTree<Vec<Arc<GuardedRoute>>>);
+
+pub(super) struct GuardedRoute {
+    index: usize,
+    /// Those that the route names itself.
+    pub(super) guards: Vec<Guard>,
+}
 
 impl Spellings {
     /// `finds_html` says that the site answers `/about` with about.html.
-    pub(crate) fn add(&mut self, index: usize, route: &Route, guards: &[Guard], finds_html: bool) {
+    pub(crate) fn add(&mut self, index: usize, route: &Route, guards: Vec<Guard>, finds_html: bool) {
+        let guarded = Arc::new(GuardedRoute { index, guards });
         let mut insert = |path: &str, is_exact| {
-            self.0.slot(segments(path), is_exact).get_or_insert_default().push((index, guards.to_vec()));
+            self.0.slot(segments(path), is_exact).get_or_insert_default().push(guarded.clone());
         };
         let path = fold_case(route.path.to_string().into());
         insert(&path, route.exact);
@@ -44,32 +53,38 @@ impl Spellings {
         }
     }
 
-    /// Calls `found`, perhaps more than once, for each guarded route that the request's path could be taken for.
+    /// The guarded routes that the request's path could be taken for, besides the `enclosing` ones that it is really in.
     ///
     /// # Errors
     /// If the path hides a `..` segment, with which it could be taken for any.
-    pub(super) fn find(&self, request: &Request<'_>, mut found: impl FnMut(usize, &[Guard])) -> Result<()> {
-        let mut look_up = |path: &str| {
+    pub(super) fn find(&self, request: &Request<'_>, enclosing: &[usize]) -> Result<Vec<&GuardedRoute>> {
+        let mut found = Vec::new();
+        let mut look_up = |path: &str, known: &[usize]| {
             let folded = fold_case(decode(path));
             if folded.contains("..") && folded.split(['/', '\\', ';', '?', '#', '\0']).any(|name| trim(name) == "..") {
                 return Err(Error::bad_request("the path hides a `..` segment"));
             }
             let before_query = folded.split(['?', '#', '\0']).next().unwrap_or_default();
-            self.0.walk(segments(before_query), |routes| routes.iter().for_each(|(index, own)| found(*index, own)));
+            self.0.walk(segments(before_query), |routes| {
+                found.extend(routes.iter().map(Arc::as_ref).filter(|route| !known.contains(&route.index)));
+            });
             Ok(())
         };
         let path = request.path();
-        look_up(path)?;
+        look_up(path, enclosing)?;
         // Dropping parameters before decoding gives other segments than after: `/a;x%2Fy/b` is then `/a/b`.
         if path.contains(';') {
-            look_up(&path.split('/').map(without_parameters).collect::<Vec<_>>().join("/"))?;
+            look_up(&path.split('/').map(without_parameters).collect::<Vec<_>>().join("/"), enclosing)?;
         }
-        // Parsed as a URL, `//name/admin` is the path `/admin` on the host `name`.
+        // Parsed as a URL, `//name/admin` is the path `/admin` on the host `name`. That leaves the route for `/name`,
+        // so it is also subject to the guards which that route has turned off.
         if let [b'/', b'/' | b'\\', ..] = request.target_as_sent().as_bytes() {
             let path = path.replace("%5C", "/");
-            look_up(path.trim_start_matches('/').split_once('/').map_or("", |(_, rest)| rest))?;
+            look_up(path.trim_start_matches('/').split_once('/').map_or("", |(_, rest)| rest), &[])?;
         }
-        Ok(())
+        found.sort_by_key(|route| route.index);
+        found.dedup_by_key(|route| route.index);
+        Ok(found)
     }
 }
 
@@ -83,10 +98,10 @@ fn decode(path: &str) -> Cow<'_, str> {
     path
 }
 
-/// Going through upper case also joins letters such as `ſ` and `s`, which differ only in lower case.
+/// Also joins Unicode's equivalent spellings. Going through upper case joins `ı` and `i`, which differ only in lower case.
 fn fold_case(path: Cow<'_, str>) -> Cow<'_, str> {
     let is_folded = path.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
-    if is_folded { path } else { path.to_uppercase().to_lowercase().into() }
+    if is_folded { path } else { path.nfkc().collect::<String>().to_uppercase().to_lowercase().into() }
 }
 
 /// Windows ignores dots and spaces at the end of a name, and several frameworks trim each segment.

@@ -33,7 +33,8 @@ impl ResponseHeaders {
         let of_routes = routes.iter().flat_map(|route| &route.headers.0).map(|field| (field, true));
         let mut rules: Vec<Rule> = Vec::new();
         for (field, is_of_route) in site.headers.0.iter().map(|field| (field, false)).chain(of_routes) {
-            let is_about_caching = matches!(&*field.name, "cache-control" | "expires");
+            let is_about_caching =
+                field.name.ends_with("cache-control") || matches!(&*field.name, "expires" | "surrogate-control");
             let scope = match (is_about_caching, is_of_route) {
                 _ if field.values.is_empty() => Scope::All,
                 (true, true) if !has_files => Scope::Successes,
@@ -67,7 +68,10 @@ impl Rule {
             Scope::Successes => response.status.as_u16() < 400,
             Scope::OwnContent => !is_relayed && matches!(response.status.as_u16(), 200 | 206 | 304),
         };
-        if applies {
+        // An error's text may quote the client, and is not the content that these fields describe.
+        let would_mislabel = response.author() == Author::Error
+            && matches!(&**name, "content-type" | "content-encoding" | "content-disposition");
+        if applies && !would_mislabel {
             // These two are lists, to which the server or a back end may have added what it depends on.
             if self.field.values.is_empty() || !matches!(&**name, "vary" | "set-cookie") {
                 response.headers.remove(name);

@@ -55,6 +55,7 @@ impl Site {
             let mut enclosing = Vec::new();
             paths.walk(route.segments(), |&other| enclosing.push(other));
             enclosing.retain(|&other| other == index || !site.route[other].exact);
+            check_is_answered(site, &enclosing).at(index).at("route")?;
             check_redirect(route, index, &paths).at("redirect").at(index).at("route")?;
             services.push(parts.service(enclosing).at(index).at("route")?);
         }
@@ -78,6 +79,16 @@ fn route_for(paths: &PathTree<usize>, path: &str) -> Option<usize> {
     found
 }
 
+/// A route that nothing answers has one use: to guard the routes inside it.
+fn check_is_answered(site: &config::Site, enclosing: &[usize]) -> Result<()> {
+    let mut routes = enclosing.iter().rev().map(|&index| &site.route[index]).peekable();
+    if routes.peek().is_some_and(|route| route.only_guards()) || routes.any(Route::has_action) {
+        return Ok(());
+    }
+    let cure = "add `files`, `proxy`, `redirect` or `respond`; headers for all routes go below [[site]]";
+    Err(Problem::new(format!("nothing answers this route's requests; {cure}")))
+}
+
 fn check_redirect(route: &Route, index: usize, paths: &PathTree<usize>) -> Result<()> {
     let target = route.redirect.as_ref().and_then(|redirect| redirect.to.split(['?', '#']).next());
     if target.is_some_and(|path| path.starts_with('/') && route_for(paths, path) == Some(index)) {
@@ -95,7 +106,7 @@ impl<'c> Parts<'c> {
         for (index, route) in site.route.iter().enumerate() {
             actions.push(Action::compile(route, compiler).at(index).at("route")?);
             let own = OwnGuards::compile(site, route, compiler).at(index).at("route")?;
-            if let listed @ [_, ..] = &own.for_other_spellings()[..] {
+            if let Some(listed) = Some(own.for_other_spellings()).filter(|listed| !listed.is_empty()) {
                 spellings.get_or_insert_default().add(index, route, listed, finds_html);
             }
             guards.push(own);

@@ -1,6 +1,68 @@
 //! Allowed addresses, rate limits, body limits and CORS, and that no spelling of a path gets past a guard.
 
+use percent_encoding::percent_decode_str;
+
 use crate::harness::*;
+
+/// The segments that a back end might find in a target. Each bit of `habits` turns one liberty on.
+fn read_loosely(target: &str, habits: u8) -> Vec<String> {
+    let has = |habit: u8| habits >> habit & 1 == 1;
+    let mut path = target.split(if has(0) { &['?', '#'][..] } else { &['?'] }).next().unwrap().to_owned();
+    let strip = |path: &str| Vec::from_iter(path.split('/').map(|name| name.split(';').next().unwrap())).join("/");
+    let decode = |path: &str| percent_decode_str(path).decode_utf8_lossy().into_owned();
+    let without_host = |path: &str| {
+        let rest = path.replace('\\', "/").strip_prefix("//").map(|rest| rest.trim_start_matches('/').to_owned());
+        rest.map_or(path.to_owned(), |rest| rest.split_once('/').map_or("", |(_, path)| path).to_owned())
+    };
+    let steps: [&dyn Fn(&str) -> String; 6] =
+        [&without_host, &strip, &decode, &decode, &|path| path.replace('\\', "/"), &str::to_lowercase];
+    for (step, _) in steps.iter().zip(1..).filter(|&(_, habit)| has(habit)) {
+        path = step(&path);
+    }
+    let mut names = Vec::new();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name == ".." && has(7) { drop(names.pop()) } else { names.push(name.to_owned()) }
+    }
+    names
+}
+
+#[test]
+fn whatever_reaches_a_back_end_is_open_however_it_is_read() {
+    const PIECES: &str =
+        r"/ / / / / admin admin admin open open ADMIN %61dmin %2561dmin x . .. %2e %252e ; %3B %2F %252F \ %5C #";
+    let backend = eddyline::driver::Backend::Epoll;
+    let (folder, (_app, app)) = (Folder::new(), back_end(backend));
+    let closed_inside = "{ path = '/admin', allow = [] }, { path = '/x/admin', allow = [] }";
+    let open_inside = "{ path = '/open', allow = false }";
+    type IsOpen = fn(&[&str]) -> bool;
+    let sites: [(String, IsOpen); 2] = [
+        (format!("{{ proxy = '{app}' }}, {closed_inside}"), |names| {
+            !matches!(names, ["admin", ..] | ["x", "admin", ..])
+        }),
+        (format!("{{ proxy = '{app}', allow = [] }}, {open_inside}"), |names| matches!(names, ["open", ..])),
+    ];
+    let (pieces, mut random) = (Vec::from_iter(PIECES.split(' ')), fastrand::Rng::with_seed(1));
+    for (routes, is_open) in sites {
+        let server = folder.serve_site(backend, &format!("route = [{routes}]"));
+        let (mut peer, mut relayed) = (server.connect(), 0);
+        for _ in 0..1000 {
+            let start = random.choice(["/", "/", "//", "/open/", "//open/", "/x/"]).unwrap();
+            let rest: String = (0..random.u8(1..6)).map(|_| *random.choice(&pieces).unwrap()).collect();
+            let answer = peer.ask(&format!("GET {start}{rest}"), &[], "");
+            let Some(target) = answer.body.strip_prefix("app ") else {
+                peer = server.connect();
+                continue;
+            };
+            relayed += 1;
+            for habits in 0..=u8::MAX {
+                let names = read_loosely(target, habits);
+                let names = Vec::from_iter(names.iter().map(String::as_str));
+                assert!(is_open(&names), "{start}{rest} arrived as {target}, which can be read as {names:?}");
+            }
+        }
+        assert!(relayed > 50, "only {relayed} requests were relayed");
+    }
+}
 
 on_both_drivers! {
     fn a_guard_covers_the_routes_inside_it_until_one_changes_it(backend) {
@@ -33,6 +95,7 @@ on_both_drivers! {
             {{ path = "/admin", allow = [] }},
             {{ path = "/admin/public", allow = false }},
             {{ path = "/api/Metrics", exact = true, allow = [] }},
+            {{ path = "/café", allow = [] }},
             {{ path = "/secrets", respond = {{ status = 404 }} }},
         ]"#));
         let spellings = r"/admin /admin/ /admin?x //admin /./admin /x/../admin /x/%2e%2E/admin /%61dmin /ADMIN/users
@@ -41,7 +104,7 @@ on_both_drivers! {
             /admin%A0 /admin%00 /admin#x /admin%23x /admin%3Fx //host/admin /\host/admin http://test/admin /adm%C4%B1n
             /ADMIN/public /admin/public/..;/users /admin/public/%252e%252e/users /admin/publicity
             /api/Metrics /api/metrics /api/Metrics/ /api//Metrics /api;v=%2F1/Metrics /api/Metrics;x
-            /secrets /Secrets/x /%C5%BFecrets";
+            /secrets /Secrets/x /%C5%BFecrets /cafe%CC%81 /CAF%C3%89 /%EF%BD%81dmin";
         for target in spellings.split_whitespace() {
             let answer = server.get(target);
             assert!(matches!(answer.status, 400 | 403 | 404) && !answer.body.starts_with("app"), "{target}: {answer:?}");

@@ -22,6 +22,7 @@ fn an_error_names_the_line_the_key_and_the_cure() {
         ("access_log = { path = 'log', format = 'xml' }", "1: `access_log.format`", "\"json\""),
         ("access_log = { format = 'json' }", "1: `access_log`", "add the key `path`"),
         ("listen = 0.0.0.0:80", "1: ", "straight quotes"),
+        ("listen =\u{a0}80", "1: ", "U+00A0"),
         ("[[route]]", "1: `route`", "[[site.route]]"),
     ];
     let in_site = [
@@ -44,6 +45,8 @@ fn an_error_names_the_line_the_key_and_the_cure() {
         ("files = 'www/index.html'", "3: `site.route.files`", "name the folder"),
         ("files = '.'\nspa = true", "3: `site.route.files`", "needs an index.html"),
         ("proxy = 'localhost:3000'", "3: `site.route.proxy`", "http://"),
+        ("path = '/a'", "2: `site.route`", "add `files`, `proxy`"),
+        ("max_body = 1\ncors = '*'\n[[site.route]]\npath = '/a'\nfiles = 'www'", "2: `site.route`", "nothing answers"),
         ("listing = true", "3: `site.route.listing`", "needs `files`"),
         ("redirect = '/docs/'", "3: `site.route.redirect`", "exact = true"),
         ("redirect = 'https://a.test$request_uri'", "3: `site.route.redirect`", "leave variables out"),
@@ -107,6 +110,7 @@ fn a_file_as_people_save_and_type_it_is_valid() {
     for text in [
         format!("\u{feff}{FILES}").replace('\n', "\r\n"),
         "[site]\n[site.route]\nfiles = './www/'".into(),
+        format!("{ROUTE}allow = '::1'\n[[site.route]]\npath = '/a'\nfiles = 'www'"),
         format!("listen = ['0.0.0.0:80', '[::]:80', 'localhost:81', ' 82 ']\n{FILES}"),
         format!("{FILES}max_body = '10m'\nrate_limit = '10r/s'\nallow = ' 10.0.0.1/8 '"),
         format!("{FILES}max_body = '1.5 GB'\nrate_limit = '100 / Minute'\ncors = '*'"),

@@ -15,7 +15,7 @@ on_both_drivers! {
             {{ path = "/robots.txt", exact = true, files = "www" }},
             {{ path = "/health", exact = true, proxy = "{app}/status" }},
             {{ path = "/tea/", exact = true, respond = {{ status = 201, body = "brewed" }} }},
-            {{ path = "/café & co+", respond = "open" }},
+            {{ path = "/cafe\u0301 & co+", respond = "open" }},
         ]"#));
         for (target, status, body) in [
             ("/", 200, "front"),
@@ -121,6 +121,19 @@ on_both_drivers! {
             assert_eq!(["x-powered-by", "cache-control", "x-route"].map(|name| headers.get(name)), expected, "{target}");
             assert_eq!(Vec::from_iter(headers.list("link")), ["<a>", "<b>"]);
         }
+    }
+
+    fn an_error_is_not_labelled_as_the_routes_content(backend) {
+        let headers = "{ content-type = 'text/html', content-disposition = 'attachment', cdn-cache-control = 'max-age=9' }";
+        let folder = Folder::new();
+        let server = folder.serve_site(backend, &format!("route = {{ files = 'www', headers = {headers} }}"));
+        let labels = |target| {
+            let headers = server.get(target).headers;
+            let values = ["content-type", "content-disposition", "cdn-cache-control"].map(|name| headers.get(name));
+            values.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        };
+        assert_eq!(labels("/"), "text/html, attachment, max-age=9");
+        assert_eq!(labels("/missing"), "text/plain; charset=utf-8");
     }
 
     fn request_headers_replace_what_the_client_sent(backend) {
