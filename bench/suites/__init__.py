@@ -1,10 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-<<<<<<< HEAD
-from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sockets, toolbox
-=======
-from . import cache, cargo, commands, files, handshake, http, persistence, replication, sites, sockets, toolbox
->>>>>>> b09beb6 (Check the recipes with real programs, and measure what a site file costs)
+from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sites, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -16,11 +12,8 @@ SUITES = {
     "tls": cargo.tls,
     "handshake": handshake.handshake,
     "files": files.files,
-<<<<<<< HEAD
     "http3": http3.http3,
-=======
     "sites": sites.sites,
->>>>>>> b09beb6 (Check the recipes with real programs, and measure what a site file costs)
     "cache": cache.cache,
     "cache-persistence": persistence.persistence,
     "cache-pauses": commands.pauses,
