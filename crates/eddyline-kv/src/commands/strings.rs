@@ -146,7 +146,9 @@ fn setnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 fn getdel(call: &mut Call<'_>, args: Args<'_>) -> Result {
     get(call, args)?;
-    call.slot(args, 1).delete();
+    if call.slot(args, 1).delete() {
+        call.effects.command("DEL").word(args[1]);
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::node::Node;
 use super::session::ClientId;
 use super::store::Store;
-use crate::keyspace::{Class, Event, Room, Settings};
+use crate::keyspace::{Class, Event, Expiry, Room, Settings};
 
 /// Reads the clock. Keys do not age while a script is overdue, since a script sees one moment.
 pub(super) fn read_clock(store: &mut Store, node: &mut Node) {
@@ -26,6 +26,13 @@ pub(super) fn apply_config(store: &mut Store, node: &mut Node) {
     update_journal(store, node);
     // The limits that connections enforce may have changed.
     node.clients.list_all_for_delivery();
+}
+
+/// Has keys expire and be evicted only where that may change the data: not on a replica, and not during `CLIENT PAUSE`,
+/// which is how an operator lets replicas reach the very same offset.
+pub(super) fn update_expiry(store: &mut Store, node: &Node) {
+    let is_held = node.replication.is_replica() || node.pause.is_some();
+    store.keyspace.set_expiry(if is_held { Expiry::Hide } else { Expiry::Remove });
 }
 
 /// Keeps the keyspace's journal on only while anyone listens. Whatever adds a listener must call this.

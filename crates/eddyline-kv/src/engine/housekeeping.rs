@@ -51,6 +51,7 @@ impl Engine {
         self.scheduler().continue_script();
         if self.node.pause.is_some_and(|pause| pause.until <= self.node.now) {
             self.node.end_pause();
+            events::update_expiry(&mut self.store, &self.node);
         }
         self.store.waiters.time_out(self.node.now);
         self.scheduler().settle();
@@ -81,7 +82,10 @@ impl Engine {
             return sleep;
         }
         waits::review(&mut self.store, &mut self.node);
-        replication::send_effects(&mut self.store, &mut self.node);
+        // A replica that got more of the stream than the last snapshot has would need a full sync after the restart.
+        if !self.node.persistence.is_saving_to_stop() {
+            replication::send_effects(&mut self.store, &mut self.node);
+        }
         let is_syncing = serving::advance_full_syncs(&mut self.store, &mut self.node);
         self.scheduler().settle();
         self.tend_link();
@@ -106,7 +110,7 @@ impl Engine {
         self.chores.awaits_subscriber &= self.node.room == Room::Enough && self.node.has_lagging_reader();
         if self.chores.is_expiring && !self.chores.awaits_subscriber {
             self.node.clients.lagging.clear();
-            self.chores.is_expiring = self.node.pause.is_none() && self.store.keyspace.expire_slice();
+            self.chores.is_expiring = self.store.keyspace.expire_slice();
             events::propagate(&mut self.store, &mut self.node, None);
             self.chores.awaits_subscriber = self.node.room == Room::Enough && self.node.has_lagging_reader();
         }

@@ -12,7 +12,7 @@ const SLICE_ENTRIES: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Expiry {
     Remove,
-    /// They stay, but commands do not see them. This is for a replica, whose primary will say when to remove them.
+    /// They stay, but commands do not see them. This is for a replica, and for a server that is paused.
     Hide,
     /// They count as live. This is for replaying a log, whose commands must find what they found when they first ran.
     Ignore,

@@ -25,7 +25,7 @@ fn simulate<T: 'static>(seed: u64, settings: &[&str], test: impl Future<Output =
     })
 }
 
-struct Peer(Connection<Replies>);
+pub(crate) struct Peer(Connection<Replies>);
 
 impl Peer {
     async fn from(source: &str) -> Self {
@@ -34,15 +34,19 @@ impl Peer {
         Self(Client::new().socket_options(options).open(ADDRESS, handlers).await.unwrap())
     }
 
+    pub(crate) async fn to(address: &str) -> Self {
+        Self(Client::new().open(address, Pipeline::new().then(ClientCodec::new())).await.unwrap())
+    }
+
     async fn local() -> Self {
-        Self::from("").await
+        Self::to(ADDRESS).await
     }
 
     async fn read(&mut self) -> String {
         self.0.read().await.ok().flatten().map_or("closed".to_owned(), |reply| show(&reply))
     }
 
-    async fn call(&mut self, line: &str) -> String {
+    pub(crate) async fn call(&mut self, line: &str) -> String {
         _ = self.0.write(Value::command(line.split(' ')).into_owned()).await;
         self.read().await
     }

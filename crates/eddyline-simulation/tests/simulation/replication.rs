@@ -241,12 +241,7 @@ fn run(seed: u64, links: Links) -> [u64; 2] {
 
 #[test]
 fn replicas_converge_through_cut_links_and_failovers() {
-    let mut totals = [0, 0];
-    for_each_seed(0..16, |seed| {
-        let [full, partial] = run(seed, Links::Sound);
-        totals = [totals[0] + full, totals[1] + partial];
-    });
-    println!("{totals:?} full syncs and partial resyncs");
+    for_each_seed(0..16, |seed| _ = run(seed, Links::Sound));
     assert_eq!(run(1, Links::Sound), run(1, Links::Sound), "the seed does not replay");
 }
 

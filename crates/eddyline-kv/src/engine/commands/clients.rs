@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::ADMIN;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
+use crate::engine::events;
 use crate::engine::node::Pause;
 use crate::engine::node::clients::{Client, Close, Role};
 use crate::engine::session::{ClientId, Replies};
@@ -218,12 +219,14 @@ fn pause(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let earlier = context.node.pause.unwrap_or(Pause { until, writes_only });
     context.node.pause =
         Some(Pause { until: until.max(earlier.until), writes_only: writes_only && earlier.writes_only });
+    events::update_expiry(context.store, context.node);
     context.reply.ok();
     Ok(())
 }
 
 fn unpause(context: &mut Context<'_>, _: Args<'_>) -> Result {
     context.node.end_pause();
+    events::update_expiry(context.store, context.node);
     context.reply.ok();
     Ok(())
 }

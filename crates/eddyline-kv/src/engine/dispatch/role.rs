@@ -17,18 +17,25 @@ pub(super) fn admit(context: &Context<'_>, entry: &Entry) -> Result {
 
 #[inline(never)]
 fn check(context: &Context<'_>, entry: &Entry) -> Result {
-    let flags = match &context.session.transaction {
-        Some(transaction) if entry.command.name == "exec" => transaction.flags,
-        _ => entry.command.flags,
-    };
-    if flags.contains(Flags::WRITE) {
+    let transaction = context.session.transaction.as_ref().filter(|_| entry.command.name == "exec");
+    if transaction.map_or(entry.command.flags, |transaction| transaction.flags).contains(Flags::WRITE) {
         allow_write(context)?;
     }
-    // Load balancers and Sentinel use `PING` to find out whether a server is of use.
-    if matches!(entry.command.run, Run::Data(_)) || flags.contains(Flags::WRITE) || entry.command.name == "ping" {
-        allow_read(context)?;
-    }
-    Ok(())
+    let Err(refusal) = allow_read(context) else { return Ok(()) };
+    let is_refused = match transaction.map(|transaction| &transaction.commands) {
+        Some(queued) => (0..queued.len()).any(|index| {
+            context.commands.find(&queued.words(index).take(2).collect::<Vec<_>>()).is_some_and(needs_data)
+        }),
+        None => needs_data(entry),
+    };
+    if is_refused { Err(refusal) } else { Ok(()) }
+}
+
+/// `PING` counts, since load balancers use it to find out whether a server is of use.
+fn needs_data(entry: &Entry) -> bool {
+    matches!(entry.command.run, Run::Data(_))
+        || entry.command.flags.contains(Flags::WRITE)
+        || entry.command.name == "ping"
 }
 
 /// Checks a command of a transaction as it runs, since an earlier one may have been `REPLICAOF`.

@@ -4,10 +4,10 @@ use std::mem;
 use std::time::Duration;
 
 use super::{Fault, Taken};
-use crate::engine::Engine;
 use crate::engine::node::clients::Role;
 use crate::engine::node::replication::Link;
 use crate::engine::session::{ClientId, Login, Replies};
+use crate::engine::{Engine, events};
 use crate::keyspace::Expiry;
 use crate::resp::{Batch, CommandParser, Limits, ProtocolError, Writer};
 
@@ -60,11 +60,11 @@ impl Engine {
         (session.last_turn, session.slice_ends) = (self.node.turn, Duration::MAX);
         self.store.keyspace.set_expiry(Expiry::Ignore);
         self.scheduler().execute(client, batch, &mut Writer::default());
+        events::update_expiry(&mut self.store, &self.node);
         if !self.node.replication.is_replica() {
             self.node.forget_history();
             return Err(Fault::Data("the stream has changed this server's role".into()));
         }
-        self.store.keyspace.set_expiry(Expiry::Hide);
         let state = self.node.clients.get(client).filter(|_| self.node.replication.attempt == attempt);
         let session = state.filter(|client| client.is_ready()).and_then(|client| client.session.as_ref());
         let Some(session) = session.filter(|session| session.backlog.is_empty()) else {

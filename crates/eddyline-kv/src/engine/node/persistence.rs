@@ -146,6 +146,12 @@ impl Activity {
 }
 
 impl Persistence {
+    /// Whether a shutdown has got as far as its snapshot.
+    pub(in crate::engine) fn is_saving_to_stop(&self) -> bool {
+        let step = self.shutdown.as_ref().map(|shutdown| shutdown.step);
+        matches!(step, Some(ShutdownStep::Saving | ShutdownStep::Closing | ShutdownStep::Done))
+    }
+
     /// Whether [`Self::write_refusal`] may have something to say.
     #[inline]
     pub(in crate::engine) fn has_failure(&self) -> bool {

@@ -12,7 +12,7 @@ use super::node::replication::{History, Upstream};
 use super::store::{Interruption, Store};
 use crate::config::HostAndPort;
 use crate::error::Error;
-use crate::keyspace::{DATABASES, Expiry};
+use crate::keyspace::DATABASES;
 use crate::number::parse_integer;
 use crate::rdb;
 
@@ -65,7 +65,7 @@ fn apply_role(store: &mut Store, node: &mut Node) {
     if is_replica {
         node.migrations.note_new_data();
     }
-    store.keyspace.set_expiry(if is_replica { Expiry::Hide } else { Expiry::Remove });
+    events::update_expiry(store, node);
     if !is_replica && node.replication.history.is_recorded() {
         store.effects.replicas.turn_on();
     } else {

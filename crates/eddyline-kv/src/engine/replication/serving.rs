@@ -154,7 +154,7 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
 pub(in crate::engine) fn keep_in_touch(store: &mut Store, node: &mut Node, seconds: u64) {
     let settings = &node.config.replication;
     let (timeout, backlog_ttl) = (Duration::from_secs(settings.timeout_seconds), settings.backlog_ttl_seconds);
-    // A pause is how an operator lets replicas reach the very same offset.
+    // The offset stands still during a pause.
     let is_ping_due = seconds.is_multiple_of(settings.ping_period_seconds) && node.pause.is_none();
     if is_ping_due && !node.replication.replicas.is_empty() {
         store.effects.replicas.append_between_units(&["PING"]);

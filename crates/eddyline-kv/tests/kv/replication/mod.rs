@@ -2,6 +2,7 @@
 
 mod scripted_primary;
 mod scripted_replica;
+mod with_files;
 
 use eddyline_kv::{Config, Server};
 
@@ -199,6 +200,19 @@ fn the_transaction_with_which_sentinel_changes_a_role_reaches_the_settings_file(
     let restarted = Running::new(&[path]);
     restarted.client().await_info("master_link_status", "up");
     assert!(!change("no one").1.contains("replicaof"));
+}
+
+#[test]
+fn a_paused_primary_s_offset_stands_still_though_keys_expire() {
+    let (primary, replica) = (Running::new(&[]), Running::new(&[]));
+    let (mut writer, mut reader) = (primary.client(), follow(&replica, &primary));
+    writer.call("multi\nset k v px 1\nclient pause 1000000 write\nexec");
+    let offset = writer.info("master_repl_offset");
+    eventually(|| writer.call("get k") == "nil");
+    assert_eq!([writer.call("dbsize"), writer.info("master_repl_offset")], [":1", &offset]);
+    reader.await_info("master_repl_offset", &offset);
+    writer.call("client unpause");
+    eventually(|| reader.call("dbsize") == ":0");
 }
 
 #[test]

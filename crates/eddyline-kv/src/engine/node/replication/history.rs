@@ -48,6 +48,7 @@ impl History {
         let Some(backlog) = &mut self.backlog else { return };
         if piece.len() / 2 > kept_bytes {
             // Sharing a part of the piece would keep all of it in memory.
+            *backlog = Blocks::default();
             backlog.push(&Bytes::copy_from_slice(&piece[piece.len() - kept_bytes..]));
         } else {
             backlog.push(piece);
