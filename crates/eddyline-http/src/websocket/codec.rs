@@ -17,7 +17,7 @@ use super::ping_scan::PingScan;
 use super::{Close, Message, Messages, Options, Outgoing, Pong};
 
 /// A frame up to this size is waited for whole, and masked on the stack.
-pub(super) const SMALL_BYTES: usize = 128;
+const SMALL_BYTES: usize = 128;
 
 /// A few bytes can take long to decompress, so a connection gives way to others after this many in a turn of the loop.
 const INFLATED_BYTES_PER_TURN: u32 = 512 << 10;

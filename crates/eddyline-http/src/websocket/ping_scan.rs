@@ -5,7 +5,6 @@
 
 use eddyline::channel::{Control, LookAhead};
 
-use super::codec::SMALL_BYTES;
 use super::frame::{Header, Opcode};
 
 /// How far into the unread bytes pings are looked for. Past it the pause pushes back on the peer.
@@ -58,8 +57,10 @@ impl PingScan {
             let ping = if header.opcode == Opcode::Ping { Some(rest.get(..header.len as usize)?) } else { None };
             self.scanned = header.len.saturating_add(self.scanned + (bytes.len() - rest.len()) as u64);
             if let Some(data) = ping {
-                let mut room = [0; SMALL_BYTES];
-                return Some(header.mask.map_or(data, |mask| mask.copy(data, &mut room)).into());
+                let Some(mask) = header.mask else { return Some(data.into()) };
+                let mut unmasked = Vec::new();
+                mask.append(data, &mut unmasked);
+                return Some(unmasked.into());
             }
         }
         self.guard = None;
