@@ -44,9 +44,13 @@ impl Action {
         Ok(Some(Self { prefix: format!("/{}", names.join("/")), answer }))
     }
 
-    /// Puts the action behind the layers that `router` has.
-    pub(super) fn mount_in(self, router: Router) -> Router {
-        self.answer.mount_in(router, &self.prefix)
+    /// Puts the action behind a router's `layers`, if there are any.
+    pub(super) fn into_service(self, layers: Option<Router>) -> Box<dyn Service> {
+        match (self.answer, layers) {
+            // The commonest route of all has no use for a router.
+            (Answer::Files(files), None) if self.prefix == "/" => Box::new(files),
+            (answer, layers) => Box::new(answer.mount_in(layers.unwrap_or_default(), &self.prefix)),
+        }
     }
 }
 

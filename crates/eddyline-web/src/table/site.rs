@@ -22,7 +22,7 @@ pub(super) struct Site {
     /// The index of each path's service.
     paths: PathTree<usize>,
     /// One for each route, and then one for the paths that no route covers.
-    services: Vec<Router>,
+    services: Vec<Box<dyn Service>>,
 }
 
 /// The parts of a site that its routes' services are put together from. The lists have an item for each route.
@@ -116,30 +116,30 @@ impl<'c> Parts<'c> {
     }
 
     /// The service of the last of the `enclosing` routes, which go from the outside in. With none, it answers 404.
-    fn service(&self, enclosing: Vec<usize>) -> Result<Router> {
+    fn service(&self, enclosing: Vec<usize>) -> Result<Box<dyn Service>> {
         // A route with no action of its own takes that of the nearest one around it, with its headers and CORS.
         let answering = enclosing.iter().rposition(|&index| self.site.route[index].has_action());
         let routes: Vec<_> = enclosing[answering.unwrap_or(0)..].iter().map(|&index| &self.site.route[index]).collect();
         let action = answering.and_then(|place| self.actions[enclosing[place]].clone()).unwrap_or_default();
 
         // The layers go from the outside in, so that a refusal gets its error page, CORS and headers.
-        let mut router = Router::new();
+        let mut layers = None::<Router>;
         if let Some(headers) = ResponseHeaders::new(self.site, &routes) {
-            router = router.layer(headers);
+            layers = Some(layers.unwrap_or_default().layer(headers));
         }
         if let Some(Switch(Some(settings))) = routes.iter().rev().find_map(|route| route.cors.as_ref()) {
-            router = router.layer(cors::compile(settings).at("cors")?);
+            layers = Some(layers.unwrap_or_default().layer(cors::compile(settings).at("cors")?));
         }
         if let Some(pages) = self.error_pages.clone() {
-            router = router.layer(pages);
+            layers = Some(layers.unwrap_or_default().layer(pages));
         }
         if let Some(spellings) = self.spellings.clone() {
             let guards = OwnGuards::inherited(enclosing.iter().map(|&index| &self.guards[index]));
-            router = router.layer(Guards { guards, enclosing, spellings });
+            layers = Some(layers.unwrap_or_default().layer(Guards { guards, enclosing, spellings }));
         }
         if let Some(headers) = RequestHeaders::new(&routes).at("request_headers")? {
-            router = router.layer(headers);
+            layers = Some(layers.unwrap_or_default().layer(headers));
         }
-        Ok(action.mount_in(router))
+        Ok(action.into_service(layers))
     }
 }
