@@ -24,7 +24,9 @@ def django(site: Setting, driver: str) -> None:
     (site.folder / "down.html").write_text("Back soon")
     (site.folder / "upload").write_bytes(bytes(3_000_000))
     site.run("python manage.py migrate")
-    site.run("DJANGO_SUPERUSER_PASSWORD=secret python manage.py createsuperuser --no-input --username ann --email a@b.cd")
+    site.run(
+        "DJANGO_SUPERUSER_PASSWORD=secret python manage.py createsuperuser --no-input --username ann --email a@b.cd"
+    )
     collect, gunicorn = site.commands
     site.run(collect)
     back_end = site.start(gunicorn, "gunicorn.sock")
@@ -71,7 +73,9 @@ def node(site: Setting, driver: str) -> None:
 
     site.browse("node")
     for flag in hashes:
-        expect([site.curl("/admin", f"-u user-{flag}:{word}", STATUS) for word in ("password", "pässword")], ["401", "200"])
+        expect(
+            [site.curl("/admin", f"-u user-{flag}:{word}", STATUS) for word in ("password", "pässword")], ["401", "200"]
+        )
     for spelling in ("/ADMIN", "/Admin/", "/admin#x"):
         direct = site.curl(f"http://example.org:{site.ports['3001']}/", f"--request-target '{spelling}'")
         expect((direct, site.curl("/", f"--http1.1 --request-target '{spelling}'", STATUS)), ("private", "401"))

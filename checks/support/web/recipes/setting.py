@@ -32,10 +32,14 @@ class Setting:
         self.commands = self.blocks["sh"].splitlines()
         (folder / "site.toml").write_text(self.blocks["toml"])
         names = "-subj /CN=example.org -addext subjectAltName=DNS:example.org,DNS:www.example.org"
-        self.run(f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {names} -keyout key.pem -out chain.pem")
+        self.run(
+            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes {names} -keyout key.pem -out chain.pem"
+        )
 
     def run(self, line: str, check: bool = True) -> str:
-        done = subprocess.run(line, shell=True, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        done = subprocess.run(
+            line, check=False, shell=True, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        )
         if check and done.returncode:
             raise SystemExit(f"{line} failed:\n{done.stdout}{done.stderr}")
         return done.stdout if check else done.stdout + done.stderr
@@ -76,7 +80,9 @@ class Setting:
         """The body, or else what `show` asks for, as curl's --write-out does."""
         output = f"--output /dev/null --write-out '{show}'" if show else ""
         url = self.url + target if target.startswith("/") else target
-        return self.run(f"curl -sS --noproxy '*' --connect-to ::127.0.0.1: --cacert chain.pem --path-as-is {output} {flags} '{url}'")
+        return self.run(
+            f"curl -sS --noproxy '*' --connect-to ::127.0.0.1: --cacert chain.pem --path-as-is {output} {flags} '{url}'"
+        )
 
     def browse(self, recipe: str, port: str = "443") -> None:
         self.run(f"node {shlex.quote(str(HERE / 'browser.js'))} {recipe} {self.ports[port]}")

@@ -8,11 +8,11 @@ use crate::support::wait_until;
 
 const PASSWORD: &str = "pässword: long enough to pass sixteen";
 const USERS: &str = "\
-bcrypt:$2y$05$1DovGdLD5n5mhLnbeCqQ.emFK/qSk889iYw45L7NDZmYBsZlAf6rm
+bcrypt:$2y$04$CZxXcI.MloRXmwCC1iOtSeeNjgkHAzyOZLGrcqdyTMagm/4IKrIz2
 apr1:$apr1$ioVPwDPP$306xqd3ifZD4rWqoB4ZmQ/
 md5:$1$s1ckeCR1$pCPc2WlipCEmKjEepMR810:a comment
 sha1:{SHA}y3BLPvzpliUKyyiRb1uLuuaoi1k=
-sha256:$5$CItRwE6QRrV2LL9R$aByouqgs83ETT8Q4NEz.nBh0ygh3dP0uC0OLjEDgQq8
+sha256:$5$rounds=1000$gYs34uYHeRZH8uu7$8tIEK3SBqdrcCW75FNpdhjgrklZP.kcJ1yqcWaDJNh9
 sha512:$6$rounds=1000$y305ABbPL0Mch.4a$YSnB2RF8yjK1p2RoqSYFLRkkpwNmp7e5PH6IM6ZPytJmUFFdnqqOyo6GL1sX6mxKsumWon3k.cwAgucq8zfnw.
 ";
 pub(crate) const BOB: &str = "bob:{SHA}87u9ZqY9S/F0eUBXjsPQEDUw4h0=";
