@@ -106,6 +106,16 @@ impl<'a> Headers<'a> {
         *self = kept;
     }
 
+    /// A copy of the fields whose names `keep` accepts.
+    pub(crate) fn filtered(&self, keep: impl Fn(&[u8]) -> bool) -> Headers<'static> {
+        let mut kept = Vec::with_capacity(self.lines.len());
+        for line in self.lines().filter(|line| keep(split_bytes(line).0)) {
+            kept.extend_from_slice(line);
+            kept.push(b'\n');
+        }
+        Headers { lines: kept.into(), needs_review: self.needs_review }
+    }
+
     /// Copies the fields if they are borrowed.
     pub fn into_owned(self) -> Headers<'static> {
         Headers { lines: Cow::Owned(self.lines.into_owned()), needs_review: self.needs_review }
@@ -145,6 +155,7 @@ impl<'a> Headers<'a> {
         self.needs_review |= is_about_transport(name);
     }
 
+    /// Each line, with its CR but without its LF.
     pub(crate) fn lines(&self) -> impl Iterator<Item = &[u8]> {
         let mut start = 0;
         memchr::memchr_iter(b'\n', &self.lines).map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
@@ -177,7 +188,8 @@ pub(crate) fn is_token_byte(byte: u8) -> bool {
     IS_TOKEN[usize::from(byte)]
 }
 
-fn value_if_named<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
+#[inline]
+pub(crate) fn value_if_named<'l>(line: &'l [u8], name: &str) -> Option<&'l [u8]> {
     let (found, [b':', value @ ..]) = line.split_at_checked(name.len())? else { return None };
     found.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
 }

@@ -28,14 +28,13 @@ pub mod middleware;
 #[cfg(feature = "multipart")]
 pub mod multipart;
 #[cfg(feature = "client")]
-mod proxy;
+pub mod proxy;
 mod request;
 mod response;
 mod router;
 mod serialized;
 mod server;
 mod service;
-#[expect(dead_code, reason = "the proxy does not leave notes yet")]
 mod sideband;
 pub mod sse;
 mod target;
@@ -77,6 +76,8 @@ mod manual {
     struct WebSocket;
     #[doc = include_str!("../../../docs/programs/serve.md")]
     struct Serve;
+    #[doc = include_str!("../../../docs/programs/proxy.md")]
+    struct Proxy;
     #[doc = include_str!("../../../docs/guides/json-api.md")]
     struct JsonApi;
     #[doc = include_str!("../../../docs/programs/static-files.md")]

@@ -88,6 +88,7 @@ impl WebServer {
         self.acme.apply(table.acme.as_ref(), &table.certificates);
         self.certificates.replace_with(&table.certificates);
         self.is_logging.store(table.access_log.is_some(), Ordering::Relaxed);
+        table.start_back_ends();
         self.live.table.store(table);
         self.listeners.commit(change);
         let tls_address = self.listeners.addresses().filter(|it| it.is_tls).find_map(|it| it.address.as_ip());

@@ -133,9 +133,16 @@ impl Body {
 
     /// A body that is whole after any push and may never end, so that a server that is stopping should end it.
     pub(crate) fn endless() -> (BodySender, Self) {
-        let (sender, receiver) = channel::new(None, None);
-        receiver.make_endless();
-        (sender, Self(Source::Channel(receiver)))
+        let (sender, body) = Self::channel(None);
+        body.make_endless();
+        (sender, body)
+    }
+
+    /// Makes a [`channel`](Self::channel) [endless](Self::endless).
+    pub(crate) fn make_endless(&self) {
+        if let Source::Channel(receiver) = &self.0 {
+            receiver.make_endless();
+        }
     }
 
     /// The way to end this body early, if it is [endless](Self::endless).

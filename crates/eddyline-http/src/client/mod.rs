@@ -13,33 +13,40 @@
 //! A failure is an [`Error`] with the status that a gateway would answer, so a handler can pass it on with `?`: 502 if
 //! the server cannot be reached or breaks the protocol, 503 if the pool has no room, and 504 after a timeout.
 
+mod connect;
 mod helpers;
 mod http1;
 mod http2;
 mod message;
 mod origin;
+mod pools;
+mod send;
 mod shares;
 mod slot;
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline::event_loop::PerLoop;
 use eddyline::pipeline::Stream;
-use eddyline::pool::{self, AcquireError};
-use eddyline::{Connection, while_doing};
+use eddyline::{Connection, pool};
 use eddyline_tls::Connector;
-use http::{Method, StatusCode};
+use http::Method;
 use serde::Serialize;
 
-pub(crate) use self::message::Message;
-pub(crate) use self::origin::Origin;
-use self::origin::{Connectors, OriginPool, Pools};
-use self::slot::Failure;
+use self::connect::{Connectors, Resolver};
+pub(crate) use self::message::{InProgress, Message};
+pub(crate) use self::origin::{Origin, invalid_url};
+pub(crate) use self::pools::OwnedPool;
+use self::pools::Pools;
+pub(crate) use self::slot::{Answer, Failure};
+use crate::headers::is_about_transport;
 use crate::{Body, Error, Headers, Response, Result, serialized};
+
+pub(crate) const USER_AGENT: &[u8] = concat!("eddyline/", env!("CARGO_PKG_VERSION")).as_bytes();
 
 /// Sends requests from any loop. Clones share their connections, and dropping the last closes the idle ones.
 ///
@@ -56,6 +63,7 @@ struct Settings {
     /// `None` trusts the system's roots, which are then loaded for the first `https` request.
     tls: Option<Connectors>,
     versions: Versions,
+    resolver: Resolver,
 }
 
 /// Which versions of HTTP a client speaks. An upgrade, such as to WebSocket, always uses HTTP/1.1.
@@ -70,9 +78,6 @@ pub enum Versions {
     /// HTTP/2 with `http` servers too, which must be known to speak it, as gRPC servers do.
     Http2PriorKnowledge,
 }
-
-/// How often a request is sent to an HTTP/2 server that says it has not acted on it.
-const MAX_HTTP2_ATTEMPTS: usize = 4;
 
 /// The bounds on a client. Change some and take the rest with `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +128,16 @@ impl Client {
         Self::with(Settings { versions, ..Settings::clone(&self.settings) })
     }
 
+    /// Turns `host:port` into addresses with `resolver`, in place of the system's [`lookup`](eddyline::net::lookup).
+    #[must_use]
+    pub fn resolver<F>(self, resolver: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<SocketAddr>>> + 'static,
+    {
+        let resolver = Resolver(Arc::new(move |name| Box::pin(resolver(name))));
+        Self::with(Settings { resolver, ..Settings::clone(&self.settings) })
+    }
+
     fn with(settings: Settings) -> Self {
         Self { settings: Arc::new(settings), pools: PerLoop::default() }
     }
@@ -146,58 +161,13 @@ impl Client {
         Fetch { client: self.clone(), draft }
     }
 
-    /// Sends `message`, and again on another connection if the first could not take it and that cannot do harm.
-    pub(crate) async fn send(&self, origin: &Origin, message: Message) -> Result<Answer> {
-        let pool = self.pools.get().get(origin, &self.settings);
-        let tries_http2 = match self.settings.versions {
-            Versions::Negotiated => origin.is_secure(),
-            Versions::Http1 => false,
-            Versions::Http2PriorKnowledge => true,
-        };
-        if tries_http2 && !message.asks_to_upgrade {
-            // Boxed, so that the future of an HTTP/1.1 request stays small.
-            Box::pin(pool.send_by_http2(message)).await
-        } else {
-            pool.send_by_http1(message).await
-        }
-    }
-}
-
-impl OriginPool {
-    async fn send_by_http2(self: &Rc<Self>, mut message: Message) -> Result<Answer> {
-        let mut attempts = 0;
-        while let Some(connection) = self.multiplexed().await.map_err(|error| self.origin.unreachable(error))? {
-            attempts += 1;
-            let copy = if connection.is_reused() && attempts == 1 { message.copy_for_retry() } else { None };
-            message = match (connection.exchange(message).await, copy) {
-                (Err(Failure::Unsent(message, _)), _) if attempts < MAX_HTTP2_ATTEMPTS => *message,
-                (Err(Failure::Unanswered(_)), Some(copy)) => copy,
-                (outcome, _) => return Ok(outcome?),
-            };
-        }
-        self.send_by_http1(message).await
+    /// A pool on this loop with the client's settings, apart from those that the client itself uses.
+    pub(crate) fn own_pool(&self, origin: &Origin) -> OwnedPool {
+        OwnedPool::new(origin.clone(), self.settings.clone())
     }
 
-    async fn send_by_http1(&self, mut message: Message) -> Result<Answer> {
-        let unreachable = |error| self.origin.unreachable(error);
-        let caller = message.caller;
-        let take_share = async || match caller {
-            Some(caller) => {
-                self.shares.take(caller, &self.settings.limits.pool, || self.usage().leased).await.map(Some)
-            }
-            None => Ok(None),
-        };
-        let share = take_share().await.map_err(unreachable)?;
-        let lease = self.acquire().await.map_err(unreachable)?;
-        let is_reused = lease.is_reused();
-        let copy = if is_reused { message.copy_for_retry() } else { None };
-        let message = match (http1::exchange(lease, share, message).await, copy) {
-            (Err(Failure::Unsent(message, _)), _) if is_reused => *message,
-            (Err(Failure::Unanswered(_)), Some(copy)) => copy,
-            (outcome, _) => return Ok(outcome?),
-        };
-        let share = take_share().await.map_err(unreachable)?;
-        Ok(http1::exchange(self.acquire_new().await.map_err(unreachable)?, share, message).await?)
+    pub(crate) fn may_use_http2(&self, origin: &Origin) -> bool {
+        self.settings.versions.may_use_http2(origin.is_secure())
     }
 }
 
@@ -219,9 +189,6 @@ struct Draft {
     headers: Headers<'static>,
     body: Body,
 }
-
-/// A response, with the connection if it is a `101 Switching Protocols`.
-pub(crate) type Answer = (Response, Option<Connection<Stream>>);
 
 impl Fetch {
     /// Sets a header field, in place of any of that name. An invalid name or value fails the request.
@@ -258,15 +225,30 @@ impl Fetch {
         self
     }
 
-    async fn send(self, upgrade: Option<&str>) -> Result<Answer> {
+    async fn send(self, upgrade: Option<&str>) -> Result<(Response, Option<Connection<Stream>>)> {
         let Draft { origin, method, target, mut headers, body } = self.draft?;
         if !headers.contains("host") {
             headers.push("host", origin.authority().as_bytes());
         }
         if !headers.contains("user-agent") {
-            headers.push("user-agent", concat!("eddyline/", env!("CARGO_PKG_VERSION")).as_bytes());
+            headers.push("user-agent", USER_AGENT);
         }
-        self.client.send(&origin, Message::new(method, &target, &headers, body, upgrade)?).await
+        let mut message = Message::new(&method, &target, headers.as_bytes().len());
+        // Request signatures cover the date, so that one stays.
+        let given = headers.iter().filter(|(name, _)| !is_about_transport(name) || name.eq_ignore_ascii_case("date"));
+        given.for_each(|(name, value)| message.push(name, value));
+        (message.has_host, message.expects_continue) = (true, headers.lists("expect", "100-continue"));
+        let len = body.exact_len().or_else(|| headers.content_length());
+        message.set_body(body, len);
+        if let Some(protocol) = upgrade {
+            // This refuses a value that is not valid.
+            headers.append("upgrade", protocol)?;
+            message.ask_to_upgrade(protocol);
+        }
+        let pool = self.client.pools.get().get(&origin, &self.client.settings);
+        let Answer { response, switched } = pool.send(message, drop).await?;
+        let Some(switched) = switched else { return Ok((response, None)) };
+        Ok((response, Some(switched.await?)))
     }
 }
 
@@ -276,26 +258,5 @@ impl IntoFuture for Fetch {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async { Ok(self.send(None).await?.0) })
-    }
-}
-
-impl Origin {
-    fn unreachable(&self, error: AcquireError) -> Error {
-        match error {
-            AcquireError::Connect(error) => self.failed(error),
-            busy => Error::from(StatusCode::SERVICE_UNAVAILABLE).caused_by(self.context(io::Error::other(busy))),
-        }
-    }
-
-    /// The cause names the server, and goes only to the log.
-    fn failed(&self, cause: impl Into<io::Error>) -> Error {
-        let cause = cause.into();
-        let is_late = cause.kind() == io::ErrorKind::TimedOut;
-        let status = if is_late { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
-        Error::from(status).caused_by(self.context(cause))
-    }
-
-    fn context(&self, cause: io::Error) -> io::Error {
-        while_doing(format_args!("get a response from {self}"), cause)
     }
 }

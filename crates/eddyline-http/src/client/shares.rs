@@ -4,7 +4,7 @@
 //! the back end. That is allowed while the pool has plenty left.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,19 +21,35 @@ const RECHECK_PERIOD: Duration = Duration::from_millis(250);
 pub(crate) type Caller = usize;
 
 #[derive(Default)]
-pub(super) struct Shares(RefCell<HashMap<Caller, Account>>);
+pub(super) struct Shares(RefCell<BTreeMap<Caller, Account>>);
 
 #[derive(Default)]
 struct Account {
     held: usize,
-    released: Event,
+    /// Made when the caller first has to wait.
+    released: Option<Event>,
 }
 
 /// One connection that is counted against a caller, until this is dropped.
 pub(super) struct Share(Rc<Shares>, Caller);
 
 impl Shares {
-    /// Waits until `caller` may have another connection, given how many are `leased` in all.
+    /// Counts another connection against `caller` if it may have one, given how many are `leased` in all.
+    pub(super) fn try_take(
+        self: &Rc<Self>,
+        caller: Caller,
+        limits: &Limits,
+        leased: impl Fn() -> usize,
+    ) -> Option<Share> {
+        let mut accounts = self.0.borrow_mut();
+        let account = accounts.entry(caller).or_default();
+        (account.held < TIGHT_SHARE || leased() < limits.max_connections - limits.max_connections / 4).then(|| {
+            account.held += 1;
+            Share(self.clone(), caller)
+        })
+    }
+
+    /// Waits until [`try_take`](Self::try_take) succeeds.
     pub(super) async fn take(
         self: &Rc<Self>,
         caller: Caller,
@@ -42,15 +58,10 @@ impl Shares {
     ) -> Result<Share, AcquireError> {
         let deadline = time::later(time::recent(), limits.wait_timeout);
         loop {
-            let released = {
-                let mut accounts = self.0.borrow_mut();
-                let account = accounts.entry(caller).or_default();
-                if account.held < TIGHT_SHARE || leased() < limits.max_connections - limits.max_connections / 4 {
-                    account.held += 1;
-                    return Ok(Share(self.clone(), caller));
-                }
-                account.released.listen()
-            };
+            if let Some(share) = self.try_take(caller, limits, &leased) {
+                return Ok(share);
+            }
+            let released = self.0.borrow_mut().entry(caller).or_default().released.get_or_insert_default().listen();
             if time::recent() >= deadline {
                 return Err(AcquireError::TimedOut(limits.wait_timeout));
             }
@@ -64,7 +75,9 @@ impl Drop for Share {
         let mut accounts = self.0.0.borrow_mut();
         let account = accounts.get_mut(&self.1).expect("an account stays while it has a share");
         account.held -= 1;
-        account.released.notify(if account.held == 0 { usize::MAX } else { 1 }.additional());
+        if let Some(released) = &account.released {
+            released.notify(if account.held == 0 { usize::MAX } else { 1 }.additional());
+        }
         if account.held == 0 {
             accounts.remove(&self.1);
         }

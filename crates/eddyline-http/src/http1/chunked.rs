@@ -1,12 +1,12 @@
 //! The chunked transfer coding.
 //!
 //! The decoder looks at each byte of framing once and accepts nothing but the grammar: a proxy in front that reads a
-//! sloppy size or line end differently would see other requests than this server does.
+//! sloppy size or line end differently would see other requests than this server does. For responses it can be lenient.
 
 use http::StatusCode;
 
 use super::framing::{Piece, take_data};
-use super::scanner::{Scanner, Stop};
+use super::scanner::{MAX_FIELDS, Scanner, Stop};
 use crate::headers::is_about_transport;
 use crate::{Error, Headers, Result};
 
@@ -23,6 +23,7 @@ pub(super) struct ChunkedDecoder {
     size: u64,
     extension_bytes: u64,
     trailers: Vec<u8>,
+    is_lenient: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -41,6 +42,10 @@ enum Expecting {
 }
 
 impl ChunkedDecoder {
+    pub(super) fn lenient() -> Self {
+        Self { is_lenient: true, ..Self::default() }
+    }
+
     pub(super) fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Piece<'a>> {
         loop {
             if self.expecting == Expecting::Data && self.size > 0 {
@@ -70,6 +75,11 @@ impl ChunkedDecoder {
                 Digit { seen: seen + 1 }
             }
             (Digit { .. } | Extension, b'\r', _) => SizeLf,
+            (Semicolon, b'\r', _) if self.is_lenient => SizeLf,
+            (Digit { .. } | Semicolon | Extension | Data, b'\n', _) if self.is_lenient => {
+                self.expecting = self.after(b'\r')?;
+                self.after(b'\n')?
+            }
             (Digit { .. } | Semicolon, b' ' | b'\t', _) => self.count_extension_byte(Semicolon)?,
             (Digit { .. } | Semicolon, b';', _) | (Extension, b'\t' | b' '..=b'~' | 0x80.., _) => {
                 self.count_extension_byte(Extension)?
@@ -94,7 +104,10 @@ impl ChunkedDecoder {
 
     fn trailers_end_with(&mut self, byte: u8) -> Result<bool> {
         if byte == b'\n' && self.trailers.last() != Some(&b'\r') {
-            return Err(Error::bad_request("lines must end in CRLF"));
+            if !self.is_lenient {
+                return Err(Error::bad_request("lines must end in CRLF"));
+            }
+            self.trailers_end_with(b'\r')?;
         }
         if self.trailers.len() == MAX_TRAILER_BYTES {
             let message = format!("the trailers exceed the {MAX_TRAILER_BYTES}-byte limit");
@@ -108,7 +121,7 @@ impl ChunkedDecoder {
         if self.trailers == b"\r\n" {
             return Ok(None);
         }
-        let mut trailers = match Scanner(&self.trailers).fields(|_, _| Ok(())) {
+        let mut trailers = match Scanner(&self.trailers).fields(MAX_FIELDS, |_, _| Ok(())) {
             Ok(lines) => Headers::parsed(lines),
             Err(Stop::Invalid(error)) => return Err(error),
             Err(Stop::Incomplete) => unreachable!("the trailers end in a blank line"),

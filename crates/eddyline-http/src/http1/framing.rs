@@ -53,6 +53,12 @@ impl BodyDecoder {
         })
     }
 
+    /// A decoder for the body of a response, in whose chunks a size may be followed by spaces and a line may end in LF
+    /// alone. Nobody else reads those same bytes, so nobody can take them otherwise.
+    pub fn lenient(framing: Framing) -> Self {
+        if framing == Framing::Chunked { Self(State::Chunked(ChunkedDecoder::lenient())) } else { Self::new(framing) }
+    }
+
     /// Takes the next piece from the front of `input`. Call it until the piece is not [`Piece::Data`].
     ///
     /// # Errors

@@ -6,8 +6,8 @@ use std::str::Utf8Chunk;
 use http::{Method, StatusCode, Version};
 use percent_encoding::{CONTROLS, percent_encode};
 
-use super::Framing;
-use super::scanner::{Scanner, Stop};
+use super::scanner::{MAX_FIELDS, Scanner, Stop};
+use super::{Framing, lenient};
 use crate::headers::items;
 use crate::{Error, Headers, Result};
 
@@ -100,7 +100,7 @@ impl HeadParser {
             Ok(line) => line,
             Err(stop) => return self.stop(stop, bytes, StatusCode::URI_TOO_LONG).map(|()| None),
         };
-        let field_lines = match scanner.fields(|name, value| found.note(name, value, version)) {
+        let field_lines = match scanner.fields(MAX_FIELDS, |name, value| found.note(name, value, version)) {
             Ok(lines) => lines,
             Err(stop) => return self.stop(stop, bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE).map(|()| None),
         };
@@ -122,24 +122,31 @@ impl HeadParser {
 
     /// Parses the head of the response to a `method` request, or returns `None` until all of it is there.
     ///
+    /// A sloppy head, such as one with folded lines or with lines that end in LF alone, is repaired. Its connection may
+    /// not be used again.
+    ///
     /// # Errors
-    /// If it is malformed, too long or ambiguous about where its body ends.
+    /// If it is not HTTP, too long or ambiguous about where its body ends.
     pub fn response<'a>(&mut self, input: &'a [u8], method: &Method) -> Result<Option<ResponseHead<'a>>> {
         let Some(bytes) = self.worth_parsing(input) else { return Ok(None) };
         let (mut scanner, mut found) = (Scanner(bytes), ConnectionFields::default());
         let scanned = scanner.status_line().and_then(|(version, status)| {
-            Ok((version, status, scanner.fields(|name, value| found.note(name, value, version))?))
+            let lines = scanner.fields(u32::MAX, |name, value| found.note(name, value, version))?;
+            let (len, headers) = (bytes.len() - scanner.0.len(), Headers::parsed(lines));
+            let (framing, keep_alive) = (found.framing.unwrap_or(Framing::UntilClose), found.keeps_alive(version));
+            Ok(ResponseHead { len, status, version, headers, framing, keep_alive })
         });
-        let (version, status, field_lines) = match scanned {
+        let repair = |stop| if let Stop::Invalid(_) = stop { lenient::repair(bytes) } else { Err(stop) };
+        let mut head = match scanned.or_else(repair) {
             Ok(head) => head,
             Err(stop) => return self.stop(stop, bytes, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE).map(|()| None),
         };
         self.seen = 0;
-        let (len, headers) = (bytes.len() - scanner.0.len(), Headers::parsed(field_lines));
-        let has_body = method != Method::HEAD && status_allows_body(status);
-        let framing = if has_body { found.framing.unwrap_or(Framing::UntilClose) } else { Framing::Length(0) };
-        let keep_alive = found.keeps_alive(version) && framing != Framing::UntilClose;
-        Ok(Some(ResponseHead { len, status, version, headers, framing, keep_alive }))
+        if method == Method::HEAD || !status_allows_body(head.status) {
+            head.framing = Framing::Length(0);
+        }
+        head.keep_alive &= head.framing != Framing::UntilClose;
+        Ok(Some(head))
     }
 
     /// The bytes within the limit, unless no line has ended since the last try. So a head that trickles in is parsed

@@ -1,11 +1,12 @@
 //! HTTP/1.1 on the wire, with no I/O and no clock: heads and body framing, for servers and clients alike.
 //!
-//! The parsers are strict wherever two programs could disagree about where a message ends, and give the same result
-//! however the input is split.
+//! The parsers are strict wherever two programs could disagree about where a request ends. In a response they put up with
+//! what browsers do. They give the same result however the input is split.
 
 mod chunked;
 mod framing;
 mod head;
+mod lenient;
 mod scanner;
 mod writer;
 

@@ -8,7 +8,7 @@ use http::{StatusCode, Version};
 use crate::headers::is_token_byte;
 use crate::{Error, Result};
 
-/// The most fields in a head or in trailers.
+/// The most fields in the head of a request, or in trailers.
 pub(crate) const MAX_FIELDS: u32 = 128;
 
 /// Why a scan did not get to the end.
@@ -56,9 +56,13 @@ impl<'a> Scanner<'a> {
 
     /// Shows `note` each name and untrimmed value. Returns their lines, without the blank one that it takes last.
     #[inline(always)]
-    pub(super) fn fields(&mut self, mut note: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<&'a [u8], Stop> {
+    pub(super) fn fields(
+        &mut self,
+        max_fields: u32,
+        mut note: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<&'a [u8], Stop> {
         let start = self.0;
-        for _ in 0..=MAX_FIELDS {
+        for _ in 0..=max_fields {
             let lines = &start[..start.len() - self.0.len()];
             let name = self.token();
             if name.is_empty() {

@@ -1,19 +1,44 @@
-//! The reverse proxy: a service that relays each request to a back end and streams the response back.
+//! The reverse proxy: a service that relays each request to a *back end*, another HTTP server, and streams the response
+//! back.
+//!
+//! ```
+//! use eddyline_http::proxy::{BackEnd, Balance, HealthCheck, Proxy};
+//!
+//! let check = HealthCheck::new("/health")?;
+//! let back_ends = [BackEnd::new("http://10.0.0.1:3000")?, BackEnd::new("unix:/run/app.sock")?];
+//! let proxy = Proxy::balanced(back_ends.map(|back_end| back_end.health_check(check.clone())))?
+//!     .balance(Balance::Cookie("session".into()))
+//!     .shed(true);
+//! # std::io::Result::Ok(())
+//! ```
 
+mod back_end;
+mod balance;
+mod check;
 mod fields;
+mod gather;
+mod health;
+mod links;
+mod private;
+mod relay;
+mod shed;
+mod target;
 mod tunnel;
 
-use std::borrow::Cow;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use http::{Method, StatusCode, Version};
-use percent_encoding::percent_decode_str;
+use eddyline::event_loop::PerLoop;
 
-use crate::client::{Client, Message, Origin, Versions};
-use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
+pub use self::back_end::{BackEnd, BackEndStatus, back_ends};
+pub use self::balance::Balance;
+pub use self::check::HealthCheck;
+pub use self::gather::RequestBodies;
+use self::relay::Relay;
+use crate::client::Client;
+use crate::{IntoReply, Reply, Request, Service};
 
-/// Relays requests to one back end, WebSocket included.
+/// Relays requests to one or more back ends, with their upgrades, such as WebSocket.
 ///
 /// ```
 /// use eddyline_http::{Proxy, Router};
@@ -26,126 +51,126 @@ use crate::{Error, IntoReply, Reply, Request, Response, Result, Service};
 ///
 /// A back end that cannot be reached or breaks the protocol makes a 502, and one that is too slow a 504.
 #[derive(Clone, Debug)]
-pub struct Proxy(Arc<BackEnd>);
+pub struct Proxy {
+    settings: Arc<Settings>,
+    relays: PerLoop<Relay>,
+}
 
 #[derive(Clone, Debug)]
-struct BackEnd {
-    client: Client,
-    origin: Origin,
-    /// What takes the place of the prefix at which the proxy is mounted, if anything does.
-    base: Option<String>,
+struct Settings {
+    /// At least one. They all have the same base path.
+    back_ends: Vec<BackEnd>,
+    balance: Balance,
+    bodies: RequestBodies,
+    max_gathered_bytes: Option<u64>,
+    /// `None` keeps the client's `Host` unless TLS is used.
+    keeps_host: Option<bool>,
+    sheds: bool,
     trusts_forwarded: bool,
 }
 
 impl Proxy {
-    /// Relays to `url`. If that has a path, even just `/`, it replaces the prefix at which the proxy is mounted.
+    /// Relays to the one back end at `url`.
     ///
     /// # Errors
-    /// If `url` is not an `http` or `https` URL, or has a query.
+    /// As for [`BackEnd::new`].
     pub fn new(url: &str) -> io::Result<Self> {
-        let (origin, path) = Origin::split(url)?;
-        if path.contains('?') {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                format!("the URL of {origin} cannot have a query"),
-            ));
-        }
-        let base = (path != "/" || url.ends_with('/')).then_some(path);
-        let client = Client::new().versions(Versions::Http1);
-        Ok(Self(Arc::new(BackEnd { client, origin, base, trusts_forwarded: false })))
+        Self::balanced([BackEnd::new(url)?])
     }
 
-    /// Reaches the back end with `client`, and so with its limits, its TLS settings and its [`Versions`].
+    /// Spreads requests over `back_ends`. One that fails is avoided, and a request that it did not get goes to another.
     ///
-    /// The proxy's own client has [`Versions::Http1`]. On HTTP/2 all users' requests share connections, and a back end
-    /// may close one because a single user cancels too many.
+    /// # Errors
+    /// If there is none, or if their URLs have different paths.
+    pub fn balanced(back_ends: impl IntoIterator<Item = BackEnd>) -> io::Result<Self> {
+        let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        let back_ends = Vec::from_iter(back_ends);
+        let Some(first) = back_ends.first() else { return invalid("a proxy needs at least one back end".into()) };
+        if let Some(other) = back_ends.iter().find(|other| other.base() != first.base()) {
+            return invalid(format!("the URLs {} and {} must have the same path", first.url(), other.url()));
+        }
+        Ok(Self::with(Settings {
+            back_ends,
+            balance: Balance::default(),
+            bodies: RequestBodies::default(),
+            max_gathered_bytes: None,
+            keeps_host: None,
+            sheds: false,
+            trusts_forwarded: false,
+        }))
+    }
+
+    /// Gives every back end this [client](BackEnd::client).
     #[must_use]
-    pub fn client(mut self, client: Client) -> Self {
-        Arc::make_mut(&mut self.0).client = client;
-        self
+    pub fn client(self, client: Client) -> Self {
+        let back_ends = self.back_ends().iter().map(|back_end| back_end.clone().client(client.clone())).collect();
+        self.change(|settings| settings.back_ends = back_ends)
+    }
+
+    /// Changes how a back end is chosen for a request.
+    #[must_use]
+    pub fn balance(self, balance: Balance) -> Self {
+        self.change(|settings| settings.balance = balance)
+    }
+
+    /// Changes which bodies of requests are gathered whole before they are relayed.
+    #[must_use]
+    pub fn request_bodies(self, bodies: RequestBodies) -> Self {
+        self.change(|settings| settings.bodies = bodies)
+    }
+
+    /// The longest body that is gathered; past it comes 413. By default it is 1 GiB, or the
+    /// [request's own limit](Request::set_max_body_bytes) if that is more.
+    #[must_use]
+    pub fn max_gathered_bytes(self, max_bytes: u64) -> Self {
+        self.change(|settings| settings.max_gathered_bytes = Some(max_bytes))
+    }
+
+    /// Whether a back end gets the client's `Host` rather than its own name. By default it does, since applications make
+    /// their links from it, except over TLS, where a server expects the name in its certificate.
+    #[must_use]
+    pub fn keep_host(self, is_on: bool) -> Self {
+        self.change(|settings| settings.keeps_host = Some(is_on))
+    }
+
+    /// Whether to find out how many requests each back end can have in progress without a long queue, and to answer any
+    /// more with 503 at once.
+    #[must_use]
+    pub fn shed(self, is_on: bool) -> Self {
+        self.change(|settings| settings.sheds = is_on)
     }
 
     /// Whether to keep what requests say in `Forwarded`, `X-Forwarded-*` and `X-Real-IP`. That is right only if they
     /// all come through another proxy of yours, so by default those fields are replaced.
     #[must_use]
-    pub fn trust_forwarded(mut self, is_on: bool) -> Self {
-        Arc::make_mut(&mut self.0).trusts_forwarded = is_on;
-        self
+    pub fn trust_forwarded(self, is_on: bool) -> Self {
+        self.change(|settings| settings.trusts_forwarded = is_on)
+    }
+
+    /// The back ends, in the order in which they were given.
+    pub fn back_ends(&self) -> &[BackEnd] {
+        &self.settings.back_ends
+    }
+
+    fn change(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::clone(&self.settings);
+        change(&mut settings);
+        Self::with(settings)
+    }
+
+    fn with(settings: Settings) -> Self {
+        let settings = Arc::new(settings);
+        Self { settings: settings.clone(), relays: PerLoop::new(move || Relay::new(settings.clone())) }
     }
 }
 
 impl Service for Proxy {
     fn call(&self, mut request: Request<'_>) -> Reply {
-        let message = match self.0.message(&mut request) {
-            Ok(message) => message,
-            Err(error) => return error.into_reply(),
-        };
-        let back_end = self.0.clone();
-        let prefix = back_end.base.as_ref().map(|_| request.target()[..request.mount_len].to_owned());
-        Reply::later(async move {
-            let (mut response, switched) = back_end.client.send(&back_end.origin, message).await?;
-            let Some(connection) = switched else {
-                back_end.adapt(&mut response, &prefix.unwrap_or_default());
-                return Ok(response.into_reply());
-            };
-            if !response.headers.lists("upgrade", "websocket") {
-                return Err(Error::from(StatusCode::BAD_GATEWAY).caused_by("the back end switched to another protocol"));
-            }
-            Ok(Reply::upgrade(response, || tunnel::to(connection)))
-        })
+        self.relays.get().begin(&mut request).into_reply()
     }
 }
 
-impl BackEnd {
-    fn message(&self, request: &mut Request<'_>) -> Result<Message> {
-        // Any other upgrade, such as h2c, would open a tunnel to every path of the back end.
-        let is_websocket = request.method() == Method::GET
-            && request.version() != Version::HTTP_10
-            && request.headers().lists("connection", "upgrade")
-            && request.headers().lists("upgrade", "websocket");
-        let (target, headers) = (self.target(request)?, fields::for_back_end(request, self));
-        let body = request.take_body();
-        let mut message =
-            Message::new(request.method().clone(), &target, &headers, body, is_websocket.then_some("websocket"))?;
-        message.caller =
-            (request.version() >= Version::HTTP_2).then(|| std::ptr::from_ref(request.connection()).addr());
-        Ok(message)
-    }
-
-    fn target(&self, request: &Request<'_>) -> Result<String> {
-        let rest = request.relative_path();
-        if climbs(rest) {
-            return Err(Error::bad_request("the path has a `..` segment"));
-        }
-        let query = &request.target()[request.path().len()..];
-        Ok(match &self.base {
-            None => request.target().to_owned(),
-            Some(base) if rest.is_empty() => [base, query].concat(),
-            Some(base) => [base.trim_end_matches('/'), rest, query].concat(),
-        })
-    }
-
-    /// Makes a back end's response fit for the client, who knows it by `prefix`.
-    fn adapt(&self, response: &mut Response, prefix: &str) {
-        response.author = crate::Author::BackEnd;
-        response.headers = fields::end_to_end(&response.headers, |_| true);
-        if let Some(location) = response.headers.get("location").and_then(|url| self.public_path(url, prefix)) {
-            response.headers.remove("location");
-            response.headers.push("location", location.as_bytes());
-        }
-    }
-
-    /// The path by which a client reaches `url`, if that names the back end itself.
-    fn public_path(&self, url: &str, prefix: &str) -> Option<String> {
-        let base = self.base.as_deref().unwrap_or_default().trim_end_matches('/');
-        let rest = url.strip_prefix(&self.origin.to_string())?.strip_prefix(base)?.strip_prefix('/')?;
-        // With a second slash the result could name another host.
-        (!rest.starts_with(['/', '\\', '\t'])).then(|| format!("{prefix}/{rest}"))
-    }
-}
-
-/// Whether any common back end would take `path` for one that leaves the prefix.
-fn climbs(path: &str) -> bool {
-    let decoded = Cow::from(percent_decode_str(path));
-    decoded.split(|byte| b"/\\;#".contains(byte)).any(|segment| segment == b"..")
+/// The state behind these locks is only counts and times, which a panic elsewhere leaves usable.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use eddyline::driver::Backend;
-use eddyline_http::{Http, Limits, Router};
+use eddyline_http::{Http, Limits, Proxy, Router};
 use eddyline_tokio::Tower;
 use tonic::Code;
 use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint};
 use tonic_health::ServingStatus;
 use tonic_health::pb::HealthCheckRequest;
@@ -68,6 +69,38 @@ on_both_drivers! {
             assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
             reporter.set_service_status("", ServingStatus::NotServing).await;
             assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+        });
+    }
+
+    fn calls_cross_the_proxy_to_tonic_s_own_server_with_their_trailers(backend) {
+        let (reporter, routes) = routes();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let proxy = Proxy::new(&format!("h2c://{}", listener.local_addr().unwrap())).unwrap();
+        let front = start(server(backend), Http::new(proxy));
+        on_tokio(async {
+            let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
+            let back_end = tokio::spawn(tonic::transport::Server::builder().add_routes(routes).serve_with_incoming(incoming));
+            let mut client = client(&front).await;
+            assert_eq!(client.check(about("")).await.unwrap().into_inner().status, 1);
+            assert_eq!(client.check(about("unknown")).await.unwrap_err().code(), Code::NotFound);
+            let mut changes = client.watch(about("")).await.unwrap().into_inner();
+            assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
+            reporter.set_service_status("", ServingStatus::NotServing).await;
+            assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+
+            // Reflection streams both ways, and answers each message before the request has ended.
+            let method = "http://a/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
+            let call = call_to("").uri(method).header("te", "trailers").body(()).unwrap();
+            let (response, mut requests) = plain_http2(&front).await.send_request(call, false).unwrap();
+            let list_services = &b"\0\0\0\0\x02\x3a\0"[..];
+            requests.send_data(list_services.into(), false).unwrap();
+            let mut answers = response.await.unwrap().into_body();
+            assert!(!answers.data().await.unwrap().unwrap().is_empty());
+            requests.send_data(bytes::Bytes::new(), true).unwrap();
+            while answers.data().await.transpose().unwrap().is_some() {}
+            assert_eq!(answers.trailers().await.unwrap().unwrap()["grpc-status"], "0");
+            back_end.abort();
         });
     }
 

@@ -6,6 +6,7 @@
 mod addresses;
 mod error;
 mod headers;
+mod proxy;
 mod route;
 mod shapes;
 mod values;
@@ -20,6 +21,7 @@ pub(crate) use self::addresses::{AddressSet, HostPattern, ListenAddress};
 pub use self::error::ConfigError;
 pub(crate) use self::error::{At, Problem, Result};
 pub(crate) use self::headers::{Field, Fields};
+pub(crate) use self::proxy::{BackEndTls, HealthCheck};
 pub(crate) use self::route::{BasicAuth, Cors, Redirect, Respond, Route};
 use self::shapes::{FromShape, Shape, deserialize_by_shape};
 pub(crate) use self::shapes::{OneOrMany, ShortForm, ShortOr, Switch};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::proxy::{BackEndTls, Balance, HealthCheck, RequestBodies};
 use super::values::{Rate, Size, Status};
 use super::{AddressSet, Fields, OneOrMany, Period, Problem, Result, RoutePath, ShortForm, ShortOr, Switch};
 
@@ -27,6 +28,13 @@ pub(crate) struct Route {
     pub(crate) html_extension: bool,
 
     // With `proxy`.
+    pub(crate) balance: Option<Balance>,
+    pub(crate) health_check: Option<ShortOr<HealthCheck>>,
+    pub(crate) shed: bool,
+    pub(crate) request_bodies: Option<RequestBodies>,
+    pub(crate) keep_host: Option<bool>,
+    pub(crate) back_end_tls: Option<BackEndTls>,
+    pub(crate) connect_timeout: Option<Period>,
     pub(crate) timeout: Option<Period>,
     pub(crate) trust_forwarded: bool,
 
@@ -82,6 +90,13 @@ impl Route {
             ("spa", self.spa, "`files`", has_files),
             ("dot_files", self.dot_files, "`files`", has_files),
             ("html_extension", self.html_extension, "`files`", has_files),
+            ("balance", self.balance.is_some(), "`proxy`", has_proxy),
+            ("health_check", self.health_check.is_some(), "`proxy`", has_proxy),
+            ("shed", self.shed, "`proxy`", has_proxy),
+            ("request_bodies", self.request_bodies.is_some(), "`proxy`", has_proxy),
+            ("keep_host", self.keep_host.is_some(), "`proxy`", has_proxy),
+            ("back_end_tls", self.back_end_tls.is_some(), "`proxy`", has_proxy),
+            ("connect_timeout", self.connect_timeout.is_some(), "`proxy`", has_proxy),
             ("timeout", self.timeout.is_some(), "`proxy`", has_proxy),
             ("trust_forwarded", self.trust_forwarded, "`proxy`", has_proxy),
             ("compression", self.compression.is_some(), "`files` or `proxy`", has_files || has_proxy),

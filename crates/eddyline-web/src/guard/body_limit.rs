@@ -9,6 +9,8 @@ use http_body::{Frame, SizeHint};
 
 /// Refuses a body that is declared too long. One of unknown length fails when it passes the limit.
 pub(super) fn apply(request: &mut Request<'_>, max_bytes: u64) -> Result<()> {
+    // A proxy that gathers the body goes by this.
+    request.set_max_body_bytes(usize::try_from(max_bytes).unwrap_or(usize::MAX));
     let body = request.take_body();
     request.set_body(match body.exact_len() {
         Some(len) if len > max_bytes => return Err(too_large(max_bytes)),

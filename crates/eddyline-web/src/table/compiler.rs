@@ -19,6 +19,13 @@ pub(super) struct Compiler<'c> {
 #[derive(Default)]
 pub(super) struct Kept(HashMap<(TypeId, String), Box<dyn Any + Send + Sync>>);
 
+impl Kept {
+    /// Every value of type `T`.
+    pub(super) fn all<T: 'static>(&self) -> impl Iterator<Item = &T> {
+        self.0.values().filter_map(|value| value.downcast_ref())
+    }
+}
+
 impl<'c> Compiler<'c> {
     pub(super) fn new(config: &'c Config, previous: Option<&'c Kept>) -> Self {
         let secrets = own_files(config).into_iter().flat_map(|path| {
@@ -61,6 +68,7 @@ fn own_files(config: &Config) -> BTreeSet<PathBuf> {
         if let Some(Tls::Files(files)) = &site.tls {
             named.push(&files.key);
         }
+        named.extend(site.route.iter().filter_map(|route| route.back_end_tls.as_ref()?.key.as_deref()));
         named.extend(site.route.iter().filter_map(|route| Some(&*route.basic_auth.as_ref()?.0.as_ref()?.file)));
     }
     // The keys are still there after the last site has stopped using them.

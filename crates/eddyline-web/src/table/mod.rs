@@ -14,6 +14,7 @@ mod site;
 
 use std::path::Path;
 
+use eddyline_http::proxy::BackEnd;
 use eddyline_http::{Error, IntoReply, Reply, Request, Response, StatusCode};
 use eddyline_tls::CertificateStore;
 
@@ -58,6 +59,11 @@ impl Table {
             acme: acme::Plan::compile(config)?,
             kept: compiler.finish(),
         })
+    }
+
+    /// Starts the health checks of the back ends that are new, on the current loop.
+    pub(crate) fn start_back_ends(&self) {
+        self.kept.all().for_each(BackEnd::start);
     }
 
     /// `tls_port` is the port on which the server listens for HTTPS.

@@ -7,6 +7,7 @@ mod support;
 
 mod access_log;
 mod acme;
+mod back_ends;
 mod guards;
 mod harness;
 mod hosts;

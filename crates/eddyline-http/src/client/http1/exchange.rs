@@ -8,29 +8,24 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use bytes::Bytes;
 use eddyline::channel::Pause;
 use eddyline::pipeline::Stream;
-use eddyline::pool::Lease;
 use eddyline::{Channel, Pipeline, time};
-use http::{HeaderMap, Method, StatusCode};
+use futures_lite::FutureExt;
+use http::{HeaderMap, StatusCode};
 
-use super::{PendingRequest, Upstream};
-use crate::body::{BodyWriter, Written};
+use super::Loan;
+use super::upload::Upload;
 use crate::client::Message;
-use crate::client::shares::Share;
-use crate::client::slot::{Failure, Head, ResponseSlot};
-use crate::http1::{BodyDecoder, BodyOutput, Framing, HeadParser, Piece, ResponseHead};
+use crate::client::message::InProgress;
+use crate::client::slot::{Answer, Failure, ResponseSlot};
+use crate::http1::{BodyDecoder, HeadParser, Piece, ResponseHead};
 use crate::{Body, BodySender, Error, Response, Result};
 
 pub(super) struct Exchange {
-    lease: Lease<Upstream>,
-    _share: Option<Share>,
-    method: Method,
-    asks_to_upgrade: bool,
-    /// Until the request's body has been written.
-    writer: Option<BodyWriter>,
-    is_chunked: bool,
+    loan: Loan,
+    in_progress: Option<InProgress>,
+    upload: Upload,
     incoming: Incoming,
     has_heard: bool,
     keep_alive: bool,
@@ -38,53 +33,59 @@ pub(super) struct Exchange {
     is_disconnected: bool,
     /// The server is not late for anything before this.
     waiting_since: Instant,
+    /// When the response was first left unread. The server may have sent the rest, and been idle, ever since.
+    first_paused: Option<Instant>,
 }
 
 enum Incoming {
-    Head { parser: HeadParser, response_slot: Rc<ResponseSlot> },
+    Head { parser: HeadParser, message: Box<Message>, slot: Rc<ResponseSlot> },
     Body { decoder: BodyDecoder, sender: BodySender, pause: Option<Pause> },
     Complete,
 }
 
 impl Exchange {
-    pub(super) fn begin(
-        PendingRequest { lease, share, message, response_slot }: PendingRequest,
-        channel: &mut Channel<'_, Stream>,
-    ) -> Self {
-        let Message { method, head, framing, body, asks_to_upgrade, .. } = message;
-        channel.write(head);
-        let incoming =
-            Incoming::Head { parser: HeadParser::new(lease.pool().settings.limits.max_head_bytes), response_slot };
-        let (writer, waiting_since) = (Some(BodyWriter::new(body, framing.exact_len())), channel.recent_time());
-        Self {
-            lease,
-            _share: share,
-            is_chunked: framing == Framing::Chunked,
-            method,
-            asks_to_upgrade,
-            writer,
-            incoming,
+    pub(super) fn new(loan: Loan, message: Box<Message>, slot: Rc<ResponseSlot>) -> Box<Self> {
+        let parser = HeadParser::new(loan.lease.pool().settings.limits.max_head_bytes);
+        Box::new(Self {
+            waiting_since: loan.lease.recent_time(),
+            loan,
+            in_progress: None,
+            upload: Upload::default(),
+            incoming: Incoming::Head { parser, message, slot },
             has_heard: false,
             keep_alive: false,
             is_disconnected: false,
-            waiting_since,
+            first_paused: None,
+        })
+    }
+
+    pub(super) fn begin(&mut self, channel: &mut Channel<'_, Stream>) {
+        if let Incoming::Head { message, .. } = &mut self.incoming {
+            self.upload.begin(message, &self.loan.lease.pool().origin, channel);
         }
     }
 
-    pub(super) fn read(mut self, input: &mut &[u8], channel: &mut Channel<'_, Stream>) -> Option<Self> {
+    pub(super) fn read(mut self: Box<Self>, input: &mut &[u8], channel: &mut Channel<'_, Stream>) -> Option<Box<Self>> {
         self.has_heard = true;
-        while let Incoming::Head { parser, .. } = &mut self.incoming {
-            let head = match parser.response(input, &self.method) {
+        while let Incoming::Head { parser, message, slot } = &mut self.incoming {
+            let head = match parser.response(input, &message.method) {
                 Ok(Some(head)) => head,
-                Ok(None) => return Some(self),
+                Ok(None) => return self.advance(channel),
                 Err(error) => return self.blame_server(io::ErrorKind::InvalidData, error.message()),
             };
             *input = &input[head.len..];
-            if head.status == StatusCode::SWITCHING_PROTOCOLS {
-                return self.switch(head);
-            }
-            if !head.status.is_informational() {
-                self.begin_body(head, input);
+            match head.status {
+                StatusCode::SWITCHING_PROTOCOLS => return self.switch(head),
+                StatusCode::CONTINUE => self.upload.release(message),
+                StatusCode::EARLY_HINTS => slot.add_early_hints(head.headers),
+                // Some servers announce that they close an idle connection so, and that may cross a request.
+                StatusCode::REQUEST_TIMEOUT if self.loan.lease.is_reused() && message.is_repeatable() => {
+                    self.has_heard = false;
+                    self.end_input(None);
+                    return None;
+                }
+                status if status.is_informational() => {}
+                _ => self.begin_body(head, input),
             }
         }
         self.waiting_since = channel.recent_time();
@@ -98,25 +99,32 @@ impl Exchange {
     }
 
     /// Writes more of the request, lets in more of the response, and ends the exchange if both are through.
-    pub(super) fn advance(mut self, channel: &mut Channel<'_, Stream>) -> Option<Self> {
-        let context = &mut Context::from_waker(channel.control().waker());
-        let output = &mut BodyOutput { channel, is_chunked: self.is_chunked };
-        match self.writer.as_mut().map(|writer| writer.write(output, context)) {
-            Some(Ok(Written::All)) => self.writer = None,
-            Some(Err(error)) => return self.fail(Failure::Final(error)),
-            _ => {}
+    pub(super) fn advance(mut self: Box<Self>, channel: &mut Channel<'_, Stream>) -> Option<Box<Self>> {
+        if let Err(error) = self.upload.write(channel) {
+            return self.fail(error);
         }
+        let now = channel.recent_time();
         match &mut self.incoming {
             Incoming::Head { .. } => {}
-            Incoming::Body { sender, pause, .. } => match sender.poll_ready(context) {
-                Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = channel.recent_time(),
-                Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(gone)) => return self.fail(Failure::Final(Error::internal(gone))),
-                Poll::Pending if self.is_disconnected => {}
-                Poll::Pending => *pause = Some(channel.pause()),
-            },
-            Incoming::Complete if self.keep_alive && self.writer.is_none() && !self.is_disconnected => {
-                self.lease.release();
+            Incoming::Body { sender, pause, .. } => {
+                match sender.poll_ready(&mut Context::from_waker(channel.control().waker())) {
+                    Poll::Ready(Ok(())) if pause.take().is_some() => self.waiting_since = now,
+                    Poll::Ready(Ok(())) => {}
+                    Poll::Ready(Err(_)) => {
+                        // The reader has gone, or has been given an orderly end because its own server is stopping.
+                        channel.abort(eddyline::Error::Closed);
+                        return None;
+                    }
+                    Poll::Pending if self.is_disconnected => {}
+                    Poll::Pending => {
+                        *pause = Some(channel.pause());
+                        self.first_paused.get_or_insert(now);
+                    }
+                }
+            }
+            Incoming::Complete if self.keep_alive && self.upload.is_written() && !self.is_disconnected => {
+                self.loan.lease.note_idle(self.first_paused.unwrap_or(now));
+                self.loan.lease.release();
                 return None;
             }
             // A server that answers early and keeps the connection still wants the rest of the request.
@@ -135,24 +143,35 @@ impl Exchange {
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        let since = self.waiting_since.max(self.lease.last_sent());
-        time::later(since, self.lease.pool().settings.limits.response_timeout)
+        self.upload.held_until().unwrap_or_else(|| {
+            let since = self.waiting_since.max(self.loan.lease.last_sent());
+            time::later(since, self.loan.lease.pool().settings.limits.response_timeout)
+        })
     }
 
-    pub(super) fn check_deadline(mut self, now: Instant) -> Option<Self> {
-        let waits_for_upload = self.writer.is_some() && self.lease.backlog() == 0;
+    pub(super) fn check_deadline(
+        mut self: Box<Self>,
+        now: Instant,
+        channel: &mut Channel<'_, Stream>,
+    ) -> Option<Box<Self>> {
+        let waits_for_upload = !self.upload.is_written() && channel.backlog() == 0;
         if waits_for_upload || matches!(self.incoming, Incoming::Body { pause: Some(_), .. }) {
             self.waiting_since = now;
         }
         if now < self.deadline() {
             return Some(self);
         }
-        let message = format!("the server did not answer for {:?}", self.lease.pool().settings.limits.response_timeout);
-        self.blame_server(io::ErrorKind::TimedOut, &message)
+        if let (Some(_), Incoming::Head { message, .. }) = (self.upload.held_until(), &mut self.incoming) {
+            self.upload.release(message);
+            return self.advance(channel);
+        }
+        let timeout = self.loan.lease.pool().settings.limits.response_timeout;
+        self.blame_server(io::ErrorKind::TimedOut, &format!("the server did not answer for {timeout:?}"))
     }
 
     /// The connection has ended, in good order unless there is an `error`.
-    pub(super) fn end_input(self, error: Option<eddyline::Error>) {
+    pub(super) fn end_input(self: Box<Self>, error: Option<eddyline::Error>) {
+        let may_have_run = self.upload.may_have_arrived(&self.loan.lease, error.is_none());
         let cause = match (error, &self.incoming) {
             (Some(error), _) => error.into(),
             (None, Incoming::Body { decoder, sender, .. }) if decoder.end_of_input().is_ok() => {
@@ -163,25 +182,40 @@ impl Exchange {
             }
         };
         let is_unanswered = !self.has_heard && cause.kind() != io::ErrorKind::TimedOut;
-        let error = self.lease.pool().origin.failed(cause);
-        self.fail(if is_unanswered { Failure::Unanswered(error) } else { Failure::Final(error) });
+        let error = self.loan.lease.pool().origin.failed(cause);
+        match self.incoming {
+            Incoming::Head { message, slot, .. } if is_unanswered => {
+                self.loan.lease.abort(eddyline::Error::Closed);
+                slot.fill(Err(Failure::without_reply(message, may_have_run, error)));
+            }
+            _ => _ = self.fail(error),
+        }
     }
 
     /// Gives the caller its response. A body that is all there needs no stream.
     fn begin_body(&mut self, head: ResponseHead<'_>, input: &mut &[u8]) {
         let len = head.framing.exact_len();
         let (body, next) = match len.and_then(|len| input.split_off(..usize::try_from(len).ok()?)) {
-            Some(whole) => (Bytes::copy_from_slice(whole).into(), Incoming::Complete),
+            Some(whole) => (whole.to_vec().into(), Incoming::Complete),
             None => {
                 let (sender, body) = Body::channel(len);
-                (body, Incoming::Body { decoder: BodyDecoder::new(head.framing), sender, pause: None })
+                (body, Incoming::Body { decoder: BodyDecoder::lenient(head.framing), sender, pause: None })
             }
         };
         // After a refusal the rest of the request is not worth sending, and without it the connection is of no use.
-        self.keep_alive = head.keep_alive && (self.writer.is_none() || head.status.is_success());
-        if let Incoming::Head { response_slot, .. } = std::mem::replace(&mut self.incoming, next) {
+        self.keep_alive = head.keep_alive && (self.upload.is_written() || head.status.is_success());
+        if !self.loan.lease.is_reused() {
+            self.loan.lease.note_announced_timeout(&head.headers);
+        }
+        if let Incoming::Head { mut message, slot, .. } = std::mem::replace(&mut self.incoming, next) {
+            if head.status.is_success() {
+                self.upload.release(&mut message)
+            } else {
+                self.upload.withhold()
+            }
+            self.in_progress = message.in_progress.take();
             let response = Response::from_parts(head.status, head.headers.into_owned(), body);
-            response_slot.fill(Ok(Head { response, switched: None }));
+            slot.fill(Ok(Answer { response, switched: None }));
         }
     }
 
@@ -200,30 +234,32 @@ impl Exchange {
     }
 
     /// Hands the channel, and every byte behind `head`, to a connection for the caller.
-    fn switch(self, head: ResponseHead<'_>) -> Option<Self> {
+    fn switch(self: Box<Self>, head: ResponseHead<'_>) -> Option<Box<Self>> {
         match self.incoming {
-            Incoming::Head { response_slot, .. } if self.asks_to_upgrade && self.writer.is_none() => {
+            Incoming::Head { message, slot, .. } if message.asks_to_upgrade && self.upload.is_written() => {
                 let (successor, switched) = Pipeline::new().into_connection();
-                self.lease.detach().switch_application(successor);
+                let origin = self.loan.lease.pool().origin.clone();
+                self.loan.lease.detach().switch_application(successor);
+                let switched = async move { switched.await.map_err(|error| origin.failed(error)) }.boxed_local();
                 let response = Response::from_parts(head.status, head.headers.into_owned(), Body::empty());
-                response_slot.fill(Ok(Head { response, switched: Some(Box::pin(switched)) }));
+                slot.fill(Ok(Answer { response, switched: Some(switched) }));
                 None
             }
             _ => self.blame_server(io::ErrorKind::InvalidData, "the server switched protocols unasked"),
         }
     }
 
-    fn blame_server(self, kind: io::ErrorKind, message: &str) -> Option<Self> {
-        let error = self.lease.pool().origin.failed(io::Error::new(kind, message));
-        self.fail(Failure::Final(error))
+    fn blame_server(self: Box<Self>, kind: io::ErrorKind, message: &str) -> Option<Box<Self>> {
+        let error = self.loan.lease.pool().origin.failed(io::Error::new(kind, message));
+        self.fail(error)
     }
 
     /// Resets the connection, so that the server never takes part of a request for the whole.
-    fn fail(self, failure: Failure) -> Option<Self> {
-        self.lease.abort(eddyline::Error::Closed);
+    fn fail(self: Box<Self>, error: Error) -> Option<Box<Self>> {
+        self.loan.lease.abort(eddyline::Error::Closed);
         match self.incoming {
-            Incoming::Head { response_slot, .. } => response_slot.fill(Err(failure)),
-            Incoming::Body { sender, .. } => sender.fail(failure.into()),
+            Incoming::Head { slot, .. } => slot.fill(Err(Failure::Final(error))),
+            Incoming::Body { sender, .. } => sender.fail(error),
             Incoming::Complete => {}
         }
         None

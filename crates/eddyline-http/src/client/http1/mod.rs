@@ -1,10 +1,12 @@
 //! One HTTP/1.1 connection to a server: the application on its channel, and the end of it that the pool lends to callers.
 
 mod exchange;
+mod upload;
 
 use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use eddyline::channel::Control;
 use eddyline::pipeline::{Input, Stream};
@@ -12,61 +14,89 @@ use eddyline::pool::Lease;
 use eddyline::{Application, Channel, Event, Pipeline, time};
 
 use self::exchange::Exchange;
-use super::origin::OriginPool;
+use super::Message;
+use super::pools::OriginPool;
+use super::send::is_just_used;
 use super::shares::Share;
-use super::slot::{Failure, Head, ResponseSlot};
-use super::{Answer, Message};
+use super::slot::{Answer, Failure, OnHints, ResponseSlot};
+use crate::Headers;
+use crate::alarm::Alarm;
 
 /// A connection as callers see it.
 pub(super) struct Upstream {
     control: Control,
-    slot: Rc<RequestSlot>,
+    shared: Rc<Shared>,
 }
 
-/// Where a caller leaves its request for the application to pick up.
-struct RequestSlot {
+/// What callers and the connection's application share.
+struct Shared {
     pool: Rc<OriginPool>,
-    request: Cell<Option<PendingRequest>>,
+    /// Where a caller leaves its request for the application to pick up.
+    waiting: Cell<Option<Box<Exchange>>>,
+    idle_since: Cell<Instant>,
+    /// How long the server has said that it keeps an idle connection.
+    announced_timeout: Cell<Option<Duration>>,
 }
 
-/// The lease goes with the request, because the response's body outlasts the caller's wait.
-struct PendingRequest {
-    lease: Lease<Upstream>,
-    share: Option<Share>,
-    message: Message,
-    response_slot: Rc<ResponseSlot>,
+/// The use of a connection. It goes with the request, because the response's body outlasts the caller's wait.
+pub(super) struct Loan {
+    pub(super) lease: Lease<Upstream>,
+    pub(super) _share: Option<Share>,
 }
 
-/// Sends `message` and waits for the head of the response.
-pub(super) async fn exchange(
-    lease: Lease<Upstream>,
-    share: Option<Share>,
-    message: Message,
-) -> Result<Answer, Failure> {
-    let (control, slot, response_slot) = (lease.control.clone(), lease.slot.clone(), Rc::<ResponseSlot>::default());
-    slot.request.set(Some(PendingRequest { lease, share, message, response_slot: response_slot.clone() }));
+/// A request that a connection has been given.
+pub(super) struct Call {
+    control: Control,
+    slot: Rc<ResponseSlot>,
+}
+
+/// Has the lent connection send `message`.
+pub(super) fn exchange(loan: Loan, message: Box<Message>) -> Call {
+    let (control, shared, slot) =
+        (loan.lease.control.clone(), loan.lease.shared.clone(), Rc::<ResponseSlot>::default());
+    let exchange = Exchange::new(loan, message, slot.clone());
     if control.is_open() {
-        control.wake()
+        shared.waiting.set(Some(exchange));
+        control.wake();
     } else {
-        slot.return_unsent(&control)
+        exchange.end_input(Some(control.error().unwrap_or(eddyline::Error::Closed)));
     }
+    Call { control, slot }
+}
 
-    // HTTP/1.1 cancels a request by ending its connection.
-    let Head { response, switched } = response_slot.wait(|| control.abort(eddyline::Error::Closed)).await?;
-    let Some(switched) = switched else { return Ok((response, None)) };
-    Ok((response, Some(switched.await.map_err(|error| Failure::Final(slot.pool.origin.failed(error)))?)))
+impl Call {
+    /// Waits for the head of the response. HTTP/1.1 cancels a request by ending its connection.
+    pub(super) fn outcome(&self, on_hints: OnHints) -> impl Future<Output = Result<Answer, Failure>> {
+        self.slot.wait(on_hints, || self.control.abort(eddyline::Error::Closed))
+    }
 }
 
 impl Upstream {
     /// The pipeline for a new connection, and what makes an `Upstream` of its channel.
     pub(super) fn pipeline(pool: Rc<OriginPool>) -> (Pipeline, impl FnOnce(Control) -> Self) {
-        let slot = Rc::new(RequestSlot { pool, request: Cell::new(None) });
-        let application = Connection { slot: slot.clone(), exchange: None, has_timer: false };
-        (Pipeline::new().finish(application), |control| Self { control, slot })
+        let (waiting, announced_timeout) = Default::default();
+        let shared = Rc::new(Shared { pool, waiting, idle_since: time::recent().into(), announced_timeout });
+        let application = Connection { shared: shared.clone(), exchange: None, alarm: Alarm::default() };
+        (Pipeline::new().finish(application), |control| Self { control, shared })
     }
 
-    pub(super) fn pool(&self) -> &OriginPool {
-        &self.slot.pool
+    /// Whether it is too soon for the server to close the connection for being idle.
+    pub(super) fn is_just_used(&self) -> bool {
+        is_just_used(self.shared.idle_since.get(), self.shared.announced_timeout.get())
+    }
+
+    fn pool(&self) -> &OriginPool {
+        &self.shared.pool
+    }
+
+    fn note_idle(&self, since: Instant) {
+        self.shared.idle_since.set(since);
+    }
+
+    /// Reads a field such as `Keep-Alive: timeout=5, max=100`.
+    fn note_announced_timeout(&self, headers: &Headers<'_>) {
+        let seconds = headers.list("keep-alive").find_map(|item| item.strip_prefix("timeout=")?.parse().ok());
+        self.shared.announced_timeout.set(seconds.map(Duration::from_secs));
     }
 }
 
@@ -78,42 +108,28 @@ impl Deref for Upstream {
     }
 }
 
-impl RequestSlot {
-    /// Hands back a request that found the connection closed.
-    fn return_unsent(&self, control: &Control) {
-        if let Some(PendingRequest { message, response_slot, .. }) = self.request.take() {
-            let error = self.pool.origin.failed(control.error().unwrap_or(eddyline::Error::Closed));
-            response_slot.fill(Err(Failure::Unsent(Box::new(message), error)));
-        }
-    }
-}
-
 struct Connection {
-    slot: Rc<RequestSlot>,
-    exchange: Option<Exchange>,
-    /// The timer is set again only when it fires, so that a request costs none.
-    has_timer: bool,
+    shared: Rc<Shared>,
+    exchange: Option<Box<Exchange>>,
+    alarm: Alarm,
 }
 
 impl Connection {
     /// Has the exchange take a step, from which it comes back unless it is over.
-    fn step(&mut self, step: impl FnOnce(Exchange) -> Option<Exchange>) {
+    #[inline]
+    fn step(&mut self, step: impl FnOnce(Box<Exchange>) -> Option<Box<Exchange>>) {
         self.exchange = self.exchange.take().and_then(step);
     }
 
     fn end(&mut self, error: Option<eddyline::Error>, channel: &Control) {
-        if let Some(exchange) = self.exchange.take() {
+        if let Some(exchange) = self.exchange.take().or_else(|| self.shared.waiting.take()) {
             exchange.end_input(error);
         }
         channel.close();
-        self.slot.return_unsent(channel);
     }
 
     fn watch(&mut self, channel: &mut Channel<'_, Stream>) {
-        if let Some(exchange) = self.exchange.as_ref().filter(|_| !self.has_timer) {
-            self.has_timer = true;
-            channel.set_timer(exchange.deadline());
-        }
+        self.alarm.ring_by(self.exchange.as_ref().map(|exchange| exchange.deadline()), channel);
     }
 }
 
@@ -132,9 +148,10 @@ impl Application<Stream> for Connection {
     fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
         if channel.is_open()
             && !channel.peer_has_ended()
-            && let Some(request) = self.slot.request.take()
+            && let Some(mut exchange) = self.shared.waiting.take()
         {
-            self.exchange = Some(Exchange::begin(request, channel));
+            exchange.begin(channel);
+            self.exchange = Some(exchange);
             self.watch(channel);
         }
         self.step(|exchange| exchange.advance(channel));
@@ -143,7 +160,7 @@ impl Application<Stream> for Connection {
     fn event(&mut self, event: Event, channel: &mut Channel<'_, Stream>) {
         match event {
             Event::Writability(true) => self.step(|exchange| exchange.advance(channel)),
-            Event::Disconnected(_) => self.exchange.iter_mut().for_each(Exchange::note_disconnection),
+            Event::Disconnected(_) => self.exchange.iter_mut().for_each(|exchange| exchange.note_disconnection()),
             Event::EndOfInput => self.end(None, channel),
             Event::Error(error) => {
                 channel.pass(Event::Error(error.clone()));
@@ -154,8 +171,8 @@ impl Application<Stream> for Connection {
     }
 
     fn timer(&mut self, channel: &mut Channel<'_, Stream>) {
-        self.has_timer = false;
-        self.step(|exchange| exchange.check_deadline(time::now()));
+        let now = self.alarm.rang();
+        self.step(|exchange| exchange.check_deadline(now, channel));
         self.watch(channel);
     }
 

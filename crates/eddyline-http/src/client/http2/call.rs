@@ -9,19 +9,19 @@ use std::time::Instant;
 
 use eddyline::pipeline::Stream;
 use eddyline::{Channel, time};
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
 
 use crate::body::{BodyWriter, Written};
-use crate::client::Message;
-use crate::client::origin::OriginPool;
-use crate::client::slot::{self, Failure, ResponseSlot};
+use crate::client::pools::OriginPool;
+use crate::client::slot::{Answer, Failure, ResponseSlot};
+use crate::client::{InProgress, Message};
 use crate::http2::{Head, RequestHead, Session, StreamId, StreamOutput, StreamWaker};
 use crate::{Body, BodySender, Error, Headers, Response};
 
 /// A request that has no stream yet.
 pub(super) struct Pending {
-    pub(super) message: Message,
+    pub(super) message: Box<Message>,
     /// It is gone if the caller has left.
     pub(super) slot: Weak<ResponseSlot>,
     /// Where the stream leaves its waker for the caller.
@@ -31,28 +31,31 @@ pub(super) struct Pending {
 impl Pending {
     pub(super) fn hand_back(self, error: Error) {
         if let Some(slot) = self.slot.upgrade() {
-            slot.fill(Err(Failure::Unsent(Box::new(self.message), error)));
+            slot.fill(Err(Failure::Unsent(self.message, error)));
         }
     }
 }
 
 pub(super) struct Call {
     pool: Rc<OriginPool>,
+    in_progress: Option<InProgress>,
     waker: StreamWaker,
     /// Until the request's body has been written.
     writer: Option<BodyWriter>,
     incoming: Incoming,
     /// It is the caller that holds a body up, and not the server.
     waits_for_caller: bool,
+    /// The response is gRPC's and has started. Such a stream may be quiet for any time, and has deadlines of its own.
+    may_be_quiet: bool,
     /// The server is not late for anything before this.
     waiting_since: Instant,
 }
 
 enum Incoming {
-    /// With a copy of the request if one can be made, in case the server refuses the stream.
+    /// With the request, in case the server refuses the stream.
     Head {
         slot: Weak<ResponseSlot>,
-        copy: Option<Box<Message>>,
+        message: Box<Message>,
     },
     Body(BodySender),
     Complete,
@@ -68,7 +71,6 @@ impl Call {
     ) -> Self {
         let Pending { mut message, slot, waker: callers_waker } = pending;
         callers_waker.set(Some(waker.arm(output.id()).clone()));
-        let copy = message.copy().map(Box::new);
         let len = message.framing.exact_len();
         let is_end = message.body.is_end_stream() && len.is_none_or(|len| len == 0);
         let headers = message.headers();
@@ -81,23 +83,41 @@ impl Call {
             len: headers.content_length(),
         };
         output.request(head, is_end);
-        let (writer, incoming) = ((!is_end).then(|| BodyWriter::new(message.body, len)), Incoming::Head { slot, copy });
-        Self { pool, waker, writer, incoming, waits_for_caller: false, waiting_since: output.channel.recent_time() }
+        let (writer, incoming) =
+            ((!is_end).then(|| BodyWriter::new(message.body_to_send(), len)), Incoming::Head { slot, message });
+        Self {
+            pool,
+            in_progress: None,
+            waker,
+            writer,
+            incoming,
+            waits_for_caller: false,
+            may_be_quiet: false,
+            waiting_since: output.channel.recent_time(),
+        }
     }
 
     pub(super) fn receive_head(&mut self, head: &Head, headers: Headers<'_>, is_end: bool) {
         let status = head.status.unwrap_or_default();
+        if status.is_informational() {
+            if let (StatusCode::EARLY_HINTS, Incoming::Head { slot, .. }) = (status, &self.incoming) {
+                slot.upgrade().inspect(|slot| slot.add_early_hints(headers));
+            }
+            return;
+        }
+        self.may_be_quiet = headers.media_type().starts_with("application/grpc");
         let (body, next) = if is_end {
             (Body::empty(), Incoming::Complete)
         } else {
             let (sender, body) = Body::channel(head.content_length);
             (body, Incoming::Body(sender))
         };
-        if let Incoming::Head { slot, .. } = mem::replace(&mut self.incoming, next)
+        if let Incoming::Head { slot, mut message } = mem::replace(&mut self.incoming, next)
             && let Some(slot) = slot.upgrade()
         {
             let response = Response::from_parts(status, headers.into_owned(), body);
-            slot.fill(Ok(slot::Head { response, switched: None }));
+            self.in_progress = message.in_progress.take();
+            slot.fill(Ok(Answer { response, switched: None }));
         }
         // After a refusal the rest of the request is not worth sending.
         self.writer.take_if(|_| !status.is_success());
@@ -144,7 +164,7 @@ impl Call {
                 Ok(Written::NeedsRoom) => session.await_turn(id),
                 Ok(Written::NeedsProducer | Written::Interrupted) => self.waits_for_caller = true,
                 Err(error) => {
-                    self.report(|_| Failure::Final(error));
+                    self.report(error, |_, error| Failure::Final(error));
                     return true;
                 }
             }
@@ -167,7 +187,7 @@ impl Call {
 
     /// The next deadline, unless the server is late.
     pub(super) fn check_deadline(&mut self, now: Instant) -> Option<Instant> {
-        if self.waits_for_caller {
+        if self.waits_for_caller || self.may_be_quiet {
             self.waiting_since = now;
         }
         Some(self.deadline()).filter(|&deadline| now < deadline)
@@ -181,22 +201,24 @@ impl Call {
     /// If the server has said that it has not acted on the request, the caller gets it back to send again.
     pub(super) fn fail(mut self, cause: io::Error, is_unprocessed: bool) {
         let error = self.pool.origin.failed(cause);
-        self.report(|copy| match copy.filter(|_| is_unprocessed) {
-            Some(copy) => Failure::Unsent(copy, error),
-            None => Failure::Final(error),
+        self.report(error, |message, error| {
+            if is_unprocessed { Failure::without_reply(message, false, error) } else { Failure::Final(error) }
         });
     }
 
     pub(super) fn lose_connection(mut self, cause: io::Error) {
         let is_worth_a_retry = !matches!(cause.kind(), ErrorKind::TimedOut | ErrorKind::InvalidData);
         let error = self.pool.origin.failed(cause);
-        self.report(|_| if is_worth_a_retry { Failure::Unanswered(error) } else { Failure::Final(error) });
+        self.report(error, |message, error| {
+            if is_worth_a_retry { Failure::without_reply(message, true, error) } else { Failure::Final(error) }
+        });
     }
 
-    fn report(&mut self, failure: impl FnOnce(Option<Box<Message>>) -> Failure) {
+    /// Gives `error` to the body's reader, or else a `failure` to the caller that waits for the head.
+    fn report(&mut self, error: Error, failure: impl FnOnce(Box<Message>, Error) -> Failure) {
         match mem::replace(&mut self.incoming, Incoming::Complete) {
-            Incoming::Head { slot, copy } => _ = slot.upgrade().map(|slot| slot.fill(Err(failure(copy)))),
-            Incoming::Body(sender) => sender.fail(failure(None).into()),
+            Incoming::Head { slot, message } => _ = slot.upgrade().map(|slot| slot.fill(Err(failure(message, error)))),
+            Incoming::Body(sender) => sender.fail(error),
             Incoming::Complete => {}
         }
     }

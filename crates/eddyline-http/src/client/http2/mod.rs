@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use eddyline::channel::{Control, Pause};
 use eddyline::pipeline::{Input, Stream};
@@ -16,14 +16,18 @@ use eddyline::{Application, Channel, Event, Pipeline, time};
 
 use self::call::{Call, Pending};
 pub(super) use self::pool::Connections;
-use super::origin::OriginPool;
-use super::slot::{Failure, ResponseSlot};
-use super::{Answer, Message};
+use super::Message;
+use super::pools::OriginPool;
+use super::send::is_just_used;
+use super::slot::{Answer, Failure, OnHints, ResponseSlot};
 use crate::alarm::Alarm;
 use crate::http2::{
     self, Code, HeadBuffer, Role, Session, StreamId, StreamOutput, StreamWaker, Violation, WokenStreams,
     has_room_for_replies, transmit_control,
 };
+
+/// No HTTP/2 server in common use closes an idle connection sooner.
+const SHORTEST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A connection as callers see it.
 pub(super) struct Multiplexed {
@@ -37,6 +41,8 @@ pub(super) struct Multiplexed {
     expires: Instant,
     is_retired: Cell<bool>,
     is_used: Cell<bool>,
+    /// When its last stream ended, unless it has one or is new.
+    idle_since: Cell<Option<Instant>>,
 }
 
 impl Multiplexed {
@@ -46,8 +52,8 @@ impl Multiplexed {
         let session = Session::new(Role::Client, limits.max_head_bytes, now);
         let woken = WokenStreams::new(control.waker().clone());
         let (streams_left, expires) = (session.streams_left().into(), time::later(now, limits.pool.max_age));
-        let (pending, is_retired, is_used) = Default::default();
-        let shared = Rc::new(Self { pool, control, pending, streams_left, expires, is_retired, is_used });
+        let (pending, is_retired, is_used, idle_since) = Default::default();
+        let shared = Rc::new(Self { pool, control, pending, streams_left, expires, is_retired, is_used, idle_since });
         let (alarm, last_active) = (Alarm::default(), now);
         let application = Connection {
             shared: shared.clone(),
@@ -67,6 +73,11 @@ impl Multiplexed {
         is_current && self.control.is_open() && !self.control.peer_has_ended()
     }
 
+    /// Whether it has been idle for so long that the server may be closing it.
+    fn may_be_closing(&self) -> bool {
+        self.idle_since.get().is_some_and(|since| !is_just_used(since, Some(SHORTEST_IDLE_TIMEOUT)))
+    }
+
     fn has_room(&self) -> bool {
         self.pending.borrow().len() < self.streams_left.get()
     }
@@ -82,15 +93,15 @@ impl Multiplexed {
     }
 
     /// Sends `message` and waits for the head of the response.
-    pub(super) async fn exchange(&self, message: Message) -> Result<Answer, Failure> {
+    pub(super) async fn exchange(&self, message: Box<Message>, on_hints: OnHints) -> Result<Answer, Failure> {
         let (slot, waker) = (Rc::<ResponseSlot>::default(), Rc::<Cell<_>>::default());
         self.pending.borrow_mut().push_back(Pending { message, slot: Rc::downgrade(&slot), waker: waker.clone() });
         self.is_used.set(true);
+        self.idle_since.set(None);
         self.control.keep_loop_alive(true);
         self.control.wake();
         // The stream finds the slot gone, and resets itself.
-        let head = slot.wait(|| waker.take().into_iter().for_each(std::task::Waker::wake)).await?;
-        Ok((head.response, None))
+        slot.wait(on_hints, || waker.take().into_iter().for_each(std::task::Waker::wake)).await
     }
 }
 
@@ -130,6 +141,7 @@ impl Connection {
                 transmit_control(&mut self.session, channel);
                 return channel.close();
             }
+            self.shared.idle_since.set(self.shared.is_used.get().then_some(self.last_active));
             channel.keep_loop_alive(false);
             self.alarm.ring_by(Some(idle_deadline), channel);
         }

@@ -12,7 +12,8 @@ use eddyline::{Application, Channel, Pipeline, task, time};
 use event_listener::{Event, IntoNotification};
 
 use super::Multiplexed;
-use crate::client::origin::{Alpn, OriginPool};
+use crate::client::connect::Alpn;
+use crate::client::pools::OriginPool;
 
 #[derive(Default)]
 pub(in crate::client) struct Connections {
@@ -40,10 +41,18 @@ impl Connections {
 }
 
 impl OriginPool {
-    /// A connection with room for one more request, or `None` if the server does not speak HTTP/2.
-    pub(in crate::client) async fn multiplexed(self: &Rc<Self>) -> Result<Option<Rc<Multiplexed>>, AcquireError> {
+    /// A connection with room for one more request, or `None` if the server does not speak HTTP/2. For a request
+    /// that `cannot_be_resent`, connections that the server may be closing are given up.
+    pub(in crate::client) async fn multiplexed(
+        self: &Rc<Self>,
+        cannot_be_resent: bool,
+    ) -> Result<Option<Rc<Multiplexed>>, AcquireError> {
         let (connections, limits) = (&self.http2, &self.settings.limits.pool);
         let deadline = time::later(time::recent(), limits.wait_timeout);
+        if cannot_be_resent {
+            let open = connections.open.borrow();
+            open.iter().filter_map(Weak::upgrade).filter(|open| open.may_be_closing()).for_each(|open| open.retire());
+        }
         while !connections.is_declined.get() {
             connections.open.borrow_mut().retain(|open| open.upgrade().is_some_and(|open| open.takes_requests()));
             let found = connections.open.borrow().iter().filter_map(Weak::upgrade).find(|open| open.has_room());

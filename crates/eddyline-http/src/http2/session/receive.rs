@@ -143,7 +143,9 @@ impl<T> Session<T> {
         let event = match (stream.inbound, head.response_status()) {
             (Inbound::Nothing, _) => return self.reject(id, Code::STREAM_CLOSED),
             (Inbound::Body, _) if is_end && head.is_trailers() => Event::Trailers { id, trailers: head },
-            (Inbound::Head, Some(status)) if status.is_informational() && !is_end => return self.count_overhead(),
+            (Inbound::Head, Some(status)) if status.is_informational() && !is_end => {
+                return self.count_overhead().map(|_| Some(Event::Head { id, head, is_end }));
+            }
             (Inbound::Head, Some(status)) if !status.is_informational() => {
                 let has_body = !stream.is_head_request && status != StatusCode::NOT_MODIFIED;
                 stream.expected_bytes = if has_body { head.content_length } else { Some(0) };

@@ -5,6 +5,7 @@ use eddyline::channel::Control;
 use eddyline::pipeline::{Payload, Stream};
 use http::{StatusCode, Version};
 
+use crate::headers::value_if_named;
 use crate::http1::{BodyOutput, Framing};
 use crate::response::Successor;
 use crate::server::date::DateLine;
@@ -167,18 +168,19 @@ fn other_status_line(status: StatusCode, buffer: &mut Vec<u8>) {
 /// Leaves out what would contradict the server's own account of the connection and the body.
 #[inline(never)]
 fn reviewed_fields(headers: &Headers<'_>, date: &DateLine, buffer: &mut Vec<u8>) {
-    let is_ours = |name: &str| {
-        ["connection", "content-length", "transfer-encoding"].iter().any(|ours| name.eq_ignore_ascii_case(ours))
-    };
-    for (name, value) in headers.iter().filter(|(name, _)| !is_ours(name)) {
-        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-            buffer.extend_from_slice(part);
+    let (mut has_upgrade, mut has_date) = (false, false);
+    for line in headers.lines() {
+        let is = |name: &str| value_if_named(line, name).is_some();
+        (has_upgrade, has_date) = (has_upgrade || is("upgrade"), has_date || is("date"));
+        if !(is("connection") || is("content-length") || is("transfer-encoding")) {
+            buffer.extend_from_slice(line);
+            buffer.push(b'\n');
         }
     }
-    if headers.contains("upgrade") {
+    if has_upgrade {
         buffer.extend_from_slice(b"connection: upgrade\r\n");
     }
-    if !headers.contains("date") {
+    if !has_date {
         buffer.extend_from_slice(date);
     }
 }

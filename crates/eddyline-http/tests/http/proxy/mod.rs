@@ -1,5 +1,11 @@
 //! The reverse proxy.
 
+mod back_ends;
+mod bodies;
+mod responses;
+mod reuse;
+mod shed;
+
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -33,7 +39,11 @@ fn to(path: &str) -> Proxy {
 
 /// Sends `request`, with `|` for CRLF, and gives what comes back within a second in the same form.
 async fn raw(request: &str) -> String {
-    let mut connection = eddyline::Client::new().open("127.0.0.1:80", Pipeline::new()).await.unwrap();
+    raw_at(80, request).await
+}
+
+async fn raw_at(port: u16, request: &str) -> String {
+    let mut connection = eddyline::Client::new().open(format!("127.0.0.1:{port}"), Pipeline::new()).await.unwrap();
     connection.write(request.replace('|', "\r\n")).await.unwrap();
     let mut wire = String::new();
     while let Ok(Ok(Some(bytes))) = time::timeout(seconds(1), connection.read()).await {
@@ -61,11 +71,26 @@ fn a_path_in_the_url_replaces_the_prefix() {
 }
 
 #[test]
-fn the_back_end_gets_the_path_that_was_routed_with_its_punctuation_as_it_was() {
-    with_proxy(to(""), &[OK], async |transcript| {
-        raw(&get("//x/../%61pi/./a%2b+%2fb?q=/../%61")).await;
-        assert!(first_connection(&transcript).starts_with("GET /api/a%2B+%2Fb?q=/../%61 HTTP/1.1|"));
-    });
+fn a_path_keeps_its_spelling_below_the_prefix_unless_a_back_end_could_read_it_as_another() {
+    for (base, sent, relayed) in [
+        ("", "/api/c2ln=/https://cdn/a%7eb|c?q=/../%61", "/api/c2ln=/https://cdn/a%7eb|c?q=/../%61"),
+        ("", "//%61pi//a%7e", "/api//a%7e"),
+        ("/v1", "/%61pi/a//b", "/v1/a//b"),
+        ("/", "/api//host/a", "/host/a"),
+        ("", "//x/../%61pi/./a%2b+%2fb?q=/../%61", "/api/a%2B+%2Fb?q=/../%61"),
+        ("", "/api/a/%2e%2e/b//c", "/api/b/c"),
+        ("", "/api/a#//b", "/api/a%23/b"),
+        ("", "/api/a\\//b", "/api/a%5C/b"),
+        ("", "/api/%u0061//b", "/api/%25u0061/b"),
+        ("", "/api/a\u{a0}", "/api/a%C2%A0"),
+    ] {
+        with_proxy(to(base), &[OK], async move |transcript| {
+            let connection = eddyline::Client::new().open("127.0.0.1:80", Pipeline::new()).await.unwrap();
+            connection.write(get(sent)).await.unwrap();
+            time::sleep(seconds(1)).await;
+            assert_eq!(transcript.connections()[0].split(' ').nth(1), Some(relayed));
+        });
+    }
 }
 
 #[test]
@@ -95,7 +120,7 @@ fn hop_by_hop_fields_stop_and_forwarded_ones_cannot_be_forged() {
                        X_Forwarded_Proto: https|Forwarded: for=forged|X-Real-IP: forged|Cookie: c|Content-Length: 2||hi";
         assert_eq!(raw(request).await, "HTTP/1.1 200 OK|Date: then|Set-Cookie: a|Set-Cookie: b|content-length: 2||ok");
         let relayed = "POST /api HTTP/1.1|Cookie: c|host: site|x-forwarded-for: 127.0.0.1|x-forwarded-host: site|\
-                       x-forwarded-proto: http|content-length: 2||hi";
+                       x-forwarded-proto: http|via: 1.1 eddyline|content-length: 2||hi";
         assert_eq!(first_connection(&transcript), relayed);
     });
 }
@@ -104,25 +129,18 @@ fn hop_by_hop_fields_stop_and_forwarded_ones_cannot_be_forged() {
 fn a_trusted_proxy_in_front_is_believed() {
     with_proxy(to("").trust_forwarded(true), &[OK], async |transcript| {
         raw("GET /api HTTP/1.0|X-Forwarded-For: 192.0.2.1|X-Forwarded-Proto: https||").await;
-        let relayed = "GET /api HTTP/1.1|X-Forwarded-Proto: https|host: 127.0.0.1:81|\
-                       x-forwarded-for: 192.0.2.1, 127.0.0.1||";
+        let relayed = "GET /api HTTP/1.1|X-Forwarded-Proto: https|x-forwarded-for: 192.0.2.1, 127.0.0.1|\
+                       via: 1.0 eddyline|host: 127.0.0.1:81||";
         assert_eq!(first_connection(&transcript), relayed);
     });
 }
 
 #[test]
-fn a_redirect_to_the_back_end_itself_is_turned_to_the_front() {
-    let steps = [
-        Say("HTTP/1.1 302 Found\r\nLocation: http://127.0.0.1:81/v1/login?a\r\nContent-Length: 0\r\n\r\n"),
-        Say("HTTP/1.1 302 Found\r\nLocation: http://127.0.0.1:810/v1/login\r\nContent-Length: 0\r\n\r\n"),
-    ];
-    with_proxy(to("/v1/"), &steps, async |_| {
-        for expected in ["/api/login?a", "http://127.0.0.1:810/v1/login"] {
-            assert_eq!(
-                Client::new().get(format!("{FRONT}/api")).await.unwrap().headers.get("location"),
-                Some(expected)
-            );
-        }
+fn the_back_end_can_be_given_its_own_name_as_the_host() {
+    with_proxy(to("").keep_host(false), &[OK], async |transcript| {
+        raw(&get("/api")).await;
+        let heard = first_connection(&transcript);
+        assert!(heard.contains("|host: 127.0.0.1:81|") && heard.contains("|x-forwarded-host: x|"), "{heard}");
     });
 }
 
