@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import random
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -33,7 +32,7 @@ def await_quiet(client: Connection) -> None:
 def started(command: list[str], folder: Path, settings: list[str]) -> Iterator[Server]:
     port = free_port()
     words = [*command, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), "--loglevel", "warning", *settings]
-    with serving(words, port, stderr=subprocess.DEVNULL) as server:
+    with serving(words, port) as server:
         with Connection(port) as client:
             await_quiet(client)
         yield server
@@ -64,6 +63,10 @@ def first_difference(writer: list[str], readers: list[list[str]], settings: list
             server.process.wait()
         if writer == readers[0]:
             check_files(written)
+        else:
+            # Redis does not log all that it holds, such as a consumer that has read nothing.
+            with started(writer, shutil.copytree(written, Path(root, "own")), settings) as server:
+                expected = contents(server.port, is_7_4)
         for number, reader in enumerate(readers):
             with started(reader, shutil.copytree(written, Path(root, str(number))), settings) as server:
                 if found := difference(expected, contents(server.port, is_7_4)):

@@ -5,7 +5,8 @@
 mod support;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
@@ -30,11 +31,11 @@ fn start(folder: &TempDir, settings: &[&str]) -> Process {
     server
 }
 
-/// The first line of the reply.
 fn call(folder: &TempDir, command: &str) -> String {
     let mut socket = UnixStream::connect(folder.path().join("socket")).unwrap();
     socket.write_all(format!("{command}\r\n").as_bytes()).unwrap();
-    BufReader::new(socket).lines().next().transpose().unwrap_or_default().unwrap_or_default()
+    socket.shutdown(Shutdown::Write).unwrap();
+    String::from_utf8(read_all(&mut socket)).unwrap().trim_end().to_owned()
 }
 
 fn send(server: &Process, signal: Signal) {
@@ -79,13 +80,13 @@ fn a_signal_does_not_stop_a_server_that_cannot_save() {
     assert_eq!(call(&folder, "incr n"), ":1");
     fs::create_dir(folder.path().join("dump.rdb")).unwrap();
     send(&server, Signal::TERM);
-    wait_until(|| call(&folder, "ping").starts_with("-MISCONF"));
-    assert_eq!(call(&folder, "exists n"), ":1");
+    wait_until(|| !call(&folder, "info persistence").contains("rdb_saves:0"));
+    assert_eq!(call(&folder, "incr n"), ":2");
     fs::remove_dir(folder.path().join("dump.rdb")).unwrap();
-    assert_eq!(call(&folder, "shutdown"), "");
+    // It tries again by itself.
     assert!(server.wait().unwrap().success());
     let _server = start(&folder, &[]);
-    assert_eq!(call(&folder, "incr n"), ":2");
+    assert_eq!(call(&folder, "incr n"), ":3");
 }
 
 #[test]

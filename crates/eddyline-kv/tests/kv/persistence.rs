@@ -301,6 +301,42 @@ fn the_layouts_that_redis_writes_are_loaded() {
     assert!(!folder.path("appendonlydir/old.aof").exists());
 }
 
+#[test]
+fn a_replica_s_file_follows_a_full_sync_and_then_the_stream() {
+    let (folder, primary) = (Folder::new(), Running::new(&[]));
+    let mut writer = primary.client();
+    writer.call("set before 1");
+    folder.run("--appendonly yes --appendfsync always", |client| {
+        client.call(&format!("set own 1\nreplicaof 127.0.0.1 {}", primary.address().port()));
+        client.await_info("master_link_status", "up");
+        assert_eq!(writer.call("set after 1\nwaitaof 0 1 0"), "OK; [:0 :1]");
+    });
+    // Redis once logged scripts, and a replica that refuses writes must still run those.
+    let increment = folder.names().split(' ').find(|name| name.contains("incr")).unwrap().to_owned();
+    folder.edit(&format!("appendonlydir/{increment}"), |log| log.extend(log_of("eval redis.call('incr','after') 0")));
+    let silent_primary = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings = format!("--appendonly yes --replicaof 127.0.0.1 {}", silent_primary.local_addr().unwrap().port());
+    assert_eq!(folder.call(&settings, "mget own before after"), "[nil 1 2]");
+}
+
+#[test]
+fn a_shutdown_waits_for_a_replica_that_lags_unless_it_is_now() {
+    for (command, waits) in [("shutdown", true), ("shutdown now", false)] {
+        let primary = Running::new(&["--shutdown-timeout", "1000"]);
+        let replica = Running::new(&["--replicaof", "127.0.0.1", &primary.address().port().to_string()]);
+        let (mut writer, mut observer, mut reader) = (primary.client(), primary.client(), replica.client());
+        assert_eq!(writer.call("incr n\nwait 1 0"), ":1; :1");
+        reader.call("client pause 1000000 write");
+        assert_eq!(writer.call("incr n"), ":2");
+        writer.send(command);
+        if waits {
+            eventually(|| observer.call("client list").contains("flags=b"));
+            reader.call("client unpause");
+        }
+        assert_eq!([writer.read(), reader.call("get n")], ["closed", if waits { "2" } else { "1" }]);
+    }
+}
+
 /// Version 0.2.0 wrote this folder. It must never be written again, since every later release has to open it.
 #[test]
 fn the_append_only_file_of_version_0_2_opens() {

@@ -156,12 +156,14 @@ fn under_always_nobody_sees_a_write_that_could_not_be_synced() {
 }
 
 #[test]
-fn a_failed_save_refuses_writes_and_a_shutdown_until_one_succeeds() {
+fn a_failed_background_save_refuses_writes_and_a_failed_save_refuses_a_shutdown() {
     let rig = Rig::new("--save 900 1");
     let mut client = rig.server.client();
     assert_eq!(client.call("incr n\nsave\nincr n"), ":1; OK; :2");
     rig.fail(Some(Step::Write));
     assert!(client.call("save").starts_with("-ERR cannot write /temp-dump.rdb: "));
+    assert_eq!(client.call("ping\nbgsave"), "PONG; Background saving started");
+    client.await_info("rdb_last_bgsave_status", "err");
     assert!(client.call("incr n").starts_with("-MISCONF Redis is configured to save RDB snapshots"));
     assert_eq!(client.call("shutdown\nget n"), "-ERR Errors trying to SHUTDOWN. Check logs.; 2");
     assert_eq!([client.info("rdb_last_bgsave_status"), rig.after_power_cut("get n")], ["err", "1"]);

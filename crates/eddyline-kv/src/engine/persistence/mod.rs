@@ -41,6 +41,8 @@ pub(super) struct Keeper {
     dump: Option<Dump>,
     /// The last job of each lane, at a shutdown.
     closing: Vec<Option<Pending<()>>>,
+    /// Why the last save failed, whoever asked for it.
+    save_failure: Option<String>,
     /// Why the server has stopped without its data on disk.
     stop_failure: Option<String>,
 }
@@ -294,19 +296,25 @@ impl Turn<'_> {
         let Some(dump) = self.keeper.dump.take() else { return };
         events::read_clock(self.store, self.node);
         let (outcome, now) = (outcome.map(|outcome| outcome.map_err(|error| error.to_string())), self.node.now);
+        let is_awaited = self.node.persistence.is_for_savers || self.is_stopping();
         let state = &mut self.node.persistence;
         self.has_news = true;
         match dump.end(&self.keeper.workers) {
             Purpose::Save { changes, clients } => {
+                let earlier_failure = state.save.failure.clone();
                 end_activity(&mut state.save, "the snapshot", outcome.as_ref(), now);
                 let Some(outcome) = outcome else {
                     // Its clients get the next one.
                     state.save.is_wanted |= !clients.is_empty();
                     return state.savers.extend(clients);
                 };
-                if outcome.is_ok() {
-                    (state.saved_at, state.saved_changes) = (now, changes);
+                match outcome {
+                    Ok(()) => (state.saved_at, state.saved_changes) = (now, changes),
+                    // As in Redis, writes are refused only after a failure that nobody is told of.
+                    Err(_) if is_awaited => state.save.failure = earlier_failure,
+                    Err(_) => {}
                 }
+                self.keeper.save_failure = outcome.clone().err();
                 for held in clients {
                     self.node.clients.answer(held, now, |reply| match &outcome {
                         Ok(()) => reply.ok(),

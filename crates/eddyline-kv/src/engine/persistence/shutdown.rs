@@ -98,8 +98,7 @@ impl Turn<'_> {
                 Some(self.sync_outcome(position, faults)?.map(|()| self.begin_saving(options)))
             }
             ShutdownStep::Saving => {
-                let save = &self.node.persistence.save;
-                let failure = (!save.is_pending()).then(|| save.failure.clone())?;
+                let failure = (!self.node.persistence.save.is_pending()).then(|| self.keeper.save_failure.clone())?;
                 Some(failure.map_or_else(|| Ok(self.begin_closing()), Err))
             }
             ShutdownStep::Closing => {

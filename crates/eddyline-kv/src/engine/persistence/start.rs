@@ -9,6 +9,7 @@ use super::jobs::Workers;
 use super::log::Log;
 use crate::call::{Arg, Args};
 use crate::engine::context::{Context, Origin, Run};
+use crate::engine::node::clients::Role;
 use crate::engine::node::stats::Stats;
 use crate::engine::replication::Bookmark;
 use crate::engine::session::{Login, Session};
@@ -27,9 +28,16 @@ impl Engine {
     pub(crate) fn open_files(&mut self, disk: Arc<dyn Disk>, workers: Workers) -> io::Result<()> {
         let settings = &self.node.config.persistence;
         let folder = Arc::new(Folder::new(disk, self.node.config.directory(), settings.names.clone()));
-        let (uses_files, (log, dump, closing, stop_failure)) = (settings.uses_files, Default::default());
-        self.keeper =
-            Some(Keeper { folder: folder.clone(), workers: Workers::inline(), log, dump, closing, stop_failure });
+        let (uses_files, (log, dump, closing, save_failure, stop_failure)) = (settings.uses_files, Default::default());
+        self.keeper = Some(Keeper {
+            folder: folder.clone(),
+            workers: Workers::inline(),
+            log,
+            dump,
+            closing,
+            save_failure,
+            stop_failure,
+        });
         if uses_files {
             self.claim(&folder)?;
             self.load(&folder)?;
@@ -172,7 +180,9 @@ impl Engine {
 
     /// Runs the commands in `source` as a client with every right, for whom nothing expires and memory has no limit.
     fn replay(&mut self, source: impl Read, offset: u64) -> io::Result<Extent> {
-        let client = self.node.connect(Peer::Unix);
+        let client = self.node.register(Peer::Unix);
+        // A primary's scripts may write even on a replica, and take as long as they need.
+        self.node.clients[client].role = Role::Primary;
         let Self { store, node, commands, .. } = self;
         let mut session = Session {
             client,
@@ -229,9 +239,6 @@ fn replay_command(context: &mut Context<'_>, words: Args<'_>) -> Result<(), Stri
     }
     context.reply.clear();
     dispatch::replay(context, entry, words);
-    if context.node.scripts.is_busy() {
-        return Err("a script has passed busy-reply-threshold".into());
-    }
     drop(context.store.keyspace.take_garbage());
     match context.reply.as_bytes().strip_prefix(b"-") {
         Some(error) => Err(format!("{} fails with `{}`", name(), error.trim_ascii_end().escape_ascii())),
