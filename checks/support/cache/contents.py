@@ -15,10 +15,20 @@ READS = {
 }
 # How a stream is packed, and what Redis itself does not keep the same on a replica.
 IGNORED = {b"radix-tree-keys", b"radix-tree-nodes", b"seen-time", b"active-time", *PROGRESS}
+LATER_FIELDS = set(b"idmp-duration idmp-maxsize pids-tracked iids-tracked iids-added iids-duplicates nacked-count".split())
 
 
 def words(template: str, key: str) -> Command:
     return [key if word == "KEY" else word for word in template.split()]
+
+
+def without_later_fields(reply: Reply) -> Reply:
+    """A reply of XINFO without the fields that Redis 8 has added."""
+    marker, parts = reply
+    if not isinstance(parts, list):
+        return reply
+    dropped = {at + step for at, part in enumerate(parts) if part[0] == "$" and part[1] in LATER_FIELDS for step in (0, 1)}
+    return marker, [without_later_fields(part) for at, part in enumerate(parts) if at not in dropped]
 
 
 def value_of(client: Connection, key: str, kind: bytes, has_field_deadlines: bool) -> object:
@@ -38,7 +48,7 @@ def value_of(client: Connection, key: str, kind: bytes, has_field_deadlines: boo
             fields = [field.decode("latin-1") for field, _ in pairs]
             return pairs, has_field_deadlines and client.run("hpexpiretime", key, "fields", str(len(fields)), *fields)
         case b"stream":
-            return comparable(reply, IGNORED)
+            return comparable(without_later_fields(reply), IGNORED)
     return reply
 
 

@@ -50,7 +50,7 @@ const USES: &[([KeyUse; 2], &str)] = &[
     ([KeyUse::RM.union(KeyUse::DELETE); 2], "del unlink"),
     (
         [UPDATE; 2],
-        "expire expireat geoadd hexpire hexpireat hmset hpersist hpexpire hpexpireat hset lset persist pexpire \
+        "expire expireat geoadd hexpire hexpireat hmset hpersist hpexpire hpexpireat hset hsetex lset persist pexpire \
          pexpireat setrange xack xadd xclaim xgroup|setid xsetid zadd",
     ),
     ([INSERT; 2], "append hsetnx linsert lpush lpushx pfadd rpush rpushx sadd xgroup|create xgroup|createconsumer"),

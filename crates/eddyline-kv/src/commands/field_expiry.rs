@@ -1,4 +1,4 @@
-//! Setting and reading the time that the fields of a hash have to live, as in Redis 7.4.
+//! Setting and reading the time that the fields of a hash have to live, as in Redis 7.4, and `HSETEX` of Redis 8.
 
 use super::at_least;
 use super::expiry::{Clock, invalid_time};
@@ -17,6 +17,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("hpexpireat", -6, GROW, Keys::ONE, |call, args| expire(call, args, Clock::UNIX_MILLISECONDS)).fast(),
     Command::new("hpexpiretime", -5, READ, Keys::ONE, |call, args| ttl(call, args, Clock::UNIX_MILLISECONDS)).fast(),
     Command::new("hpttl", -5, READ, Keys::ONE, |call, args| ttl(call, args, Clock::MILLISECONDS)).fast(),
+    Command::new("hsetex", -6, GROW, Keys::ONE, set).fast(),
     Command::new("httl", -5, READ, Keys::ONE, |call, args| ttl(call, args, Clock::SECONDS)).fast(),
 ];
 
@@ -58,12 +59,15 @@ fn check_type(call: &Call<'_>, args: Args<'_>, error: Error) -> Error {
     call.keyspace.peek(call.key(args, 1)).and_then(|entry| Hash::of(entry).err()).unwrap_or(error)
 }
 
+fn parse_deadline(amount: &[u8], args: Args<'_>, clock: Clock, now: i64) -> Result<i64> {
+    let amount @ 0.. = amount.integer()? else { return Err("ERR invalid expire time, must be >= 0".into()) };
+    Some(clock.deadline(amount, args, now)?)
+        .filter(|deadline| *deadline <= MAX_DEADLINE)
+        .ok_or_else(|| invalid_time(args))
+}
+
 fn parse_expiry(args: Args<'_>, clock: Clock, now: i64) -> Result<(i64, Condition, Args<'_>)> {
-    let amount @ 0.. = args[2].integer()? else { return Err("ERR invalid expire time, must be >= 0".into()) };
-    let deadline = clock.deadline(amount, args, now)?;
-    if deadline > MAX_DEADLINE {
-        return Err(invalid_time(args));
-    }
+    let deadline = parse_deadline(args[2], args, clock, now)?;
     let condition = CONDITIONS.iter().find(|(name, _)| args[3].is(name)).map(|(_, condition)| *condition);
     let words = &args[3 + usize::from(condition.is_some())..];
     let fields = parse_fields(words, "ERR Parameter `numFields` should be greater than 0")?;
@@ -120,6 +124,89 @@ fn expire(call: &mut Call<'_>, args: Args<'_>, clock: Clock) -> Result {
 /// States as an effect that fields have a deadline.
 pub(super) fn state_deadline(call: &mut Call<'_>, key: &[u8], deadline: i64, fields: Args<'_>) {
     call.effects.command("HPEXPIREAT").word(key).integer(deadline).word("FIELDS").integer(fields.len()).words(fields);
+}
+
+/// What `HSETEX` does about the deadlines of its fields.
+#[derive(Clone, Copy, PartialEq)]
+enum Lifetime {
+    Unlimited,
+    Kept,
+    Until(i64),
+}
+
+/// The options of `HSETEX`.
+struct Assignment<'a> {
+    /// Whether all the fields must exist, or none may.
+    must_exist: Option<bool>,
+    lifetime: Lifetime,
+    pairs: &'a [[&'a [u8]; 2]],
+}
+
+impl<'a> Assignment<'a> {
+    fn parse(args: Args<'a>, now: i64) -> Result<Self> {
+        let (mut must_exist, mut lifetime, mut pairs, mut words) = (None, Lifetime::Unlimited, None, &args[2..]);
+        while let Some(word) = words.split_off_first() {
+            let clock = Clock::named(word);
+            if word.is("fnx") || word.is("fxx") {
+                if must_exist.replace(word.is("fxx")).is_some() {
+                    return Err("ERR Only one of FXX or FNX arguments can be specified".into());
+                }
+            } else if (clock.is_some() || word.is("keepttl")) && lifetime != Lifetime::Unlimited {
+                return Err("ERR Only one of EX, PX, EXAT, PXAT or KEEPTTL arguments can be specified".into());
+            } else if let Some(clock) = clock {
+                let amount = words.split_off_first().ok_or("ERR missing expire time")?;
+                lifetime = Lifetime::Until(parse_deadline(amount, args, clock, now)?);
+            } else if word.is("keepttl") {
+                lifetime = Lifetime::Kept;
+            } else if word.is("fields") && pairs.is_none() {
+                let count = at_least(1, words.split_off_first().ok_or(Error::Arity)?, "ERR invalid number of fields")?;
+                pairs = Some(words.split_off(..count.saturating_mul(2)).ok_or(Error::Arity)?.as_chunks().0);
+            } else {
+                return Err(format!("ERR unknown argument: {}", word.quoted()).into());
+            }
+        }
+        Ok(Self { must_exist, lifetime, pairs: pairs.ok_or("ERR missing FIELDS argument")? })
+    }
+}
+
+/// Redis 8 also logs `HINCRBYFLOAT` as this. Its own effect is in older commands, which any replica knows.
+fn set(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let Assignment { must_exist, lifetime, pairs } = Assignment::parse(args, call.keyspace.now())?;
+    let (key, fields) = (call.key(args, 1), Vec::from_iter(pairs.iter().map(|[field, _]| *field)));
+    let hash = call.keyspace.slot(key).without_expired(Fields::Named(&fields)).edit::<Hash>()?;
+    let exists = |field: &&[u8]| hash.as_ref().is_some_and(|hash| hash.get(field).is_some());
+    let is_allowed = must_exist.is_none_or(|must_exist| fields.iter().all(|field| exists(field) == must_exist));
+    drop(hash);
+    call.reply.count(is_allowed.into());
+    if !is_allowed {
+        return Ok(());
+    }
+    let has_passed = matches!(lifetime, Lifetime::Until(deadline) if deadline <= call.keyspace.expiry_time());
+    let (mut edit, mut kept) = (call.keyspace.slot(key).edit_or_create::<Hash>()?, Vec::new());
+    for [field, value] in pairs {
+        let (hash, format) = edit.parts();
+        let deadline = hash.get_with_deadline(field).filter(|_| lifetime == Lifetime::Kept).and_then(|(_, it)| it);
+        hash.set(field, value, deadline, format);
+        kept.extend(deadline.map(|deadline| (*field, deadline)));
+    }
+    edit.changed("hset");
+    if has_passed {
+        fields.iter().for_each(|field| _ = edit.remove(field));
+        edit.changed("hdel");
+        call.effects.command("HDEL").word(key.name).words(&fields);
+        return Ok(());
+    }
+    call.effects.command("HSET").word(key.name).words(pairs.as_flattened());
+    if let Lifetime::Until(deadline) = lifetime {
+        fields.iter().for_each(|field| edit.set_field_deadline(field, deadline));
+        edit.changed("hexpire");
+    }
+    drop(edit);
+    match lifetime {
+        Lifetime::Until(deadline) => state_deadline(call, key.name, deadline, &fields),
+        _ => kept.into_iter().for_each(|(field, deadline)| state_deadline(call, key.name, deadline, &[field])),
+    }
+    Ok(())
 }
 
 fn persist(call: &mut Call<'_>, args: Args<'_>) -> Result {

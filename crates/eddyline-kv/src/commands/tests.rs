@@ -194,6 +194,14 @@ fn fields_take_deadlines_on_conditions_and_lose_them_when_set() {
              httl h fields 3 a b none => *3 :201 :-1 :-2
              hpexpiretime h fields 1 a => *1 :1700000200500
              hpersist h fields 2 a b => *2 :1 :-1
+             hsetex x fxx fields 1 a 1 => :0
+             hsetex x fnx pxat 9000000000000 fields 2 a 1 b 2 => :1
+             hsetex x fnx fields 2 a 1 c 3 => :0
+             hsetex x keepttl fields 1 a 4 => :1
+             hsetex x fxx fields 1 b 5 => :1
+             hpexpiretime x fields 3 a b c => *3 :9000000000000 :-1 :-2
+             hsetex x ex 0 fields 2 a 1 b 1 => :1
+             exists x => :0
              hexpireat h 1 fields 1 c => *1 :2
              hscan h 0 novalues match a => *2 $1 0 *1 $1 a
              hexpire h 1 fields 2 a => -ERR The `numfields` parameter must match the number of arguments

@@ -19,7 +19,7 @@ const TEMPLATES: &[&str] = &[
     "del K K", "rename K K", "copy K K replace", "move K D", "select D",
     "hset K M F", "hincrbyfloat K M F", "hincrby K M N", "hdel K M",
     "hset K M F M F M F", "hpexpire K N00 fields 3 M M M", "hpexpire K N00 gt fields 2 M M", "hexpire K 0 fields 1 M",
-    "hpersist K fields 1 M",
+    "hpersist K fields 1 M", "hsetex K px N00 fields 2 M F M F", "hsetex K fxx keepttl fields 1 M F", "hsetex K pxat 1 fields 1 M F",
     "rpush K M M M", "lpush K M", "lpop K", "rpop K N", "lmove K K left right", "lrem K 0 M", "ltrim K 1 N",
     "linsert K before M M", "blpop K K 1", "brpoplpush K K 1", "blmove K K right right 1", "blmpop 1 2 K K right count N",
     "sadd K M M M M", "spop K", "spop K N", "smove K K M", "sunionstore K K K",

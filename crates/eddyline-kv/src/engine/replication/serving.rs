@@ -54,7 +54,8 @@ pub(in crate::engine) fn acknowledge(node: &mut Node, client: ClientId, applied:
     }
 }
 
-/// Starts a snapshot for the replicas that wait for one, and passes on what there is of it. Returns whether it did either.
+/// Starts a snapshot for the replicas that wait for one, and passes on what there is of it. Returns whether the next
+/// turn has more to do.
 pub(in crate::engine) fn advance_full_syncs(store: &mut Store, node: &mut Node) -> bool {
     let in_phase = |node: &Node, wanted: fn(&Phase) -> bool| -> Vec<ClientId> {
         node.replication.replicas.iter().filter(|(_, it)| wanted(&it.phase)).map(|(client, _)| *client).collect()
@@ -65,9 +66,15 @@ pub(in crate::engine) fn advance_full_syncs(store: &mut Store, node: &mut Node) 
     receivers.into_iter().fold(has_started, |has_advanced, client| send_snapshot(node, client) | has_advanced)
 }
 
+/// Returns whether the next turn has more to do.
 fn start_snapshot(store: &mut Store, node: &mut Node, waiting: &[ClientId]) -> bool {
+    let was_held_up = std::mem::replace(&mut node.replication.was_held_up, store.is_snapshotting());
     if store.is_snapshotting() || node.scripts.is_busy() {
         return false;
+    }
+    // A save gets this turn to start, or replicas that keep failing and coming back could hold it up for ever.
+    if was_held_up {
+        return true;
     }
     let wants_stream = waiting.iter().any(|client| !node.replication.replicas[client].offer.wants_only_snapshot);
     if wants_stream && !node.replication.history.is_recorded() {

@@ -98,7 +98,8 @@ fn a_command_that_fails_stops_the_stream_and_leads_to_a_full_sync() {
     for failing in ["vadd vectors 1", "select 16", "multi\nlpush n a\nexec"] {
         let (mut primary, mut link) = Primary::synced(&[], "set n 1");
         link.send(stream_of(&format!("{failing}\nincr n")));
-        primary.accept("PSYNC ? -1");
+        let _link = primary.accept("PSYNC ? -1");
+        assert!(primary.reader.info("master_link_down_reason").contains("a command from the primary has failed"));
         assert_eq!([primary.reader.call("get n"), primary.reader.info("unexpected_error_replies")], ["1", "1"]);
     }
 }

@@ -32,6 +32,8 @@ pub(in crate::engine) struct Replication {
     pub(in crate::engine) has_acknowledgements: bool,
     /// How far the append-only file was synced when they were.
     pub(in crate::engine) seen_synced: Option<u64>,
+    /// A full sync has found another snapshot running.
+    pub(in crate::engine) was_held_up: bool,
     /// When the server last had a replica or a primary.
     pub(in crate::engine) alone_since: Duration,
     /// What the next id is made from.
@@ -50,6 +52,7 @@ impl Replication {
             wants_acknowledgements: false,
             has_acknowledgements: false,
             seen_synced: None,
+            was_held_up: false,
             alone_since: Duration::ZERO,
             id_seed: digest(run_id),
         }
@@ -87,10 +90,13 @@ impl Node {
             self.replication.alone_since = self.now;
         } else if let Some(upstream) = &self.replication.upstream
             && upstream.client() == Some(client)
-            // After a failed command, the link is closed with that as the reason.
-            && upstream.failure.is_none()
         {
-            self.drop_link("this server closed the connection");
+            // A command that has failed is reported by whoever ran it.
+            if upstream.failure.is_some() {
+                self.close_link(1)
+            } else {
+                self.drop_link("this server closed the connection")
+            }
         }
     }
 }
