@@ -3,6 +3,8 @@
 //! Routes match a path strictly, but what answers may not. Express ignores letter case and a final slash, Tomcat drops
 //! what follows a semicolon, some servers decode twice, and `/docs/` is the file `/docs/index.html`. So each path is
 //! also *folded*, which removes all such differences, and compared with the folded paths of the guarded routes.
+//!
+//! This starts from the path's normal form. The proxy sends that form too, if a path has dots or starts with `//`.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -59,28 +61,22 @@ impl Spellings {
     /// If the path hides a `..` segment, with which it could be taken for any.
     pub(super) fn find(&self, request: &Request<'_>, enclosing: &[usize]) -> Result<Vec<&GuardedRoute>> {
         let mut found = Vec::new();
-        let mut look_up = |path: &str, known: &[usize]| {
+        let mut look_up = |path: &str| {
             let folded = fold_case(decode(path));
             if folded.contains("..") && folded.split(['/', '\\', ';', '?', '#', '\0']).any(|name| trim(name) == "..") {
                 return Err(Error::bad_request("the path hides a `..` segment"));
             }
             let before_query = folded.split(['?', '#', '\0']).next().unwrap_or_default();
             self.0.walk(segments(before_query), |routes| {
-                found.extend(routes.iter().map(Arc::as_ref).filter(|route| !known.contains(&route.index)));
+                found.extend(routes.iter().map(Arc::as_ref).filter(|route| !enclosing.contains(&route.index)));
             });
             Ok(())
         };
         let path = request.path();
-        look_up(path, enclosing)?;
+        look_up(path)?;
         // Dropping parameters before decoding gives other segments than after: `/a;x%2Fy/b` is then `/a/b`.
         if path.contains(';') {
-            look_up(&path.split('/').map(without_parameters).collect::<Vec<_>>().join("/"), enclosing)?;
-        }
-        // Parsed as a URL, `//name/admin` is the path `/admin` on the host `name`. That leaves the route for `/name`,
-        // so it is also subject to the guards which that route has turned off.
-        if let [b'/', b'/' | b'\\', ..] = request.target_as_sent().as_bytes() {
-            let path = path.replace("%5C", "/");
-            look_up(path.trim_start_matches('/').split_once('/').map_or("", |(_, rest)| rest), &[])?;
+            look_up(&path.split('/').map(without_parameters).collect::<Vec<_>>().join("/"))?;
         }
         found.sort_by_key(|route| route.index);
         found.dedup_by_key(|route| route.index);

@@ -38,7 +38,7 @@ on_both_drivers! {
         let (start, end) = text.split_once(r#" +0000] "GET /api?a HTTP/1.1" 200 10 "a\"b\\" "-" "test" "#).expect(&text);
         let (duration, back_end) = end.split_once(' ').unwrap();
         assert!(start.starts_with("192.0.2.1 - bob [") && duration.parse::<f64>().is_ok(), "{text}");
-        assert!(back_end.starts_with('"'));
+        assert_eq!(back_end, format!("\"{app}\""));
 
         server.get_with("/", &[&login("root", "unchecked")]);
         assert!(line(&folder, "log", 1).starts_with("127.0.0.1 - - ["));

@@ -101,7 +101,7 @@ on_both_drivers! {
         let spellings = r"/admin /admin/ /admin?x //admin /./admin /x/../admin /x/%2e%2E/admin /%61dmin /ADMIN/users
             /%41dmin /%2561dmin /%252561dmin /admin%2Fusers /admin%5cusers /admin\users /%2Fadmin /admin;x/users /admin%3Bx
             /;/admin /x/..;/admin /x/..%2Fadmin /x/%252e%252e/admin /admin. /admin%20 /%20admin /admin%09 /admin%C2%A0
-            /admin%A0 /admin%00 /admin#x /admin%23x /admin%3Fx //host/admin /\host/admin http://test/admin /adm%C4%B1n
+            /admin%A0 /admin%00 /admin#x /admin%23x /admin%3Fx http://test/admin /adm%C4%B1n
             /ADMIN/public /admin/public/..;/users /admin/public/%252e%252e/users /admin/publicity
             /api/Metrics /api/metrics /api/Metrics/ /api//Metrics /api;v=%2F1/Metrics /api/Metrics;x
             /secrets /Secrets/x /%C5%BFecrets /cafe%CC%81 /CAF%C3%89 /%EF%BD%81dmin";
@@ -111,6 +111,9 @@ on_both_drivers! {
         }
         // A back end that resolves no dots would take this one for a path below /admin.
         assert_eq!(server.get("/admin/../open").body, "app /open");
+        // One that parses it as a URL would take these for /admin on another host.
+        assert_eq!(server.get("//host/admin").body, "app /host/admin");
+        assert_eq!(server.get(r"/\host/admin").body, "app /%5Chost/admin");
         for target in ["/administrator", "/x/admin", "/admin/public/x", "/api/Metrics/x", "/a..b", "/x%2Fy;z", "/admin.js"] {
             assert_eq!(server.get(target).summary(), (200, &*format!("app {target}")));
         }
