@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sites, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sites, snapshots, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -20,6 +20,7 @@ SUITES = {
     "cache-memory": commands.memory,
     "cache-commands": commands.commands,
     "cache-replication": replication.replication,
+    "cache-snapshots": snapshots.snapshots,
     "proxy": toolbox.proxy,
     "chat": toolbox.chat,
     "tower": cargo.tower,

@@ -85,9 +85,8 @@ class Server:
         # The servers pack entries differently, so only a limit on their number gives the same chunks.
         self.client.run("config", "set", "stream-node-max-bytes", "0")
 
-    def reset(self, seed: int) -> None:
+    def configure(self, seed: int) -> None:
         """Seeds take turns at both protocols, and at packed and unpacked collections."""
-        self.client.run("flushall")
         self.client.run("config", "set", "notify-keyspace-events", "KA")
         self.client.run("hello", str(2 + seed % 2))
         for setting in PACKING:
@@ -106,14 +105,17 @@ class Server:
         return last_replies, events
 
 
-def first_difference(ours: Server, theirs: Server, seed: int, batches: int, is_7_4: bool) -> str | None:
-    rng = random.Random(seed)
-    ours.reset(seed)
-    theirs.reset(seed)
+def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is_7_4: bool) -> str | None:
+    """Runs a seed's batches. The first of all starts with no keys, and later ones go on with those that are there."""
+    rng = random.Random(seed + (batches.start << 32))
+    for server in (ours, theirs):
+        if batches.start == 0:
+            server.client.run("flushall")
+        server.configure(seed)
     # It takes many commands on one stream to build up groups and pending entries, so some seeds have no others.
     templates = stream_grammar.TEMPLATES + (grammar.FIELD_TEMPLATES if is_7_4 else grammar.TEMPLATES) * (seed % 5 != 4)
     ignored = {b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
-    for start in range(0, batches * BATCH, BATCH):
+    for start in range(batches.start * BATCH, batches.stop * BATCH, BATCH):
         commands = [grammar.command(rng, templates, step) for step in range(start, start + BATCH)]
         (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
         for command, our_reply, their_reply in zip(commands, our_replies, their_replies):
@@ -137,7 +139,7 @@ def main() -> None:
     with serving([*args.ours, *flags, str(our_port)], our_port), serving([*args.theirs, *flags, str(their_port)], their_port):
         ours, theirs, failures = Server(our_port), Server(their_port), 0
         for seed in range(args.seeds):
-            difference = first_difference(ours, theirs, seed, args.batches, args.is_7_4)
+            difference = first_difference(ours, theirs, seed, range(args.batches), args.is_7_4)
             if not difference and not args.is_7_4:
                 difference = sessions.first_difference(our_port, their_port, seed, args.batches * SESSION_STEPS)
             if difference:

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{BufferReport, ClientId, Engine, Peer};
 use crate::config::Config;
+use crate::keyspace::Keyspace;
 use crate::resp::{Batch, Queue, Writer, split_words};
 
 pub(crate) struct Harness {
@@ -40,6 +41,10 @@ impl Harness {
         let mut bytes = Vec::new();
         reply.drain(|piece| bytes.extend_from_slice(piece.as_slice().unwrap()));
         bytes
+    }
+
+    pub(crate) fn keyspace(&mut self) -> &mut Keyspace {
+        &mut self.engine.store.keyspace
     }
 
     /// Moves the clock, and runs nothing.

@@ -56,7 +56,7 @@ fn disturb(harness: &mut Harness, rng: &mut Rng) {
     match rng.u8(..40) {
         0..3 => harness.advance(rng.u64(..200)),
         3 => {
-            let keyspace = &mut harness.engine.store.keyspace;
+            let keyspace = harness.keyspace();
             keyspace.check_fragmentation(|| Some(1 << 30));
             keyspace.defragment_slice();
         }
@@ -90,17 +90,17 @@ fn a_snapshot_equals_the_data_at_its_start() {
             harness.run("config set maxmemory 0");
             (0..8).for_each(|key| make_large(&mut harness, &format!("k{key}"), &mut rng));
             (0..30).for_each(|_| disturb(&mut harness, &mut rng));
-            let expected = contents(&mut harness.engine.store.keyspace);
-            let (mut snapshot, mut feed) = Snapshot::start(&mut harness.engine.store.keyspace, &[], iter::empty());
+            let expected = contents(harness.keyspace());
+            let (mut snapshot, mut feed) = Snapshot::start(harness.keyspace(), &[], iter::empty());
             let (pace, mut file) = (rng.usize(500..20_000), Vec::new());
             if round == 1 {
                 // What a snapshot that is cancelled leaves behind would show in the next.
                 (0..30).for_each(|_| disturb(&mut harness, &mut rng));
                 drop(feed);
-                assert!(snapshot.advance(&mut harness.engine.store.keyspace));
+                assert!(snapshot.advance(harness.keyspace()));
                 continue;
             }
-            while !snapshot.advance_by(&mut harness.engine.store.keyspace, rng.usize(..pace)) {
+            while !snapshot.advance_by(harness.keyspace(), rng.usize(..pace)) {
                 (0..rng.u8(..8)).for_each(|_| disturb(&mut harness, &mut rng));
                 drain(&mut feed, &mut file);
             }

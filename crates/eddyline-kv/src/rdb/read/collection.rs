@@ -52,6 +52,14 @@ impl Collection {
         Ok(())
     }
 
+    /// Notes how many more members are said to come.
+    #[inline]
+    pub(super) fn expect(&mut self, more: usize) {
+        if let Self::Set(Set::Dict(table)) | Self::Hash(Hash::Dict(table)) = self {
+            table.expect(if more == 0 { 0 } else { table.len().saturating_add(more) });
+        }
+    }
+
     /// The value, unless it is empty. Old versions of Redis could leave a key like that.
     pub(super) fn finish(self) -> Option<Value> {
         fn unless_empty(collection: impl Object) -> Option<Value> {

@@ -120,7 +120,10 @@ impl ValueReader {
     #[inline]
     pub(in crate::rdb) fn step(&mut self, input: &mut Input<'_>, format: Format<'_>) -> Result {
         match self {
-            Self::Collection(reader) => reader.step(input, format).map(|()| reader.steps_left -= 1),
+            Self::Collection(reader) => reader.step(input, format).map(|()| {
+                reader.steps_left -= 1;
+                reader.collection.expect(reader.steps_left as usize);
+            }),
             Self::Stream(reader) => reader.step(input),
         }
     }

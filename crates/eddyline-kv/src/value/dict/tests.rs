@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::{Dict, Seed};
+use super::{Dict, KeptBytes, Seed};
 use crate::value::{Entry, Value};
 
 fn name(number: usize) -> Vec<u8> {
@@ -99,4 +99,40 @@ fn random_picks_are_fair() {
     let mut picks = BTreeMap::<_, usize>::new();
     (0..40_000).for_each(|_| *picks.entry(dict.at(dict.random(&mut rng).unwrap()).key()).or_default() += 1);
     assert!(picks.len() == 100 && picks.values().all(|count| (300..500).contains(count)), "{picks:?}");
+}
+
+#[test]
+fn a_frozen_table_gives_each_old_entry_once_while_it_splits_and_merges() {
+    for seed in 0..4 {
+        let (mut rng, kept_bytes, mut len) = (Rng::with_seed(seed), KeptBytes::default(), 4000);
+        let (mut dict, mut seen) = (dict_of(0..len), BTreeSet::new());
+        dict.freeze(0, &kept_bytes);
+        while let Some(entry) = dict.take_kept().or_else(|| dict.claim_next().map(|place| dict.at(place).clone())) {
+            assert!(entry.inline().is_empty() && seen.insert(entry.key().to_vec()));
+            if rng.u8(..4) == 0 {
+ assert!(!dict.put(&name(rng.usize(..len)), b"new", None));
+ }
+            if rng.u32(..400) == 0 {
+                let new_len = if seen.len() > 1000 { rng.usize(1..1000) } else { rng.usize(4000..9000) };
+                (len..new_len).for_each(|number| _ = dict.put(&name(number), b"new", None));
+                (new_len..len).for_each(|number| _ = dict.remove(&name(number)));
+                len = new_len;
+            }
+        }
+        assert_eq!((seen, kept_bytes.get()), ((0..4000).map(name).collect(), 0));
+    }
+}
+
+#[test]
+fn a_table_that_expects_entries_takes_memory_only_as_they_come() {
+    for expected_len in [20_000, usize::MAX] {
+        let mut dict = dict_of(0..0);
+        dict.expect(expected_len);
+        for number in 0..20_000 {
+            dict.put(&name(number), b"", None);
+            assert!(dict.bytes() < 2000 + 300 * dict.len());
+        }
+        assert!((0..20_000).all(|number| dict.get(&name(number)).is_some()));
+        assert!(expected_len > 20_000 || dict.bytes() <= dict_of(0..20_000).bytes());
+    }
 }

@@ -1,4 +1,6 @@
-//! Helpers for the tests of snapshots.
+//! Tests of the format, and helpers for every test that loads a snapshot.
+
+mod files;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -1,0 +1,34 @@
+"""The differential test, where halfway through each seed both servers restart, each from the other's snapshot."""
+
+import argparse
+import shlex
+
+from differential import Server, first_difference
+from round_trips import running
+
+BATCHES = 20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
+    parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis")
+    parser.add_argument("--7.4", dest="is_7_4", action="store_true", help="compare only what follows Redis 7.4")
+    parser.add_argument("--seeds", type=int, default=30)
+    args = parser.parse_args()
+    failures = 0
+    for seed in range(args.seeds):
+        with running(args.ours) as ours, running(args.theirs) as theirs:
+            difference = first_difference(Server(ours.port), Server(theirs.port), seed, range(BATCHES), args.is_7_4)
+            with running(args.ours, theirs.saved()) as ours_again, running(args.theirs, ours.saved()) as theirs_again:
+                servers = Server(ours_again.port), Server(theirs_again.port)
+                difference = difference or first_difference(*servers, seed, range(BATCHES, 2 * BATCHES), args.is_7_4)
+        if difference:
+            print(f"seed {seed}: {difference}")
+            failures += 1
+    print(f"{args.seeds - failures} of {args.seeds} seeds agree after an exchange of snapshots")
+    raise SystemExit(failures > 0)
+
+
+if __name__ == "__main__":
+    main()
