@@ -118,7 +118,7 @@ pub(super) fn run(call: &mut Call<'_>, args: Args<'_>, may_write: bool) -> Resul
     }
     let mut slot = call.keyspace.slot(key);
     let mut changed = slot.string()?.is_none_or(|bytes| bytes.len() < len);
-    let bytes = slot.bytes_mut(len)?;
+    let bytes = slot.bytes_mut_within(len, steps.iter().map(|(field, _)| field.offset / 8..field.offset / 8 + 9))?;
     for (field, action) in steps {
         let old = field.read(bytes);
         let new = match action {

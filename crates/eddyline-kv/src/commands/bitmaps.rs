@@ -52,7 +52,7 @@ fn setbit(call: &mut Call<'_>, args: Args<'_>) -> Result {
     };
     let mut slot = call.slot(args, 1);
     let grows = slot.string()?.is_none_or(|bytes| bytes.len() <= offset / 8);
-    let bytes = slot.bytes_mut(offset / 8 + 1)?;
+    let bytes = slot.bytes_mut_within(offset / 8 + 1, std::iter::once(offset / 8..offset / 8 + 1))?;
     let old = bit_at(bytes, offset);
     set_bit_at(bytes, offset, bit);
     if grows || old != bit {

@@ -1,5 +1,7 @@
 //! Strings and counters.
 
+use std::iter;
+
 use super::expiry::{Clock, state_deadline};
 use super::extended_float::ExtendedFloat;
 use super::{OVERFLOW, for_each_key, string_range};
@@ -229,7 +231,7 @@ fn append(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let old_len = slot.string()?.map(<[u8]>::len);
     let len = old_len.unwrap_or(0) + args[2].len();
     match old_len {
-        Some(old_len) => slot.bytes_mut(len)?[old_len..].copy_from_slice(args[2]),
+        Some(old_len) => slot.bytes_mut_within(len, iter::empty())?[old_len..].copy_from_slice(args[2]),
         None => slot.set_string(args[2], None),
     }
     slot.changed(Class::String, "append");
@@ -242,7 +244,8 @@ fn setrange(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let patch = args[3];
     let mut slot = call.slot(args, 1);
     if !patch.is_empty() {
-        slot.bytes_mut(offset + patch.len())?[offset..][..patch.len()].copy_from_slice(patch);
+        let part = offset..offset + patch.len();
+        slot.bytes_mut_within(part.end, iter::once(part.clone()))?[part].copy_from_slice(patch);
         slot.changed(Class::String, "setrange");
     }
     let len = slot.string()?.map_or(0, <[u8]>::len);

@@ -101,6 +101,8 @@ impl Engine {
 
     /// Turns every key into garbage.
     pub(crate) fn discard_keys(&mut self) {
+        self.store.snapshot = None;
+        self.store.keyspace.end_snapshot();
         (0..DATABASES).for_each(|db| self.store.keyspace.flush(db));
     }
 

@@ -15,7 +15,8 @@ use crate::rdb::{Expired, Feed, Snapshot};
 const ON_LARGE_VALUES: &[&str] = &[
     "hset K M new", "hdel K M", "hpexpire K 100 fields 1 M", "hpersist K fields 1 M", "hgetall K", "sadd K M", "srem K M",
     "spop K 40", "zadd K 0.5 M", "zrem K M", "zremrangebyrank K 5 50", "lset K 150 x", "ltrim K 90 -90", "lpop K 100",
-    "lrem K 0 M", "xdel K 7-1", "xtrim K maxlen 150", "xack K g 2-1", "xgroup destroy K g", "setbit K 99 0", "rename K K",
+    "lrem K 0 M", "xdel K 7-1", "xtrim K maxlen 150", "xack K g 2-1", "xgroup destroy K g", "setbit K 99 1",
+    "setbit K 280001 0", "setrange K 32766 M", "bitfield K set u16 229370 9", "append K M", "rename K K",
     "move K 1", "pexpire K 50", "swapdb 0 2", "flushdb",
 ];
 

@@ -1,8 +1,8 @@
 //! Changing one key: found once, then read, written or removed while the count of memory is kept up to date.
 
 use std::marker::PhantomData;
-use std::mem;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
+use std::{iter, mem};
 
 use eddyline::Bytes;
 use eddyline::pipeline::Payload;
@@ -83,16 +83,28 @@ impl<'a> Slot<'a> {
 
     /// The string, to change in place. It is first created, or padded with zeros, to be at least `len` long.
     pub(crate) fn bytes_mut(&mut self, len: usize) -> Result<&mut [u8]> {
+        self.bytes_mut_within(len, iter::once(0..usize::MAX))
+    }
+
+    /// [`Slot::bytes_mut`] for a caller that changes only these `parts`, which spares a snapshot from keeping the rest.
+    pub(crate) fn bytes_mut_within(
+        &mut self,
+        len: usize,
+        parts: impl Iterator<Item = Range<usize>>,
+    ) -> Result<&mut [u8]> {
         let old = self.string()?;
         if old.is_none_or(|old| old.len() < len) && len > self.keyspace.max_string_bytes() {
             return Err("ERR string exceeds maximum allowed size (proto-max-bulk-len)".into());
         }
-        if !matches!(self.entry().and_then(Entry::object), Some(Value::Buffer(_))) {
+        if self.entry().and_then(Entry::object).and_then(Vec::within).is_none() {
             let buffer = self.take_string().unwrap_or_else(|| vec![0; len]);
             self.set_object(Value::Buffer(buffer), self.deadline());
         }
         let (dict, place) = (&mut self.keyspace.dicts[self.key.db], self.place.expect("the key exists"));
         dict.modify(place, |entry| {
+            if let Some(Value::Frozen(string)) = entry.object_mut() {
+                parts.for_each(|part| string.keep(part));
+            }
             let buffer = buffer_of(entry);
             if len > buffer.capacity() {
                 // Enough spare room to make repeated appends linear, without doubling a huge string.

@@ -4,9 +4,10 @@
 //! keeps a copy of the key's entry. A *large* value would take too long to copy or to read at once. It joins a queue
 //! instead, from which the reader takes it in slices:
 //!
-//! - a string, a list or a stream shares its pieces with the queue, and a write copies only the piece that it changes;
-//! - a hash, a set or a sorted set has its own table frozen, and stays with its key. The queue follows it wherever it
-//!   is moved, by its *ticket*, and takes it over if it is deleted.
+//! - a list or a stream shares its chunks with the queue, and a write copies only the chunk that it changes. A string
+//!   that has never been changed in place is shared whole;
+//! - any other value is frozen itself, and stays with its key. The queue follows it wherever it is moved, by its
+//!   *ticket*, and takes it over if it is deleted.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -92,8 +93,7 @@ impl Keyspace {
         Some(OldKey { db, entry, usage: self.usage(entry), large })
     }
 
-    /// The value of the large key that was given last. The reader may use up a string, a list or a stream. Of any other
-    /// value it must take only what the frozen table gives.
+    /// The value of the large key that was given last. The reader may use it up, unless it is frozen.
     pub(crate) fn large_value(&mut self) -> &mut Value {
         self.take_over_deleted();
         let large = self.snapshot.as_mut().and_then(|snapshot| snapshot.large.front_mut());
@@ -109,8 +109,8 @@ impl Keyspace {
 
     /// Lets go of the value of the large key that was given last.
     pub(crate) fn end_large_value(&mut self) {
-        let kept = self.large_value().table_mut().map(Dict::thaw);
-        self.garbage.discard_all(kept.unwrap_or_default());
+        let kept = self.large_value().thaw();
+        self.garbage.discard_all(kept);
         let Some(snapshot) = &mut self.snapshot else { return };
         let Some(large) = snapshot.large.pop_front() else { return };
         snapshot.first_ticket += 1;
@@ -179,8 +179,8 @@ impl Keyspace {
         if !is_large(dict.at(place)) {
             return dict.keep(dict.at(place).clone());
         }
-        // A change to a string replaces or copies all of it.
-        let kept_bytes = dict.at(place).string().map_or(0, <[u8]>::len);
+        // A change to a shared string replaces or copies all of it.
+        let kept_bytes = dict.at(place).shared().map_or(0, |string| string.len());
         snapshot.queue_in_place(db, dict, place, kept_bytes);
     }
 
@@ -255,12 +255,9 @@ impl Snapshot {
         let head = entry.without_value();
         let value = entry.object_mut().expect("a large value is an object");
         let outline = value.outline();
-        let holder = match value.table_mut() {
-            Some(table) => {
-                table.freeze(self.first_ticket + self.large.len(), &self.kept_bytes);
-                Holder::Key(db, head.key().into())
-            }
-            None => Holder::Queue(Entry::with_object(&[], value.share(), None)),
+        let holder = match value.share_or_freeze(self.first_ticket + self.large.len(), &self.kept_bytes) {
+            Some(copy) => Holder::Queue(Entry::with_object(&[], copy, None)),
+            None => Holder::Key(db, head.key().into()),
         };
         Large { db: old_db, head, outline, holder, kept_bytes: 0 }
     }

@@ -169,11 +169,7 @@ impl Entry {
     /// The value, if it is a string in any form.
     #[inline]
     pub(crate) fn string(&self) -> Option<&[u8]> {
-        match self.object() {
-            None => Some(self.inline()),
-            Some(Value::Buffer(buffer)) => Some(buffer),
-            Some(_) => self.shared().map(|string| &string[..]),
-        }
+        self.object().map_or_else(|| Some(self.inline()), Value::string)
     }
 
     /// The value, if it is a string that replies can share.

@@ -6,6 +6,7 @@
 mod dict;
 mod element;
 mod entry;
+mod frozen_string;
 mod hash;
 mod list;
 mod packed;
@@ -13,34 +14,38 @@ mod prefetch;
 mod relocation;
 mod set;
 mod shareable;
+mod snapshot;
 mod sorted_set;
 pub(crate) mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::cell::Cell;
-use std::mem;
 
 use eddyline::Bytes;
 
 pub(crate) use self::dict::{Dict, Due, KeptBytes, Place, Seed};
 pub(crate) use self::element::{Element, Text, read_integer};
 pub(crate) use self::entry::Entry;
+use self::frozen_string::FrozenString;
 pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::relocation::Relocator;
 pub(crate) use self::set::Set;
 use self::shareable::Shareable;
+pub(crate) use self::snapshot::Outline;
 pub(crate) use self::sorted_set::{Item, SortedSet, SortedSetBuilder, score_of};
 use self::stream::Stream;
 use crate::error::{Error, Result};
 
 /// A value with allocations of its own.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) enum Value {
     /// A string that has been changed in place, with room to grow.
     Buffer(Vec<u8>),
+    /// A large buffer, while a snapshot needs it as it was.
+    Frozen(Box<FrozenString>),
     /// A large string, which replies share.
     Shared(Box<Bytes>),
     List(List),
@@ -56,7 +61,7 @@ const _: () = assert!(size_of::<Value>() == 3 * size_of::<usize>());
 impl Value {
     pub(crate) fn kind(&self) -> Kind {
         match self {
-            Self::Buffer(_) | Self::Shared(_) => Kind::String,
+            Self::Buffer(_) | Self::Frozen(_) | Self::Shared(_) => Kind::String,
             Self::List(_) => Kind::List,
             Self::Set(_) => Kind::Set,
             Self::SortedSet(_) => Kind::SortedSet,
@@ -68,6 +73,7 @@ impl Value {
     pub(crate) fn heap_bytes(&self) -> usize {
         match self {
             Self::Buffer(buffer) => buffer.heap_bytes(),
+            Self::Frozen(string) => string.bytes.heap_bytes(),
             Self::Shared(string) => allocated(string.len()),
             Self::List(list) => list.heap_bytes(),
             Self::Set(set) => set.heap_bytes(),
@@ -91,7 +97,7 @@ impl Value {
     /// The name that Redis has for the nearest of its own encodings.
     pub(crate) fn encoding(&self) -> &'static str {
         match self {
-            Self::Buffer(_) | Self::Shared(_) => "raw",
+            Self::Buffer(_) | Self::Frozen(_) | Self::Shared(_) => "raw",
             Self::List(List::Chunks(_)) => "quicklist",
             Self::SortedSet(SortedSet::Indexed(_)) => "skiplist",
             Self::Set(Set::Packed(packed)) if !packed.flag() => "intset",
@@ -107,6 +113,7 @@ impl Value {
     pub(crate) fn relocate(&mut self, cursor: usize, relocator: &mut Relocator) -> Option<usize> {
         match self {
             Self::Buffer(buffer) => relocator.vec(buffer),
+            Self::Frozen(string) => relocator.vec(&mut string.bytes),
             Self::Shared(string) => relocator.shared(string),
             Self::List(list) => return list.relocate(cursor, relocator),
             Self::Set(set) => return set.relocate(cursor, relocator),
@@ -117,77 +124,15 @@ impl Value {
         None
     }
 
-    pub(crate) fn outline(&self) -> Outline {
-        let len = match self {
-            Self::Buffer(buffer) => buffer.len(),
-            Self::Shared(string) => string.len(),
-            Self::List(list) => list.len(),
-            Self::Set(set) => set.len(),
-            Self::SortedSet(set) => set.len(),
-            Self::Hash(hash) => hash.len(),
-            Self::Stream(stream) => stream.log.chunk_count(),
-        };
-        Outline { kind: self.kind(), len, earliest_deadline: self.earliest_field_deadline() }
-    }
-
-    /// Whether this is a collection in one allocation.
-    pub(crate) fn is_packed(&self) -> bool {
-        match self {
-            Self::List(list) => matches!(list, List::Packed(_)),
-            Self::Set(_) | Self::SortedSet(_) | Self::Hash(_) => self.table().is_none(),
-            Self::Buffer(_) | Self::Shared(_) | Self::Stream(_) => false,
-        }
-    }
-
-    /// The table of a hash, a set or a sorted set that is not packed.
+    /// The bytes of a string.
     #[inline]
-    pub(crate) fn table(&self) -> Option<&Dict> {
-        match self {
-            Self::Set(Set::Dict(dict)) | Self::Hash(Hash::Dict(dict)) => Some(dict),
-            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores()),
-            _ => None,
-        }
-    }
-
-    /// [`Value::table`], for calls that change none of its entries.
-    pub(crate) fn table_mut(&mut self) -> Option<&mut Dict> {
-        match self {
-            Self::Set(Set::Dict(dict)) | Self::Hash(Hash::Dict(dict)) => Some(dict),
-            Self::SortedSet(SortedSet::Indexed(indexed)) => Some(indexed.scores_mut()),
-            _ => None,
-        }
-    }
-
-    /// The number that the value's table was frozen with, if it is frozen.
-    #[inline]
-    pub(crate) fn ticket(&self) -> Option<usize> {
-        self.table()?.ticket()
-    }
-
-    /// A copy. That of a string, a list or a stream shares memory with this value until either changes.
-    pub(crate) fn share(&mut self) -> Self {
-        match self {
-            Self::Buffer(buffer) => *self = Self::Shared(Box::new(mem::take(buffer).into())),
-            Self::List(list) => list.make_shared(),
-            Self::Stream(stream) => stream.make_shared(),
-            _ => {}
-        }
-        self.clone()
+    pub(crate) fn string(&self) -> Option<&[u8]> {
+        if let Self::Shared(string) = self { Some(string) } else { Vec::within(self).map(Vec::as_slice) }
     }
 
     fn earliest_field_deadline(&self) -> Option<i64> {
         Hash::within(self)?.earliest_deadline()
     }
-}
-
-/// What a file must say of a value before its contents.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Outline {
-    pub(crate) kind: Kind,
-    /// The bytes of a string, the chunks of a stream, or the members of another collection.
-    pub(crate) len: usize,
-    /// For a hash with a deadline on any field, a time that none is before.
-    pub(crate) earliest_deadline: Option<i64>,
 }
 
 /// A value's type.
@@ -264,7 +209,42 @@ macro_rules! object {
     };
 }
 
-object!(Vec<u8>, Buffer, String, bytes: vec_bytes, empty: |_| false);
+impl Object for Vec<u8> {
+    const KIND: Kind = Kind::String;
+
+    #[inline]
+    fn within(value: &Value) -> Option<&Self> {
+        match value {
+            Value::Buffer(buffer) => Some(buffer),
+            Value::Frozen(string) => Some(&string.bytes),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn within_mut(value: &mut Value) -> Option<&mut Self> {
+        match value {
+            Value::Buffer(buffer) => Some(buffer),
+            Value::Frozen(string) => Some(&mut string.bytes),
+            _ => None,
+        }
+    }
+
+    fn into_value(self) -> Value {
+        Value::Buffer(self)
+    }
+
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        vec_bytes(self)
+    }
+
+    #[inline]
+    fn is_empty_collection(&self) -> bool {
+        false
+    }
+}
+
 object!(List, List, List, bytes: List::bytes, empty: |list| List::len(list) == 0);
 object!(Set, Set, Set, bytes: Set::bytes, empty: |set| Set::len(set) == 0);
 object!(SortedSet, SortedSet, SortedSet, bytes: SortedSet::bytes, empty: |set| SortedSet::len(set) == 0);

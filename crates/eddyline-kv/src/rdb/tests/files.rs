@@ -157,7 +157,10 @@ fn an_error_gives_the_cause_and_the_offset() {
         // Lengths that are not backed by bytes take no memory.
         (b"REDIS0009\xfb\x81\xff\xff\xff\xff\xff\xff\xff\xff\0\0\x01k\x80\xf0\0\0\0", "cut short, at offset 20"),
         (b"REDIS0009\x04\x01h\x81\xff\xff\xff\xff\xff\xff\xff\xff\0\0", "cut short, at offset 23, in the key \"h\""),
-        (b"REDIS0009\0\x01k\xc3\x02\x80\xf0\0\0\0\0a", "a compressed string is malformed, at offset 9, in the key \"k\""),
+        (
+            b"REDIS0009\0\x01k\xc3\x02\x80\xf0\0\0\0\0a",
+            "a compressed string is malformed, at offset 9, in the key \"k\"",
+        ),
         (b"REDIS0009\0\x81\x7f\0\0\0\0\0\0\0", "which is longer than this server can hold, at offset 9"),
     ];
     for (file, ending) in errors {

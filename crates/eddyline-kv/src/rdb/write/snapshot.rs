@@ -18,8 +18,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 const ITEM_WORK: usize = 64;
 /// The work of a slice, which is about a tenth of a millisecond.
 const SLICE_WORK: usize = 256 << 10;
-/// A slice is longer, up to this, while writes make the snapshot keep old values, so that it outruns them.
-const MAX_SLICE_WORK: usize = 4 * SLICE_WORK;
+/// The most that a slice adds in order to catch up with old values that earlier slices have left.
+const MAX_CATCH_UP_WORK: usize = 2 * SLICE_WORK;
 
 /// A snapshot that is being written.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub(crate) struct Snapshot {
     /// The database that a reader has selected at the end of the output.
     db: Option<usize>,
     large: Option<Large>,
+    /// The bytes of old values that were still kept after the last slice.
+    left_kept: usize,
 }
 
 /// A large value whose head has been written.
@@ -70,7 +72,7 @@ impl Snapshot {
             keys += summary.keys;
         }
         let (feeds, feed) = Feeds::new(keys, keyspace.start_snapshot());
-        (Self { feeds, output, checksum: checksum(), db: selected, large: None }, feed)
+        (Self { feeds, output, checksum: checksum(), db: selected, large: None, left_kept: 0 }, feed)
     }
 
     /// Whether [`Snapshot::advance`] would do anything now.
@@ -85,8 +87,11 @@ impl Snapshot {
 
     /// Writes a slice, if the feeds have room. Returns whether the snapshot has ended, by being whole or cancelled.
     pub(crate) fn advance(&mut self, keyspace: &mut Keyspace) -> bool {
-        let work = (SLICE_WORK + 2 * self.feeds.kept_bytes.get()).min(MAX_SLICE_WORK);
-        self.advance_by(keyspace, work)
+        // Saving what the writes since the last slice have kept takes a small share of the time that they took.
+        let newly_kept = self.feeds.kept_bytes.get().saturating_sub(self.left_kept);
+        let has_ended = self.advance_by(keyspace, SLICE_WORK + 2 * newly_kept + self.left_kept.min(MAX_CATCH_UP_WORK));
+        self.left_kept = self.feeds.kept_bytes.get();
+        has_ended
     }
 
     /// [`Snapshot::advance`], with a slice of about this much work.
@@ -143,6 +148,7 @@ impl Snapshot {
                 self.send(&piece);
                 string.is_empty()
             }
+            Value::Frozen(string) => string.read_page(|page| self.output.bytes(page)),
             Value::List(list) => {
                 list.pop_chunk(|element| self.output.string(element));
                 items += (self.output.0.len() - start) / ITEM_WORK;

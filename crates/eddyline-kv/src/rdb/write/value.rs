@@ -24,8 +24,9 @@ impl Output {
         let version = self.head(key, outline);
         match (value, value.table()) {
             (_, Some(table)) => table.entries().for_each(|member| self.member(outline, member)),
-            (Value::Buffer(string), _) => self.bytes(string),
-            (Value::Shared(string), _) => self.bytes(string),
+            (Value::Buffer(_) | Value::Frozen(_) | Value::Shared(_), _) => {
+                self.bytes(value.string().unwrap_or_default())
+            }
             (Value::List(list), _) => list.iter().for_each(|element| self.string(element)),
             (Value::Set(set), _) => set.for_each(|member| self.string(member)),
             (Value::SortedSet(set), _) => set.iter().for_each(|item| self.scored(item.member(), item.score)),

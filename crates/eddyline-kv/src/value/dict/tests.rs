@@ -110,8 +110,8 @@ fn a_frozen_table_gives_each_old_entry_once_while_it_splits_and_merges() {
         while let Some(entry) = dict.take_kept().or_else(|| dict.claim_next().map(|place| dict.at(place).clone())) {
             assert!(entry.inline().is_empty() && seen.insert(entry.key().to_vec()));
             if rng.u8(..4) == 0 {
- assert!(!dict.put(&name(rng.usize(..len)), b"new", None));
- }
+                assert!(!dict.put(&name(rng.usize(..len)), b"new", None));
+            }
             if rng.u32(..400) == 0 {
                 let new_len = if seen.len() > 1000 { rng.usize(1..1000) } else { rng.usize(4000..9000) };
                 (len..new_len).for_each(|number| _ = dict.put(&name(number), b"new", None));
