@@ -11,14 +11,12 @@ mod call;
 mod catalog;
 mod commands;
 mod config;
-#[allow(dead_code, reason = "its readers are being written")]
 mod effects;
 mod engine;
 mod error;
 mod glob;
 mod keyspace;
 mod number;
-#[allow(dead_code, unused_imports, reason = "nothing saves or loads yet")]
 mod rdb;
 pub mod resp;
 mod script;

@@ -4,7 +4,7 @@ use super::node::Node;
 use super::store::Store;
 use crate::REDIS_VERSION;
 use crate::error::Result;
-use crate::rdb::{Expired, Feed, Loaded, Loader, Snapshot};
+use crate::rdb::{Feed, Loaded, Loader, Snapshot};
 use crate::script::Libraries;
 
 /// Starts a snapshot of this moment, which must lie between two units of the effect log, unless one is running.
@@ -25,8 +25,8 @@ pub(super) fn start_snapshot(store: &mut Store, node: &Node, aux: &[(&str, &str)
 }
 
 /// A reader of data for [`replace`].
-pub(super) fn loader(store: &Store, expired: Expired) -> Loader {
-    Loader::new(&store.keyspace, expired)
+pub(super) fn loader(store: &Store) -> Loader {
+    Loader::new(&store.keyspace)
 }
 
 /// Puts loaded data in the place of all that there is, and logs no effect. If a library fails, nothing has changed.

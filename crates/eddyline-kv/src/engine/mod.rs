@@ -16,7 +16,6 @@
 mod backlog;
 mod commands;
 mod context;
-#[allow(dead_code, reason = "nothing saves or loads yet")]
 mod dataset;
 mod dispatch;
 mod events;

@@ -8,7 +8,7 @@ use super::harness::Harness;
 use super::replay_tests::random_command;
 use super::{Peer, dataset};
 use crate::rdb::tests::{contents, load};
-use crate::rdb::{Expired, Feed, Snapshot};
+use crate::rdb::{Feed, Snapshot};
 
 /// Commands that [`random_command`] lacks, or has too rarely to meet a large value.
 #[rustfmt::skip]
@@ -106,7 +106,7 @@ fn a_snapshot_equals_the_data_at_its_start() {
                 drain(&mut feed, &mut file);
             }
             drain(&mut feed, &mut file);
-            assert_eq!((feed.is_finished(), feed.held_bytes()), (true, 0));
+            assert_eq!((feed.is_finished(), feed.kept_bytes()), (true, 0));
             let found = contents(&mut load(&file, rng.usize(1..5000)).unwrap().keyspace);
             assert!(found.keys().eq(expected.keys()), "seed {seed}: {:?} {:?}", found.keys(), expected.keys());
             expected.iter().for_each(|(key, value)| assert!(found[key] == *value, "seed {seed}: {key:?}"));
@@ -125,8 +125,8 @@ fn a_snapshot_waits_for_its_slowest_feed_and_ends_with_its_last() {
         harness.advance(0);
         drain(&mut quick, &mut file);
     }
-    assert!((4 << 20..5 << 20).contains(&file.len()) && slow.held_bytes() == file.len());
-    assert!(quick.progress() < (600, 1000) && start(&mut harness).is_none());
+    assert!((4 << 20..5 << 20).contains(&file.len()));
+    assert!(start(&mut harness).is_none());
     drop(slow);
     while !quick.is_finished() {
         harness.advance(0);
@@ -155,11 +155,11 @@ fn loaded_data_replaces_keys_and_functions_even_under_a_snapshot() {
     target.advance(10);
     ["set old 1", "watch new", "multi"].iter().for_each(|line| drop(target.run(line)));
     let feed = dataset::start_snapshot(&mut target.engine.store, &target.engine.node, &[]).unwrap();
-    let mut loader = dataset::loader(&target.engine.store, Expired::Drop);
+    let mut loader = dataset::loader(&target.engine.store);
     assert_eq!(loader.feed(&[&file, &b"more"[..]].concat()).unwrap(), Some(file.len()));
     assert_eq!(loader.offset(), file.len() as u64);
     let loaded = loader.finish().unwrap();
-    assert_eq!((loaded.keys(), loaded.expired_keys(), loaded.aux("mark")), (1, 1, Some(&b"12"[..])));
+    assert_eq!((loaded.keys(), loaded.aux("mark")), (2, Some(&b"12"[..])));
     dataset::replace(&mut target.engine.store, &mut target.engine.node, loaded).unwrap();
     assert_eq!(
         ["exec", "keys *", "fcall one 0"].map(|line| target.run(line)),

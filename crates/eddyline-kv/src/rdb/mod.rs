@@ -15,5 +15,5 @@ mod read;
 pub(crate) mod tests;
 mod write;
 
-pub(crate) use self::read::{Expired, LoadError, Loaded, Loader};
+pub(crate) use self::read::{Loaded, Loader};
 pub(crate) use self::write::{Feed, Snapshot};

@@ -5,7 +5,6 @@ use crate::engine::node::replication::{Link, Transfer};
 use crate::engine::replication::history_id;
 use crate::engine::{Engine, dataset, events};
 use crate::number::parse_integer;
-use crate::rdb::Expired;
 
 impl Engine {
     pub(super) fn greet_primary(&mut self, own_port: u16) {
@@ -50,7 +49,7 @@ impl Engine {
                 let offset = parse_integer(offset).and_then(|offset| offset.try_into().ok());
                 let (id, offset) = history_id(id).zip(offset).ok_or_else(|| unexpected(line))?;
                 tracing::info!("starting a full sync from the primary");
-                let loader = dataset::loader(&self.store, Expired::Keep);
+                let loader = dataset::loader(&self.store);
                 let transfer = Transfer { id, offset, framing: None, loader, is_loaded: false };
                 self.upstream().link = Link::Transferring(Box::new(transfer));
             }

@@ -15,7 +15,6 @@ use crate::engine::replication::Bookmark;
 use crate::engine::session::{Login, Session};
 use crate::engine::{Engine, Peer, dataset, dispatch, events};
 use crate::keyspace::Expiry;
-use crate::rdb;
 use crate::resp::{SharedWords, Writer};
 use crate::storage::{Disk, Extent, Folder, LogWriter, Manifest, cannot, damaged, read_commands};
 use crate::table::Flags;
@@ -160,8 +159,7 @@ impl Engine {
 
     /// Reads `source` to the end of a snapshot, and returns that offset, and the snapshot's place in the replicas' stream.
     fn load_snapshot(&mut self, source: &mut impl BufRead) -> io::Result<(u64, Option<Bookmark>)> {
-        // Later commands must find the keys that they found when they first ran.
-        let (mut loader, mut offset) = (dataset::loader(&self.store, rdb::Expired::Keep), 0);
+        let (mut loader, mut offset) = (dataset::loader(&self.store), 0);
         loop {
             let block = source.fill_buf()?;
             let end = if block.is_empty() { Some(0) } else { loader.feed(block).map_err(damaged)? };

@@ -94,14 +94,12 @@ pub(super) fn snapshot_fields(store: &mut Store, node: &mut Node) -> Vec<(&'stat
 }
 
 /// A point in a history, as a snapshot records it.
-#[allow(dead_code, reason = "nothing starts from a snapshot yet")]
 pub(super) struct Bookmark {
     id: String,
     offset: u64,
     db: usize,
 }
 
-#[allow(dead_code, reason = "nothing starts from a snapshot yet")]
 impl Bookmark {
     pub(super) fn of(snapshot: &rdb::Loaded) -> Option<Self> {
         Some(Self {

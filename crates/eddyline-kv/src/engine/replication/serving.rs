@@ -123,6 +123,9 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
             if unsent_bytes < WINDOW_BYTES {
                 // It is not the replica's fault if another holds the snapshot up.
                 node.clients[client].last_active = node.now;
+            } else if limit.is_exceeded_by(snapshot.kept_bytes()) {
+                node.close_for_output(client);
+                return true;
             }
             output.extend(snapshot.is_finished().then(|| end_mark.clone().into()));
             snapshot.is_finished()

@@ -19,14 +19,6 @@ const RETAINED_BYTES: usize = 64 << 10;
 /// Keys are put in their tables this many at a time, so that their misses in the processor's cache overlap.
 const BATCH_LEN: usize = 16;
 
-/// What becomes of the keys whose time is up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Expired {
-    Drop,
-    /// For data that commands will be replayed on, since those ran while the keys existed.
-    Keep,
-}
-
 /// What a whole file held.
 #[derive(Debug)]
 pub(crate) struct Loaded {
@@ -34,7 +26,6 @@ pub(crate) struct Loaded {
     /// The sources of the libraries of functions.
     pub(crate) libraries: Vec<Vec<u8>>,
     aux: BTreeMap<Vec<u8>, Vec<u8>>,
-    expired_keys: usize,
 }
 
 impl Loaded {
@@ -46,14 +37,12 @@ impl Loaded {
     pub(crate) fn keys(&self) -> usize {
         (0..DATABASES).map(|db| self.keyspace.summary(db).keys).sum()
     }
-
-    /// How many keys were dropped because their time was up.
-    pub(crate) fn expired_keys(&self) -> usize {
-        self.expired_keys
-    }
 }
 
 /// Reads one file. It needs nothing else, so it can work on any thread. After an error it is of no further use.
+///
+/// Keys whose time is up are loaded too. Commands that are replayed afterwards ran while those keys existed, and replicas
+/// must hear of their removal.
 #[derive(Debug)]
 pub(crate) struct Loader {
     records: Records,
@@ -70,7 +59,6 @@ pub(crate) struct Loader {
 #[derive(Debug)]
 struct Records {
     loaded: Loaded,
-    expired: Expired,
     next: Next,
     version: Version,
     db: usize,
@@ -94,11 +82,10 @@ enum Next {
 
 impl Loader {
     /// Starts to read data that can take the place of that of `keyspace`.
-    pub(crate) fn new(keyspace: &Keyspace, expired: Expired) -> Self {
-        let loaded =
-            Loaded { keyspace: keyspace.blank(), libraries: Vec::new(), aux: BTreeMap::new(), expired_keys: 0 };
+    pub(crate) fn new(keyspace: &Keyspace) -> Self {
+        let loaded = Loaded { keyspace: keyspace.blank(), libraries: Vec::new(), aux: BTreeMap::new() };
         let (next, version, key, batch) = (Next::Header, Version::BASE, Vec::new(), Vec::new());
-        let records = Records { loaded, expired, next, version, db: 0, key, deadline: None, usage: None, batch };
+        let records = Records { loaded, next, version, db: 0, key, deadline: None, usage: None, batch };
         Self { records, partial: Vec::new(), lacking: 0, offset: 0, checksum: checksum() }
     }
 
@@ -260,12 +247,8 @@ impl Records {
 
     #[inline]
     fn add(&mut self, entry: Entry) -> Result {
-        let (keyspace, deadline, usage) = (&mut self.loaded.keyspace, self.deadline.take(), self.usage.take());
-        if self.expired == Expired::Drop && deadline.is_some_and(|deadline| deadline < keyspace.now()) {
-            self.loaded.expired_keys += 1;
-            return Ok(());
-        }
-        self.batch.push(keyspace.admit(self.db, entry, usage));
+        self.deadline = None;
+        self.batch.push(self.loaded.keyspace.admit(self.db, entry, self.usage.take()));
         if self.batch.len() < BATCH_LEN { Ok(()) } else { self.load_batch() }
     }
 

@@ -14,7 +14,8 @@ mod packed;
 mod stream;
 mod value;
 
-pub(crate) use self::error::LoadError;
+#[cfg(test)]
+pub(super) use self::error::LoadError;
 pub(super) use self::input::Input;
-pub(crate) use self::loader::{Expired, Loaded, Loader};
+pub(crate) use self::loader::{Loaded, Loader};
 pub(super) use self::value::{Begun, begin_value};

@@ -8,14 +8,14 @@ use fastrand::Rng;
 use super::{contents, load};
 use crate::engine::harness::Harness;
 use crate::keyspace::{Keyspace, Policy};
-use crate::rdb::{Expired, Loader, Snapshot};
+use crate::rdb::{Loader, Snapshot};
 
 /// Each file, with the sections of `commands.txt` that it holds. A release that writes anything new adds files.
 const FILES: &[(&str, &str)] = &[
-    ("eddyline-version-9", "base"),
-    ("eddyline-version-10", "base functions"),
-    ("eddyline-version-11", "base functions streams counters activity"),
-    ("eddyline-version-12", "base functions streams counters activity fields"),
+    ("0.2/version-9", "base"),
+    ("0.2/version-10", "base functions"),
+    ("0.2/version-11", "base functions streams counters activity"),
+    ("0.2/version-12", "base functions streams counters activity fields"),
     ("redis-6.2", "base streams"),
     ("redis-7.0", "base functions streams counters"),
     ("redis-7.2", "base functions streams counters activity"),
@@ -106,7 +106,7 @@ fn how_a_key_has_been_used_is_kept_for_the_policy_that_needs_it() {
         harness.run(&format!("config set maxmemory-policy {} lfu-log-factor 0 lfu-decay-time 0", policy.name()));
         ["set k v", "get k", "get k"].iter().for_each(|line| drop(harness.run(line)));
         harness.advance(77_000);
-        let mut loader = Loader::new(harness.keyspace(), Expired::Drop);
+        let mut loader = Loader::new(harness.keyspace());
         loader.feed(&save(harness.keyspace(), &[])).unwrap();
         harness.keyspace().replace(loader.finish().unwrap().keyspace);
         let (query, expected) = if policy.counts_uses() { ("freq", ":7\r\n") } else { ("idletime", ":77\r\n") };

@@ -5,7 +5,8 @@ mod files;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{Expired, LoadError, Loaded, Loader};
+use super::read::LoadError;
+use super::{Loaded, Loader};
 use crate::keyspace::{DATABASES, Entry, Expiry, Keyspace};
 use crate::value::Value;
 use crate::value::stream::{Id, Stream};
@@ -68,9 +69,9 @@ fn describe_stream(stream: &Stream) -> String {
     out
 }
 
-/// Loads a file that comes in pieces of `piece_len` bytes, with its expired keys.
+/// Loads a file that comes in pieces of `piece_len` bytes.
 pub(crate) fn load(file: &[u8], piece_len: usize) -> Result<Loaded, LoadError> {
-    let mut loader = Loader::new(&Keyspace::new([3, 4]), Expired::Keep);
+    let mut loader = Loader::new(&Keyspace::new([3, 4]));
     file.chunks(piece_len).try_for_each(|piece| loader.feed(piece).map(drop))?;
     loader.finish()
 }

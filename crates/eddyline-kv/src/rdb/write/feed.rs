@@ -26,8 +26,6 @@ pub(crate) struct Feed {
 pub(super) struct Feeds {
     queues: RefCell<Slab<Queue>>,
     pub(super) kept_bytes: KeptBytes,
-    pub(super) keys: usize,
-    pub(super) keys_done: Cell<usize>,
     pub(super) has_ended: Cell<bool>,
 }
 
@@ -49,14 +47,9 @@ impl Feed {
         self.feeds.has_ended.get() && self.feeds.queues.borrow()[self.index].chunks.is_empty()
     }
 
-    /// The memory of the chunks that wait here, and of the old values that writes have made the snapshot keep.
-    pub(crate) fn held_bytes(&self) -> usize {
-        self.feeds.queues.borrow()[self.index].bytes + self.feeds.kept_bytes.get()
-    }
-
-    /// How many keys have been written, and how many there are.
-    pub(crate) fn progress(&self) -> (usize, usize) {
-        (self.feeds.keys_done.get(), self.feeds.keys)
+    /// The memory of the old values that writes have made the snapshot keep.
+    pub(crate) fn kept_bytes(&self) -> usize {
+        self.feeds.kept_bytes.get()
     }
 }
 
@@ -75,9 +68,9 @@ impl Drop for Feed {
 
 impl Feeds {
     /// The shared part, and the first feed.
-    pub(super) fn new(keys: usize, kept_bytes: KeptBytes) -> (Rc<Self>, Feed) {
-        let (queues, keys_done, has_ended) = Default::default();
-        let feeds = Rc::new(Self { queues, kept_bytes, keys, keys_done, has_ended });
+    pub(super) fn new(kept_bytes: KeptBytes) -> (Rc<Self>, Feed) {
+        let (queues, has_ended) = Default::default();
+        let feeds = Rc::new(Self { queues, kept_bytes, has_ended });
         let index = feeds.queues.borrow_mut().insert(Queue::default());
         (feeds.clone(), Feed { feeds, index })
     }

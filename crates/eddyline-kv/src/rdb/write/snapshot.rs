@@ -63,15 +63,14 @@ impl Snapshot {
         }
         libraries.for_each(|source| output.library(source));
         // The keys of all databases may come in any order, so their sizes come first.
-        let (mut keys, mut selected) = (0, None);
+        let mut selected = None;
         for (db, summary) in (0..DATABASES).map(|db| (db, keyspace.summary(db))).filter(|(_, it)| it.keys > 0) {
             output.select(&mut selected, db);
             output.byte(opcode::DATABASE_SIZES);
             output.length(summary.keys);
             output.length(summary.expires);
-            keys += summary.keys;
         }
-        let (feeds, feed) = Feeds::new(keys, keyspace.start_snapshot());
+        let (feeds, feed) = Feeds::new(keyspace.start_snapshot());
         (Self { feeds, output, checksum: checksum(), db: selected, large: None, left_kept: 0 }, feed)
     }
 
@@ -133,7 +132,6 @@ impl Snapshot {
             self.large = large.map(|outline| Large { outline, stream: None });
             count += 1;
         }
-        self.feeds.keys_done.update(|done| done + count);
         Some(count)
     }
 
@@ -195,7 +193,6 @@ impl Snapshot {
         self.checksum.update(&self.output.0);
         self.output.bytes(&self.checksum.finalize().to_le_bytes());
         self.feeds.push(&mem::take(&mut self.output.0).into());
-        self.feeds.keys_done.set(self.feeds.keys);
         self.feeds.has_ended.set(true);
     }
 

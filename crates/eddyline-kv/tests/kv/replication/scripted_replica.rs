@@ -99,3 +99,16 @@ fn a_replica_that_does_not_read_is_dropped_at_its_limit_while_writes_go_on() {
         assert_eq!(writer.info("client_output_buffer_limit_disconnections"), "2");
     });
 }
+
+#[test]
+fn a_replica_that_does_not_read_is_dropped_once_small_writes_have_made_its_snapshot_keep_much() {
+    everywhere(&["--client-output-buffer-limit", "replica 2mb 0 0", "--repl-backlog-size", "1mb"], |server| {
+        let mut writer = server.client();
+        let writes: String = (0..2000).map(|key| format!("setrange {key} 30000 x\n")).collect();
+        writer.call(writes.trim_end());
+        let mut peer = Peer::asking(server, "replconf capa eof\r\npsync ? -1");
+        while !peer.line().starts_with('$') {}
+        writer.call(writes.trim_end());
+        writer.await_info("client_output_buffer_limit_disconnections", "1");
+    });
+}
