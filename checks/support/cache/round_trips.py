@@ -109,10 +109,13 @@ def from_peer(ours: list[str], theirs: list[str], sections: list[str]) -> None:
             require_same("its payloads", original, copy, has_libraries=False)
 
 
-def through_peer(ours: list[str], theirs: list[str], checker: str, sections: list[str]) -> str:
+def through_peer(ours: list[str], theirs: list[str], checker: str, sections: list[str], is_recent: bool) -> str:
     """Returns the version of the file that the peer was given."""
     with running(ours) as original:
         fill(original, sections)
+        if is_recent:
+            # It encodes these sizes in another way than Redis 7.2, and cannot read them from that server either.
+            original.client.run("xdel", "sized-entries", "16378-0", "2097146-0")
         for policy in ("allkeys-lru", "allkeys-lfu", "noeviction"):
             original.client.run("config", "set", "maxmemory-policy", policy)
             subprocess.run([checker, original.saved()], check=True, stdout=subprocess.DEVNULL)
@@ -137,7 +140,8 @@ def main() -> None:
     read = [section for section, (_, since) in SECTIONS.items() if float(release) >= since and (name, section) != ("Valkey", "fields")]
     theirs = [args.theirs, "--sanitize-dump-payload", "yes"]
     from_peer(args.ours, theirs, written)
-    print(f"{name} {release}: both ways agree; it was given {through_peer(args.ours, theirs, args.checker, read)}")
+    version = through_peer(args.ours, theirs, args.checker, read, is_recent=float(release) >= 8)
+    print(f"{name} {release}: both ways agree; it was given {version}")
 
 
 if __name__ == "__main__":

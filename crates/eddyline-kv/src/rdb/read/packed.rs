@@ -99,7 +99,7 @@ impl<'a> Elements<'a> {
             0xf4 => self.signed(8)?,
             _ => return None,
         };
-        // At a size whose low bits are all ones, servers differ on whether the trailer starts with a needless zero.
+        // At a size whose low bits are all ones, Redis 8.8 and Valkey 9 leave out the zero that the trailer starts with.
         let size = before - self.rest.len();
         let is_short = size >= 0x3fff && (size + 1).is_power_of_two() && self.rest.first() == Some(&0x7f);
         self.rest.split_off(..trailer_size(size) - usize::from(is_short))?;
