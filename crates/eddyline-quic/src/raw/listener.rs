@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
+use eddyline::channel::Reservation;
 use eddyline::event_loop::contain_panic;
 use eddyline::net::{Datagrams, Route, UdpListener, UdpProtocol};
 use eddyline::{Error, Event, task, time};
@@ -26,6 +27,8 @@ use crate::Limits;
 const MAX_UNPROVEN_HANDSHAKES: usize = 64;
 /// With this many, further clients are refused.
 const MAX_HANDSHAKES: usize = 4096;
+/// What a handshake counts for in the input budget. rustls gathers messages of up to this length.
+const HANDSHAKE_BYTES: usize = 64 << 10;
 
 /// Accepts QUIC connections, and gives each a [`Multiplexer`]. Serve it with [`Server::run_udp`](eddyline::Server::run_udp)
 /// or [`also_serve_udp`](eddyline::Server::also_serve_udp).
@@ -150,14 +153,16 @@ impl<M: Multiplexer> Serving<M> {
     fn answer(&self, incoming: Incoming, route: Route, now: Instant) {
         let (server, handshakes) = (&self.udp.server, Rc::strong_count(&self.handshakes) - 1);
         let (mut quinn, mut buffer) = (self.endpoint.quinn.borrow_mut(), Vec::new());
-        // Forged addresses must not fill a small cap on connections either.
-        let is_crowded =
-            handshakes >= MAX_UNPROVEN_HANDSHAKES || server.connections() >= self.udp.max_connections() / 2;
+        // Forged addresses must not use up a small cap on connections, or a small budget, either.
+        let is_crowded = handshakes >= MAX_UNPROVEN_HANDSHAKES
+            || server.connections() >= self.udp.max_connections() / 2
+            || server.input_budget().is_tight();
         if is_crowded && incoming.may_retry() {
             let retry = quinn.retry(incoming, &mut buffer).expect("a client that has not been asked to retry can be");
             return self.endpoint.send(&retry, &buffer);
         }
-        let has_room = handshakes < MAX_HANDSHAKES && !server.is_stopping();
+        let mut memory = server.input_budget().reserve();
+        let has_room = handshakes < MAX_HANDSHAKES && !server.is_stopping() && memory.resize(HANDSHAKE_BYTES).is_ok();
         let admitted = has_room.then(|| self.udp.admit(route)).flatten();
         let Some((admission, crypto)) = admitted.and_then(|place| Some((place, crypto(&self.listener.tls).ok()?)))
         else {
@@ -171,7 +176,7 @@ impl<M: Multiplexer> Serving<M> {
             Ok((handle, connection)) => {
                 let streams = Streams::new(connection, server.input_budget(), now);
                 let (endpoint, limits) = (self.endpoint.clone(), &self.listener.limits);
-                let pipeline = Driver::pipeline(endpoint, handle, streams.clone(), self.handshake(now), limits);
+                let pipeline = Driver::pipeline(endpoint, handle, streams.clone(), self.handshake(memory, now), limits);
                 self.endpoint.insert(handle, streams, admission.open_channel(pipeline));
             }
             Err(error) => {
@@ -181,11 +186,11 @@ impl<M: Multiplexer> Serving<M> {
         }
     }
 
-    fn handshake(&self, now: Instant) -> Handshake<M> {
+    fn handshake(&self, memory: Reservation, now: Instant) -> Handshake<M> {
         let (listener, counted) = (self.listener.clone(), self.handshakes.clone());
         let deadline = time::later(now, listener.tls.time_for_handshake());
         let finish = move |streams: &Streams| {
-            drop(counted);
+            drop((counted, memory));
             (listener.multiplexer)(streams)
         };
         Handshake { deadline, finish: Box::new(finish) }

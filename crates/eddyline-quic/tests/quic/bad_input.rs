@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use eddyline::channel::Budget;
 use eddyline::net::{EndReason, UdpSocket};
 use eddyline::time;
 use eddyline_quic::QuicError;
@@ -99,6 +100,22 @@ fn connections_count_against_the_cap_and_forged_ones_cannot_fill_it() {
         assert!(matches!(ends.try_iter().last(), Some(EndReason::Clean)));
         assert_eq!(ask(&connect(&server).await, "room").await.unwrap(), "ROOM");
         stop(server).await;
+    });
+}
+
+#[test]
+fn handshakes_count_against_the_budget_and_forged_ones_cannot_use_it_up() {
+    on_perfect_network(async {
+        let budget = Budget::new(1 << 20);
+        let server = bind().input_budget(budget.clone()).listen_udp(quic(shout)).await.unwrap();
+        answers_to(address(&server), (0..30).map(|_| initial(address(&server)))).await;
+        assert_eq!((server.connections(), budget.used()), (13, 13 << 16));
+        assert_eq!(ask(&connect(&server).await, "room").await.unwrap(), "ROOM");
+        let mut rest = budget.reserve();
+        rest.force_resize(3 << 16);
+        assert_eq!(cause(client().connect_to(address(&server), "localhost").await), QuicError::Refused);
+        stop(server).await;
+        assert_eq!(budget.used(), rest.bytes());
     });
 }
 
