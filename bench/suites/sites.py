@@ -9,41 +9,50 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.closed_loop import ROUND_SECONDS, Load, arguments_for, cpu_ns
 from harness.field import LOAD_CPU, URING, program, started
 from harness.race import Rows, is_wanted, race
 from servers import Server, free_port, serving
 
-BASE = "One site"
+ONE, IN_TURN = "One site, one file", "One site, 1,024 files in turn"
 HOSTS = [f"site-{number:04}.example.org" for number in range(1024)]
 RELOADS = 100
 
 
 def site(host: str, keys: str = "") -> str:
-    return f'[[site]]\nhosts = "{host}"\n[[site.route]]\nfiles = "www"\n{keys}\n'
+    """A site with a folder of its own."""
+    return f'[[site]]\nhosts = "{host}"\n[[site.route]]\nfiles = "www/{host}"\n{keys}\n'
 
 
-def load_on(hosts: list[str]) -> Load:
-    fields = "Accept: */*\r\nUser-Agent: yardstick"
-    return Load([f"GET /4k HTTP/1.1\r\nHost: {host}\r\n{fields}\r\n\r\n".encode() for host in hosts])
+def request(host: str, path: str = "/4k") -> bytes:
+    return f"GET {path} HTTP/1.1\r\nHost: {host}\r\nAccept: */*\r\nUser-Agent: yardstick\r\n\r\n".encode()
+
+
+class Case(NamedTuple):
+    site_file: str
+    requests: list[bytes]
+    beside: str = ONE
 
 
 GUARDS = 'allow = "127.0.0.0/8"\nrate_limit = "1000000000/s"\nmax_body = "1 MB"'
-# Each case's site file, and the hosts that are asked for in turn.
+FIRST, ALL_SITES = HOSTS[0], "".join(map(site, HOSTS))
 CASES = {
-    BASE: (site(HOSTS[0]), HOSTS[:1]),
-    "1,024 sites, one asked for": ("".join(map(site, HOSTS)), HOSTS[500:501]),
-    "1,024 sites, asked for in turn": ("".join(map(site, HOSTS)), HOSTS),
-    "Allowed addresses, a rate limit and a body limit": (site(HOSTS[0], GUARDS), HOSTS[:1]),
-    "An access log": ('access_log = "/dev/null"\n' + site(HOSTS[0]), HOSTS[:1]),
+    ONE: Case(site(FIRST), [request(FIRST)]),
+    "1,024 sites, one file": Case(ALL_SITES, [request(HOSTS[500])]),
+    "Allowed addresses, a rate limit and a body limit": Case(site(FIRST, GUARDS), [request(FIRST)]),
+    "An access log": Case('access_log = "/dev/null"\n' + site(FIRST), [request(FIRST)]),
+    IN_TURN: Case('[[site]]\nroute.files = "www"', [request(FIRST, f"/{host}/4k") for host in HOSTS], IN_TURN),
+    "1,024 sites in turn, with a file each": Case(ALL_SITES, list(map(request, HOSTS)), IN_TURN),
 }
 
 
 def sites() -> Rows:
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-        Path("www").mkdir()
-        Path("www/4k").write_bytes(os.urandom(4096))
+        for host in [*HOSTS, "127.0.0.1"]:
+            Path("www", host).mkdir(parents=True)
+            Path("www", host, "4k").write_bytes(os.urandom(4096))
         time.sleep(2)  # Files this new are not cached.
         yield from costs()
         if is_wanted("reloads"):
@@ -58,20 +67,25 @@ def command(name: str, text: str, port: int) -> list[str]:
 def costs() -> Rows:
     with contextlib.ExitStack() as stack:
         field = {}
-        for index, (case, (text, hosts)) in enumerate(CASES.items()):
+        for index, (name, case) in enumerate(CASES.items()):
             folder, port = Path(str(index)), free_port()
             folder.mkdir()
-            server = stack.enter_context(serving(command(f"{index}.toml", text, port), port, subprocess.DEVNULL))
-            field[case] = (server, arguments_for(load_on(hosts), folder))
+            server = stack.enter_context(
+                serving(command(f"{index}.toml", case.site_file, port), port, subprocess.DEVNULL)
+            )
+            field[name] = (server, arguments_for(Load(case.requests), folder))
         for result in race("A file of 4 KiB", field, lambda contender: cpu_ns(*contender, ROUND_SECONDS)):
-            for case in CASES:
-                beside = f"{result.lead(BASE, case) - 1:+.1%} CPU"
-                yield {"Case": case, "Result": f"{result.figure(case):,.0f} ns a request", "Beside one site": beside}
+            for name, case in CASES.items():
+                beside = f"{result.lead(case.beside, name) - 1:+.1%} CPU" if case.beside != name else ""
+                yield {"Case": name, "Result": f"{result.figure(name):,.0f} ns a request", "Beside one site": beside}
 
 
 def reloads() -> dict[str, str]:
     """Each reload changes a header, and adds or removes a listener, while h2load asks for a file and a relayed one."""
-    with started({URING: program("serve www --listen {port}")[URING]}, cpus="1") as back_end, open("log", "w+") as log:
+    with (
+        started({URING: program("serve www/127.0.0.1 --listen {port}")[URING]}, cpus="1") as back_end,
+        open("log", "w+") as log,
+    ):
         port, extra = free_port(), free_port()
         text = site("127.0.0.1", f'[[site.route]]\npath = "/api"\nproxy = "http://127.0.0.1:{back_end[URING].port}/"')
         urls = [f"http://127.0.0.1:{port}{path}" for path in ("/4k", "/api/4k")]
