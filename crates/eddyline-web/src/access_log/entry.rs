@@ -1,10 +1,12 @@
 //! One request's line, in each of the formats.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::cell::RefCell;
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::sync::LazyLock;
+use std::time::{SystemTime, UNIX_EPOCH};
 
+use eddyline::event_loop::PerLoop;
 use eddyline::time;
 use eddyline_http::{Request, ResponseEnd, Version};
 use serde::Serialize;
@@ -24,8 +26,9 @@ pub(crate) struct Entry {
     user: Option<VerifiedUser>,
     /// `None` for a request whose head was refused.
     version: Option<Version>,
-    /// The method, the target, the host, the referer and the user agent, joined by line feeds, which none can have.
+    /// The method, the target, the host, the referer and the user agent, one after another.
     texts: Vec<u8>,
+    lens: [usize; 5],
 }
 
 /// A text is empty if the request lacked it.
@@ -42,7 +45,7 @@ struct Line<'a> {
 
 impl Entry {
     pub(crate) fn begin(log: AccessLog, request: Option<&mut Request<'_>>, client: Option<IpAddr>) -> Self {
-        let mut entry = Self { log, client, user: None, version: None, texts: Vec::new() };
+        let mut entry = Self { log, client, user: None, version: None, texts: Vec::new(), lens: [0; 5] };
         let Some(request) = request else { return entry };
         let (mut fields, mut has_login) = ([&[][..]; 3], false);
         for (name, value) in request.headers().iter() {
@@ -51,7 +54,8 @@ impl Entry {
             has_login |= name.eq_ignore_ascii_case("authorization");
         }
         let (method, target) = (request.method().as_str().as_bytes(), request.target_as_sent().as_bytes());
-        entry.texts = [method, target, fields[0], fields[1], fields[2]].join(&b'\n');
+        let texts = [method, target, fields[0], fields[1], fields[2]];
+        (entry.texts, entry.lens) = (texts.concat(), texts.map(<[u8]>::len));
         entry.version = Some(request.version());
         if has_login {
             entry.user = Some(request.extensions_mut().get_or_insert_default::<VerifiedUser>().clone());
@@ -60,58 +64,73 @@ impl Entry {
     }
 
     pub(crate) fn finish(self, end: &ResponseEnd) {
-        let mut texts = self.texts.split(|&byte| byte == b'\n');
+        let mut texts = self.texts.as_slice();
         let status = end.status.filter(|_| end.is_complete || end.has_body_failed);
         let line = Line {
             time: time::system_now(),
             client: self.client.or(end.connection.peer.map(|peer| peer.ip())).map(|client| client.to_canonical()),
             user: self.user.as_ref().and_then(|VerifiedUser(slot)| slot.get()).map_or(&[], Vec::as_slice),
             version: self.version,
-            texts: [(); 5].map(|()| texts.next().unwrap_or_default()),
+            texts: self.lens.map(|len| texts.split_off(..len).unwrap_or_default()),
             status: status.map_or(CLIENT_LEFT, |status| status.as_u16()),
             back_end: end.back_end.as_deref(),
             end,
         };
         let mut text = Vec::with_capacity(self.texts.len() + 256);
-        line.write(self.log.format, &mut text).expect("a vector takes every write");
+        line.write(self.log.format, &mut text);
         self.log.file.append(&text);
     }
 }
 
 impl Line<'_> {
-    fn write(&self, format: LogFormat, text: &mut Vec<u8>) -> io::Result<()> {
-        if format == LogFormat::Json { self.write_json(text) } else { self.write_combined(text) }?;
-        if format == LogFormat::Extended {
-            write_quoted(text, self.texts[2]);
-            write!(text, " {}.{:03}", self.end.duration.as_secs(), self.end.duration.subsec_millis())?;
-            write_quoted(text, self.back_end.unwrap_or_default().as_bytes());
+    fn write(&self, format: LogFormat, text: &mut Vec<u8>) {
+        match format {
+            LogFormat::Json => self.write_json(text),
+            LogFormat::Combined => self.write_combined(text),
+            LogFormat::Extended => {
+                self.write_combined(text);
+                write_quoted(text, self.texts[2]);
+                write_number(text, b' ', self.end.duration.as_secs());
+                let millis = self.end.duration.subsec_millis();
+                text.push(b'.');
+                text.extend([100, 10, 1].map(|unit| b'0' + (millis / unit % 10) as u8));
+                write_quoted(text, self.back_end.unwrap_or_default().as_bytes());
+            }
         }
-        text.write_all(b"\n")
+        text.push(b'\n');
     }
 
-    fn write_combined(&self, text: &mut Vec<u8>) -> io::Result<()> {
+    /// It avoids `write!`, which would cost more than serving a small file.
+    fn write_combined(&self, text: &mut Vec<u8>) {
         let [method, target, _, referer, user_agent] = self.texts;
         match self.client {
-            Some(client) => write!(text, "{client} - "),
-            None => write!(text, "- - "),
-        }?;
+            Some(IpAddr::V4(client)) => {
+                let [first, rest @ ..] = client.octets();
+                text.extend_from_slice(itoa::Buffer::new().format(first).as_bytes());
+                rest.into_iter().for_each(|octet| write_number(text, b'.', octet));
+            }
+            Some(client) => text.extend_from_slice(client.to_string().as_bytes()),
+            None => text.push(b'-'),
+        }
+        text.extend_from_slice(b" - ");
         write_escaped(text, self.user);
-        let date = httpdate::fmt_http_date(self.time);
-        let (day, month, year, clock) = (&date[5..7], &date[8..11], &date[12..16], &date[17..25]);
-        write!(text, " [{day}/{month}/{year}:{clock} +0000] \"")?;
+        write_time(text, self.time);
+        text.extend_from_slice(b" \"");
         write_escaped(text, method);
         if let Some(version) = self.version {
             text.push(b' ');
             write_escaped(text, target);
-            write!(text, " {version:?}")?;
+            text.push(b' ');
+            text.extend_from_slice(version_name(version).as_bytes());
         }
-        write!(text, "\" {} {}", self.status, self.end.body_bytes)?;
+        text.push(b'"');
+        write_number(text, b' ', self.status);
+        write_number(text, b' ', self.end.body_bytes);
         write_quoted(text, referer);
         write_quoted(text, user_agent);
-        Ok(())
     }
 
-    fn write_json(&self, text: &mut Vec<u8>) -> io::Result<()> {
+    fn write_json(&self, text: &mut Vec<u8>) {
         #[derive(Serialize)]
         struct Record<'a> {
             time: String,
@@ -120,7 +139,7 @@ impl Line<'_> {
             host: Option<Cow<'a, str>>,
             method: Option<Cow<'a, str>>,
             target: Option<Cow<'a, str>>,
-            version: Option<String>,
+            version: Option<&'static str>,
             status: u16,
             bytes: u64,
             complete: bool,
@@ -140,7 +159,7 @@ impl Line<'_> {
             host,
             method,
             target,
-            version: self.version.map(|version| format!("{version:?}")),
+            version: self.version.map(version_name),
             status: self.status,
             bytes: self.end.body_bytes,
             complete: self.end.is_complete,
@@ -149,8 +168,41 @@ impl Line<'_> {
             referer,
             user_agent,
         };
-        Ok(serde_json::to_writer(text, &record)?)
+        serde_json::to_writer(text, &record).expect("a vector takes every write");
     }
+}
+
+fn version_name(version: Version) -> &'static str {
+    match version {
+        Version::HTTP_10 => "HTTP/1.0",
+        Version::HTTP_2 => "HTTP/2.0",
+        Version::HTTP_3 => "HTTP/3.0",
+        _ => "HTTP/1.1",
+    }
+}
+
+/// Each loop formats the time once a second.
+fn write_time(text: &mut Vec<u8>, time: SystemTime) {
+    #[derive(Default)]
+    struct Latest {
+        second: Option<u64>,
+        formatted: String,
+    }
+    static LATEST: LazyLock<PerLoop<RefCell<Latest>>> = LazyLock::new(PerLoop::default);
+    let latest = LATEST.try_get().unwrap_or_default();
+    let Latest { second, formatted } = &mut *latest.borrow_mut();
+    let now = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    if second.replace(now) != Some(now) {
+        let date = httpdate::fmt_http_date(time);
+        let (day, month, year, clock) = (&date[5..7], &date[8..11], &date[12..16], &date[17..25]);
+        *formatted = format!(" [{day}/{month}/{year}:{clock} +0000]");
+    }
+    text.extend_from_slice(formatted.as_bytes());
+}
+
+fn write_number(text: &mut Vec<u8>, separator: u8, number: impl itoa::Integer) {
+    text.push(separator);
+    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 fn write_quoted(text: &mut Vec<u8>, bytes: &[u8]) {

@@ -38,6 +38,8 @@ on_both_drivers! {
         let (start, end) = text.split_once(r#" +0000] "GET /api?a HTTP/1.1" 200 10 "a\"b\\" "-" "test" "#).expect(&text);
         let (duration, back_end) = end.split_once(' ').unwrap();
         assert!(start.starts_with("192.0.2.1 - bob [") && duration.parse::<f64>().is_ok(), "{text}");
+        let shape: String = start[17..].chars().map(|it| if it.is_ascii_digit() { '0' } else if it.is_alphabetic() { 'a' } else { it }).collect();
+        assert_eq!((&*shape, duration.split_once('.').unwrap().1.len()), ("00/aaa/0000:00:00:00", 3));
         assert_eq!(back_end, format!("\"{app}\""));
 
         server.get_with("/", &[&login("root", "unchecked")]);
