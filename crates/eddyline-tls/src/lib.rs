@@ -22,6 +22,7 @@ mod connector;
 mod error;
 mod handler;
 mod handshake;
+mod key_exchange;
 mod pem;
 mod record;
 mod sealer;

@@ -8,7 +8,8 @@ use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::WebPkiClientVerifier;
 
-use crate::{CertificateStore, ClientAuth, PROVIDER, verifier};
+use crate::key_exchange::{GroupRecorder, SERVER_PROVIDER};
+use crate::{CertificateStore, ClientAuth, verifier};
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -83,11 +84,11 @@ fn configure(store: &CertificateStore, client_auth: &ClientAuth) -> io::Result<S
         ClientAuth::Optional(roots) => verifier::for_clients(roots.clone(), false)?,
         ClientAuth::Required(roots) => verifier::for_clients(roots.clone(), true)?,
     };
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+    let mut config = ServerConfig::builder_with_provider(SERVER_PROVIDER.clone())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_client_cert_verifier(verifier)
-        .with_cert_resolver(Arc::new(store.clone()));
+        .with_cert_resolver(Arc::new(GroupRecorder(store.clone())));
     config.ticketer = Ticketer::new().map_err(io::Error::other)?;
     Ok(config)
 }

@@ -79,6 +79,26 @@ fn the_key_exchange_is_post_quantum_unless_the_peer_lacks_that() {
 }
 
 #[test]
+fn p384_is_chosen_only_for_a_client_that_has_nothing_cheaper() {
+    use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519};
+    use rustls::crypto::{CryptoProvider, aws_lc_rs};
+
+    let acceptor = acceptor();
+    for version in rustls::ALL_VERSIONS {
+        for kx_groups in [vec![X25519, SECP256R1, SECP384R1], vec![SECP384R1], vec![SECP256R1, SECP384R1]] {
+            let (expected, mut roots) = (kx_groups[0].name(), rustls::RootCertStore::empty());
+            roots.add(AUTHORITY.0.der().clone()).unwrap();
+            let provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
+            let config =
+                rustls::ClientConfig::builder_with_provider(provider.into()).with_protocol_versions(&[version]);
+            let connector = Connector::from_rustls(config.unwrap().with_root_certificates(roots).with_no_client_auth());
+            let (_, server) = shake_hands(&connector, "localhost", &acceptor);
+            assert_eq!(Session::of(server.control()).unwrap().key_exchange(), Some(expected));
+        }
+    }
+}
+
+#[test]
 fn client_certificates_are_verified_and_shown_to_the_server() {
     let (device, forged) = (AUTHORITY.issue("device.test"), Authority::new("stranger").issue("device.test"));
     let seen = |client_auth, identity: Option<Identity>| {

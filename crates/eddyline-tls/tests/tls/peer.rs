@@ -18,7 +18,7 @@ use crate::support::{Running, echo};
 
 pub(crate) static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| Authority::new("trusted"));
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub(crate) struct Authority(pub(crate) CertifiedIssuer<'static, KeyPair>);
 
 pub(crate) struct Issued {
     pub(crate) chain: String,
