@@ -71,7 +71,7 @@ def make_site() -> None:
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     subprocess.run([*request.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
     os.sync()
-    time.sleep(2)  # Files this new are not cached.
+    time.sleep(2)  # Files this new are read again in each turn of the loop.
 
 
 def ours(scheme: str, back: int) -> Field:

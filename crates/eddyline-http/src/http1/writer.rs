@@ -15,6 +15,8 @@ use crate::headers::is_about_transport;
 
 /// A long body is written in pieces of this size, so that its message stays under way until the peer has nearly all.
 const PIECE_BYTES: usize = 1 << 20;
+/// A file's pieces take no memory, and one of this size refills a socket's buffer with a single `sendfile`.
+const FILE_PIECE_BYTES: u64 = 4 << 20;
 /// Sixteen hexadecimal digits and a line ending.
 const MAX_SIZE_LINE_BYTES: usize = 18;
 
@@ -35,7 +37,7 @@ impl BodySink for BodyOutput<'_, '_> {
     fn file(&mut self, file: &mut RegionReader, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let piece = match file.remaining_as_regions() {
             0 => ready!(file.poll_read(context, PIECE_BYTES))?.into(),
-            _ => file.take_region(PIECE_BYTES as u64).into(),
+            _ => file.take_region(FILE_PIECE_BYTES).into(),
         };
         self.write(piece, file.remaining() == 0);
         Poll::Ready(Ok(()))

@@ -21,12 +21,12 @@
 //!
 //! | File system | How the loop knows that a range is in the page cache |
 //! |---|---|
-//! | ext4, XFS, Btrfs and others that allow `RWF_NOWAIT` | It asks the kernel about samples of the range, at most 256 KiB apart |
+//! | ext4, XFS, Btrfs and others that allow `RWF_NOWAIT` | It asks the kernel about samples of the range, at most 512 KiB apart |
 //! | tmpfs | Every file is in memory |
 //! | overlayfs, as in containers | The process has loaded the range within the last second. The first use in each second therefore costs a trip to the stage |
 //! | Any other, such as FUSE | It cannot know, so the stage copies every range into memory |
 //!
-//! A range is checked just before it is sent, up to 1 MiB at a time. The loop can still wait for a page that lies between
+//! A range is checked just before it is sent, up to 4 MiB at a time. The loop can still wait for a page that lies between
 //! two samples, or that the kernel drops after the check, as it may when memory is short and the peer is slow.
 
 mod file;

@@ -14,7 +14,7 @@ use crate::event_loop;
 
 /// The distance between two probes. The kernel reads and evicts neighbouring pages together, so a few probes speak for
 /// a range. Each costs about a microsecond.
-const PROBE_STEP_BYTES: u64 = 256 << 10;
+const PROBE_STEP_BYTES: u64 = 512 << 10;
 /// A range this short gets one probe, at its end.
 const ONE_PROBE_BYTES: u64 = 32 << 10;
 

@@ -13,8 +13,11 @@ use crate::stage::Call;
 
 /// Small enough to stay in the CPU's cache between being read and being used.
 pub(crate) const SLICE_BYTES: usize = 64 << 10;
-/// The most that is checked or loaded at once for sendfile. More would have longer to leave the page cache again.
-pub(crate) const SEND_WINDOW_BYTES: u64 = 1 << 20;
+/// The most that is checked at once for sendfile, which is what a socket's buffer holds at its largest. Less would take
+/// several calls to refill it, and more would have longer to leave the page cache again.
+pub(crate) const SEND_WINDOW_BYTES: u64 = 4 << 20;
+/// The most that is fetched from the disk at once, since none of it is sent until all has come.
+const LOAD_BYTES: u64 = 1 << 20;
 /// Where a read starts in its buffer. glibc puts a large vector 16 bytes into a page, and some CPUs copy many times
 /// slower to an address that is just past the source's within its page.
 const ALIGNMENT: usize = 64;
@@ -138,7 +141,7 @@ impl RegionReader {
             if let cached @ 1.. = cache.cached_len(file, offset, len) {
                 return Poll::Ready(Ok(Segment::File(self.take_region(cached))));
             }
-            let (file, cache) = (file.clone(), cache.clone());
+            let (file, cache, len) = (file.clone(), cache.clone(), LOAD_BYTES.min(len));
             let fetch = move || match cache.load(&file, offset, len) {
                 Some(cached) => Ok(Fetched::Cached(cached)),
                 None => {
