@@ -66,7 +66,8 @@ impl RateLimit {
     /// # Errors
     /// With status 429, if the client has used up its allowance.
     pub fn check(&self, request: &Request<'_>) -> crate::Result<()> {
-        let admitted = self.admit((self.hash_client)(request), time::now());
+        // Reading the clock afresh would also make `Files` check its cached file again for each request.
+        let admitted = self.admit((self.hash_client)(request), time::recent());
         admitted.map_err(|wait| Error::from(StatusCode::TOO_MANY_REQUESTS).retry_after(wait))
     }
 
