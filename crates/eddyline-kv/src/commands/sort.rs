@@ -286,6 +286,14 @@ fn output<'e>(
             return Err("ERR the list to store would exceed client-output-buffer-limit".into());
         }
     }
+    // Run again, it could find fields that have expired here but have not been removed.
+    if call.effects.is_on() {
+        call.effects.command("DEL").word(args[destination]);
+        if len > 0 {
+            let effect = call.effects.command("RPUSH").word(args[destination]);
+            list.iter_from(0).for_each(|element| _ = effect.word(element));
+        }
+    }
     call.first_key_hash = None;
     store(call, &args[destination - 1..], list, "sortstore");
     call.reply.count(len);

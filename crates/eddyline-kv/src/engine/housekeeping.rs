@@ -51,6 +51,9 @@ impl Engine {
         self.scheduler().continue_script();
         if self.node.pause.is_some_and(|pause| pause.until <= self.node.now) {
             self.node.end_pause();
+        }
+        // A pause hides keys only from here on, since the transaction that began it may have gone on to write.
+        if !self.node.scripts.is_busy() {
             events::update_expiry(&mut self.store, &self.node);
         }
         self.store.waiters.time_out(self.node.now);

@@ -155,6 +155,7 @@ fn the_log_has_only_changes_and_keeps_each_command_s_together() {
     let script = "eval \"redis.call('sadd', 's', 'x') redis.call('spop', 's')\" 0";
     assert_eq!(log_of(script), "MULTI;sadd s x;SREM s x;EXEC");
     assert_eq!(log_of("blpop l 0\n(another client)\nrpush l x"), "rpush l x;LPOP l 1");
+    assert!(log_of("rpush s2 b a\nsort s2 alpha store to").ends_with("MULTI;DEL to;RPUSH to a b;EXEC"));
     assert_eq!(log_of("pfadd h x\npfcount h\npfcount h"), "pfadd h x;PFCOUNT h");
 }
 

@@ -219,7 +219,6 @@ fn pause(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let earlier = context.node.pause.unwrap_or(Pause { until, writes_only });
     context.node.pause =
         Some(Pause { until: until.max(earlier.until), writes_only: writes_only && earlier.writes_only });
-    events::update_expiry(context.store, context.node);
     context.reply.ok();
     Ok(())
 }

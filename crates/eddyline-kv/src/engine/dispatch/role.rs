@@ -70,11 +70,12 @@ pub(in crate::engine) fn is_primary(context: &Context<'_>) -> bool {
 #[cold]
 pub(super) fn fail_stream(context: &mut Context<'_>, error: &str) {
     context.node.stats.stream_errors += 1;
+    let error = context.session.last_command.map_or_else(|| error.to_owned(), |name| format!("{name}: {error}"));
     if !context.node.config.replication.is_read_only {
         // The replica's own writes may be the cause, and a full sync would undo them.
         tracing::error!(error, "a command from the primary has failed");
     } else if let Some(upstream) = &mut context.node.replication.upstream {
-        upstream.failure.get_or_insert_with(|| error.to_owned());
+        upstream.failure.get_or_insert(error);
         context.node.clients.close(context.session.client, Close::Abort);
     }
 }
