@@ -1,4 +1,4 @@
-"""`eddyline kv` beside Valkey while both keep an append-only file, and beside itself with only the default snapshots."""
+"""`eddyline kv` beside Valkey while both keep an append-only file, and beside itself with the default `save`."""
 
 import contextlib
 import json
@@ -19,18 +19,19 @@ LOG = "--save '' --appendonly yes --auto-aof-rewrite-percentage 0 --appendfsync"
 
 
 @contextlib.contextmanager
-def filled(field: Field, sets: list[bytes], cpus: str = "0") -> Iterator[dict[str, Server]]:
+def filled(field: Field, sets: list[bytes]) -> Iterator[dict[str, Server]]:
     """Each server has a folder of its own, beside the build: the system's temporary folder may be in memory."""
     with contextlib.ExitStack() as stack:
-        lines = {name: f"{line} --dir {stack.enter_context(tempfile.TemporaryDirectory(dir=RELEASE))}" for name, line in field.items()}
-        servers = stack.enter_context(started(lines, cpus))
+        folders = {name: stack.enter_context(tempfile.TemporaryDirectory(dir=RELEASE)) for name in field}
+        servers = stack.enter_context(started({name: f"{line} --dir {folders[name]}" for name, line in field.items()}))
         for server in servers.values():
             fill(server, sets)
         yield servers
 
 
 def with_log(policy: str) -> Field:
-    return {name: f"{line} {LOG} {policy}" for name, line in (program("kv --port {port}") | {"Valkey": PEERS["Valkey"]}).items()}
+    field = program("kv --port {port}") | {"Valkey": PEERS["Valkey"]}
+    return {name: f"{line} {LOG} {policy}" for name, line in field.items()}
 
 
 def persistence() -> Rows:
@@ -50,4 +51,5 @@ def persistence() -> Rows:
 
 def elapsed_ns(server: Server, arguments: list[object]) -> float:
     """For each request. Waiting for the disk takes no CPU, so CPU time would leave out what matters here."""
-    return 1e9 / json.loads(load(TOOLS / "load", server.port, *arguments, "--pid", server.pid, "--seconds", 0.5))["rate"]
+    report = load(TOOLS / "load", server.port, *arguments, "--pid", server.pid, "--seconds", 0.5)
+    return 1e9 / json.loads(report)["rate"]

@@ -1,6 +1,8 @@
-//! The cache's start from an append-only file. It must refuse and change nothing, or else load, and load the same again.
+//! The cache's start from an append-only file. It must refuse and change nothing, or else load, and load the same
+//! again.
 //!
-//! An input is a letter and a file: `m` the manifest, `b` the base, `s` a single file as before Redis 7, or else an increment.
+//! An input is a letter and a file: `m` the manifest, `b` the base, `s` a single file as before Redis 7, or else an
+//! increment.
 
 #![no_main]
 

@@ -24,6 +24,7 @@ MODES: dict[str, tuple[list[str], Command]] = {
     "everysec": ([*LOG, "everysec"], ["waitaof", "1", "0", "2"]),
     "snapshots": (["--save", "1 1"], ["save"]),
 }
+CHECKERS = {"redis-check-aof": "appendonlydir/appendonly.aof.manifest", "redis-check-rdb": "dump.rdb"}
 CLIENTS, KEPT = 4, 200
 
 
@@ -47,7 +48,8 @@ class Counter:
                 counts = range(self.sent + 1, self.sent + random.randint(2, 10))
                 self.sent = counts[-1]
                 chore = [random.choice([["bgrewriteaof"], ["bgsave"]])] if random.random() < 0.05 else []
-                reply = client.pipeline([*chore, *(it for count in counts for it in self.transaction(count)), confirmation])[-1]
+                writes = [command for count in counts for command in self.transaction(count)]
+                reply = client.pipeline([*chore, *writes, confirmation])[-1]
                 if reply[0] == "+" or reply == ("*", [(":", b"1"), (":", b"0")]):
                     self.confirmed = self.sent
 
@@ -63,7 +65,7 @@ class Counter:
 
 def check_files(folder: Path) -> None:
     """Runs Redis's own checkers, which must find nothing to mend."""
-    for checker, path in [("redis-check-aof", "appendonlydir/appendonly.aof.manifest"), ("redis-check-rdb", "dump.rdb")]:
+    for checker, path in CHECKERS.items():
         if (folder / path).exists():
             result = subprocess.run([checker, folder / path], capture_output=True, text=True, check=False)
             if result.returncode != 0:
@@ -87,7 +89,8 @@ def kill_repeatedly(program: str, mode: str, kills: int) -> None:
             for writer in writers:
                 writer.result()
             interrupted += any(Path(folder).rglob("temp-*"))
-    print(f"{mode}: {kills} kills, {interrupted} in a save or a rewrite; {sum(it.confirmed for it in counters)} transactions kept")
+    kept = sum(counter.confirmed for counter in counters)
+    print(f"{mode}: {kills} kills, {interrupted} in a save or a rewrite; {kept} transactions kept")
 
 
 def main() -> None:

@@ -19,7 +19,11 @@ from servers import Server, free_port, serving
 
 LOG = ["--save", "", "--appendonly", "yes"]
 # Only Redis can be told to write a base of commands.
-LAYOUTS = {"append-only file": LOG, "base of commands": [*LOG, "--aof-use-rdb-preamble", "no"], "snapshot": ["--save", "900 1"]}
+LAYOUTS = {
+    "append-only file": LOG,
+    "base of commands": [*LOG, "--aof-use-rdb-preamble", "no"],
+    "snapshot": ["--save", "900 1"],
+}
 LIBRARY = "#!lua name=kept\nredis.register_function('one', function() return 1 end)"
 
 
@@ -31,10 +35,13 @@ def await_quiet(client: Connection) -> None:
 @contextlib.contextmanager
 def started(command: list[str], folder: Path, settings: list[str]) -> Iterator[Server]:
     port = free_port()
-    words = [*command, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), "--loglevel", "warning", *settings]
-    with serving(words, port) as server:
-        with Connection(port) as client:
-            await_quiet(client)
+    words = [*command, "--port", str(port), "--bind", "127.0.0.1", "--dir", str(folder), *settings]
+    with serving([*words, "--loglevel", "nothing"], port) as server:
+        try:
+            with Connection(port) as client:
+                await_quiet(client)
+        except ConnectionError:
+            raise SystemExit(f"{command[0]} has not loaded its files, and exits with {server.process.wait()}") from None
         yield server
 
 
@@ -48,11 +55,14 @@ def fill(port: int, seed: int, is_7_4: bool, rewrites: bool) -> None:
         for batch in range(24):
             commands = [grammar.command(rng, templates, batch * BATCH + step) for step in range(BATCH)]
             prepared = [it for command in commands for it in with_preparation(command)]
-            client.pipeline([["select", str(batch // 6 % 2)], *prepared, *([["bgrewriteaof"]] * (rewrites and batch == 14))])
+            rewrite = [["bgrewriteaof"]] if rewrites and batch == 14 else []
+            client.pipeline([["select", str(batch // 6 % 2)], *prepared, *rewrite])
         await_quiet(client)
 
 
-def first_difference(writer: list[str], readers: list[list[str]], settings: list[str], seed: int, is_7_4: bool) -> str | None:
+def first_difference(
+    writer: list[str], readers: list[list[str]], settings: list[str], seed: int, is_7_4: bool
+) -> str | None:
     with tempfile.TemporaryDirectory() as root:
         written = Path(root, "written")
         written.mkdir()

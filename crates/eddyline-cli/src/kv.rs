@@ -26,7 +26,7 @@ Examples:
   eddyline kv --bind 0.0.0.0 --requirepass SECRET --io-threads 4
   eddyline kv /etc/redis/redis.conf --supervised systemd";
 
-/// Runs a Redis-compatible cache, on 127.0.0.1:6379 unless told otherwise. As Redis does, it saves snapshots to ./dump.rdb.
+/// Runs a Redis-compatible cache, on 127.0.0.1:6379 unless told otherwise. It saves snapshots to ./dump.rdb.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = "eddyline kv [redis.conf] [--SETTING VALUE]...")]
 pub(crate) struct Options {

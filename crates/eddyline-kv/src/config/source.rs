@@ -31,8 +31,8 @@ impl Config {
         Self::read(args, false)
     }
 
-    /// Like [`from_args`](Self::from_args), for a program that takes the place of redis-server. As that does, the server
-    /// then loads dump.rdb from its working directory and saves it there, unless the settings say otherwise.
+    /// Like [`from_args`](Self::from_args), for a program that takes the place of redis-server. As that does, the
+    /// server then loads dump.rdb from its working directory and saves it there, unless the settings say otherwise.
     pub fn standalone(args: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
         Self::read(args, true)
     }

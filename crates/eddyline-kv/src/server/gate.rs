@@ -23,8 +23,8 @@ impl Gate {
         self.this_turn.is_empty() && self.waiting.is_empty()
     }
 
-    /// Ends a turn in which the effect log reached `position`, and passes on what may leave. Returns the connections whose
-    /// output had to be dropped.
+    /// Ends a turn in which the effect log reached `position`, and passes on what may leave. Returns the connections
+    /// whose output had to be dropped.
     pub(super) fn end_turn(
         &mut self,
         position: u64,

@@ -123,7 +123,8 @@ impl Server {
         self
     }
 
-    /// Keeps the files of data on `disk`, and not on the machine's file system. This is for tests of crashes and failures.
+    /// Keeps the files of data on `disk`, and not on the machine's file system. This is for tests of crashes and
+    /// failures.
     pub fn disk(mut self, disk: impl Disk + 'static) -> Self {
         self.disk = Arc::new(disk);
         self

@@ -108,8 +108,8 @@ impl Folder {
         beside(&self.manifest_path(), "temp-", "")
     }
 
-    /// A base is published only once its manifest has been drafted. So a base with neither a manifest nor a draft of one
-    /// was not left by a crash, and starting afresh would overwrite someone's data.
+    /// A base is published only once its manifest has been drafted. So a base with neither a manifest nor a draft of
+    /// one was not left by a crash, and starting afresh would overwrite someone's data.
     fn check_for_lost_manifest(&self) -> io::Result<()> {
         let folder = self.log_folder();
         let names = if_present(self.disk.list(&folder)).map_err(cannot("read", &folder))?.unwrap_or_default();

@@ -1,8 +1,8 @@
 //! Reads the commands of an append-only file, and tells a torn tail from damage.
 //!
-//! A *unit* is one command, or all from `MULTI` to `EXEC`. The tail is *torn* if the file ends within a unit, or goes on
-//! with nothing but zeros, as a file system may leave it after a power cut. The parser for clients will not do here: it
-//! takes any line for a command, and does not look at the two bytes after a word.
+//! A *unit* is one command, or all from `MULTI` to `EXEC`. The tail is *torn* if the file ends within a unit, or goes
+//! on with nothing but zeros, as a file system may leave it after a power cut. The parser for clients will not do here:
+//! it takes any line for a command, and does not look at the two bytes after a word.
 
 use std::io::{self, Read};
 
@@ -25,7 +25,8 @@ impl Extent {
 }
 
 /// Has `run` take each command of each whole unit, but for `MULTI` and `EXEC`. `source` starts at `offset` of its file.
-/// The commands of a transaction that has no end are only shown to `is_known`, since a damaged `EXEC` may be among them.
+/// The commands of a transaction that has no end are only shown to `is_known`, since a damaged `EXEC` may be among
+/// them.
 pub(crate) fn read_commands(
     mut source: impl Read,
     mut offset: u64,

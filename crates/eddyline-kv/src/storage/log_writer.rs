@@ -77,14 +77,15 @@ impl LogWriter {
         Self { folder, manifest, increment: None, is_listed: false, unwritten, state }
     }
 
-    /// Continues the log that has just been loaded, whose parts have these `extents`. Torn tails are cut off. Gives `None`
-    /// if that cannot be done, since the log has no increment or its base is torn.
+    /// Continues the log that has just been loaded, whose parts have these `extents`. Torn tails are cut off. Gives
+    /// `None` if that cannot be done, since the log has no increment or its base is torn.
     pub(crate) fn resume(folder: Arc<Folder>, manifest: Manifest, extents: &[Extent]) -> io::Result<Option<Self>> {
         let (base, lengths) = extents.split_at(extents.len() - manifest.increments.len());
         if lengths.is_empty() || base.iter().any(|base| base.torn_len() > 0) {
             return Ok(None);
         }
-        // A process that was killed may have left the manifest or commands unsynced, and clients are about to rely on them.
+        // A process that was killed may have left the manifest or commands unsynced, and clients are about to rely on
+        // them.
         folder.sync_log_folder()?;
         let mut writer = Self { manifest, is_listed: true, ..Self::new(folder, 0) };
         for (part, extent) in writer.manifest.increments.iter().zip(lengths) {

@@ -1,4 +1,5 @@
-//! The commands that put the data on disk, `SHUTDOWN` among them. They only ask: the work starts before the loop sleeps.
+//! The commands that put the data on disk, `SHUTDOWN` among them. They only ask: the work starts before the loop
+//! sleeps.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Keeps the data on disk: decides when to save and to rewrite, feeds the append-only file, and copes with failures.
 //!
-//! Twice in each turn the [`Keeper`] gets a look: before commands that waited are run, to collect what the disk's threads
-//! have done, and after, to give them more. Commands see none of this but `node.persistence`.
+//! Twice in each turn the [`Keeper`] gets a look: before commands that waited are run, to collect what the disk's
+//! threads have done, and after, to give them more. Commands see none of this but `node.persistence`.
 
 mod dump;
 mod jobs;

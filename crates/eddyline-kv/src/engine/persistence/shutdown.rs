@@ -1,4 +1,5 @@
-//! A shutdown's steps: hold writes, let replicas catch up, sync the append-only file, take a snapshot, and give up the files.
+//! A shutdown's steps: hold writes, let replicas catch up, sync the append-only file, take a snapshot, and give up the
+//! files.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::engine::node::replication::Phase;
 use crate::engine::{Engine, replication};
 
 impl Engine {
-    /// Starts a shutdown for SIGINT, or else for SIGTERM. If the data cannot be saved, the server serves on and tries again.
+    /// Starts a shutdown for SIGINT, or else for SIGTERM. If the data cannot be saved, the server serves on and tries
+    /// again.
     pub(crate) fn shut_down_for_signal(&mut self, is_interrupt: bool) {
         let settings = &self.node.config.persistence;
         let options = if is_interrupt { settings.on_sigint } else { settings.on_sigterm };
@@ -66,7 +68,8 @@ impl Turn<'_> {
         matches!(self.node.persistence.shutdown, Some(Shutdown { step: ShutdownStep::Syncing { .. }, .. }))
     }
 
-    /// A write that came after the last sync or snapshot would be acknowledged and lost, and so would one that replicas miss.
+    /// A write that came after the last sync or snapshot would be acknowledged and lost, and so would one that replicas
+    /// miss.
     pub(super) fn shutdown_holds_writes(&self) -> bool {
         let writes = self.node.persistence.shutdown.as_ref().is_some_and(|it| self.node.shutdown_writes(it.options));
         self.node.persistence.is_poisoned

@@ -157,7 +157,8 @@ impl Engine {
         self.replay(source, offset)
     }
 
-    /// Reads `source` to the end of a snapshot, and returns that offset, and the snapshot's place in the replicas' stream.
+    /// Reads `source` to the end of a snapshot, and returns that offset, and the snapshot's place in the replicas'
+    /// stream.
     fn load_snapshot(&mut self, source: &mut impl BufRead) -> io::Result<(u64, Option<Bookmark>)> {
         let (mut loader, mut offset) = (dataset::loader(&self.store), 0);
         loop {
