@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES, HOME = ROOT / "bench", ROOT / ".suites/bench"
 TOOLS, RELEASE = HOME / "target/release", ROOT / "target/release"
-DEBIAN_PACKAGES = ["default-jdk-headless", "haproxy", "libnetty-java", "nghttp2-client", "openssl"]
+DEBIAN_PACKAGES = ["default-jdk-headless", "h2o", "haproxy", "libnetty-java", "nghttp2-client", "openssl"]
 # Redis and Valkey install files of the same names, so they cannot share a folder.
 CONDA_PACKAGES = {"caddy": ["caddy=2.11"], "env": ["nginx", "nodejs", "redis-server"], "valkey": ["valkey-server"]}
 

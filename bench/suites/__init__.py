@@ -1,6 +1,6 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, http3, persistence, replication, sites, snapshots, sockets, toolbox
+from . import cache, cargo, commands, files, handshake, http, http3, persistence, relay, replication, sites, snapshots, sockets, toolbox
 
 SUITES = {
     "echo": sockets.echo,
@@ -14,6 +14,8 @@ SUITES = {
     "files": files.files,
     "http3": http3.http3,
     "sites": sites.sites,
+    "relay": relay.relay,
+    "shed": relay.shed,
     "cache": cache.cache,
     "cache-persistence": persistence.persistence,
     "cache-pauses": commands.pauses,

@@ -68,10 +68,14 @@ def make_site() -> None:
     Path("www/many").mkdir(parents=True)
     for name, size in (SIZES | dict.fromkeys(MANY, 4096)).items():
         Path("www", name).write_bytes(os.urandom(size))
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    subprocess.run([*request.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
+    make_certificate()
     os.sync()
     time.sleep(2)  # Files this new are read again in each turn of the loop.
+
+
+def make_certificate() -> None:
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    subprocess.run([*request.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
 
 
 def ours(scheme: str, back: int) -> Field:

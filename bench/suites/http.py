@@ -68,15 +68,19 @@ def overload() -> Rows:
 
 
 def surge(field: Field, milliseconds: int) -> dict[str, str]:
-    """Offers half of one CPU's capacity, then ten times it, then half again."""
-    capacity = 1000 / milliseconds
     with started(field) as servers:
         [server] = servers.values()
-        report = load(TOOLS / "surge", server.port, f"/work?us={milliseconds * 1000}", capacity / 2, capacity * 10, capacity / 2)
+        return surge_on(server, milliseconds)
+
+
+def surge_on(server: Server, milliseconds: int) -> dict[str, str]:
+    """Offers half of one CPU's capacity, then ten times it, then half again."""
+    capacity = 1000 / milliseconds
+    report = load(TOOLS / "surge", server.port, f"/work?us={milliseconds * 1000}", capacity / 2, capacity * 10, capacity / 2)
     before, during, after = map(json.loads, report.splitlines())
     return {
         "Goodput": f"{during['served'] / capacity:.0%}",
         "Lost": f"{during['lost'] / during['offered']:.1%}",
         "99th percentile": f"{during['p99_ms']} ms",
-        "Answered before, after": ", ".join(f"{calm['served'] / calm['offered']:.0%}" for calm in (before, after)),
+        "Answered before, after": ", ".join(f"{calm['served'] / calm['offered']:.1%}" for calm in (before, after)),
     }
