@@ -132,6 +132,11 @@ impl<'a> Request<'a> {
         self.target.as_sent()
     }
 
+    /// Makes [`target_as_sent`](Self::target_as_sent) the normal form, so that a proxy relays that.
+    pub fn forget_spelling(&mut self) {
+        self.target.forget_spelling();
+    }
+
     /// The path in its normal form: with no `.` or `..` segment, no repeated slash and no escaped letter, digit or
     /// `-._~`. Other escapes remain, in upper case, and whatever needed one has it.
     pub fn path(&self) -> &str {

@@ -50,6 +50,10 @@ impl<'a> Target<'a> {
         self.as_sent.as_deref().unwrap_or(&self.text)
     }
 
+    pub(crate) fn forget_spelling(&mut self) {
+        self.as_sent = None;
+    }
+
     pub(crate) fn into_owned(self) -> Target<'static> {
         Target { text: Cow::Owned(self.text.into_owned()), path_len: self.path_len, as_sent: self.as_sent }
     }

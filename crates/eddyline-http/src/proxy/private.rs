@@ -25,10 +25,9 @@ pub(super) type Owner = Weak<ConnectionInfo>;
 pub(super) struct PrivatePools(RefCell<BTreeMap<usize, (Owner, Rc<OwnedPool>)>>);
 
 impl PrivatePools {
-    /// The pool of the connection at `address`, if it has one.
     #[inline]
-    pub(super) fn find(&self, address: usize) -> Option<Rc<OwnedPool>> {
-        self.0.borrow().get(&address).map(|(_, pool)| pool.clone())
+    pub(super) fn find(&self, owner: &Owner) -> Option<Rc<OwnedPool>> {
+        self.0.borrow().get(&owner.as_ptr().addr()).map(|(_, pool)| pool.clone())
     }
 
     /// Keeps `pool` for as long as its owner is connected.

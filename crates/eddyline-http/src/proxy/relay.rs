@@ -33,10 +33,9 @@ struct Job {
     relay: Rc<Relay>,
     /// For a consistent hash.
     key: Option<u64>,
-    /// The address of the client's [`ConnectionInfo`](crate::ConnectionInfo).
-    client: usize,
-    /// Set if the request authenticates its connection.
-    owner: Option<Owner>,
+    client: Owner,
+    /// The request authenticates its connection to the back end.
+    needs_private_pool: bool,
     public_name: Option<Box<PublicName>>,
     upgrade: Option<String>,
 }
@@ -64,12 +63,12 @@ impl Relay {
         findings.upgrade.iter().for_each(|protocols| message.ask_to_upgrade(protocols));
         // HTTP calls PUT and DELETE idempotent too, but applications often are not, and the proxy cannot tell.
         message.is_harmless = request.method().is_safe();
-        let client = std::ptr::from_ref(request.connection()).addr();
-        message.caller = (request.version() >= Version::HTTP_2).then_some(client);
+        let client = Arc::downgrade(&request.connection);
+        message.caller = (request.version() >= Version::HTTP_2).then_some(client.as_ptr().addr());
         let job = Job {
             key: self.settings.balance.key(request),
             client,
-            owner: message.continues_handshake.then(|| Arc::downgrade(&request.connection)),
+            needs_private_pool: message.continues_handshake,
             public_name: base.map(|_| public_name(request, &target)),
             upgrade: findings.upgrade,
             relay: self,
@@ -156,15 +155,16 @@ impl Job {
     }
 
     fn private_pool(&self, back_end: &BackEnd, local: &Local) -> Option<Rc<OwnedPool>> {
-        local.private.find(self.client).or_else(|| {
-            let owner = self.owner.as_ref()?;
-            let pool = Rc::new(back_end.0.settings.new_pool());
-            // Another proxy in front sends many users' requests on one connection.
-            if !self.relay.policy.trusts_forwarded {
-                local.private.keep(owner.clone(), pool.clone());
-            }
-            Some(pool)
-        })
+        let known = local.private.find(&self.client);
+        if known.is_some() || !self.needs_private_pool {
+            return known;
+        }
+        let pool = Rc::new(back_end.0.settings.new_pool());
+        // Another proxy in front sends many users' requests on one connection.
+        if !self.relay.policy.trusts_forwarded {
+            local.private.keep(self.client.clone(), pool.clone());
+        }
+        Some(pool)
     }
 
     /// Makes a back end's response fit for the client.

@@ -154,7 +154,7 @@ impl Exchange {
         now: Instant,
         channel: &mut Channel<'_, Stream>,
     ) -> Option<Box<Self>> {
-        let waits_for_upload = !self.upload.is_written() && channel.backlog() == 0;
+        let waits_for_upload = self.upload.is_writing() && channel.backlog() == 0;
         if waits_for_upload || matches!(self.incoming, Incoming::Body { pause: Some(_), .. }) {
             self.waiting_since = now;
         }

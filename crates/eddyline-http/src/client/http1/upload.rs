@@ -85,6 +85,10 @@ impl Upload {
         matches!(self.stage, Stage::Written)
     }
 
+    pub(super) fn is_writing(&self) -> bool {
+        matches!(self.stage, Stage::Writing { .. })
+    }
+
     /// Writes what there is of the body, as far as there is room.
     #[inline]
     pub(super) fn write(&mut self, channel: &mut Channel<'_, Stream>) -> Result<()> {

@@ -8,7 +8,7 @@ use eddyline_http::{Body, Http, Proxy, Router};
 
 use super::{FRONT, first_connection, raw, to, with_proxy};
 use crate::script::Step::Say;
-use crate::script::{OK, outcome, simulate};
+use crate::script::{OK, SCRIPTED, outcome, simulate, with_script};
 use crate::sockets::{exchange, on_each_driver};
 use crate::support::{pattern, post, responses, seconds};
 
@@ -82,6 +82,15 @@ fn the_back_end_decides_whether_a_client_that_expects_continue_sends_its_body() 
             assert!(first_connection(&transcript).contains("|expect: 100-continue|"));
         });
     }
+}
+
+#[test]
+fn a_refusal_that_stalls_is_timed_out_though_the_body_was_never_sent() {
+    with_script(&[Say("HTTP/1.1 401 No\r\nContent-Length: 9\r\n\r\n")], async |transcript| {
+        let upload = Client::new().post(SCRIPTED).header("expect", "100-continue").body(vec![b'x'; 99_000]);
+        assert_eq!(outcome(upload).await, "error 504 in the body");
+        assert!(first_connection(&transcript).ends_with("||"));
+    });
 }
 
 #[test]
