@@ -34,6 +34,8 @@ pub(crate) struct Guards {
     /// The indices of this route and of those around it.
     pub(crate) enclosing: Vec<usize>,
     pub(crate) spellings: Arc<Spellings>,
+    /// How many segments of a path the route's own path fixes.
+    pub(crate) depth: usize,
 }
 
 impl Middleware for Guards {
@@ -48,6 +50,12 @@ impl Guards {
         let mut guards = Cow::from(&self.guards);
         for route in self.spellings.find(&request, &self.enclosing)? {
             guards.to_mut().extend_from_slice(&route.guards);
+        }
+
+        // A back end that keeps `//` or `%61` would take the path for one outside this route, where more guards may apply.
+        let names = |target| str::split(target, ['/', '?']).skip(1).take(self.depth);
+        if !names(request.target_as_sent()).eq(names(request.target())) {
+            request.forget_spelling();
         }
 
         // Passwords come last, so that a client that is refused anyway costs no hashing.

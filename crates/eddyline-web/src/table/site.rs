@@ -135,7 +135,8 @@ impl<'c> Parts<'c> {
         }
         if let Some(spellings) = self.spellings.clone() {
             let guards = OwnGuards::inherited(enclosing.iter().map(|&index| &self.guards[index]));
-            layers = Some(layers.unwrap_or_default().layer(Guards { guards, enclosing, spellings }));
+            let depth = routes.last().map_or(0, |route| if route.exact { usize::MAX } else { route.path.names.len() });
+            layers = Some(layers.unwrap_or_default().layer(Guards { guards, enclosing, spellings, depth }));
         }
         if let Some(headers) = RequestHeaders::new(&routes).at("request_headers")? {
             layers = Some(layers.unwrap_or_default().layer(headers));

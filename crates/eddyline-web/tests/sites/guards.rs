@@ -111,6 +111,9 @@ on_both_drivers! {
         }
         // A back end that resolves no dots would take this one for a path below /admin.
         assert_eq!(server.get("/admin/../open").body, "app /open");
+        // One that merges no slashes would take the first for a path outside /admin/public.
+        assert_eq!(server.get("/admin//public/a").body, "app /admin/public/a");
+        assert_eq!(server.get("/admin/public/a//b").body, "app /admin/public/a//b");
         // One that parses it as a URL would take these for /admin on another host.
         assert_eq!(server.get("//host/admin").body, "app /host/admin");
         assert_eq!(server.get(r"/\host/admin").body, "app /%5Chost/admin");
