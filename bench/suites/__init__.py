@@ -1,6 +1,21 @@
 """Each suite fills one table of docs/reference/performance.md."""
 
-from . import cache, cargo, commands, files, handshake, http, http3, persistence, relay, replication, sites, snapshots, sockets, toolbox
+from . import (
+    cache,
+    cargo,
+    commands,
+    files,
+    handshake,
+    http,
+    http3,
+    persistence,
+    relay,
+    replication,
+    sites,
+    snapshots,
+    sockets,
+    toolbox,
+)
 
 SUITES = {
     "echo": sockets.echo,

@@ -104,4 +104,6 @@ def peer(name: str, back: int, has_tls: bool = False, cpu: str = "0") -> context
 def shedding(back: int) -> contextlib.AbstractContextManager[Server]:
     port = free_port()
     Path("site.toml").write_text(f'listen = {port}\n[site.route]\nproxy = "http://127.0.0.1:{back}"\nshed = true\n')
-    return serving(["taskset", "-c", "1", "env", *program("serve --config site.toml")[URING].split()], port)
+    return serving(
+        ["taskset", "-c", "1", "env", *program("serve --config site.toml")[URING].split()], port, subprocess.DEVNULL
+    )
