@@ -83,8 +83,9 @@ pub struct BackEndStatus {
 
 /// The status of every back end in this process that has been [started](BackEnd::start) and still exists, by URL.
 pub fn back_ends() -> Vec<BackEndStatus> {
-    let mut all =
-        Vec::from_iter(lock(&STARTED).iter().filter_map(Weak::upgrade).map(|shared| BackEnd(shared).status()));
+    // The lock is let go first, since dropping the last reference takes it.
+    let started = Vec::from_iter(lock(&STARTED).iter().filter_map(Weak::upgrade));
+    let mut all = Vec::from_iter(started.into_iter().map(|shared| BackEnd(shared).status()));
     all.sort_by(|one, other| one.url.cmp(&other.url));
     all
 }
@@ -156,11 +157,7 @@ impl BackEnd {
     /// If it has a health check and no loop is running on this thread.
     pub fn start(&self) {
         if !self.0.is_listed.swap(true, Ordering::Relaxed) {
-            let mut started = lock(&STARTED);
-            if started.len() == started.capacity() {
-                started.retain(|other| other.strong_count() > 0);
-            }
-            started.push(Arc::downgrade(&self.0));
+            lock(&STARTED).push(Arc::downgrade(&self.0));
         }
         self.0.settings.check.iter().for_each(|check| check.start(&self.0));
     }
@@ -213,6 +210,16 @@ impl BackEnd {
         let (shedder, in_progress, requests, is_checked, is_listed) = Default::default();
         let (seed, health) = (stable_hash(&settings.url), Health::new(settings.url.clone()));
         Self(Arc::new(Shared { settings, seed, health, shedder, in_progress, requests, is_checked, is_listed, locals }))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if *self.is_listed.get_mut() {
+            let mut started = lock(&STARTED);
+            started.retain(|other| other.strong_count() > 0);
+            started.shrink_to_fit();
+        }
     }
 }
 
