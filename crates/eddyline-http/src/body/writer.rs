@@ -7,8 +7,8 @@ use bytes::Bytes;
 use eddyline::channel::Control;
 use eddyline::event_loop::contain_panic;
 use eddyline::fs::RegionReader;
-use eddyline::task::{self, JoinHandle};
 use futures_lite::FutureExt;
+use futures_lite::future::BoxedLocal;
 use http_body::{Body as _, Frame};
 
 use super::{Body, Source};
@@ -47,7 +47,7 @@ pub(crate) struct BodyWriter {
     /// The body is a gRPC response.
     pub(crate) is_grpc: bool,
     /// Ends when the regions of a file have been sent, after which the reader can tell whether they were all intact.
-    regions_sent: Option<JoinHandle<Result<(), eddyline::Error>>>,
+    regions_sent: Option<BoxedLocal<Result<(), eddyline::Error>>>,
 }
 
 /// Why a [`BodyWriter`] has stopped.
@@ -100,11 +100,10 @@ impl BodyWriter {
                 if file.remaining_as_regions() == 0
                     && let Some(channel) = sink.region_queue().filter(|channel| channel.backlog() > 0)
                 {
-                    // A task waits, because each flush would wake the channel's own waker, and that starts another.
-                    let sent = self.regions_sent.get_or_insert_with(|| task::spawn_background(channel.flushed()));
+                    let sent = self.regions_sent.get_or_insert_with(|| channel.flushed().boxed_local());
                     let Poll::Ready(sent) = sent.poll(context) else { return Ok(Written::Interrupted) };
                     self.regions_sent = None;
-                    sent.map_err(Error::internal)?.map_err(Error::internal)?;
+                    sent.map_err(Error::internal)?;
                 }
                 let before = file.remaining();
                 if sink.file(file, context)?.is_pending() {

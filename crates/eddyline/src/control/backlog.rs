@@ -55,6 +55,7 @@ impl Control {
     pub fn flushed(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let control = self.clone();
         let (flushes_before, _) = self.0.extras().full_flushes.get();
+        self.0.extras().is_flush_awaited.set(true);
         self.0.mark_dirty();
         async move {
             let state = &*control.0;
@@ -139,8 +140,13 @@ impl State {
     pub(crate) fn note_flushed(&self) {
         self.check_low_water();
         if let Some(extras) = self.extras.get().filter(|_| self.held.get() == 0) {
-            extras.full_flushes.set((extras.full_flushes.get().0 + 1, self.sent.get() + self.backlog.get()));
-            self.announce_change();
+            let ((flushes, written_before), written) =
+                (extras.full_flushes.get(), self.sent.get() + self.backlog.get());
+            extras.full_flushes.set((flushes + 1, written));
+            // Waking a waiter that uses the channel's own waker starts another flush, so only news may wake one.
+            if extras.is_flush_awaited.take() || written != written_before {
+                self.announce_change();
+            }
         }
     }
 

@@ -139,6 +139,8 @@ pub(crate) struct Extras {
     pub(super) changed: event_listener::Event,
     /// How many flushes have left nothing in handlers, and how much had been written in all at the last of them.
     pub(super) full_flushes: Cell<(u64, u64)>,
+    /// [`Control::flushed`] has been called since the last of those flushes.
+    pub(super) is_flush_awaited: Cell<bool>,
 }
 
 /// What a channel with no socket of its own is carried by.

@@ -171,6 +171,35 @@ fn every_request_for_write_completion_is_resolved_once() {
 }
 
 #[test]
+fn a_handler_that_awaits_a_flush_with_the_channel_s_waker_rests_until_the_peer_reads() {
+    struct Waiter(Option<futures_lite::future::BoxedLocal<Result<(), Error>>>, usize);
+
+    impl Application<Stream> for Waiter {
+        fn read(&mut self, input: Input<'_>, channel: &mut Channel<'_, Stream>) {
+            let len = input.bytes().len();
+            channel.write(input.take(len));
+            self.0 = Some(Box::pin(channel.flushed()));
+            self.woken(channel);
+        }
+
+        fn woken(&mut self, channel: &mut Channel<'_, Stream>) {
+            self.1 += 1;
+            assert!(self.1 < 10, "each flush wakes the handler, which starts another");
+            let context = &mut std::task::Context::from_waker(channel.control().waker());
+            if self.0.take_if(|flushed| flushed.as_mut().poll(context).is_ready()).is_some() {
+                channel.write(", flushed");
+            }
+        }
+    }
+
+    let channel = TestChannel::new(Pipeline::new().finish(Waiter(None, 0)));
+    channel.set_window(Some(0));
+    channel.receive("sent");
+    channel.set_window(None);
+    assert_eq!(channel.take_output(), b"sent, flushed");
+}
+
+#[test]
 fn a_write_from_another_thread_is_judged_by_the_backlog_that_is_left() {
     let (channel, _, handle) = recorded(Pipeline::new());
     channel.control().set_limits(small_limits());
