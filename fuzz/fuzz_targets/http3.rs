@@ -70,5 +70,7 @@ fn check_response(traffic: &Traffic) {
         qpack::decode(payload, note_length).unwrap();
     }
     // The response to HEAD declares a length and has no body.
-    assert!(traffic.end != Some(ReadEnd::Finished) || len == 0 || declared.is_none_or(|declared: usize| declared == len));
+    assert!(
+        traffic.end != Some(ReadEnd::Finished) || len == 0 || declared.is_none_or(|declared: usize| declared == len)
+    );
 }

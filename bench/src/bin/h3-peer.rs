@@ -17,7 +17,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, std::env::args().nth(1).ok_or("usage: h3-peer PORT")?.parse()?));
+    let address =
+        SocketAddr::from((Ipv4Addr::LOCALHOST, std::env::args().nth(1).ok_or("usage: h3-peer PORT")?.parse()?));
     let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let mut tls = builder
         .with_safe_default_protocol_versions()?
