@@ -130,14 +130,16 @@ def configuration(protocol: str) -> QuicConfiguration:
 
 async def aioquic(port: int) -> None:
     upload = os.urandom(1 << 20)
-    async with behind_nat(port) as near:
-        async with connect("127.0.0.1", near, configuration=configuration("h3"), create_protocol=Http3Client) as client:
-            transfers = asyncio.gather(client.fetch(b"/large.bin"), client.fetch(b"/echo", upload))
-            # A server learns of a new port only from a packet, and a client that is downloading may have none to send.
-            while not (await asyncio.wait([transfers], timeout=0.5))[0]:
-                client._quic.send_ping(0)
-                client.transmit()
-            assert await transfers == [LARGE.read_bytes(), upload]
+    async with (
+        behind_nat(port) as near,
+        connect("127.0.0.1", near, configuration=configuration("h3"), create_protocol=Http3Client) as client,
+    ):
+        transfers = asyncio.gather(client.fetch(b"/large.bin"), client.fetch(b"/echo", upload))
+        # A server learns of a new port only from a packet, and a client that is downloading may have none to send.
+        while not (await asyncio.wait([transfers], timeout=0.5))[0]:
+            client._quic.send_ping(0)
+            client.transmit()
+        assert await transfers == [LARGE.read_bytes(), upload]
 
 
 async def aioquic_echo(port: int) -> None:

@@ -17,6 +17,7 @@ use quinn_proto::{
 };
 
 use super::Streams;
+use super::ids::LONG_HEADER;
 
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// The most datagrams, and the most bytes, that the kernel cuts from one transmit.
@@ -66,6 +67,9 @@ impl Endpoint {
         let event = self.quinn.borrow_mut().handle(now, route.peer, route.local, ecn, packets, &mut response);
         match event? {
             DatagramEvent::NewConnection(incoming) => return Some(incoming),
+            // That would be a stateless reset. A packet that was overtaken may bear an id that the peer has retired
+            // since, and some peers take the reset for that id as the end of their connection.
+            DatagramEvent::Response(_) if bytes[0] & LONG_HEADER == 0 => {}
             DatagramEvent::Response(transmit) => self.send(&transmit, &response),
             DatagramEvent::ConnectionEvent(handle, event) => {
                 let connections = self.connections.borrow();

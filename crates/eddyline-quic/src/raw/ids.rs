@@ -10,7 +10,8 @@ use quinn_proto::{ConnectionId, ConnectionIdGenerator};
 
 const NONCE_BYTES: usize = 6;
 const ID_BYTES: usize = NONCE_BYTES + size_of::<u32>();
-const LONG_HEADER: u8 = 0x80;
+/// Set in the first byte of the packets of a handshake.
+pub(super) const LONG_HEADER: u8 = 0x80;
 
 /// The secret that the loops of a server share.
 #[derive(Clone, Default)]

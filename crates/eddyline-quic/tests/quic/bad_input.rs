@@ -70,6 +70,20 @@ fn stray_and_damaged_packets_leave_no_state_and_are_never_amplified() {
 }
 
 #[test]
+fn a_late_packet_for_an_id_that_is_no_longer_used_gets_no_reset() {
+    on_perfect_network(async {
+        let server = listen(quic(shout)).await;
+        let answer = answers_to(address(&server), [initial(address(&server))]).await.remove(0);
+        // After the flags and the version come the client's id and the server's, each behind its length.
+        let rest = &answer[6 + usize::from(answer[5])..];
+        let late = [&[0x40], &rest[1..=usize::from(rest[0])], &[0; 100]].concat();
+        time::sleep(seconds(11)).await;
+        assert_eq!((server.connections(), answers_to(address(&server), [late]).await), (0, Vec::new()));
+        stop(server).await;
+    });
+}
+
+#[test]
 fn a_flood_of_handshakes_gets_retry_packets_while_real_clients_get_in() {
     on_perfect_network(async {
         let server = listen(quic(shout)).await;
