@@ -1,6 +1,7 @@
 //! What handlers learn about a connection.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use bytes::Bytes;
 use eddyline::channel::Control;
@@ -19,6 +20,27 @@ pub struct ConnectionInfo {
     pub server_name: Option<Box<str>>,
     /// The client's verified certificate chain in DER form, its own certificate first. Empty if it presented none.
     pub client_certificates: Box<[Bytes]>,
+    /// How many of its requests [`AltSvc`](crate::middleware::AltSvc) has seen, modulo 256.
+    pub(crate) seen_by_alt_svc: Tally,
+}
+
+/// A count that only the connection's own loop changes.
+#[derive(Debug, Default)]
+pub(crate) struct Tally(AtomicU8);
+
+impl Tally {
+    /// Adds one, and returns the count before.
+    pub(crate) fn next(&self) -> u8 {
+        let count = self.0.load(Ordering::Relaxed);
+        self.0.store(count.wrapping_add(1), Ordering::Relaxed);
+        count
+    }
+}
+
+impl Clone for Tally {
+    fn clone(&self) -> Self {
+        Self(self.0.load(Ordering::Relaxed).into())
+    }
 }
 
 impl ConnectionInfo {

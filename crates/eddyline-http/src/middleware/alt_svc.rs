@@ -4,7 +4,11 @@ use http::Version;
 
 use crate::{Middleware, Next, Reply, Request};
 
-/// Adds `Alt-Svc` to responses over TLS, which tells browsers for a day that HTTP/3 is served on the same port number.
+/// Once for a connection would nearly do, but a response may be cancelled, and one connection may serve several hosts.
+const PERIOD: u8 = 32;
+
+/// Adds `Alt-Svc`, which tells browsers for a day that HTTP/3 is served on the same port number, to the first response of
+/// each TLS connection and to every 32nd after it.
 ///
 /// The number is the one that the client asked for, so it is right behind a mapped port too, if UDP is mapped like TCP.
 /// A client that cannot reach that port stays with TCP. A response that has the field already keeps its own.
@@ -14,7 +18,9 @@ pub struct AltSvc;
 impl AltSvc {
     /// What the middleware does, around a call to any service.
     pub fn around<'r>(request: Request<'r>, call: impl FnOnce(Request<'r>) -> Reply) -> Reply {
-        if !request.connection().secure || request.version() == Version::HTTP_3 {
+        let connection = request.connection();
+        let is_due = || connection.seen_by_alt_svc.next().is_multiple_of(PERIOD);
+        if !connection.secure || request.version() == Version::HTTP_3 || !is_due() {
             return call(request);
         }
         let port = request.header("host").and_then(|host| host.rsplit_once(':')?.1.parse().ok()).unwrap_or(443_u16);

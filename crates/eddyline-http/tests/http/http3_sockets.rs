@@ -88,6 +88,19 @@ fn h3_is_served_on_uring() {
 }
 
 #[test]
+fn alt_svc_comes_with_the_first_response_and_is_repeated_now_and_then() {
+    let (router, mut connection) = (site().layer(AltSvc), ConnectionInfo::default());
+    connection.secure = true;
+    let connection = Arc::new(connection);
+    let is_announced = |_: &u32| {
+        let mut request = Request::new(Method::GET, "/", "");
+        request.set_connection(connection.clone());
+        futures_lite::future::block_on(router.call(request).response()).headers.contains("alt-svc")
+    };
+    assert_eq!(Vec::from_iter((0..70).filter(is_announced)), [0, 32, 64]);
+}
+
+#[test]
 fn alt_svc_names_the_port_that_the_client_used_and_only_over_tls() {
     let router = site().layer(AltSvc);
     for (host, secure, expected) in [
