@@ -3,6 +3,7 @@
 //! A small collection is packed into one allocation. A large one is made of pieces of bounded size, so that growing
 //! never moves much. Each knows its memory use without a walk.
 
+mod appender;
 mod dict;
 mod element;
 mod entry;
@@ -24,6 +25,7 @@ use std::cell::Cell;
 
 use eddyline::Bytes;
 
+pub(crate) use self::appender::Appender;
 pub(crate) use self::dict::{Dict, Due, KeptBytes, Place, Seed};
 pub(crate) use self::element::{Element, Text, read_integer};
 pub(crate) use self::entry::Entry;

@@ -27,6 +27,7 @@ pub(in crate::rdb) enum ValueReader {
 
 #[derive(Debug)]
 pub(in crate::rdb) struct CollectionReader {
+    kind: Kind,
     collection: Collection,
     layout: Layout,
     steps_left: u64,
@@ -105,7 +106,7 @@ impl ValueReader {
         };
         let is_one_string = matches!(layout, Layout::Packed(_) | Layout::PackedTimedFields) && byte != LIST_OF_ZIPLISTS;
         let steps_left = if is_one_string { 1 } else { input.number()? };
-        Ok(Self::Collection(CollectionReader { collection: Collection::new(kind), layout, steps_left }))
+        Ok(Self::Collection(CollectionReader { kind, collection: Collection::new(kind), layout, steps_left }))
     }
 
     #[inline]
@@ -170,20 +171,20 @@ impl CollectionReader {
         let (mut elements, collection) = (Elements::new(packing, bytes)?, &mut self.collection);
         while !elements.is_over()? {
             let first = elements.text()?;
-            match collection {
-                Collection::List(_) | Collection::Set(_) => collection.add(Member::Plain(&first), format)?,
-                Collection::SortedSet(_) => {
+            match self.kind {
+                Kind::SortedSet => {
                     let score = match elements.element()? {
                         Element::Integer(score) => score as f64,
                         Element::String(score) => parse_float(score).unwrap_or(f64::NAN),
                     };
                     collection.add(Member::Scored(&first, score), format)?;
                 }
-                Collection::Hash(_) => {
+                Kind::Hash => {
                     let value = elements.text()?;
                     let deadline = if let Layout::PackedTimedFields = self.layout { elements.integer()? } else { 0 };
                     collection.add(Member::Field(&first, &value, (deadline != 0).then_some(deadline)), format)?;
                 }
+                _ => collection.add(Member::Plain(&first), format)?,
             }
         }
         Ok(())

@@ -84,6 +84,34 @@ fn an_entry_that_xnack_has_released_stays_pending_and_idempotent_producers_are_p
 }
 
 #[test]
+fn a_loaded_collection_of_any_size_finds_its_members_and_has_the_encoding_that_commands_give() {
+    let (mut harness, mut rng) = (Harness::new(), fastrand::Rng::with_seed(7));
+    let types = [("sadd", "sismember"), ("zadd", "zrank"), ("hset", "hget")];
+    for ((add, find), len) in types.into_iter().flat_map(|it| [1, 2, 30, 128, 129, 512, 513].map(|len| (it, len))) {
+        for (prefix, padded) in [("", None), ("m", None), ("m", Some(len / 2))] {
+            let name = |at| format!("{prefix}{at}{}", "x".repeat(if padded == Some(at) { 70 } else { 0 }));
+            harness.run("del made loaded");
+            for at in 0..len {
+                let (name, number) = (name(at), rng.i8(-3..3));
+                harness.run(&match add {
+                    "sadd" => format!("sadd made {name}"),
+                    "zadd" => format!("zadd made {number} {name}"),
+                    _ => format!("hset made {name} {number}"),
+                });
+            }
+            let dump = harness.run_args(&[b"dump", b"made"]);
+            let payload = &dump[dump.iter().position(|&byte| byte == b'\n').unwrap() + 1..dump.len() - 2];
+            assert_eq!(harness.run_args(&[b"restore", b"loaded", b"0", payload]), b"+OK\r\n");
+            let questions = [0, len / 2, len - 1, len].map(|at| format!("{find} KEY {}", name(at)));
+            for question in questions.into_iter().chain(["object encoding KEY".into()]) {
+                let [made, loaded] = ["made", "loaded"].map(|key| harness.run(&question.replace("KEY", key)));
+                assert_eq!(made, loaded, "{question}, of {len}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_file_has_the_oldest_version_that_holds_its_data() {
     let header = |harness: &mut Harness, libraries| String::from_utf8(save(harness.keyspace(), libraries)[..9].into());
     let mut harness = after_commands("base streams fields");

@@ -13,6 +13,7 @@ use fastrand::Rng;
 pub(crate) use self::builder::SortedSetBuilder;
 use self::indexed::Indexed;
 pub(crate) use self::indexed::score_of;
+pub(super) use self::score::Encoded as EncodedScore;
 use self::small::Pairs;
 use self::tree::{Link, Links};
 use super::element::{Element, Text};

@@ -17,14 +17,14 @@ const THOUSANDTHS: u8 = 240;
 const DOUBLE: u8 = 255;
 
 #[derive(Clone, Copy)]
-pub(super) struct Encoded {
+pub(in crate::value) struct Encoded {
     tag: u8,
     payload: i64,
 }
 
 impl Encoded {
     #[inline]
-    pub(super) fn new(score: f64) -> Self {
+    pub(in crate::value) fn new(score: f64) -> Self {
         let wide = |first_tag: u8, payload: i64| Self { tag: first_tag + (integer_width(payload) - 1) as u8, payload };
         let (whole, thousandths) = (score as i64, (score * 1000.0 + 0.5f64.copysign(score)) as i64);
         if whole as f64 == score {
@@ -46,7 +46,7 @@ impl Encoded {
     }
 
     #[inline]
-    pub(super) fn write(self, buffer: &mut impl BufMut) {
+    pub(in crate::value) fn write(self, buffer: &mut impl BufMut) {
         buffer.put_u8(self.tag);
         buffer.put_slice(&self.payload.to_le_bytes()[..payload_width(self.tag)]);
     }
