@@ -44,6 +44,8 @@ impl Coding {
 }
 
 impl Codings {
+    pub(crate) const ALL: Self = Self(u8::MAX);
+
     /// Those that `Accept-Encoding` allows, by name or by `*`.
     pub(crate) fn accepted_by(headers: &Headers<'_>) -> Self {
         let (mut allowed, mut refused, mut allows_others) = (0, 0, false);
@@ -57,7 +59,7 @@ impl Codings {
                 None => allows_others |= name == "*" && !is_refused,
             }
         }
-        Self(if allows_others { u8::MAX } else { allowed } & !refused)
+        Self(if allows_others { Self::ALL.0 } else { allowed } & !refused)
     }
 
     pub(crate) fn contains(self, coding: Coding) -> bool {

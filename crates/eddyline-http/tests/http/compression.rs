@@ -8,7 +8,7 @@ use eddyline::testing::TestChannel;
 use eddyline::time;
 use eddyline_http::middleware::Compression;
 use eddyline_http::testing::{TestClient, TestResponse};
-use eddyline_http::{Body, Error, Http, Method, Response, Router, StatusCode, gzip, sse};
+use eddyline_http::{Body, Error, Http, IntoReply, Method, Request, Response, Router, StatusCode, gzip, sse};
 
 use crate::support::{pattern, responses, seconds};
 
@@ -42,7 +42,7 @@ fn text_of_any_length_is_compressed_in_the_best_coding_that_the_client_accepts()
         for len in [1024, 16_384, 16_385, 1_100_000] {
             let response = fetch(accept, move || Response::text(pattern(len)).with_header("etag", "\"1\""));
             let fields = ["content-encoding", "vary", "etag"].map(|name| response.header(name).unwrap());
-            assert_eq!(fields, [coding, "accept-encoding", "W/\"1\""]);
+            assert_eq!(fields, [coding, "accept-encoding", &format!("\"1~{coding}\"")]);
             let mut decoded = Vec::new();
             decoder(coding, &response.body).read_to_end(&mut decoded).unwrap();
             assert!(response.body.len() < len / 2 && decoded == pattern(len), "{coding} {len}");
@@ -83,8 +83,37 @@ fn what_must_not_be_compressed_is_left_alone() {
         fetch("gzip", move || text().with_status(StatusCode::PARTIAL_CONTENT)),
         fetch("gzip", move || text().with_header("cache-control", "private, no-transform")),
         fetch("gzip", move || text().with_header("content-type", "image/png")),
+        fetch("gzip", move || text().with_header("content-type", "application/grpc+json")),
+        fetch("gzip", move || text().with_header("Content-Digest", "sha-256=:AA==:")),
+        fetch("gzip", move || text().with_header("content-md5", "AA==")),
     ] {
         assert!(response.header("content-encoding").is_none() && response.body == pattern(2000));
+    }
+}
+
+#[test]
+fn the_tag_of_a_compressed_response_works_in_conditions() {
+    const TAG: &str = "\"v1\"";
+    let client = TestClient::new(Router::new().layer(Compression::new()).on_any("/", |request: Request<'_>| {
+        let lists_tag = |name| request.header(name).map(|tags| tags.contains(TAG) && !tags.starts_with("W/"));
+        let response = match (lists_tag("if-match"), lists_tag("if-none-match")) {
+            (Some(false), _) => StatusCode::PRECONDITION_FAILED.into(),
+            (_, Some(true)) => StatusCode::NOT_MODIFIED.into(),
+            _ => Response::text(pattern(2000)),
+        };
+        response.with_header("etag", TAG).into_reply()
+    }));
+    let ask = |method, accept: &str, (name, tags): (&str, &str)| {
+        let response = client.request(method, "/").header("accept-encoding", accept).header(name, tags).wait();
+        (response.status.as_u16(), response.header("etag").unwrap().to_owned())
+    };
+    for coding in CODINGS {
+        let (_, tag) = ask(Method::GET, coding, ("accept", "*/*"));
+        assert_eq!(ask(Method::PUT, "identity", ("if-match", &tag)).0, 200);
+        assert_eq!(ask(Method::PUT, coding, ("if-match", &tag.replace('1', "0"))).0, 412);
+        assert_eq!(ask(Method::GET, coding, ("if-none-match", &format!("\"v0\", {tag}"))), (304, tag.clone()));
+        assert_eq!(ask(Method::GET, coding, ("if-none-match", TAG)), (304, TAG.into()));
+        assert_eq!(ask(Method::GET, "identity", ("if-none-match", &tag)), (200, TAG.into()));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod encoder;
 mod offload;
+mod tags;
 
 use std::mem;
 
@@ -21,12 +22,18 @@ pub(crate) const MIN_BYTES: u64 = 1024;
 const MAX_INLINE_BYTES: usize = 16 << 10;
 /// The longest body that is compressed in one job, and so is sent with its length.
 const MAX_WHOLE_BYTES: usize = 1 << 20;
+/// The fields that describe a body's exact bytes, and that compression would make wrong.
+const FIXING_THE_BYTES: [&str; 6] =
+    ["content-encoding", "content-digest", "repr-digest", "digest", "content-md5", "signature"];
 
 /// Compresses text, JSON, XML, JavaScript, WebAssembly and uncompressed fonts for the clients that accept it.
 ///
 /// Bodies over 16 KiB and streams are compressed on a stage, away from the loop. It leaves alone bodies under 1 KiB,
-/// ranges, event streams, and responses that are already encoded or say `Cache-Control: no-transform`. Say that on a
-/// page that shows a secret beside text from the request, since its compressed length would give the secret away.
+/// ranges, event streams, gRPC, and responses that are already encoded, have a digest or a signature, or say
+/// `Cache-Control: no-transform`. Say that on a page that shows a secret beside text from the request, since its
+/// compressed length would give the secret away.
+///
+/// A strong `ETag` such as `"v1"` is sent as `"v1~gzip"`. Handlers get `"v1"` back in `If-Match` and `If-None-Match`.
 #[derive(Clone, Debug)]
 pub struct Compression {
     codings: Vec<Coding>,
@@ -61,11 +68,15 @@ pub fn gzip(request: Request<'_>, next: Next<'_>) -> Reply {
     compress(&[Coding::Gzip], request, next)
 }
 
-fn compress(codings: &[Coding], request: Request<'_>, next: Next<'_>) -> Reply {
+fn compress(codings: &[Coding], mut request: Request<'_>, next: Next<'_>) -> Reply {
     let accepted = Codings::accepted_by(request.headers());
     let coding = codings.iter().copied().find(|&coding| accepted.contains(coding));
     let is_head = request.method() == Method::HEAD;
-    next.call(request).and_then(move |response| encode(response, coding, is_head).into_reply())
+    let cached = tags::unmark(&mut request, coding);
+    next.call(request).and_then(move |mut response| {
+        cached.iter().for_each(|cached| cached.confirm(&mut response));
+        encode(response, coding, is_head).into_reply()
+    })
 }
 
 /// Compresses `response` in `coding`, if that is worth it.
@@ -83,26 +94,23 @@ pub(crate) fn encode(mut response: Response, coding: Option<Coding>, is_head: bo
             Some(permit) if bytes.is_some_and(|bytes| bytes.len() <= MAX_WHOLE_BYTES) => {
                 return Ok(Reply::later(async move {
                     let body = despite_half_close(permit.compress_whole(response.body.take_bytes(), coding)).await?;
-                    with_encoded_body(response, coding, body)
+                    Result::<_>::Ok(with_encoded_body(response, coding, body))
                 }));
             }
             Some(permit) => permit.compress_stream(mem::take(&mut response.body), coding),
         },
     };
-    with_encoded_body(response, coding, body).map(IntoReply::into_reply)
+    Ok(with_encoded_body(response, coding, body).into_reply())
 }
 
-fn with_encoded_body(mut response: Response, coding: Coding, body: Body) -> Result<Response> {
-    // Compression changes the bytes, so a strong ETag no longer holds, and byte ranges cannot be served.
+fn with_encoded_body(mut response: Response, coding: Coding, body: Body) -> Response {
     let headers = &mut response.headers;
-    if let Some(weak) = headers.get("etag").filter(|tag| tag.starts_with('"')).map(|tag| format!("W/{tag}")) {
-        headers.insert("etag", weak)?;
-    }
+    tags::mark(headers, coding);
     headers.remove("accept-ranges");
     headers.remove("content-length");
     headers.push("content-encoding", coding.name().as_bytes());
     response.body = body;
-    Ok(response)
+    response
 }
 
 fn is_worth_compressing(Response { status, headers, body, .. }: &Response) -> bool {
@@ -110,13 +118,14 @@ fn is_worth_compressing(Response { status, headers, body, .. }: &Response) -> bo
         && body.exact_len().is_none_or(|len| len >= MIN_BYTES)
         && status_allows_body(*status)
         && *status != StatusCode::PARTIAL_CONTENT
-        && !headers.contains("content-encoding")
+        && !headers.iter().any(|(name, _)| FIXING_THE_BYTES.iter().any(|fixing| name.eq_ignore_ascii_case(fixing)))
         && !headers.lists("cache-control", "no-transform")
 }
 
 /// Takes a media type in lower case. An event stream is text too, but no event may wait in an encoder.
+/// gRPC may carry JSON, but compresses each message by itself, and its clients refuse a compressed body.
 pub(crate) fn is_compressible(media_type: &str) -> bool {
     const ENDINGS: [&str; 9] = ["json", "xml", "javascript", "wasm", "mpegurl", "yaml", "/ttf", "/otf", "icon"];
     (media_type.starts_with("text/") && media_type != "text/event-stream")
-        || ENDINGS.iter().any(|ending| media_type.ends_with(ending))
+        || (ENDINGS.iter().any(|ending| media_type.ends_with(ending)) && !media_type.starts_with("application/grpc"))
 }
