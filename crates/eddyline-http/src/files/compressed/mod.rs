@@ -1,20 +1,21 @@
-//! Compressed copies of static text, made once for the whole process on a stage of their own.
+//! Compressed copies of static text, made once for the whole process in a [`lane`].
 //!
 //! A copy is filed under its file's stamp, so a changed file finds none, and the old copy is evicted in time.
 
+mod lane;
+
 use std::hash::RandomState;
-use std::io;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 use eddyline::fs::Stamp;
-use eddyline::stage::{self, Closures};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
+use self::lane::Lane;
 use super::asset::{Content, Representation};
 use crate::coding::{Coding, Codings};
-use crate::middleware::compression::{Effort, MIN_BYTES, is_compressible};
+use crate::middleware::compression::{MIN_BYTES, is_compressible};
 
 /// A longer file would keep its first client waiting for seconds.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -23,10 +24,6 @@ const MAX_CACHE_BYTES: u64 = 64 << 20;
 const OVERHEAD_BYTES: u64 = 256;
 /// About how many copies of web pages and scripts fill the cache.
 const USUAL_COPIES: usize = 8 << 10;
-const MAX_WAITING_FILES: usize = 256;
-
-static STAGE: LazyLock<Closures> =
-    LazyLock::new(|| stage::service("file-compression").max_jobs(MAX_WAITING_FILES).max_waiters(0).closures());
 
 static COPIES: LazyLock<Cache<Key, CompressedCopy, ByLength, RandomState>> = LazyLock::new(|| {
     // With more shards, each would be too small for the longest copy.
@@ -84,16 +81,15 @@ impl Key {
         COPIES.get(self).map(|copy| self.substitute(copy, file)).is_some()
     }
 
-    /// Makes the copy, or waits for whoever is making it, and puts it in place of the content of `file`. If the stage
+    /// Makes the copy, or waits for whoever is making it, and puts it in place of the content of `file`. If the lane
     /// is full or the file has changed meanwhile, the content stays plain.
     pub(super) async fn apply(&self, file: &mut Representation) {
         let copy = match COPIES.get_value_or_guard_async(self).await {
             Ok(copy) => copy,
             Err(vacancy) => {
                 // The job fills the vacancy itself, so that a client that leaves wastes no work.
-                let (content, coding) = (file.content.clone(), self.coding);
-                let job = move || compress(&content, coding).ok().inspect(|copy| _ = vacancy.insert(copy.clone()));
-                STAGE.run(job).await.ok().flatten().flatten()
+                let keep = move |copy| _ = vacancy.insert(copy);
+                Lane::of(&file.content).compress(file.content.clone(), self.coding, keep).await.flatten()
             }
         };
         self.substitute(copy, file);
@@ -104,15 +100,6 @@ impl Key {
             (file.content, file.coding) = (Content::Memory(bytes), Some(self.coding));
         }
     }
-}
-
-fn compress(content: &Content, coding: Coding) -> io::Result<CompressedCopy> {
-    let compressed = match content {
-        Content::Memory(bytes) => coding.compress(bytes, Effort::THOROUGH)?,
-        Content::File(revision) => coding.compress(&revision.read()?, Effort::THOROUGH)?,
-    };
-    // A boxed slice has no spare capacity, which the cache would not count.
-    Ok(((compressed.len() as u64) < content.len()).then(|| compressed.into_boxed_slice().into()))
 }
 
 #[derive(Clone)]
