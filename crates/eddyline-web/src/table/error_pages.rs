@@ -37,7 +37,11 @@ impl Page {
         let opened = File::open(path).map_err(|error| while_doing(format_args!("read {path:?}"), error));
         let is_file = opened.map_err(|error| Problem::new(format!("{error}; {cure}")))?.metadata()?.is_file();
         let name = path.file_name().filter(|_| is_file).ok_or_else(|| Problem::new(cure))?;
-        let folder = Files::new(path.with_file_name("."))?.dot_files(true);
+        let (folder, real) = (path.with_file_name("."), path.canonicalize()?);
+        if !real.starts_with(folder.canonicalize()?) {
+            return Err(Problem::new(format!("a link that leads out of its folder is never served; name {real:?}")));
+        }
+        let folder = Files::new(folder)?.dot_files(true);
         Ok(Self { statuses, folder, url_path: format!("/{}", percent_encode(name.as_bytes(), NON_ALPHANUMERIC)) })
     }
 }

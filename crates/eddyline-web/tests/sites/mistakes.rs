@@ -11,6 +11,7 @@ fn an_error_names_the_line_the_key_and_the_cure() {
     let folder = Folder::new();
     folder.certify("a", &["a"]);
     folder.certify("b", &["b"]);
+    std::os::unix::fs::symlink("../a.crt", folder.path("www/link.html")).unwrap();
     let at_top = [
         ("Listen = 80", "1: `Listen`", "did you mean `listen`?"),
         ("listen = ':80'", "1: `listen`", "0.0.0.0:PORT"),
@@ -37,6 +38,7 @@ fn an_error_names_the_line_the_key_and_the_cure() {
         ("tls = { cert = 'a.crt', key = 'a.key' }", "2: `site.tls`", "add `listen_tls"),
         ("error_pages = { 200 = 'www/index.html' }", "2: `site.error_pages.200`", "400 to 599"),
         ("[site.error_pages]\n404 = '404.html'", "3: `site.error_pages.404`", "relative to the site file"),
+        ("error_pages = { 404 = 'www/link.html' }", "2: `site.error_pages.404`", "a.crt"),
         ("headers = { Content-Length = 1 }", "2: `site.headers.Content-Length`", "leave it out"),
         ("headers = { a = \"1\\n2\" }", "2: `site.headers.a`", "one line"),
     ];
