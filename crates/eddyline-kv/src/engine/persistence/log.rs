@@ -20,6 +20,8 @@ use crate::storage::{Draft, LogState, LogWriter};
 const WRITE_PERIOD: Duration = Duration::from_millis(1);
 const BATCH_BYTES: u64 = 256 << 10;
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
+/// The longest that a sync under `always` is put off for a [`Gathering`].
+const MAX_GATHERING: Duration = Duration::from_millis(2);
 /// The largest buffer that is kept for the next batch.
 const MAX_SPARE_BYTES: usize = 4 << 20;
 
@@ -36,8 +38,24 @@ pub(super) struct Log {
     write: Option<Pending<(LogState, Result<(), Fault>)>>,
     wrote_at: Duration,
     has_write_failed: bool,
+    /// Where the last write began, if it was to be synced and its end has not been followed up yet.
+    synced_batch_start: Option<u64>,
+    gathering: Gathering,
     sync: Option<Pending<u64>>,
     synced_at: Duration,
+}
+
+/// A short wait after a sync under `always`, for the clients that it has answered to write again.
+///
+/// Without it, clients fall into two groups that take turns at the disk, and each write waits for two syncs. A lone
+/// client is never delayed, since its next write is all that is expected.
+#[derive(Default)]
+struct Gathering {
+    /// About as much as the last sync and the writes that came during it.
+    expected_bytes: u64,
+    since: Duration,
+    /// Less than that sync took, since waiting any longer could not pay.
+    patience: Duration,
 }
 
 /// How a log has failed.
@@ -60,6 +78,8 @@ impl Log {
             write: None,
             wrote_at: Duration::ZERO,
             has_write_failed: false,
+            synced_batch_start: None,
+            gathering: Gathering::default(),
             sync: None,
             synced_at: Duration::ZERO,
         }
@@ -126,17 +146,25 @@ impl Log {
         }
         let syncs = policy == SyncPolicy::Always;
         let due_bytes = feed.position() - if syncs { self.synced() } else { self.state.written };
-        if self.write.is_some() || (due_bytes == 0 && !self.has_write_failed) {
+        if self.write.is_some() {
             return None;
         }
-        let pause = match self.has_write_failed {
-            true => TICK,
-            false if syncs || due_bytes >= BATCH_BYTES => Duration::ZERO,
-            false => WRITE_PERIOD,
+        if let Some(start) = self.synced_batch_start.take() {
+            let patience = (now.abs_diff(self.wrote_at) * 3 / 4).min(MAX_GATHERING);
+            self.gathering = Gathering { expected_bytes: (feed.position() - start) * 15 / 16, since: now, patience };
+        }
+        let (pause, since) = match self.has_write_failed {
+            true => (TICK, self.wrote_at),
+            false if due_bytes == 0 => return None,
+            false if due_bytes >= BATCH_BYTES => (Duration::ZERO, now),
+            false if !syncs => (WRITE_PERIOD, self.wrote_at),
+            false if due_bytes < self.gathering.expected_bytes => (self.gathering.patience, self.gathering.since),
+            false => (Duration::ZERO, now),
         };
-        if let Some(rest) = pause.checked_sub(now.abs_diff(self.wrote_at)).filter(|rest| !rest.is_zero()) {
+        if let Some(rest) = pause.checked_sub(now.abs_diff(since)).filter(|rest| !rest.is_zero()) {
             return Some(rest);
         }
+        self.synced_batch_start = syncs.then(|| self.synced());
         let (units, writer) = (self.take_batch(feed), self.writer.clone());
         let write = move || {
             let mut writer = lock(&writer);
