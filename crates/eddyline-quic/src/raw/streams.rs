@@ -176,6 +176,12 @@ impl Streams {
         end
     }
 
+    /// How much the peer may send on all streams together, ahead of their readers. It grows with what paused streams hold,
+    /// counts against the input budget, and shrinks only as fast as further input is read.
+    pub fn receive_window_bytes(&self) -> usize {
+        self.state().receive_window.bytes()
+    }
+
     /// Keep the guard while a stream is left unread, so that what piles up there does not hold up the others.
     pub fn pause(&self) -> Paused {
         self.wake();
@@ -185,7 +191,11 @@ impl Streams {
     /// Drops the rest of a stream's input, and asks the peer to send no more. It does nothing once that has ended.
     pub fn stop(&self, id: StreamId, code: u32) {
         let quinn = &mut self.change().quinn;
-        _ = quinn.recv_stream(id).stop(code.into());
+        let mut stream = quinn.recv_stream(id);
+        // quinn gives the peer credit for unread bytes at a reset, and would give it again here, outside the budget.
+        if stream.received_reset() == Ok(None) {
+            _ = stream.stop(code.into());
+        }
     }
 }
 

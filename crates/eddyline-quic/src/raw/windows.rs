@@ -47,7 +47,11 @@ impl Window {
 /// It is a part for the streams that are being read, and on top of that whatever paused streams hold. Without the second
 /// part, one stream that nobody reads would stop all the others.
 pub(super) struct ReceiveWindow {
+    /// It is above `quinn_bytes` after that has shrunk: what the peer has been allowed cannot be taken back, so quinn
+    /// withholds the difference from later reads.
     window: Window,
+    /// The size that quinn was last given.
+    quinn_bytes: usize,
     flowing_bytes: usize,
     /// At least as much as has arrived and not been read. quinn does not tell the exact amount.
     unread_bytes: usize,
@@ -58,8 +62,20 @@ pub(super) struct ReceiveWindow {
 
 impl ReceiveWindow {
     pub(super) fn new(budget: &Budget, now: Instant) -> Self {
-        let (window, flowing_bytes) = (Window::new(budget), FIRST_WINDOW_BYTES);
-        Self { window, flowing_bytes, unread_bytes: 0, read_since_resize: 0, lap_began: now, read_in_lap: 0 }
+        let (window, quinn_bytes, flowing_bytes) = (Window::new(budget), FIRST_WINDOW_BYTES, FIRST_WINDOW_BYTES);
+        Self {
+            window,
+            quinn_bytes,
+            flowing_bytes,
+            unread_bytes: 0,
+            read_since_resize: 0,
+            lap_began: now,
+            read_in_lap: 0,
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.window.bytes
     }
 
     #[inline]
@@ -74,7 +90,7 @@ impl ReceiveWindow {
         self.read_in_lap += bytes;
     }
 
-    /// Returns the new size, if it has changed.
+    /// Returns the new size for quinn, if it has changed.
     pub(super) fn adjust(&mut self, paused: usize, budget: &Budget, rtt: Duration, now: Instant) -> Option<usize> {
         if self.read_in_lap >= self.flowing_bytes / 2 {
             let is_brisk = now - self.lap_began < rtt * BRISK_ROUND_TRIPS;
@@ -87,9 +103,17 @@ impl ReceiveWindow {
         let held_bytes = self.unread_bytes.next_multiple_of(FIRST_WINDOW_BYTES).min(paused * STREAM_WINDOW_BYTES);
         // quinn renews the peer's allowance only by an eighth of the window, so that much must be left to be read.
         let wanted = self.flowing_bytes + held_bytes + held_bytes / 7;
-        // What the peer has been allowed cannot be taken back, so the window shrinks no faster than that is used up.
-        let least = self.window.bytes.saturating_sub(std::mem::take(&mut self.read_since_resize));
-        self.window.resize(wanted.max(least))
+        let read_bytes = std::mem::take(&mut self.read_since_resize);
+        let surplus_bytes = self.window.bytes.saturating_sub(self.quinn_bytes + read_bytes);
+        // One connection must not be able to make the budget tight for all.
+        let most = budget.limit().map_or(usize::MAX, |limit| (limit / 2).saturating_sub(surplus_bytes));
+        // Growth does not cancel a surplus, so to shrink faster than input is read would pile one up, pause by pause.
+        let bytes = wanted.min(most).max(self.flowing_bytes).max(self.quinn_bytes.saturating_sub(read_bytes));
+        self.window.resize(self.quinn_bytes + surplus_bytes);
+        if bytes > self.quinn_bytes {
+            self.window.resize(bytes + surplus_bytes)?;
+        }
+        (std::mem::replace(&mut self.quinn_bytes, bytes) != bytes).then_some(bytes)
     }
 }
 

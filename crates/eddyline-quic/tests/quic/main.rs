@@ -13,3 +13,4 @@ mod peers;
 mod simulation;
 mod sockets;
 mod streams;
+mod windows;
