@@ -123,7 +123,7 @@ impl Live {
     }
 
     fn has_http3_beside(&self, connection: &ConnectionInfo) -> bool {
-        let Some(local) = connection.local.filter(|_| connection.secure) else { return false };
+        let Some(local) = connection.local else { return false };
         let covers =
             |udp: &SocketAddr| udp.port() == local.port() && (udp.ip().is_unspecified() || udp.ip() == local.ip());
         self.with_http3.load().iter().any(covers)
@@ -145,7 +145,7 @@ impl Service for Sites {
             return answer.into_reply();
         }
         let answer = |request| self.0.table().call(request, self.0.tls_port.load(Ordering::Relaxed));
-        if self.0.has_http3_beside(request.connection()) { AltSvc::around(request, answer) } else { answer(request) }
+        AltSvc::around(request, |connection| self.0.has_http3_beside(connection), answer)
     }
 }
 

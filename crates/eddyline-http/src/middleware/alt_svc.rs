@@ -2,7 +2,7 @@
 
 use http::Version;
 
-use crate::{Middleware, Next, Reply, Request};
+use crate::{ConnectionInfo, Middleware, Next, Reply, Request};
 
 /// Once for a connection would nearly do, but a response may be cancelled, and one connection may serve several hosts.
 const PERIOD: u8 = 32;
@@ -16,11 +16,17 @@ const PERIOD: u8 = 32;
 pub struct AltSvc;
 
 impl AltSvc {
-    /// What the middleware does, around a call to any service.
-    pub fn around<'r>(request: Request<'r>, call: impl FnOnce(Request<'r>) -> Reply) -> Reply {
+    /// What the middleware does, around a call to any service. `is_served` says whether the connection's address has
+    /// HTTP/3, and is asked only when the field is due.
+    #[inline]
+    pub fn around<'r>(
+        request: Request<'r>,
+        is_served: impl FnOnce(&ConnectionInfo) -> bool,
+        call: impl FnOnce(Request<'r>) -> Reply,
+    ) -> Reply {
         let connection = request.connection();
         let is_due = || connection.seen_by_alt_svc.next().is_multiple_of(PERIOD);
-        if !connection.secure || request.version() == Version::HTTP_3 || !is_due() {
+        if !connection.secure || request.version() == Version::HTTP_3 || !is_due() || !is_served(connection) {
             return call(request);
         }
         let port = request.header("host").and_then(|host| host.rsplit_once(':')?.1.parse().ok()).unwrap_or(443_u16);
@@ -40,6 +46,6 @@ impl AltSvc {
 
 impl Middleware for AltSvc {
     fn call(&self, request: Request<'_>, next: Next<'_>) -> Reply {
-        Self::around(request, |request| next.call(request))
+        Self::around(request, |_| true, |request| next.call(request))
     }
 }
