@@ -21,6 +21,8 @@ const MAX_FIELD_SECTION_SIZE: u64 = 6;
 const ENABLE_CONNECT_PROTOCOL: u64 = 8;
 /// The only instruction that an encoder has without a dynamic table.
 const SET_CAPACITY_TO_ZERO: u8 = 0x20;
+/// The most bytes that follow the first in one of QPACK's numbers, which have up to 62 bits.
+const MAX_NUMBER_TAIL_BYTES: usize = 9;
 
 pub(super) struct ControlStreams {
     own: StreamId,
@@ -29,6 +31,9 @@ pub(super) struct ControlStreams {
     incoming: Vec<Incoming>,
     frames: FrameReader,
     has_settings: bool,
+    /// The client's last `MAX_PUSH_ID`, which may only rise, and its last `GOAWAY`, which may only fall. Both are about
+    /// pushes, which the server never makes.
+    push_limits: (u64, u64),
 }
 
 /// One of the client's streams.
@@ -43,8 +48,8 @@ impl ControlStreams {
     /// Opens the server's control stream, and sends its settings.
     pub(super) fn open(streams: &Streams, max_head_bytes: usize) -> Option<Self> {
         let (own, frames) = (streams.open(Dir::Uni)?, FrameReader::default());
-        let mut this =
-            Self { own, unsent: vec![CONTROL as u8].into(), incoming: Vec::new(), frames, has_settings: false };
+        let (unsent, push_limits) = (vec![CONTROL as u8].into(), (0, u64::MAX));
+        let mut this = Self { own, unsent, incoming: Vec::new(), frames, has_settings: false, push_limits };
         this.send(
             kind::SETTINGS,
             &[MAX_FIELD_SECTION_SIZE, max_head_bytes as u64, ENABLE_CONNECT_PROTOCOL, 1],
@@ -95,8 +100,8 @@ impl ControlStreams {
             Some(QPACK_ENCODER) if rest.iter().any(|&byte| byte != SET_CAPACITY_TO_ZERO) => {
                 return Err(Violation::new(code::QPACK_ENCODER_STREAM_ERROR, "no dynamic table was allowed"));
             }
-            // What a decoder says matters only to an encoder that has a dynamic table.
-            Some(QPACK_ENCODER | QPACK_DECODER) => rest = &[],
+            Some(QPACK_ENCODER) => rest = &[],
+            Some(QPACK_DECODER) => skip_cancellations(&mut rest)?,
             Some(_) => {
                 streams.stop(id, code::STREAM_CREATION_ERROR);
                 return Ok(());
@@ -120,10 +125,15 @@ impl ControlStreams {
                 }
                 (_, false) => return Err(Violation::new(code::MISSING_SETTINGS, "the settings must come first")),
                 (Frame::Unknown, _) => {}
-                // From a client both are about pushes, which the server never makes.
-                (Frame::Whole { kind: kind::GOAWAY | kind::MAX_PUSH_ID, mut payload }, _) => {
-                    take_number(&mut payload).filter(|_| payload.is_empty()).ok_or_else(wrong_length)?;
+                (Frame::Whole { kind: kind @ (kind::GOAWAY | kind::MAX_PUSH_ID), mut payload }, _) => {
+                    let id = take_number(&mut payload).filter(|_| payload.is_empty()).ok_or_else(wrong_length)?;
+                    match &mut self.push_limits {
+                        (max_push_id, _) if kind == kind::MAX_PUSH_ID && id >= *max_push_id => *max_push_id = id,
+                        (_, go_away) if kind == kind::GOAWAY && id <= *go_away => *go_away = id,
+                        _ => return Err(Violation::new(code::ID_ERROR, "a limit on pushes has moved the wrong way")),
+                    }
                 }
+                (Frame::TooLong { kind: kind::GOAWAY | kind::MAX_PUSH_ID }, _) => return Err(wrong_length()),
                 (Frame::Whole { kind: kind::CANCEL_PUSH, .. }, _) => {
                     return Err(Violation::new(code::ID_ERROR, "a push was cancelled that was never promised"));
                 }
@@ -138,13 +148,34 @@ impl ControlStreams {
 fn check_settings(mut payload: &[u8]) -> Result<(), Violation> {
     let mut seen = Vec::new();
     while !payload.is_empty() {
-        let (name, _) = take_number(&mut payload).zip(take_number(&mut payload)).ok_or_else(wrong_length)?;
+        let (name, value) = take_number(&mut payload).zip(take_number(&mut payload)).ok_or_else(wrong_length)?;
         if matches!(name, 0 | 2..=5) || seen.contains(&name) {
             return Err(Violation::new(code::SETTINGS_ERROR, "a setting is repeated, or belongs to HTTP/2"));
+        }
+        if name == ENABLE_CONNECT_PROTOCOL && value > 1 {
+            return Err(Violation::new(code::SETTINGS_ERROR, "a setting that is on or off has another value"));
         }
         seen.push(name);
     }
     Ok(())
+}
+
+/// Takes the whole instructions of a client's QPACK decoder. It may say that it has cancelled a stream, which needs no
+/// action. Its other instructions acknowledge the use of a dynamic table, and the server has none.
+fn skip_cancellations(input: &mut &[u8]) -> Result<(), Violation> {
+    loop {
+        *input = match *input {
+            [] => return Ok(()),
+            [0x40..0x7f, rest @ ..] => rest,
+            // The stream's id goes on to the first byte whose top bit is clear.
+            [0x7f, rest @ ..] => match rest.iter().take(MAX_NUMBER_TAIL_BYTES).position(|&byte| byte < 0x80) {
+                Some(last) => &rest[last + 1..],
+                None if rest.len() < MAX_NUMBER_TAIL_BYTES => return Ok(()),
+                None => return Err(Violation::new(code::QPACK_DECODER_STREAM_ERROR, "a stream's id is too large")),
+            },
+            _ => return Err(Violation::new(code::QPACK_DECODER_STREAM_ERROR, "no dynamic table was used")),
+        };
+    }
 }
 
 pub(super) fn closed_critical_stream() -> Violation {

@@ -34,6 +34,7 @@ pub(crate) mod code {
     pub(crate) const MESSAGE_ERROR: u32 = 0x10e;
     pub(crate) const QPACK_DECOMPRESSION_FAILED: u32 = 0x200;
     pub(crate) const QPACK_ENCODER_STREAM_ERROR: u32 = 0x201;
+    pub(crate) const QPACK_DECODER_STREAM_ERROR: u32 = 0x202;
 }
 
 /// The client has broken a rule, for which the connection ends.

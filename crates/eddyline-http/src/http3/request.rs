@@ -1,5 +1,6 @@
 //! From the bytes of a request's stream to its head, its body and its trailers.
 
+use std::mem;
 use std::ops::Range;
 
 use super::frame::{Frame, FrameReader, kind};
@@ -16,7 +17,7 @@ pub(super) struct RequestReader {
     /// What is left of the length that the client declared.
     expected_bytes: Option<u64>,
     /// The start of a frame that is not whole yet.
-    partial: Box<[u8]>,
+    partial: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -61,22 +62,21 @@ impl RequestReader {
         self.partial.len() + if let Expecting::End(block) = &self.expecting { block.len() } else { 0 }
     }
 
-    /// What the next input must start with.
-    #[inline]
-    pub(super) fn leftover(&self) -> &[u8] {
-        &self.partial
-    }
-
-    /// Takes all of `input`, and adds any head and trailers to `heads`.
+    /// Takes all of `input`, in place of which it leaves the body, and adds any head and trailers to `heads`.
     #[inline]
     pub(super) fn read(
         &mut self,
-        input: &mut [u8],
+        input: &mut Vec<u8>,
         is_end: bool,
         heads: &mut HeadBuffer,
         max_head_bytes: usize,
     ) -> Result<Parts, Fault> {
-        let (mut parts, mut taken) = (Parts::default(), 0);
+        let (mut parts, mut taken, is_continued) = (Parts::default(), 0, !self.partial.is_empty());
+        // A head that comes a byte at a time is moved, since copying it for each byte would hold up the loop.
+        if is_continued {
+            self.partial.extend_from_slice(input);
+            mem::swap(input, &mut self.partial);
+        }
         loop {
             let mut rest = &input[taken..];
             let frame = self.frames.next(&mut rest, 2 * max_head_bytes + BLOCK_SLACK_BYTES);
@@ -85,7 +85,7 @@ impl RequestReader {
                 (None, _) => break,
                 (Some(Frame::Whole { kind: kind::HEADERS, payload }), Expecting::Head) => {
                     let head = decode(payload, heads, max_head_bytes)?;
-                    if !head.is_request(heads) {
+                    if !head.is_request(heads) || !(head.is_oversized || has_host(&head, heads)) {
                         return Err(Fault::Stream(code::MESSAGE_ERROR));
                     }
                     (self.expecting, self.expected_bytes, parts.head) =
@@ -108,7 +108,11 @@ impl RequestReader {
                 _ => return Err(Violation::new(code::FRAME_UNEXPECTED, "a request has a frame out of place").into()),
             }
         }
-        self.partial = input[taken..].into();
+        if is_continued && taken == 0 {
+            mem::swap(input, &mut self.partial);
+        } else {
+            self.partial = input[taken..].into();
+        }
         if let Some(expected) = &mut self.expected_bytes {
             *expected = expected.checked_sub(parts.body.len() as u64).ok_or(Fault::Stream(code::MESSAGE_ERROR))?;
         }
@@ -124,13 +128,22 @@ impl RequestReader {
         if self.frames.is_in_frame() || !self.partial.is_empty() {
             return Err(Violation::new(code::FRAME_ERROR, "a request ends in the middle of a frame").into());
         }
-        let trailers = match std::mem::replace(&mut self.expecting, Expecting::Nothing) {
+        let trailers = match mem::replace(&mut self.expecting, Expecting::Nothing) {
             Expecting::Head => return Err(Fault::Stream(code::REQUEST_INCOMPLETE)),
             Expecting::End(block) => Some(decode(&block, heads, max_head_bytes)?),
             Expecting::Body | Expecting::Nothing => None,
         };
         let is_valid = self.expected_bytes.is_none_or(|left| left == 0) && trailers.is_none_or(|it| it.is_trailers());
         if is_valid { Ok(trailers) } else { Err(Fault::Stream(code::MESSAGE_ERROR)) }
+    }
+}
+
+/// Unlike HTTP/2, HTTP/3 requires an authority or a `host` field (RFC 9114, section 4.3.1).
+#[inline]
+fn has_host(head: &Head, heads: &HeadBuffer) -> bool {
+    match heads.get(head.lines).strip_prefix(b"host: ") {
+        Some(value) => !value.starts_with(b"\r"),
+        None => heads.headers(head).get("host").is_some_and(|host| !host.is_empty()),
     }
 }
 

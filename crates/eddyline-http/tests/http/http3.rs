@@ -1,14 +1,18 @@
 //! The HTTP/3 server, frame by frame on a simulated network. The rules that it shares with other versions are tested in
 //! `exchange`.
 
+use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
 
-use eddyline::Server;
 use eddyline::channel::Budget;
+use eddyline::{Bytes, Server};
 use eddyline_http::websocket::Options;
-use eddyline_http::{Http, Limits, Router};
+use eddyline_http::{Body, Http, Limits, Response, Router};
 use eddyline_quic::raw::{Dir, ReadEnd, Side, StreamId};
+use http_body::Frame;
 
 use crate::peer::{End, http3_answer};
 use crate::qpack::{block, request_block};
@@ -26,6 +30,12 @@ fn connect() -> QuicClient {
 
 fn connect_with(limits: Limits) -> QuicClient {
     QuicClient::new(&Http::new(site()).limits(limits))
+}
+
+fn connect_within(budget_bytes: usize, router: Router) -> (QuicClient, Budget) {
+    let budget = Budget::new(budget_bytes);
+    let server = Server::bind("127.0.0.1:443").unwrap().input_budget(budget.clone());
+    (QuicClient::silent(&Http::new(router), server), budget)
 }
 
 fn head(method: &str, path: &str, fields: &[(&str, &str)]) -> Vec<u8> {
@@ -101,6 +111,7 @@ fn a_request_is_the_same_at_any_split_and_among_unknown_frames() {
 #[test]
 fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
     let client = connect();
+    let hostless = [(":method", "GET"), (":scheme", "https"), (":path", "/")];
     let sized = |len, body: &[u8]| [head("POST", "/echo", &[("content-length", len)]), frame(DATA, body)].concat();
     for (bytes, code) in [
         (head("GET", "/", &[("host", "other")]), 0x10e),
@@ -108,6 +119,9 @@ fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
         (head("GET", "/", &[("a", "line\r\nbreak: b")]), 0x10e),
         (head("GET", "/", &[("transfer-encoding", "chunked")]), 0x10e),
         (frame(HEADERS, &block([(":method", "GET")])), 0x10e),
+        (frame(HEADERS, &block(hostless)), 0x10e),
+        (frame(HEADERS, &block(hostless.into_iter().chain([(":authority", "")]))), 0x10e),
+        (frame(HEADERS, &block(hostless.into_iter().chain([("host", "")]))), 0x10e),
         (sized("3", b"ab"), 0x10e),
         (sized("1", b"ab"), 0x10e),
         ([sized("2", b"ab"), frame(HEADERS, &block([(":path", "/")]))].concat(), 0x10e),
@@ -117,7 +131,8 @@ fn a_malformed_request_or_a_failure_costs_only_its_own_stream() {
     ] {
         assert_eq!(reset_code(&client, request(&client, &bytes)), Some(code), "{:?}", bytes.escape_ascii().to_string());
     }
-    assert_eq!(get(&client, "/"), "200 home");
+    let with_host = request(&client, frame(HEADERS, &block(hostless.into_iter().chain([("host", "x")]))));
+    assert_eq!(http3_answer(&client, with_host).text(), "200 home");
 }
 
 #[test]
@@ -143,7 +158,11 @@ fn a_frame_out_of_place_or_a_dynamic_table_ends_the_connection_with_its_code() {
         (vec![greeted(&[SETTINGS, 0])], false, Some(0x105)),
         (vec![greeted(&[DATA, 0])], false, Some(0x105)),
         (vec![greeted(&[GOAWAY, 2, 0, 0])], false, Some(0x106)),
+        (vec![greeted(&[GOAWAY, 0x60, 0])], false, Some(0x106)),
         (vec![greeted(&[3, 1, 0])], false, Some(0x108)),
+        (vec![greeted(&[GOAWAY, 1, 4, GOAWAY, 1, 5])], false, Some(0x108)),
+        (vec![greeted(&[0x0d, 1, 5, 0x0d, 1, 4])], false, Some(0x108)),
+        (vec![vec![0, SETTINGS, 2, 8, 2]], false, Some(0x109)),
         (vec![vec![0, SETTINGS, 2, 2, 0]], false, Some(0x109)),
         (vec![vec![0, SETTINGS, 4, 6, 0, 6, 0]], false, Some(0x109)),
         (vec![greeted(&[]), greeted(&[])], false, Some(0x103)),
@@ -151,7 +170,11 @@ fn a_frame_out_of_place_or_a_dynamic_table_ends_the_connection_with_its_code() {
         (vec![greeted(&[])], true, Some(0x104)),
         (vec![vec![3]], true, Some(0x104)),
         (vec![vec![2, 0x21]], false, Some(0x201)),
-        (vec![greeted(&[GREASE, 1, 0, 0x0d, 1, 9]), vec![2, 0x20], vec![3, 0x44]], false, None),
+        (vec![vec![3, 0]], false, Some(0x202)),
+        (vec![vec![3, 0x44, 1]], false, Some(0x202)),
+        (vec![vec![3, 0x7f, 0x81, 1, 0x80]], false, Some(0x202)),
+        (vec![greeted(&[GREASE, 1, 0, 0x0d, 1, 9]), vec![2, 0x20], vec![3, 0x44, 0x7f, 0x81, 1, 0x48]], false, None),
+        (vec![greeted(&[0x0d, 1, 4, 0x0d, 1, 4, 0x0d, 1, 5, GOAWAY, 1, 5, GOAWAY, 1, 5, GOAWAY, 1, 4])], false, None),
         (vec![vec![GREASE, 1, 2]; 30], false, None),
         (vec![vec![]; 30], true, None),
     ] {
@@ -207,7 +230,7 @@ fn downloads_take_turns_so_that_a_short_one_is_not_held_up() {
 #[test]
 fn a_client_that_takes_nothing_gains_few_responses_beyond_the_reserve() {
     let calls = Arc::new(AtomicUsize::new(0));
-    let (count, large) = (calls.clone(), eddyline::Bytes::from(vec![0; 16 << 20]));
+    let (count, large) = (calls.clone(), Bytes::from(vec![0; 16 << 20]));
     let client = QuicClient::new(&Http::new(Router::new().get("/", move |_| {
         count.fetch_add(1, Ordering::Relaxed);
         large.clone()
@@ -218,6 +241,51 @@ fn a_client_that_takes_nothing_gains_few_responses_beyond_the_reserve() {
     client.advance(seconds(70));
     assert!((40..=60).contains(&calls.load(Ordering::Relaxed)), "{calls:?}");
     assert!(ids.iter().all(|&id| matches!(reset_code(&client, id), Some(0x10b | 0x10c))));
+}
+
+#[test]
+fn the_pieces_that_wait_for_a_client_are_smaller_the_more_streams_it_has() {
+    static MADE_BYTES: AtomicUsize = AtomicUsize::new(0);
+    struct Endless;
+    impl http_body::Body for Endless {
+        type Data = Bytes;
+        type Error = Infallible;
+
+        fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+            MADE_BYTES.fetch_add(1000, Ordering::Relaxed);
+            Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(&[0; 1000])))))
+        }
+    }
+    let client = QuicClient::new(&Http::new(Router::new().get("/", |_| Body::stream(Endless))));
+    client.set_window(Some(0));
+    (0..100).for_each(|_| _ = queue(&client, head("GET", "/", &[])));
+    // In small steps, so that the client's own window does not grow.
+    (0..100).for_each(|_| client.set_window(Some(60_000)));
+    let waiting_bytes = MADE_BYTES.load(Ordering::Relaxed) - 100 * 60_000;
+    assert!(waiting_bytes < 2 << 20, "{waiting_bytes}");
+}
+
+#[test]
+fn a_head_counts_against_the_budget_until_the_response_that_may_repeat_it_is_taken() {
+    let redirect = |request: &eddyline_http::Request| Response::redirect(request.path());
+    let (client, budget) = connect_within(8 << 20, Router::new().get("/{*path}", redirect));
+    client.set_window(Some(0));
+    (0..20).for_each(|_| _ = request(&client, head("GET", &"/a".repeat(25_000), &[])));
+    let waiting = budget.used();
+    client.set_window(None);
+    assert!(waiting > budget.used() + 700_000, "{waiting} and {}", budget.used());
+}
+
+#[test]
+fn stalled_uploads_take_at_most_half_of_the_budget_and_give_it_back_when_they_are_cancelled() {
+    let (client, budget) = connect_within(20 << 20, site());
+    let bytes = [head("POST", "/hang", &[]), frame(DATA, &vec![0; 1 << 20])].concat();
+    let uploads = [(); 14].map(|()| request(&client, &bytes));
+    // Each body has a buffer too, besides the connection's window.
+    assert!((9 << 20..13 << 20).contains(&budget.used()), "{}", budget.used());
+    uploads.into_iter().for_each(|id| client.cancel(id));
+    client.advance(seconds(3));
+    assert_eq!((client.closed_with(), budget.used()), (Some(NO_ERROR.into()), 0));
 }
 
 #[test]
@@ -249,9 +317,7 @@ fn rapid_cancellation_ends_the_connection_and_an_ordinary_rate_does_not() {
 
 #[test]
 fn unfinished_heads_count_against_the_budget() {
-    let budget = Budget::new(1 << 20);
-    let client =
-        QuicClient::silent(&Http::new(site()), Server::bind("127.0.0.1:443").unwrap().input_budget(budget.clone()));
+    let (client, budget) = connect_within(1 << 20, site());
     let unfinished = &head("GET", "/", &[("a", &"a".repeat(60_000))])[..50_000];
     (0..10).for_each(|_| client.send(client.open(Dir::Bi), unfinished));
     assert!(client.closed_with().is_none() && budget.used() > 400_000, "{}", budget.used());

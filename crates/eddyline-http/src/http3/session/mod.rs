@@ -21,6 +21,8 @@ use crate::http2::{Allowance, Numbered, PeerProgress, StreamId, StreamTable};
 
 /// How many requests may be cancelled or refused in a row, at least.
 const BURST: u32 = 1000;
+/// An idle connection keeps no more of the input budget than this.
+const MAX_IDLE_WINDOW_BYTES: usize = 8 << 20;
 /// The highest id that QUIC has for a request.
 const LAST_QUIC_ID: u64 = (1 << 62) - 4;
 
@@ -138,9 +140,14 @@ impl<T> Session<T> {
         spent.map_err(|violation| Violation::new(code::EXCESSIVE_LOAD, violation.reason))
     }
 
-    /// Whether [`shrink`](Self::shrink) would free anything once the streams have closed.
+    /// Whether there would be memory to free once the streams have closed.
     pub(crate) fn has_grown(&self) -> bool {
-        self.streams.has_grown()
+        self.streams.has_grown() || self.has_outsized_window()
+    }
+
+    /// Whether uploads that stalled have left a large window. QUIC cannot take that back, so only closing frees it.
+    pub(crate) fn has_outsized_window(&self) -> bool {
+        self.quic.receive_window_bytes() > MAX_IDLE_WINDOW_BYTES
     }
 
     /// Frees memory that only a busy connection needs.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use eddyline::memory::pool;
 use eddyline_quic::raw::{self, Dir, Paused, ReadEnd, StreamEvent};
 
 use super::{Output, Session, Stream, quic_id};
@@ -92,8 +91,6 @@ impl<T> Session<T> {
         };
         input.clear();
         heads.clear();
-        pool::reserve(input, state.reader.leftover().len());
-        input.extend_from_slice(state.reader.leftover());
         // A paused stream is still looked at, since it may have been reset.
         let end = self.quic.read(quic_id(id), input, if state.paused.is_some() { 0 } else { READ_BYTES });
         let is_end = match end {

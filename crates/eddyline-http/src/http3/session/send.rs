@@ -2,6 +2,7 @@
 //!
 //! QUIC does not tell how much room a stream has. So a stream makes one piece at a time, and keeps the part
 //! that was not taken. Pieces start small and grow with what the client has taken, so one that reads nothing holds little.
+//! They shrink as the streams grow in number, so one that stops reading them all holds little too.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -15,6 +16,9 @@ use crate::http2::StreamId;
 const FIRST_PIECE_BYTES: usize = 16 << 10;
 /// Whole pages of a file, which fit one of the pool's buffers together with a frame's header.
 const MAX_PIECE_BYTES: usize = 124 << 10;
+/// What the streams that are sending divide among their pieces.
+const SHARED_PIECE_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -42,7 +46,9 @@ impl<T> Session<T> {
     pub(crate) fn window(&mut self, id: StreamId) -> usize {
         match self.streams.get(id) {
             Some(Stream { output, .. }) if output.unsent.is_empty() => {
-                (FIRST_PIECE_BYTES << (2 * (output.taken_bytes / FIRST_PIECE_BYTES).min(2))).min(MAX_PIECE_BYTES)
+                let earned = FIRST_PIECE_BYTES << (2 * (output.taken_bytes / FIRST_PIECE_BYTES).min(2));
+                let share = SHARED_PIECE_BYTES.div_ceil(self.quic.sending().max(1)).next_multiple_of(PAGE_BYTES);
+                earned.min(share).min(MAX_PIECE_BYTES)
             }
             _ => 0,
         }

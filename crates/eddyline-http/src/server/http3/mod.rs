@@ -102,7 +102,8 @@ impl Connection {
             if is_idle {
                 self.wire.session.shrink();
             }
-            if self.requests.pass_deadlines(now, is_idle, &mut self.wire) {
+            let has_timed_out = self.requests.pass_deadlines(now, is_idle, &mut self.wire);
+            if has_timed_out || is_idle && self.wire.session.has_outsized_window() {
                 self.announce_close(now);
             }
         }

@@ -36,7 +36,7 @@ pub(in crate::server) struct Serving {
     place: Option<Place>,
     /// It counts against [`MAX_FORCED`] while it has a place.
     is_forced: bool,
-    /// Until the response starts.
+    /// Until the response has started and none of it waits unsent, since its head may repeat much of the request's.
     head: Option<HeldHead>,
     trailers: Option<HeldHead>,
 }
@@ -124,13 +124,15 @@ impl Requests {
             wire.refill_window(id);
         }
         wire.ring_by(serving.exchange.deadline());
-        serving.head.take_if(|_| serving.exchange.has_response_started());
-        let (content, former) = (serving.exchange.content(), serving.place.take());
-        serving.place = content.map(|content| {
-            former
+        let has_unsent = wire.has_unsent(id);
+        serving.head.take_if(|_| serving.exchange.has_response_started() && !has_unsent);
+        serving.place = match (serving.exchange.content(), serving.place.take()) {
+            (Some(content), former) => former
                 .filter(|place| place.suits(content))
-                .unwrap_or_else(|| self.places.take(content, self.scope.reserve()))
-        });
+                .or_else(|| Some(self.places.take(content, self.scope.reserve()))),
+            // The last piece of a body keeps all of it in memory.
+            (None, former) => former.filter(|_| has_unsent),
+        };
         set_state(id, StreamState::Serving(serving), wire);
     }
 
