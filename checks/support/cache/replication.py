@@ -112,6 +112,16 @@ def download(ours: list[str], theirs: list[str], load: Workload) -> None:
             expect(difference(*found), None, "the difference after --rdb")
 
 
+def copy_field_deadline(ours: list[str], theirs: list[str]) -> None:
+    """Valkey has deadlines on fields too, in a format of its own, which it sends only to a replica that asks for it."""
+    with node(theirs) as source, node(ours) as copy:
+        source.client.run("hset", "hash", "field", "value")
+        [(marker, _)] = source.client.pipeline([["hpexpireat", "hash", "9000000000000", "fields", "1", "field"]])
+        if marker != "-":
+            follow(copy.client, source.port)
+            expect(difference(contents(source.port, True), contents(copy.port, True)), None, "the difference in a deadline")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
@@ -128,6 +138,7 @@ def main() -> None:
                 nodes = [stack.enter_context(node(program, *transfer)) for program in programs]
                 migrate(*nodes, Workload(seed, args.field_deadlines, is_exact=theirs not in programs))
     download(ours, theirs, Workload(0, args.field_deadlines))
+    copy_field_deadline(ours, theirs)
     print(f"{args.seeds} seeds agree, each way")
 
 

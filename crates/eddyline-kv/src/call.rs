@@ -124,7 +124,7 @@ impl Call<'_> {
 
     /// The room for a reply that starts now.
     pub(crate) fn allowance(&self) -> Allowance {
-        Allowance(self.reply.total_len().saturating_add(self.keyspace.settings.max_reply_bytes))
+        Allowance(self.reply.total_len().saturating_add(self.keyspace.max_reply_bytes()))
     }
 
     /// Waits for a key to hold `kind`. A timeout, or a caller that may not wait, gets a null array.

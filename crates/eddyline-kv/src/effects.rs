@@ -11,6 +11,10 @@ use smallvec::SmallVec;
 
 use crate::resp::{Queue, Writer};
 
+/// Logged in the append-only file where a script has left a write out of it, with `redis.set_repl`. Later commands may
+/// then fail when they are replayed, though the file is sound. To Redis this is a command like any other.
+pub(crate) const GAP: [&[u8]; 2] = [b"ECHO", b"a script has left writes out of this file"];
+
 bitflags::bitflags! {
     /// Who gets an effect. The values are those of `redis.set_repl`.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +130,7 @@ impl EffectLog {
         if self.stated.is_open {
             self.commit_stated(db);
         } else if let Some(words) = own_words {
-            self.append_for(self.readers, db, words);
+            self.append_change(db, words);
         }
     }
 
@@ -134,7 +138,7 @@ impl EffectLog {
         self.stated.end_command();
         let mut stated = std::mem::take(&mut self.stated.commands);
         for index in 0..stated.len() {
-            self.append_for(self.readers, db, &stated.words(index).collect::<SmallVec<[_; 8]>>());
+            self.append_change(db, &stated.words(index).collect::<SmallVec<[_; 8]>>());
         }
         stated.clear();
         self.stated.commands = stated;
@@ -170,6 +174,15 @@ impl EffectLog {
     }
 
     #[inline]
+    fn append_change(&mut self, db: usize, words: &[&[u8]]) {
+        if !self.readers.contains(Readers::FILE) && self.file.is_on && !std::mem::replace(&mut self.file.has_gap, true)
+        {
+            self.file.append(db, &GAP);
+        }
+        self.append_for(self.readers, db, words);
+    }
+
+    #[inline]
     fn append_for(&mut self, readers: Readers, db: usize, words: &[&[u8]]) {
         for (feed, reader) in [(&mut self.file, Readers::FILE), (&mut self.replicas, Readers::REPLICAS)] {
             if feed.is_on && readers.contains(reader) {
@@ -198,6 +211,8 @@ pub(crate) struct Feed {
     unit_commands: usize,
     /// The database that the reader will have selected at the end of `commands`.
     db: Option<usize>,
+    /// The reader has been given a [`GAP`].
+    has_gap: bool,
     position: u64,
 }
 
@@ -226,9 +241,9 @@ impl Feed {
         self.position
     }
 
-    /// Has the next command preceded by a `SELECT`, for a reader that starts here.
-    pub(crate) fn forget_db(&mut self) {
-        self.db = None;
+    /// Prepares for a reader that starts here, and so knows of no `SELECT` or [`GAP`] yet.
+    pub(crate) fn start_afresh(&mut self) {
+        (self.db, self.has_gap) = (None, false);
     }
 
     /// The database that the reader will have selected, unless it is to be told again.

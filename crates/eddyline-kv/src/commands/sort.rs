@@ -282,7 +282,7 @@ fn output<'e>(
     for (pattern, element) in wanted {
         pattern.read(call.keyspace, call.db, element, &mut name).as_deref().unwrap_or_default().clone_into(&mut value);
         list.push(End::Back, &value, call.keyspace.format());
-        if list.heap_bytes() > call.keyspace.settings.max_reply_bytes {
+        if list.heap_bytes() > call.keyspace.max_reply_bytes() {
             return Err("ERR the list to store would exceed client-output-buffer-limit".into());
         }
     }

@@ -43,7 +43,7 @@ impl Monitor {
     pub(crate) fn refresh(&self, engine: &Engine) {
         let keyspace = &engine.store.keyspace;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Figures {
-            keys: engine.store.key_count() as u64,
+            keys: engine.store.keyspace.key_count() as u64,
             used_memory_bytes: keyspace.used_memory() as u64,
             max_memory_bytes: engine.node.config.keyspace.max_memory,
             blocked_clients: engine.store.waiters.count() as u64,

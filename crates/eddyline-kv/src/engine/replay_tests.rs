@@ -174,7 +174,7 @@ fn only_replicas_get_messages_and_a_script_chooses_who_gets_its_effects() {
         let log = String::from_utf8(log).unwrap();
         log.lines().filter(|line| !line.starts_with(['*', '$'])).collect::<Vec<_>>().join(" ")
     });
-    assert_eq!(file, "SELECT 0 incr file incr all");
+    assert_eq!(file, "MULTI SELECT 0 incr file ECHO a script has left writes out of this file EXEC incr all");
     assert_eq!(replicas, "SELECT 0 publish news hello incr replicas incr all");
 }
 

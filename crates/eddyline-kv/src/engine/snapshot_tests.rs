@@ -132,7 +132,7 @@ fn a_snapshot_waits_for_its_slowest_feed_and_ends_with_its_last() {
         harness.advance(0);
         drain(&mut quick, &mut file);
     }
-    assert_eq!(load(&file, 1 << 20).unwrap().keys(), 1000);
+    assert_eq!(load(&file, 1 << 20).unwrap().keyspace.key_count(), 1000);
     drop(start(&mut harness).unwrap());
     assert!(start(&mut harness).is_some());
 }
@@ -159,7 +159,7 @@ fn loaded_data_replaces_keys_and_functions_even_under_a_snapshot() {
     assert_eq!(loader.feed(&[&file, &b"more"[..]].concat()).unwrap(), Some(file.len()));
     assert_eq!(loader.offset(), file.len() as u64);
     let loaded = loader.finish().unwrap();
-    assert_eq!((loaded.keys(), loaded.aux("mark")), (2, Some(&b"12"[..])));
+    assert_eq!((loaded.keyspace.key_count(), loaded.aux("mark")), (2, Some(&b"12"[..])));
     dataset::replace(&mut target.engine.store, &mut target.engine.node, loaded).unwrap();
     assert_eq!(
         ["exec", "keys *", "fcall one 0"].map(|line| target.run(line)),

@@ -250,6 +250,11 @@ impl Keyspace {
         limit.min(u32::MAX as usize)
     }
 
+    /// The most that one command may gather, for its reply or to store it.
+    pub(crate) fn max_reply_bytes(&self) -> usize {
+        if self.is_replaying() { usize::MAX } else { self.settings.max_reply_bytes }
+    }
+
     /// Frees a collection that no key holds, elsewhere if it is large.
     pub(crate) fn discard(&mut self, collection: impl Object) {
         self.garbage.discard(Entry::with_object(&[], collection.into_value(), None));
@@ -275,6 +280,10 @@ impl Keyspace {
     /// What the keys, values and tables take from the allocator.
     pub(crate) fn used_memory(&self) -> usize {
         self.dicts.iter().map(Dict::bytes).sum()
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        self.dicts.iter().map(Dict::len).sum()
     }
 
     pub(crate) fn has_streams(&self) -> bool {

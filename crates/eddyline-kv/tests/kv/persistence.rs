@@ -275,6 +275,20 @@ fn damage_to_the_append_only_file_stops_the_start_and_says_where() {
 }
 
 #[test]
+fn a_command_may_fail_at_a_restart_if_a_script_has_left_writes_out_of_the_file() {
+    let folder = Folder::new();
+    let rename_unlogged = "eval \"redis.set_repl(redis.REPL_NONE) redis.call('set', 'unlogged', 1)\" 0
+        rename unlogged other\nincr n";
+    folder.run("--appendonly yes", |client| {
+        assert_eq!(client.call(&format!("{rename_unlogged}\ndel other")), "nil; OK; :1; :1");
+        client.call("bgrewriteaof");
+        await_rewrite(client);
+        assert_eq!(client.call(rename_unlogged), "nil; OK; :2");
+    });
+    assert_eq!(folder.call("--appendonly yes", "mget n other"), "[2 nil]");
+}
+
+#[test]
 fn the_layouts_that_redis_writes_are_loaded() {
     let folder = Folder::new();
     folder.call("", "set a 1\nsave");

@@ -148,6 +148,23 @@ fn a_silent_replica_is_dropped_after_the_timeout_and_the_backlog_after_its_time_
 }
 
 #[test]
+fn a_replica_that_shows_signs_of_life_but_does_not_read_its_snapshot_is_dropped() {
+    simulate(1, &["--repl-timeout", "20"], async {
+        let (mut observer, replica) =
+            (Peer::local().await, Client::new().open(ADDRESS, Pipeline::new()).await.unwrap());
+        observer.call("setrange large 20000000 x").await;
+        replica.write("replconf capa eof\r\npsync ? -1\r\n").await.unwrap();
+        for expected in ["state=send_bulk", "connected_slaves:0"] {
+            for _ in 0..15 {
+                sleep(Duration::from_secs(1)).await;
+                _ = replica.write("\n").await;
+            }
+            assert!(observer.call("info replication").await.contains(expected), "{expected}");
+        }
+    });
+}
+
+#[test]
 fn pings_keep_an_idle_link_up_and_a_replica_gives_up_on_a_silent_primary() {
     simulate(1, &["--repl-ping-replica-period", "5", "--timeout", "3"], async {
         let settings = ["--replicaof", "127.0.0.1", "6379", "--repl-timeout", "20", "--timeout", "3"];

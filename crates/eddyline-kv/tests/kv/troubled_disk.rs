@@ -156,6 +156,20 @@ fn under_always_nobody_sees_a_write_that_could_not_be_synced() {
 }
 
 #[test]
+fn a_replica_that_is_cut_off_by_a_failed_write_needs_no_full_sync() {
+    let rig = Rig::new("--appendonly yes --appendfsync always");
+    let replica = Running::new(&["--replicaof", "127.0.0.1", &rig.server.address().port().to_string()]);
+    let (mut writer, mut client) = (rig.server.client(), rig.server.client());
+    assert_eq!(writer.call("incr n\nwait 1 0"), ":1; :1");
+    rig.fail(Some(Step::Write));
+    assert!(writer.call("incr n").starts_with("-MISCONF"));
+    rig.fail(None);
+    client.await_info("aof_last_write_status", "ok");
+    assert_eq!(client.call("incr n\nwait 1 0"), ":3; :1");
+    assert_eq!([replica.client().call("get n"), client.info("sync_full")], ["3", "1"]);
+}
+
+#[test]
 fn a_failed_background_save_refuses_writes_and_a_failed_save_refuses_a_shutdown() {
     let rig = Rig::new("--save 900 1");
     let mut client = rig.server.client();

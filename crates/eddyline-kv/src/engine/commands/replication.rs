@@ -95,6 +95,8 @@ fn configure_link(context: &mut Context<'_>, args: Args<'_>) -> Result {
             b"ip-address" => offer.host = Some(host_name(value).ok_or("ERR REPLCONF ip-address is not a host")?),
             b"capa" => offer.takes_end_mark |= value.is("eof"),
             b"rdb-only" => offer.wants_only_snapshot = value.integer()? != 0,
+            // A snapshot has the oldest format that holds the data, whatever the replica could read.
+            b"version" => {}
             // These two have no reply.
             b"ack" => {
                 let synced = options.get(index + 1).filter(|[name, _]| name.is("fack"));

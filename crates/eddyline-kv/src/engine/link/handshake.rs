@@ -6,6 +6,10 @@ use crate::engine::replication::history_id;
 use crate::engine::{Engine, dataset, events};
 use crate::number::parse_integer;
 
+/// The Valkey whose snapshots this server can read. Unless it is told, Valkey sends an older format, and fails every
+/// full sync while a field of a hash has a deadline.
+const VALKEY_VERSION: &str = "9.0.0";
+
 impl Engine {
     pub(super) fn greet_primary(&mut self, own_port: u16) {
         let settings = self.node.config.replication.clone();
@@ -21,6 +25,7 @@ impl Engine {
             greetings.push(vec!["REPLCONF", "ip-address", &settings.announced_host]);
         }
         greetings.push(vec!["REPLCONF", "capa", "eof", "capa", "psync2"]);
+        greetings.push(vec!["REPLCONF", "version", VALKEY_VERSION]);
         greetings.iter().for_each(|greeting| self.node.send_to_primary(greeting));
         self.upstream().link = Link::Greeting { replies_due: greetings.len() };
     }
@@ -33,8 +38,8 @@ impl Engine {
         match (&mut self.upstream().link, &words[..]) {
             // A primary sends empty lines while it is busy with another snapshot.
             (_, [b""]) => {}
-            // Redis refuses `PSYNC` from a client that has replies waiting.
-            (Link::Greeting { replies_due: 1 }, [b"+OK"]) => self.ask_for_stream(),
+            // Redis does not know the last greeting, and refuses `PSYNC` from a client that has replies waiting.
+            (Link::Greeting { replies_due: 1 }, [b"+OK"] | [b"-ERR", ..]) => self.ask_for_stream(),
             (Link::Greeting { replies_due }, [b"+OK"]) => *replies_due -= 1,
             (Link::Asking, [b"+CONTINUE", id @ ..]) if is_resumable => {
                 let id = id.first().map(|id| history_id(id).ok_or_else(|| unexpected(line))).transpose()?;

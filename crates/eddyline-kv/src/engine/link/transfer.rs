@@ -38,7 +38,7 @@ impl Engine {
         let Link::Transferring(transfer) = mem::replace(&mut self.upstream().link, Link::Asking) else { return Ok(()) };
         let Transfer { id, offset, loader, .. } = *transfer;
         let snapshot = loader.finish().map_err(unreadable)?;
-        let (keys, db) = (snapshot.keys(), replication::stream_db(&snapshot).unwrap_or(0));
+        let (keys, db) = (snapshot.keyspace.key_count(), replication::stream_db(&snapshot).unwrap_or(0));
         dataset::replace(&mut self.store, &mut self.node, snapshot).map_err(unreadable)?;
         self.node.persistence.data_was_replaced(&mut self.store.effects);
         tracing::info!(keys, "the full sync from the primary is done");

@@ -248,9 +248,12 @@ impl Clients {
         self.list_for_delivery(client);
     }
 
-    /// Closes a client, with an error as the last thing that it is sent.
+    /// Closes a client, with an error as the last thing that it is sent. A replica gets none: it would take that for a
+    /// damaged stream, and ask for a full sync.
     pub(in crate::engine) fn dismiss(&mut self, client: ClientId, error: &str) {
-        if self[client].closing().is_none() {
+        if self[client].role == Role::Replica {
+            self.close(client, Close::Abort);
+        } else if self[client].closing().is_none() {
             self[client].output.error(error);
             self.close(client, Close::Graceful);
         }

@@ -22,6 +22,8 @@ impl Node {
     pub(in crate::engine) fn output_limit(&self, client: &Client) -> OutputLimit {
         match client.role {
             Role::Replica => self.config.replica_output_limit(),
+            // Its replies are dropped, once each command or transaction has ended.
+            Role::Primary => OutputLimit::default(),
             _ if client.is_subscribed => self.config.output_limits.pubsub,
             _ => self.config.output_limits.normal,
         }
@@ -37,9 +39,12 @@ impl Node {
         self.clients.close(client, Close::Abort);
     }
 
-    /// Ends a client that has more commands waiting than it may.
+    /// Ends a client that has more commands waiting than it may. A primary's transaction must run, whatever its size.
     pub(in crate::engine) fn limit_queued_input(&mut self, session: &Session) {
-        if session.queued_bytes() > self.config.query_buffer_bytes && self.clients[session.client].closing().is_none() {
+        if session.queued_bytes() > self.config.query_buffer_bytes
+            && self.clients[session.client].role != Role::Primary
+            && self.clients[session.client].closing().is_none()
+        {
             self.stats.query_limit_disconnections += 1;
             self.clients.dismiss(session.client, "ERR the commands that wait to run exceed client-query-buffer-limit");
         }

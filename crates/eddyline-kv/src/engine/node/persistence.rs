@@ -45,6 +45,8 @@ pub(in crate::engine) struct Persistence {
     pub(in crate::engine) is_poisoned: bool,
     /// The client command that is running has begun to write.
     pub(in crate::engine) is_writing: bool,
+    /// The append-only file that was loaded lacks writes, by a script's choice.
+    pub(in crate::engine) has_loaded_gap: bool,
     /// How many keys the files gave at the start, and how many more that had expired.
     pub(in crate::engine) loaded_keys: usize,
     pub(in crate::engine) expired_at_load: u64,

@@ -178,7 +178,7 @@ impl Log {
 
     /// Has the units so far end one increment, and later ones start the next.
     pub(super) fn cut(&mut self, feed: &mut Feed, workers: &Workers) -> Pending<Option<LogState>> {
-        feed.forget_db();
+        feed.start_afresh();
         self.after_sync(feed, workers, LogWriter::cut)
     }
 

@@ -8,6 +8,7 @@ use super::Keeper;
 use super::jobs::Workers;
 use super::log::Log;
 use crate::call::{Arg, Args};
+use crate::effects::GAP;
 use crate::engine::context::{Context, Origin, Run};
 use crate::engine::node::clients::Role;
 use crate::engine::node::stats::Stats;
@@ -86,7 +87,7 @@ impl Engine {
         };
         events::read_clock(&mut self.store, &mut self.node);
         if let Some(path) = source {
-            let keys = self.store.key_count();
+            let keys = self.store.keyspace.key_count();
             tracing::info!(
                 "loaded {keys} keys from {} in {:.1?}",
                 path.display(),
@@ -111,7 +112,7 @@ impl Engine {
             events::propagate(store, node, None);
             store.effects.end_unit();
         }
-        node.persistence.loaded_keys = store.key_count();
+        node.persistence.loaded_keys = store.keyspace.key_count();
         node.persistence.expired_at_load = std::mem::take(&mut store.keyspace.stats).expired;
     }
 
@@ -224,8 +225,13 @@ impl Engine {
     }
 }
 
-/// A command that fails did not fail when it was logged, so going on would give other data than there was.
+/// A command that fails did not fail when it was logged, so going on would give other data than there was. After a
+/// [`GAP`], that is what a script has asked for.
 fn replay_command(context: &mut Context<'_>, words: Args<'_>) -> Result<(), String> {
+    if words == GAP {
+        context.node.persistence.has_loaded_gap = true;
+        return Ok(());
+    }
     let name = || format!("`{}`", words[0].quoted().escape_debug());
     let entry = context.commands.find(words).ok_or_else(|| format!("{} is not a command of this server", name()))?;
     let command = &entry.command;
@@ -239,8 +245,11 @@ fn replay_command(context: &mut Context<'_>, words: Args<'_>) -> Result<(), Stri
     context.reply.clear();
     dispatch::replay(context, entry, words);
     drop(context.store.keyspace.take_garbage());
-    match context.reply.as_bytes().strip_prefix(b"-") {
-        Some(error) => Err(format!("{} fails with `{}`", name(), error.trim_ascii_end().escape_ascii())),
-        None => Ok(()),
+    let Some(error) = context.reply.as_bytes().strip_prefix(b"-") else { return Ok(()) };
+    let failure = format!("{} fails with `{}`", name(), error.trim_ascii_end().escape_ascii());
+    if !context.node.persistence.has_loaded_gap {
+        return Err(failure);
     }
+    tracing::warn!("a script has left writes out of the append-only file, and a later {failure}");
+    Ok(())
 }

@@ -84,7 +84,7 @@ fn start_snapshot(store: &mut Store, node: &mut Node, waiting: &[ClientId]) -> b
     let fields = snapshot_fields(store, node);
     let fields: Vec<_> = fields.iter().map(|(name, value)| (*name, value.as_str())).collect();
     let Some(snapshot) = dataset::start_snapshot(store, node, &fields) else { return false };
-    store.effects.replicas.forget_db();
+    store.effects.replicas.start_afresh();
     for &client in waiting {
         let (snapshot, end_mark) = (snapshot.clone(), node.replication.new_id());
         let (history, Some(replica)) = (&node.replication.history, node.replication.replicas.get_mut(&client)) else {
@@ -100,7 +100,6 @@ fn start_snapshot(store: &mut Store, node: &mut Node, waiting: &[ClientId]) -> b
         } else {
             Phase::Gathering { snapshot, gathered: Blocks::default() }
         };
-        node.clients[client].last_active = node.now;
         node.send_to_replica(client, opening);
     }
     true
@@ -120,10 +119,8 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
                 (unsent_bytes, has_taken) = (unsent_bytes + chunk.len(), true);
                 output.push(chunk);
             }
-            if unsent_bytes < WINDOW_BYTES {
-                // It is not the replica's fault if another holds the snapshot up.
-                node.clients[client].last_active = node.now;
-            } else if limit.is_exceeded_by(snapshot.kept_bytes()) {
+            // It is not the replica's fault if another holds the snapshot up.
+            if unsent_bytes >= WINDOW_BYTES && limit.is_exceeded_by(snapshot.kept_bytes()) {
                 node.close_for_output(client);
                 return true;
             }
@@ -135,7 +132,6 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
                 gathered.push(&chunk);
                 has_taken = true;
             }
-            node.clients[client].last_active = node.now;
             if limit.is_exceeded_by(gathered.len()) {
                 node.close_for_output(client);
                 return true;
@@ -148,7 +144,7 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
         Phase::Waiting | Phase::Loading | Phase::Online => false,
     };
     if is_finished {
-        replica.phase = Phase::Loading;
+        (replica.phase, node.clients[client].last_active) = (Phase::Loading, node.now);
     }
     let Offer { wants_only_snapshot, takes_end_mark, .. } = replica.offer;
     output.into_iter().for_each(|bytes| node.send_to_replica(client, bytes));
@@ -170,17 +166,24 @@ pub(in crate::engine) fn keep_in_touch(store: &mut Store, node: &mut Node, secon
         store.effects.replicas.append_between_units(&["PING"]);
     }
     for client in node.replication.replicas.keys().copied().collect::<Vec<_>>() {
-        let replica = &node.replication.replicas[&client];
-        // Reading the snapshot counts as activity, and so do the empty lines that a replica sends while it loads.
-        let silence = node.now.saturating_sub(node.clients[client].last_active);
-        match replica.phase {
-            Phase::Waiting | Phase::Gathering { .. } => node.send_to_replica(client, "\n"),
-            Phase::Online if replica.offer.predates_offsets => {}
-            _ if silence > timeout => {
-                tracing::warn!(replica = %replica.address, "closing a replica that has been silent for repl-timeout");
-                node.clients.close(client, Close::Abort);
+        let (replica, connection) = (&node.replication.replicas[&client], &mut node.clients[client]);
+        let stall = match replica.phase {
+            Phase::Waiting | Phase::Gathering { .. } => {
+                node.send_to_replica(client, "\n");
+                continue;
             }
-            _ => {}
+            // Only reading counts here, since no save or other sync can start until this snapshot has been taken.
+            Phase::Receiving { .. } if connection.unsent_bytes() >= WINDOW_BYTES => {
+                connection.buffers.stalled_for(node.now)
+            }
+            Phase::Receiving { .. } => continue,
+            Phase::Online if replica.offer.predates_offsets => continue,
+            // A replica sends empty lines while it loads.
+            Phase::Loading | Phase::Online => node.now.saturating_sub(connection.last_active),
+        };
+        if stall > timeout {
+            tracing::warn!(replica = %replica.address, "closing a replica that has stalled for repl-timeout");
+            node.clients.close(client, Close::Abort);
         }
     }
     let replication = &mut node.replication;

@@ -30,10 +30,6 @@ impl Store {
         self.keyspace.journal.changes() + self.effects.unjournaled_changes()
     }
 
-    pub(super) fn key_count(&self) -> usize {
-        (0..DATABASES).map(|db| self.keyspace.summary(db).keys).sum()
-    }
-
     /// Whether any part of the store needs to hear of changes to keys.
     pub(super) fn needs_events(&self) -> bool {
         !self.watchers.is_empty() || self.waiters.count() > 0 || self.effects.is_on()

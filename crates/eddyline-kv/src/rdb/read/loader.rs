@@ -33,10 +33,6 @@ impl Loaded {
     pub(crate) fn aux(&self, name: &str) -> Option<&[u8]> {
         self.aux.get(name.as_bytes()).map(Vec::as_slice)
     }
-
-    pub(crate) fn keys(&self) -> usize {
-        (0..DATABASES).map(|db| self.keyspace.summary(db).keys).sum()
-    }
 }
 
 /// Reads one file. It needs nothing else, so it can work on any thread. After an error it is of no further use.

@@ -26,15 +26,17 @@ impl Primary {
         (primary, link)
     }
 
-    /// Answers the replica's greetings, up to its `request`.
+    /// Answers the replica's greetings as Redis does, up to its `request`. The last is meant for Valkey.
     fn accept(&self, request: &str) -> Peer {
         let mut link = Peer::new(self.listener.accept().unwrap().0);
         loop {
-            match link.command() {
-                greeting if greeting.starts_with("REPLCONF") => link.send("+OK\r\n"),
-                other => break assert_eq!(other, request),
+            match link.command().as_str() {
+                "REPLCONF version 9.0.0" => break link.send("-ERR Unrecognized REPLCONF option: version\r\n"),
+                greeting => assert!(greeting.starts_with("REPLCONF"), "{greeting}"),
             }
+            link.send("+OK\r\n");
         }
+        assert_eq!(link.command(), request);
         link
     }
 
@@ -131,6 +133,12 @@ fn the_primary_s_commands_are_not_held_to_the_rules_for_clients() {
     let (mut primary, mut link) = Primary::synced(&["--proto-max-bulk-len", "1mb"], "xadd s 1 f v\nxadd s 2 f v");
     primary.stream(&mut link, "xtrim s maxlen = 1 limit 5\nsetrange long 2000000 x");
     assert_eq!(primary.reader.call("xlen s\nstrlen long"), ":1; :2000001");
+
+    let limits = ["client-query-buffer-limit", "1mb", "client-output-buffer-limit", "normal 1mb 0 0"];
+    assert_eq!(primary.reader.call_words(&[&["config", "set"], &limits[..]].concat()), "OK");
+    let pushes = format!("rpush list {}\n", "v".repeat(100_000)).repeat(20);
+    primary.stream(&mut link, &format!("multi\n{pushes}sort list alpha store sorted\nlpop list 19\nexec"));
+    assert_eq!(primary.reader.call("llen list\nllen sorted"), ":1; :20");
 }
 
 #[test]
