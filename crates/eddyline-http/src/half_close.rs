@@ -13,8 +13,11 @@ thread_local! {
     static IS_EXEMPT: Cell<bool> = const { Cell::new(false) };
 }
 
-/// While a reply waits for `work`, it is not dropped for a client that has ended its input.
-pub(crate) async fn despite_half_close<T>(work: impl Future<Output = T>) -> T {
+/// Awaits `work` in a handler or in middleware, even for a client that has ended its input.
+///
+/// Such a client is otherwise taken to have left, and its handler is dropped. Use this for short work of the server's
+/// own, such as hashing a password, and never for a wait that may be long.
+pub async fn despite_half_close<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| {
         let polled = work.as_mut().poll(context);

@@ -48,6 +48,7 @@ pub use connection::ConnectionInfo;
 pub use cookie;
 pub use error::{Error, Result};
 pub use files::Files;
+pub use half_close::despite_half_close;
 pub use headers::Headers;
 pub use http::{Method, StatusCode, Version, header};
 #[cfg(feature = "compression")]

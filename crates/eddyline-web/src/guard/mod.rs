@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use eddyline_http::middleware::RateLimit;
-use eddyline_http::{Error, IntoReply, Middleware, Next, Reply, Request, Response, StatusCode};
+use eddyline_http::{Error, IntoReply, Middleware, Next, Reply, Request, Response, StatusCode, despite_half_close};
 
 pub(crate) use self::basic_auth::{BasicAuth, VerifiedUser};
 pub(crate) use self::htpasswd::PasswordFile;
@@ -85,7 +85,7 @@ async fn log_in(
     next: Next<'static>,
 ) -> Result<Reply, Response> {
     for login in logins {
-        if !login.verify(&request).await? {
+        if !despite_half_close(login.verify(&request)).await? {
             return Err(login.challenge());
         }
     }

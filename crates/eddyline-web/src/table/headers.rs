@@ -108,8 +108,17 @@ impl Middleware for RequestHeaders {
         for field in &self.0.0 {
             request.headers_mut().retain(|name, _| name.bytes().map(fold).ne(field.name.bytes().map(fold)));
             append(field, request.headers_mut());
+            keep_across_proxy(&field.name, request.headers_mut());
         }
         next.call(request)
+    }
+}
+
+/// A proxy drops the fields that `Connection` names, which would let a client remove one that the site file sets.
+fn keep_across_proxy(name: &str, headers: &mut Headers<'_>) {
+    if headers.lists("connection", name) {
+        let others = Vec::from_iter(headers.list("connection").filter(|other| !other.eq_ignore_ascii_case(name)));
+        headers.insert("connection", others.join(", ")).expect("the items come from a valid field");
     }
 }
 

@@ -173,6 +173,16 @@ on_both_drivers! {
         assert_eq!(server.connect().ask("POST /upload", &announced, "").status, 413);
     }
 
+    fn a_client_that_ends_its_input_is_answered_once_its_password_is_checked(backend) {
+        let folder = Folder::new();
+        folder.write("users", format!("ann:{}", bcrypt::hash("secret", 4).unwrap()));
+        let server = folder.serve_site(backend, r#"route = { respond = "data", basic_auth = "users" }"#);
+        let mut client = server.connect();
+        client.send("GET / HTTP/1.1\r\nHost: test\r\nAuthorization: Basic YW5uOnNlY3JldA==\r\n\r\n");
+        client.end_output();
+        assert_eq!(client.answer().summary(), (200, "data"));
+    }
+
     fn a_preflight_needs_no_password_and_a_refusal_can_be_read(backend) {
         let folder = Folder::new();
         folder.write("users", "");

@@ -150,6 +150,10 @@ impl Peer<TcpStream> {
     pub(crate) fn to(address: SocketAddr) -> Self {
         Self(BufReader::new(connect(address)))
     }
+
+    pub(crate) fn end_output(&self) {
+        self.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    }
 }
 
 impl<S: Read + Write> Peer<S> {

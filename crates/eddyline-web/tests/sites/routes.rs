@@ -143,6 +143,8 @@ on_both_drivers! {
         let got = server.get_with("/", &["X-Role: admin", "X_Role: admin", "Cookie: a=1"]).headers;
         assert_eq!(["got-host", "got-x_role", "got-cookie"].map(|name| got.get(name)), [Some("inner"), None, None]);
         assert_eq!(Vec::from_iter(got.list("got-x-role")), ["guest"]);
+        let got = server.get_with("/", &["Connection: x-hop, X-Role", "X-Hop: 1"]).headers;
+        assert_eq!(["got-x-role", "got-x-hop"].map(|name| got.get(name)), [Some("guest"), None]);
     }
 
     fn a_back_ends_text_is_compressed_unless_that_is_turned_off(backend) {
