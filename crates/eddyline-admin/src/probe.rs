@@ -4,11 +4,12 @@
 //! nothing for them and an idle one is left asleep.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use eddyline::event_loop::{self, LoopHandle};
 use eddyline::net::{self, ServerHandle};
+use eddyline::sync::lock;
 use eddyline::time;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use rustix::time::{ClockId, clock_gettime};
@@ -79,7 +80,7 @@ impl Process {
     }
 
     fn update_known_servers(&self) -> MutexGuard<'_, Vec<ServerHandle>> {
-        let (mut known, running) = (self.known_servers.lock().unwrap_or_else(PoisonError::into_inner), self.servers());
+        let (mut known, running) = (lock(&self.known_servers), self.servers());
         known.retain(|server| {
             server.failure().is_some() && running.iter().all(|other| other.address() != server.address())
         });
@@ -107,7 +108,7 @@ impl Process {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, Loop>> {
-        self.loops.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.loops)
     }
 }
 

@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
+use eddyline::sync::lock;
+
 /// While this much waits, further lines are dropped and counted.
 const MAX_WAITING_BYTES: usize = 1 << 20;
 /// How long the program's end waits for a reader.
@@ -81,5 +83,5 @@ fn write_for_ever() {
 }
 
 fn queue() -> MutexGuard<'static, Queue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&QUEUE)
 }

@@ -21,11 +21,12 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 use std::{fmt, mem};
 
 use bytes::Bytes;
+use eddyline::sync::lock;
 use eddyline::task::yield_now;
 use futures_lite::future::poll_once;
 use futures_lite::stream;
@@ -199,7 +200,7 @@ impl Input {
 
 impl Offered {
     fn lock(&self) -> MutexGuard<'_, Poll<Option<Bytes>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 use std::{io, thread};
 
+use eddyline::sync::lock;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::WebPkiClientVerifier;
@@ -40,7 +41,7 @@ impl Settings {
 
     pub(crate) fn reload(&self) -> io::Result<()> {
         let Some(sources) = &self.sources else { return Ok(()) };
-        let mut sources = sources.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = lock(sources);
         sources.store.reload().and(self.reload_client_roots(&mut sources))
     }
 

@@ -39,7 +39,7 @@ mod registry;
 pub mod signal;
 pub mod stage;
 pub mod stdio;
-mod sync;
+pub mod sync;
 pub mod task;
 pub mod testing;
 pub mod time;

@@ -3,13 +3,14 @@
 //! Pushed bytes gather in one buffer, so a run of tiny chunks costs no more memory than their sum.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, mem};
 
 use bytes::Bytes;
 use eddyline::channel::Reservation;
 use eddyline::memory::pool;
+use eddyline::sync::lock;
 use http::HeaderMap;
 use http_body::Frame;
 
@@ -282,7 +283,7 @@ impl State {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,8 +1,10 @@
 //! A waker for each stream, so that a connection polls only the streams that have news and needs no task for any.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Wake, Waker};
+
+use eddyline::sync::lock;
 
 use super::StreamId;
 
@@ -34,7 +36,7 @@ impl WokenStreams {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<StreamId>> {
-        self.ids.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ids)
     }
 }
 

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
+use eddyline::sync::lock;
 use eddyline::time;
 use http::StatusCode;
 
@@ -73,7 +74,7 @@ impl RateLimit {
 
     /// Counts a request, or returns how long the client has to wait.
     fn admit(&self, client: u64, now: Instant) -> Result<(), Duration> {
-        let mut shard = self.shards[client as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shard = lock(&self.shards[client as usize % SHARDS]);
         let whole_at = shard.entry(client, now);
         let debt = whole_at.saturating_duration_since(now);
         match debt.saturating_sub(self.interval.saturating_mul(self.burst - 1)) {

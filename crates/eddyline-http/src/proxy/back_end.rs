@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use eddyline::event_loop::PerLoop;
+use eddyline::sync::lock;
 
+use super::HealthCheck;
 use super::balance::stable_hash;
 use super::health::Health;
 use super::private::PrivatePools;
 use super::shed::Shedder;
-use super::{HealthCheck, lock};
 use crate::client::{Client, InProgress, Origin, OwnedPool, Versions, invalid_url};
 
 /// The back ends that have been started.

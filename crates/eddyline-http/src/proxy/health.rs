@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use eddyline::sync::lock;
 use eddyline::time;
-
-use super::lock;
 
 /// How many requests in a row must fail after reaching a back end. Fewer may be the fault of those requests.
 const MAX_FAILED_REQUESTS: u32 = 5;

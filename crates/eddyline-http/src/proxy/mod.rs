@@ -26,7 +26,7 @@ mod target;
 mod tunnel;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use eddyline::event_loop::PerLoop;
 
@@ -168,9 +168,4 @@ impl Service for Proxy {
     fn call(&self, mut request: Request<'_>) -> Reply {
         self.relays.get().begin(&mut request).into_reply()
     }
-}
-
-/// The state behind these locks is only counts and times, which a panic elsewhere leaves usable.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,9 +11,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use eddyline::sync::lock;
 use eddyline::time;
-
-use super::lock;
 
 const MIN_ALLOWANCE: Duration = Duration::from_millis(100);
 const ALLOWANCE_IN_BASES: u32 = 4;

@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 use std::thread::{self, Thread};
 
 use eddyline::event_loop::PerLoop;
+use eddyline::sync::lock;
 use http::StatusCode;
 
 /// The responses that one loop has sent, the server's own refusals included.
@@ -60,5 +61,5 @@ impl Counters {
 
 fn all_loops() -> MutexGuard<'static, Vec<Weak<Shared>>> {
     static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
-    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&ALL)
 }

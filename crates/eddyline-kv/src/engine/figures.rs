@@ -1,6 +1,8 @@
 //! The cache's figures, for other threads to read.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use eddyline::sync::lock;
 
 use super::Engine;
 
@@ -37,12 +39,12 @@ pub struct Monitor(Arc<Mutex<Figures>>);
 impl Monitor {
     /// The latest figures.
     pub fn figures(&self) -> Figures {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.0)
     }
 
     pub(crate) fn refresh(&self, engine: &Engine) {
         let keyspace = &engine.store.keyspace;
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Figures {
+        *lock(&self.0) = Figures {
             keys: engine.store.keyspace.key_count() as u64,
             used_memory_bytes: keyspace.used_memory() as u64,
             max_memory_bytes: engine.node.config.keyspace.max_memory,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use eddyline::sync::lock;
 
 use super::{Disk, Draft, Manifest, cannot, damaged, if_present};
 
@@ -84,7 +86,7 @@ impl Folder {
 
     /// Lets another server have the files.
     pub(crate) fn unlock(&self) {
-        self.locks.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        lock(&self.locks).clear();
     }
 
     /// Writes and syncs a manifest under its temporary name.
@@ -127,7 +129,7 @@ impl Folder {
 
     /// The lock is on a file of its own, since those that it guards are replaced.
     fn lock(&self, guarded: &Path) -> io::Result<()> {
-        let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locks = lock(&self.locks);
         let Entry::Vacant(vacant) = locks.entry(beside(guarded, ".", ".lock")) else { return Ok(()) };
         let lock = self.disk.lock(vacant.key()).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => io::Error::new(

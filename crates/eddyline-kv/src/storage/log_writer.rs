@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::mem;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use eddyline::Bytes;
+use eddyline::sync::lock;
 
 use super::manifest::Part;
 use super::{DiskFile, Draft, Extent, Folder, Manifest, cannot, if_present};
@@ -61,7 +62,7 @@ struct SyncedFile {
 
 impl Syncer {
     pub(crate) fn sync(&self) -> io::Result<()> {
-        let mut failure = self.0.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failure = lock(&self.0.failure);
         if failure.is_none() {
             *failure = self.0.file.sync().map_err(cannot("sync", &self.0.path)).err().map(|error| error.to_string());
         }

@@ -8,11 +8,12 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use eddyline::stage::{self, Stage};
+use eddyline::sync::lock;
 use eddyline::while_doing;
 use rustix::fs::{Access, access};
 
@@ -194,8 +195,4 @@ fn check_writable(path: &Path) -> io::Result<()> {
         Ok(_) => Ok(access(path, Access::WRITE_OK)?),
         Err(_) => Ok(access(path.with_file_name("."), Access::WRITE_OK)?),
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

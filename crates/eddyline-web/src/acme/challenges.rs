@@ -1,8 +1,9 @@
 //! The HTTP-01 challenge: an authority proves that this server has a host by fetching a token's answer from it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use eddyline::sync::lock;
 use eddyline_http::{Request, Response};
 
 const PATH_PREFIX: &str = "/.well-known/acme-challenge/";
@@ -32,7 +33,7 @@ impl Challenges {
     }
 
     fn answers(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -6,12 +6,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use aws_lc_rs::{hmac, rand};
 use eddyline::stage::{self, Admission, Closures};
+use eddyline::sync::lock;
 use eddyline::{fs, time, while_doing};
 use eddyline_http::Result;
 
@@ -69,7 +70,7 @@ impl PasswordFile {
 
     /// Has the file read again before the next password is accepted.
     pub(crate) fn expire(&self) {
-        let _rereading = self.rereading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _rereading = lock(&self.rereading);
         self.latest.store(Arc::new(Reading { time: None, users: self.latest.load().users.clone() }));
     }
 
@@ -101,7 +102,7 @@ impl PasswordFile {
 
     /// A line that has become unusable shuts out its own user only.
     fn reread(&self) -> io::Result<()> {
-        let _rereading = self.rereading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _rereading = lock(&self.rereading);
         let (last, time) = (self.latest.load_full(), Instant::now());
         if last.is_fresh(time) {
             return Ok(());

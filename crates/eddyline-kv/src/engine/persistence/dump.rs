@@ -3,7 +3,9 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
-use super::jobs::{Lane, Pending, Workers, lock};
+use eddyline::sync::lock;
+
+use super::jobs::{Lane, Pending, Workers};
 use super::log::Log;
 use crate::effects::Feed;
 use crate::engine::node::held::HeldReply;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::mpsc::{self, TryRecvError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A thread for the disk. The jobs of one lane run in order, and none waits for a job of another lane.
 #[derive(Clone, Copy, Debug)]
@@ -55,9 +54,4 @@ impl<T> Pending<T> {
         *place = None;
         Some(result)
     }
-}
-
-/// Only jobs take these locks. After one has panicked, its failure leads to the state being discarded.
-pub(super) fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

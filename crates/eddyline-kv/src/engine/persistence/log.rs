@@ -8,8 +8,9 @@ use std::time::Duration;
 use std::{io, mem};
 
 use eddyline::Bytes;
+use eddyline::sync::lock;
 
-use super::jobs::{Lane, Pending, Workers, lock};
+use super::jobs::{Lane, Pending, Workers};
 use crate::config::SyncPolicy;
 use crate::effects::Feed;
 use crate::engine::node::TICK;
