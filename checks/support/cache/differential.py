@@ -114,7 +114,8 @@ def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is
         server.configure(seed)
     # It takes many commands on one stream to build up groups and pending entries, so some seeds have no others.
     templates = stream_grammar.TEMPLATES + (grammar.FIELD_TEMPLATES if is_7_4 else grammar.TEMPLATES) * (seed % 5 != 4)
-    ignored = {b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
+    # Redis keeps a chunk that an exact trim has emptied. Trimming with `~` still compares where chunks end.
+    ignored = {b"radix-tree-keys", b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
     for start in range(batches.start * BATCH, batches.stop * BATCH, BATCH):
         commands = [grammar.command(rng, templates, step) for step in range(start, start + BATCH)]
         (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
