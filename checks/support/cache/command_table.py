@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from resp import Connection, Reply
 
 # Redis 7.2 has these, and docs/programs/cache.md says that they are missing.
-LACKING = {
-    "bgrewriteaof", "bgsave", "failover", "lastsave", "module|load", "module|loadex", "module|unload",
-    "pfselftest", "restore-asking", "save", "script|debug",
-}
+LACKING = {"failover", "module|load", "module|loadex", "module|unload", "pfselftest", "restore-asking", "script|debug"}
 # From Redis 7.4 and 8.
 ADDED = {f"h{unit}{name}" for unit in ("", "p") for name in ("expire", "expireat", "expiretime", "ttl")} | {"hpersist", "hsetex"}
 # Redis gives shard channels as keys, so that the clients of a cluster route them.

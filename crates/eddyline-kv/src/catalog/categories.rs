@@ -35,7 +35,7 @@ bitflags::bitflags! {
 const EXCEPTIONS: &[(Categories, &str)] = &[
     (Categories::empty(), "time memory|usage memory|help pubsub|help"),
     (Categories::CONNECTION, "asking readonly readwrite select wait waitaof"),
-    (Categories::ADMIN.union(Categories::DANGEROUS), "monitor psync replconf replicaof role slaveof sync"),
+    (Categories::ADMIN.union(Categories::DANGEROUS), "lastsave monitor psync replconf replicaof role slaveof sync"),
     (Categories::KEYSPACE.union(Categories::DANGEROUS), "flushall flushdb keys migrate restore swapdb"),
     (Categories::LIST.union(Categories::SET).union(Categories::SORTEDSET).union(Categories::DANGEROUS), "sort sort_ro"),
 ];

@@ -21,8 +21,10 @@ bitflags::bitflags! {
         const UPDATE = 1 << 5;
         const INSERT = 1 << 6;
         const DELETE = 1 << 7;
+        /// The specification may not find every key, so a client should ask `COMMAND GETKEYS`.
+        const INCOMPLETE = 1 << 8;
         /// The command's options decide.
-        const VARIABLE_FLAGS = 1 << 8;
+        const VARIABLE_FLAGS = 1 << 9;
     }
 }
 
@@ -59,15 +61,13 @@ const USES: &[([KeyUse; 2], &str)] = &[
         "hdel lrem ltrim srem xautoclaim xdel xgroup|delconsumer xgroup|destroy xtrim zrem zremrangebylex \
          zremrangebyrank zremrangebyscore",
     ),
-    (
-        [TAKE; 2],
-        "blmpop blpop brpop bzmpop bzpopmax bzpopmin getdel lmpop lpop migrate rpop spop zmpop zpopmax zpopmin",
-    ),
+    ([TAKE; 2], "blmpop blpop brpop bzmpop bzpopmax bzpopmin getdel lmpop lpop rpop spop zmpop zpopmax zpopmin"),
     ([READ_AND_UPDATE.union(KeyUse::VARIABLE_FLAGS); 2], "bitfield set"),
     ([OVERWRITE, READ], "bitop geosearchstore sdiffstore sunionstore zdiffstore zinterstore zrangestore zunionstore"),
     ([UPDATE, READ], "sinterstore"),
     ([INSERT.union(KeyUse::ACCESS), READ], "pfmerge"),
     ([READ, OVERWRITE], "copy georadius georadiusbymember sort"),
+    ([TAKE, TAKE.union(KeyUse::INCOMPLETE)], "migrate"),
     ([TAKE, CREATE], "renamenx"),
     ([TAKE, OVERWRITE], "rename"),
     ([TAKE, INSERT], "blmove brpoplpush lmove rpoplpush smove"),
@@ -82,7 +82,7 @@ impl KeyUse {
     /// The use that the command `name` makes of a key, given its options.
     pub(super) fn settle(self, name: &str, args: Args<'_>) -> Self {
         match name {
-            _ if !self.contains(Self::VARIABLE_FLAGS) => self,
+            _ if !self.contains(Self::VARIABLE_FLAGS) => self - Self::INCOMPLETE,
             "set" if !args[3..].iter().any(|option| option.is("get")) => OVERWRITE,
             "bitfield" if only_gets(&args[2..]) => READ,
             _ => READ_AND_UPDATE,
