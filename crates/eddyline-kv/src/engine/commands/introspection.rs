@@ -140,7 +140,7 @@ fn key_specifications(entry: &Entry) -> Vec<KeySpecification> {
         Keys::Counted(at) => vec![Spec(usage, Start::Index(at), Extent::Counted)],
         Keys::DestinationAndCounted => vec![first(1), Spec(others, Start::Index(2), Extent::Counted)],
         Keys::SourceAndStore(_) => vec![first(1), stored("STORE"), stored("STOREDIST")],
-        Keys::Migrated => vec![first(3), Spec(usage, Start::Keyword("KEYS", -2), Extent::Range(-1, 1, 0))],
+        Keys::Migrated => vec![first(3), Spec(others, Start::Keyword("KEYS", -2), Extent::Range(-1, 1, 0))],
         Keys::Streams => vec![Spec(usage, Start::Keyword("STREAMS", arity - 3), Extent::Range(-1, 1, 2))],
     }
 }
