@@ -128,12 +128,17 @@ def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is
     return None
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def argument_parser(description: str, seeds: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
     parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis")
     parser.add_argument("--7.4", dest="is_7_4", action="store_true", help="compare only what follows Redis 7.4")
-    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seeds", type=int, default=seeds)
+    return parser
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, seeds=40)
     parser.add_argument("--batches", type=int, default=100, help=f"of {BATCH} commands, for each seed")
     args = parser.parse_args()
     our_port, their_port, flags = free_port(), free_port(), ["--bind", "127.0.0.1", "--save", "", "--port"]

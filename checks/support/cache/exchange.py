@@ -1,21 +1,13 @@
 """The differential test, where halfway through each seed both servers restart, each from the other's snapshot."""
 
-import argparse
-import shlex
-
-from differential import Server, first_difference
+from differential import Server, argument_parser, first_difference
 from round_trips import running
 
 BATCHES = 20
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
-    parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis")
-    parser.add_argument("--7.4", dest="is_7_4", action="store_true", help="compare only what follows Redis 7.4")
-    parser.add_argument("--seeds", type=int, default=30)
-    args = parser.parse_args()
+    args = argument_parser(__doc__, seeds=30).parse_args()
     failures = 0
     for seed in range(args.seeds):
         with running(args.ours) as ours, running(args.theirs) as theirs:

@@ -57,18 +57,24 @@ async fn grpc_status(response: h2::client::ResponseFuture) -> http::HeaderValue 
     body.trailers().await.unwrap().unwrap_or(head.headers)["grpc-status"].clone()
 }
 
+async fn check_and_watch_health(
+    mut client: HealthClient<tonic::transport::Channel>,
+    reporter: &tonic_health::server::HealthReporter,
+) {
+    assert_eq!(client.check(about("")).await.unwrap().into_inner().status, 1);
+    assert_eq!(client.check(about("unknown")).await.unwrap_err().code(), Code::NotFound);
+    let mut changes = client.watch(about("")).await.unwrap().into_inner();
+    assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
+    reporter.set_service_status("", ServingStatus::NotServing).await;
+    assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+}
+
 on_both_drivers! {
     fn unary_and_streaming_calls_work_unchanged(backend) {
         let (reporter, routes) = routes();
         let server = serve(backend, routes);
         on_tokio(async {
-            let mut client = client(&server).await;
-            assert_eq!(client.check(about("")).await.unwrap().into_inner().status, 1);
-            assert_eq!(client.check(about("unknown")).await.unwrap_err().code(), Code::NotFound);
-            let mut changes = client.watch(about("")).await.unwrap().into_inner();
-            assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
-            reporter.set_service_status("", ServingStatus::NotServing).await;
-            assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+            check_and_watch_health(client(&server).await, &reporter).await;
         });
     }
 
@@ -81,13 +87,7 @@ on_both_drivers! {
         on_tokio(async {
             let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
             let back_end = tokio::spawn(tonic::transport::Server::builder().add_routes(routes).serve_with_incoming(incoming));
-            let mut client = client(&front).await;
-            assert_eq!(client.check(about("")).await.unwrap().into_inner().status, 1);
-            assert_eq!(client.check(about("unknown")).await.unwrap_err().code(), Code::NotFound);
-            let mut changes = client.watch(about("")).await.unwrap().into_inner();
-            assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
-            reporter.set_service_status("", ServingStatus::NotServing).await;
-            assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+            check_and_watch_health(client(&front).await, &reporter).await;
 
             // Reflection streams both ways, and answers each message before the request has ended.
             let method = "http://a/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
