@@ -21,7 +21,7 @@ const MAX_SPARE_BYTES: usize = 128 << 20;
 
 thread_local! {
     static SPARE: RefCell<Spare> = const {
-        RefCell::new(Spare { vectors: [const { FreeList::new() }; GROWABLE + 1], queues: FreeList::new(), bytes: 0 })
+        RefCell::new(Spare { vectors: [const { FreeList::new() }; GROWABLE + 1], queues: FreeList::new(), bytes: 0, owed: 0 })
     };
 }
 
@@ -29,7 +29,7 @@ thread_local! {
 /// For bytes that may be held for long, start with no vector and use [`reserve`].
 #[inline]
 pub fn take() -> Vec<u8> {
-    with_spare(|spare| spare.vectors[GROWABLE].take(&mut spare.bytes)).flatten().unwrap_or_default()
+    with_spare(Spare::take_growable).flatten().unwrap_or_default()
 }
 
 /// Makes room for `additional` bytes by moving to a spare vector of about the size needed, so that a few bytes never
@@ -51,8 +51,10 @@ pub fn reserve(vector: &mut Vec<u8>, additional: usize) {
 pub fn give_back(mut vector: Vec<u8>) {
     if vector.capacity() > 0 {
         vector.clear();
-        let list = CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()).unwrap_or(GROWABLE);
-        with_spare(|spare| spare.vectors[list].put(vector, &mut spare.bytes));
+        with_spare(|spare| match CHUNK_BYTES.iter().position(|&bytes| bytes == vector.capacity()) {
+            Some(list) => spare.vectors[list].put(vector, &mut spare.bytes),
+            None => spare.put_growable(vector),
+        });
     }
 }
 
@@ -133,12 +135,32 @@ struct Spare {
     vectors: [FreeList<Vec<u8>>; GROWABLE + 1],
     queues: FreeList<VecDeque<Segment>>,
     bytes: usize,
+    /// How many growable vectors have been asked for since the last trim, and not given back.
+    owed: usize,
 }
 
 impl Spare {
+    #[inline]
+    fn take_growable(&mut self) -> Option<Vec<u8>> {
+        self.owed += 1;
+        self.vectors[GROWABLE].take(&mut self.bytes)
+    }
+
+    /// A chunk that an encoder has grown comes back here, though nobody asked this list for it. Such a vector takes the
+    /// place of the last one. Otherwise they would pile up unused, and each large message would touch fresh memory.
+    #[inline]
+    fn put_growable(&mut self, vector: Vec<u8>) {
+        match self.owed {
+            0 => drop(self.vectors[GROWABLE].take(&mut self.bytes)),
+            _ => self.owed -= 1,
+        }
+        self.vectors[GROWABLE].put(vector, &mut self.bytes);
+    }
+
     /// Returns how many bytes it freed.
     fn trim(&mut self) -> usize {
         let before = self.bytes;
+        self.owed = 0;
         self.vectors.iter_mut().for_each(|list| list.trim(&mut self.bytes));
         self.queues.trim(&mut self.bytes);
         // A trickle of small messages would keep one huge vector in use for ever.

@@ -6,6 +6,25 @@ use proptest::test_runner::RngSeed;
 
 use crate::rig::pattern;
 
+#[test]
+fn chunks_that_outgrew_their_size_hints_do_not_pile_up_in_the_pool() {
+    let mut output = Output::default();
+    for _ in 0..20 {
+        output.tail(100).resize(1 << 20, 0);
+        let Some(Segment::Chunk(sent)) = output.pop() else { panic!("the tail is a chunk") };
+        pool::give_back(sent);
+    }
+    assert!(pool::spare_bytes() < 2 << 20);
+}
+
+#[test]
+fn the_pool_keeps_as_many_growable_vectors_as_were_in_use_together() {
+    let mut vectors = [(); 5].map(|()| pool::take());
+    vectors.iter_mut().for_each(|vector| vector.reserve(1 << 20));
+    vectors.into_iter().for_each(pool::give_back);
+    assert!(pool::spare_bytes() >= 5 << 20);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
