@@ -1,31 +1,24 @@
-//! A server's settings, and the ways to start it.
+//! A server's settings.
 
-use std::cell::OnceCell;
+mod processes;
+mod start;
+
 use std::io;
-use std::os::fd::OwnedFd;
-use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
-use eddyline_driver::Socket;
 use eddyline_driver::sys::inherited;
 use eddyline_driver::sys::memory_limit::memory_limit;
 
+pub(super) use self::start::no_streams;
 use super::ending::EndHook;
 use super::endpoint::ListenAddress;
-use super::listener::{self, Listener};
-use super::running::{self, Serving};
-use super::supervision::LoopLost;
 use super::udp::listener::UdpPlan;
-use super::{
-    Address, ConnectionEnd, Endpoint, Ingress, Protocol, ServerHandle, SocketOptions, UdpProtocol, WhenTaken,
-    run_until_signalled,
-};
+use super::{ConnectionEnd, Endpoint, Protocol, ServerHandle, SocketOptions, UdpProtocol, WhenTaken};
 use crate::channel::{Budget, Limits};
 use crate::event_loop::LoopOptions;
-use crate::group::{self, Group, GroupOptions};
+use crate::group::Group;
 use crate::signal::Signal;
-use crate::{Error, EventLoop, Pipeline, event_loop};
 
 /// Listens on one or more addresses and gives each connection a pipeline.
 ///
@@ -246,171 +239,12 @@ impl Server {
         self.settings.on_connection_end = EndHook::new(callback);
         self
     }
-
-    /// Serves on this thread, until SIGTERM, SIGINT or [`ServerHandle::shutdown`], and then drains. A second signal
-    /// ends the process at once. Jobs that stages have accepted get what is left of the deadline.
-    ///
-    /// It first raises the soft limit on descriptors to the hard one. A service manager that has set `NOTIFY_SOCKET` is
-    /// told when the server is ready and when it is stopping, and its watchdog is fed while no loop is stuck.
-    ///
-    /// # Errors
-    ///
-    /// If an address cannot be bound, or after a [`failure`](ServerHandle::failure).
-    pub fn run(self, protocol: impl Protocol) -> io::Result<()> {
-        let deadline = self.drain_deadline();
-        self.main_loop()?.block_on(run_until_signalled(self.listen(protocol), deadline))?
-    }
-
-    /// Serves on a thread of its own. Returns once every address is bound.
-    pub fn start(self, protocol: impl Protocol) -> io::Result<ServerHandle> {
-        let (report, outcome) = mpsc::channel();
-        std::thread::Builder::new().name("eddyline-server".to_owned()).spawn(move || {
-            if let Err(error) = self.serve_in_background(protocol, report.clone()) {
-                _ = report.send(Err(error));
-            }
-        })?;
-        outcome.recv().map_err(io::Error::other)?
-    }
-
-    /// Serves with the current loop as the server's own. A simulated loop serves every connection itself.
-    pub async fn listen(mut self, protocol: impl Protocol) -> io::Result<ServerHandle> {
-        let shape = self.choose_shape()?;
-        running::launch(self, Serving::Shared(shape, Arc::new(protocol))).await
-    }
-
-    /// Serves on the current loop alone, so that pipelines can share state that is not `Send`.
-    pub async fn listen_local(self, pipelines: impl FnMut() -> Pipeline + 'static) -> io::Result<ServerHandle> {
-        running::launch(self, Serving::Local(Box::new(pipelines))).await
-    }
-
-    /// Like [`run`](Self::run), with UDP in place of streams on the addresses that have no protocol of their own.
-    pub fn run_udp(self, protocol: impl UdpProtocol) -> io::Result<()> {
-        self.with_udp_as_main(protocol).run(no_streams)
-    }
-
-    /// Like [`start`](Self::start), with UDP as for [`run_udp`](Self::run_udp).
-    pub fn start_udp(self, protocol: impl UdpProtocol) -> io::Result<ServerHandle> {
-        self.with_udp_as_main(protocol).start(no_streams)
-    }
-
-    /// Like [`listen`](Self::listen), with UDP as for [`run_udp`](Self::run_udp).
-    pub async fn listen_udp(self, protocol: impl UdpProtocol) -> io::Result<ServerHandle> {
-        self.with_udp_as_main(protocol).listen(no_streams).await
-    }
-
-    fn with_udp_as_main(mut self, protocol: impl UdpProtocol) -> Self {
-        let protocol: Arc<dyn UdpProtocol> = Arc::new(protocol);
-        let main = self.listeners.extract_if(.., |listen| listen.protocol.is_none());
-        self.udp_listeners
-            .splice(..0, main.map(|listen| UdpPlan { address: listen.address, protocol: protocol.clone() }));
-        self
-    }
-
-    /// Sends the handle to `started`. An error is returned only before that; a later one is the server's failure.
-    fn serve_in_background(
-        self,
-        protocol: impl Protocol,
-        started: mpsc::Sender<io::Result<ServerHandle>>,
-    ) -> io::Result<()> {
-        let (event_loop, running) = (EventLoop::with_options(&self.loop_options)?, Rc::new(OnceCell::new()));
-        let handle = running.clone();
-        let serve = async move {
-            let server = self.listen(protocol).await?;
-            _ = started.send(Ok(handle.get_or_init(|| server.clone()).clone()));
-            server.stopped().await;
-            Ok(())
-        };
-        let Err(cause) = group::catch_failure(|| event_loop.block_on(serve)?) else { return Ok(()) };
-        let Some(server) = running.get() else { return Err(cause.into()) };
-        let error = Error::other(LoopLost { name: event_loop.handle().name().to_owned(), cause: Some(cause) });
-        tracing::error!(%error, "the server has stopped");
-        server.fail(error);
-        Ok(())
-    }
-
-    pub(super) fn has_listeners(&self) -> bool {
-        !self.listeners.is_empty() || !self.udp_listeners.is_empty()
-    }
-
-    pub(super) fn choose_shape(&mut self) -> io::Result<Shape> {
-        if event_loop::is_simulated() {
-            return Ok(Shape::OneLoop);
-        }
-        if let Some(shape) = self.shape.take() {
-            return Ok(shape);
-        }
-        match self.loops.map_or_else(group::default_size, Ok)? {
-            0 => Err(io::Error::new(io::ErrorKind::InvalidInput, "a server needs at least one loop")),
-            1 => Ok(Shape::OneLoop),
-            size => {
-                let options = GroupOptions { loops: self.loop_options.clone(), ..GroupOptions::default() };
-                Ok(Shape::Dealt { acceptors: None, workers: Group::with_options(size, options) })
-            }
-        }
-    }
-}
-
-/// The main protocol of a server whose stream listeners, if it has any, all have their own.
-pub(super) fn no_streams() -> Pipeline {
-    unreachable!("no listener is for the main protocol")
 }
 
 /// The budget of each of the `processes` that share the memory.
 fn default_input_budget(memory_bytes: u64, processes: usize) -> Budget {
     const MAX_BYTES: u64 = 1 << 30;
     Budget::new((memory_bytes / 4 / processes as u64).min(MAX_BYTES) as usize)
-}
-
-/// What [`run`](Server::run) shares with a cluster.
-impl Server {
-    /// The loop for a process that exists to run this server.
-    pub(crate) fn main_loop(&self) -> io::Result<EventLoop> {
-        if let Err(error) = eddyline_driver::sys::limits::raise_descriptor_limit() {
-            tracing::warn!(%error, "cannot raise the limit on open descriptors");
-        }
-        EventLoop::with_options(&self.loop_options)
-    }
-
-    /// Says that this many processes run the server, so that their default budgets together fit the memory.
-    pub(crate) fn share_memory_among(&mut self, processes: usize) {
-        if self.has_default_budget {
-            self.settings.input_budget = default_input_budget(memory_limit(), processes);
-        }
-    }
-
-    pub(crate) fn drain_deadline(&self) -> Duration {
-        self.settings.shutdown_deadline
-    }
-
-    /// Opens the listeners, for other processes to serve. Each comes with the index of the endpoint that it is for.
-    pub(crate) async fn bind_for_others(&self) -> io::Result<Vec<(usize, Address, OwnedFd)>> {
-        let open = |listener: Listener| match listener.socket {
-            Socket::Os(socket) => Ok((listener.index, listener.address, socket)),
-            Socket::Virtual(_) => Err(io::Error::other("a simulated listener cannot be shared with a process")),
-        };
-        listener::bind_all(self).await?.into_iter().map(open).collect()
-    }
-
-    /// How many endpoints it was given to listen on.
-    pub(crate) fn endpoint_count(&self) -> usize {
-        self.listeners.len()
-    }
-
-    /// Serves the connections that the caller admits, in place of listening on `addresses`.
-    pub(crate) async fn serve_admitted(
-        mut self,
-        addresses: Vec<Address>,
-        protocol: impl Protocol,
-    ) -> io::Result<Ingress> {
-        self.loops.get_or_insert(1);
-        // Each process of a cluster binds the UDP ports for itself.
-        self.settings.socket.reuse_port = true;
-        let shape = match self.choose_shape()? {
-            Shape::ReusePort(workers) => Shape::Dealt { acceptors: None, workers },
-            shape => shape,
-        };
-        running::start(self, Serving::Shared(shape, Arc::new(protocol)), addresses, Vec::new()).await
-    }
 }
 
 #[cfg(test)]
