@@ -1,11 +1,13 @@
 //! The `eddyline` program. Each subcommand has a module.
 
+mod help_files;
 mod kv;
 mod log;
 mod memory;
 mod operations;
 mod serve;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,6 +22,18 @@ type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 enum Command {
     Serve(Box<serve::Options>),
     Kv(kv::Options),
+    /// Prints a script with which a shell completes this program's subcommands and flags.
+    Completions {
+        /// The shell that will read the script
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Writes the man pages of this program and of its subcommands.
+    Man {
+        /// Where to write them, such as /usr/local/share/man/man1; it is created if it is missing
+        #[arg(value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+        directory: PathBuf,
+    },
 }
 
 fn run(command: Command) -> Result {
@@ -30,6 +44,8 @@ fn run(command: Command) -> Result {
     match command {
         Command::Serve(options) => serve::run(*options),
         Command::Kv(options) => kv::run(options),
+        Command::Completions { shell } => help_files::print_completions(shell),
+        Command::Man { directory } => help_files::write_man_pages(&directory),
     }
 }
 
