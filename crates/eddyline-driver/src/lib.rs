@@ -4,6 +4,9 @@
 //! and later; one on epoll or kqueue; and a [`simulated`] one, which needs no kernel at all. [`open`] picks between the
 //! first two. Programs do not depend on this crate: `eddyline::driver` re-exports what they need.
 
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("eddyline builds only for Linux and macOS; on Windows, build and run it in WSL 2");
+
 mod arena;
 mod backend;
 mod buffer;

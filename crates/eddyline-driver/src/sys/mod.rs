@@ -20,9 +20,13 @@ pub mod signal;
 pub mod stream;
 pub mod thread;
 
+/// The parts of the macOS code that use nothing of macOS's own, so that their tests run on Linux too.
 #[cfg(all(test, target_os = "linux"))]
-#[path = "macos/partial.rs"]
-mod macos_partial;
+mod macos {
+    mod append;
+    mod partial;
+    mod passing;
+}
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "macos/mod.rs")]
 pub(crate) mod platform;

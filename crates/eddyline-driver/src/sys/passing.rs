@@ -1,4 +1,4 @@
-//! Messages that carry descriptors, over a Unix socket that keeps message boundaries.
+//! Messages that carry descriptors, over a Unix socket.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -9,19 +9,24 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     recvmsg, sendmsg,
 };
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket};
 
+use super::platform::passing as platform;
 use super::platform::stream::CLOSE_RECEIVED_ON_EXEC;
 
 /// The longest message.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 10;
-/// The most descriptors in one message, which is the kernel's limit.
+/// The most descriptors in one message, which is Linux's limit.
 pub const MAX_DESCRIPTORS: usize = 253;
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
+/// On macOS a message takes one more descriptor than it is given.
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS + 1));
+
+/// The length of a message that has been received, and its descriptors.
+pub type Received = (usize, Vec<OwnedFd>);
 
 /// Two connected, non-blocking sockets.
 pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (near, far) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
+    let (near, far) = Socket::pair(Domain::UNIX, platform::SOCKET_TYPE, None)?;
     near.set_nonblocking(true)?;
     far.set_nonblocking(true)?;
     Ok((near.into(), far.into()))
@@ -36,6 +41,16 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> i
         );
         return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
     }
+    platform::send(socket, bytes, descriptors)
+}
+
+/// Receives one message into `buffer`, or gives `None` once the peer has gone.
+pub fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<Option<Received>> {
+    platform::receive(socket, buffer)
+}
+
+/// Sends with one system call.
+pub(super) fn send_packet(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -44,8 +59,8 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> i
     Ok(())
 }
 
-/// Receives one message into `buffer` and returns its length and descriptors, or `None` once the peer has gone.
-pub fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<Option<(usize, Vec<OwnedFd>)>> {
+/// Receives what one [`send_packet`] sent.
+pub(super) fn receive_packet(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<Option<Received>> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let message = match recvmsg(
@@ -55,7 +70,7 @@ pub fn receive(socket: &OwnedFd, buffer: &mut [u8]) -> io::Result<Option<(usize,
         CLOSE_RECEIVED_ON_EXEC,
     ) {
         // The peer left messages unread. That is said once, ahead of what it had sent.
-        Err(Errno::CONNRESET) => return receive(socket, buffer),
+        Err(Errno::CONNRESET) => return receive_packet(socket, buffer),
         result => result?,
     };
     if message.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {

@@ -6,6 +6,7 @@ pub(crate) mod datagram;
 pub(crate) mod disk;
 pub(crate) mod memory;
 pub(crate) mod notify;
+pub(super) mod passing;
 pub(crate) mod stream;
 pub(crate) mod thread;
 

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::OFlags;
 
+pub(crate) use super::append::append;
 use crate::sys::disk::open_stepwise;
 
 /// Opens a directory to look names up in it.
@@ -43,8 +43,4 @@ pub fn is_on_overlay(_file: &File) -> bool {
 /// Always `None`: asking could wait for a remote file system.
 pub fn identity(_file: &File) -> Option<(u64, u64)> {
     None
-}
-
-pub(crate) fn append(file: &File, bytes: &[u8]) -> io::Result<usize> {
-    file.write_at(bytes, file.metadata()?.len())
 }

@@ -1,11 +1,13 @@
 //! What macOS has in place of the calls that only Linux has.
 
+mod append;
 pub(crate) mod child;
 pub(crate) mod datagram;
 pub(crate) mod disk;
 pub(crate) mod memory;
 pub(crate) mod notify;
 mod partial;
+pub(super) mod passing;
 pub(crate) mod stream;
 pub(crate) mod thread;
 

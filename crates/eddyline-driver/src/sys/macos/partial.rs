@@ -1,4 +1,4 @@
-//! Reading the result of macOS's `sendfile`. It makes no system call, so its test runs on Linux too.
+//! Reading the result of macOS's `sendfile`.
 
 use std::io::{self, ErrorKind};
 
