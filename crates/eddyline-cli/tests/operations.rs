@@ -118,8 +118,8 @@ fn a_quiet_cache_gives_back_the_memory_of_deleted_keys() {
         let (listener, address) = listener();
         let program = Program::start(&listener, &format!("kv --save --bind 127.0.0.1 --port {}", address.port()));
         let resident = || {
-            let pages = std::fs::read_to_string(format!("/proc/{}/statm", program.child.id())).unwrap();
-            pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+            let status = std::fs::read_to_string(format!("/proc/{}/status", program.child.id())).unwrap();
+            status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() * 1024
         };
         let mut stream = connect(address);
         let fill = "EVAL \"for key = 1, 2000 do redis.call('SET', key, string.rep('x', 50000)) end\" 0";

@@ -256,7 +256,8 @@ fn a_listener_out_of_descriptors_stops_without_spinning_and_resumes() {
 }
 
 fn resident() -> usize {
-    std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() * 1024
 }
 
 #[test]
