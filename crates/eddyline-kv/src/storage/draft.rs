@@ -6,6 +6,10 @@ use std::sync::Arc;
 
 use super::{Disk, DiskFile, cannot};
 
+/// A draft is synced each time that it has grown by this much. Syncing a large file at once floods the disk, which can
+/// stall the whole machine for tens of milliseconds.
+const SYNC_STEP_BYTES: u64 = 4 << 20;
+
 /// The temporary name is fixed, so what a crash leaves is reused. The folder's lock keeps other servers from it.
 pub(crate) struct Draft {
     disk: Arc<dyn Disk>,
@@ -26,8 +30,9 @@ impl Draft {
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_at(bytes, self.len).map_err(cannot("write", &self.path))?;
+        let steps = self.len / SYNC_STEP_BYTES;
         self.len += bytes.len() as u64;
-        Ok(())
+        if self.len / SYNC_STEP_BYTES > steps { self.sync() } else { Ok(()) }
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {

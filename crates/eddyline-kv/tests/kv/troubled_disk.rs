@@ -72,6 +72,18 @@ impl Rig {
 }
 
 #[test]
+fn a_large_snapshot_is_synced_as_it_grows() {
+    let rig = Rig::new("--dbfilename dump.rdb");
+    let syncs_of_a_save = |len: usize| {
+        rig.with(|switches| switches.syncs = 0);
+        rig.server.client().call(&format!("setrange key {len} x"));
+        assert_eq!(rig.server.client().call("save"), "OK");
+        rig.with(|switches| switches.syncs)
+    };
+    assert_eq!([syncs_of_a_save(100), syncs_of_a_save(9 << 20)], [1, 3]);
+}
+
+#[test]
 fn clients_are_served_while_a_snapshot_or_a_sync_is_stalled() {
     let rig = Rig::new("--appendonly yes");
     let (mut saver, mut waiter, mut client) = (rig.server.client(), rig.server.client(), rig.server.client());
