@@ -46,7 +46,8 @@ impl<'a> Sketch<'a> {
 
     pub(super) fn count(self) -> Result<u64> {
         if self.is_dense() {
-            return Ok(estimate(&histogram(dense::groups(self.body()))));
+            let mut registers = Registers::new();
+            return registers.merge(self).map(|()| registers.count());
         }
         let mut histogram: Histogram = [0; _];
         sparse::for_each_run(self.body(), |run, value| histogram[usize::from(value)] += run.len() as u32)?;
@@ -54,14 +55,12 @@ impl<'a> Sketch<'a> {
     }
 }
 
-/// Most registers have one of a few values. Four tallies are kept, so that each addition need not wait for the last.
-fn histogram(groups: impl Iterator<Item = [u8; dense::GROUP]>) -> Histogram {
-    let mut tallies: [Histogram; dense::GROUP] = [[0; _]; _];
-    for [first, second, third, fourth] in groups {
-        tallies[0][first as usize] += 1;
-        tallies[1][second as usize] += 1;
-        tallies[2][third as usize] += 1;
-        tallies[3][fourth as usize] += 1;
+/// Most registers have one of a few values. Eight tallies are kept, so that each addition need not wait for the last.
+fn histogram(registers: &[u8]) -> Histogram {
+    let mut tallies: [Histogram; 8] = [[0; _]; _];
+    for values in registers.as_chunks::<8>().0 {
+        // The mask changes no value, and spares a check of the index.
+        tallies.iter_mut().zip(values).for_each(|(tally, value)| tally[usize::from(value & 0x3f)] += 1);
     }
     std::array::from_fn(|value| tallies.iter().map(|tally| tally[value]).sum())
 }
@@ -114,15 +113,15 @@ impl Registers {
                 }
             });
         }
-        for (ours, theirs) in self.0.as_chunks_mut::<{ dense::GROUP }>().0.iter_mut().zip(dense::groups(sketch.body()))
+        for (ours, theirs) in self.0.as_chunks_mut::<{ dense::BLOCK }>().0.iter_mut().zip(dense::blocks(sketch.body()))
         {
-            *ours = [theirs[0].max(ours[0]), theirs[1].max(ours[1]), theirs[2].max(ours[2]), theirs[3].max(ours[3])];
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
         }
         Ok(())
     }
 
     pub(super) fn count(&self) -> u64 {
-        estimate(&histogram(self.0.as_chunks().0.iter().copied()))
+        estimate(&histogram(self.values()))
     }
 
     /// Writes the registers to a sketch that has been merged into them.
@@ -142,6 +141,6 @@ impl Registers {
         sketch.truncate(HEADER_BYTES);
         sketch.reserve_exact(dense::BYTES);
         sketch[ENCODING] = DENSE;
-        sketch.extend(self.0.as_chunks().0.iter().flat_map(dense::pack));
+        self.0.as_chunks().0.iter().for_each(|block| sketch.extend_from_slice(&dense::pack_block(block)));
     }
 }
