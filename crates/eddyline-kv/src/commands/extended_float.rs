@@ -20,6 +20,27 @@ impl ExtendedFloat {
 
     /// Refuses NaN, and a number that overflows or underflows to zero.
     pub(super) fn parse(text: &[u8]) -> Option<Self> {
+        Self::parse_plain(text).or_else(|| Self::parse_any(text))
+    }
+
+    /// Reads digits with at most 18 decimals, which is nearly every number, by one division of integers.
+    fn parse_plain(text: &[u8]) -> Option<Self> {
+        let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+        let point = unsigned.iter().position(|&byte| byte == b'.');
+        let (whole, decimals) = point.map_or((unsigned, &[][..]), |at| (&unsigned[..at], &unsigned[at + 1..]));
+        if whole.len() > 20 || decimals.len() > 18 {
+            return None;
+        }
+        let append = |sum: u128, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + u128::from(byte - b'0'));
+        let digits = whole.iter().chain(decimals).try_fold(0, append).filter(|digits| *digits > 0)?;
+        let (shift, divisor) = (digits.leading_zeros(), 10u128.pow(decimals.len() as u32));
+        // The quotient has at least 68 bits, so its lowest can stand for the remainder when it is rounded to 64.
+        let quotient = ((digits << shift) / divisor) | u128::from(!(digits << shift).is_multiple_of(divisor));
+        let magnitude = X87DoubleExtended::from_u128(quotient).value.scalbn(-(shift as i32));
+        Some(Self(if unsigned.len() < text.len() { -magnitude } else { magnitude }))
+    }
+
+    fn parse_any(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text).ok().filter(|text| text.len() < MAX_TEXT_BYTES)?;
         let rough = text.parse::<f64>().ok().filter(|rough| !rough.is_nan())?;
         if !text.bytes().any(|byte| byte.is_ascii_digit()) {
@@ -75,4 +96,22 @@ fn print_shifted_right(significand: u64, shift: u32) -> String {
     let rounded = (scaled + (1 << (shift - 1)) - 1 + odd) >> shift;
     let digits = format!("{}.{:0DECIMALS$}", rounded / DECIMAL_UNIT, rounded % DECIMAL_UNIT);
     digits.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_numbers_are_rounded_as_the_general_parser_rounds_them() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let (sign, whole) = (if rng.bool() { "-" } else { "" }, (rng.u64(..) >> rng.u32(..64)).saturating_sub(1));
+            let decimals: String = (0..rng.usize(..18)).map(|_| rng.digit(10)).collect();
+            let text = format!("{sign}{whole}.{decimals}5");
+            let [plain, any] =
+                [ExtendedFloat::parse_plain, ExtendedFloat::parse_any].map(|parse| parse(text.as_bytes()).unwrap());
+            assert!(plain.0.bitwise_eq(any.0), "{text}");
+        }
+    }
 }
