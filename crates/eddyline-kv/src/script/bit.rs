@@ -20,7 +20,9 @@ pub(super) const LIBRARY: Library = &[
 ];
 
 fn bits(stack: &Stack<'_>, argument: Index) -> Result<i32> {
-    Ok(stack.number_argument(argument)?.round_ties_even() as i64 as i32)
+    // Adding this rounds a number to an integer, which it leaves in the low bits. A call to round it costs much more.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    Ok((stack.number_argument(argument)? + ROUNDER).to_bits() as i32)
 }
 
 fn unary(stack: &mut Stack<'_>, apply: fn(i32) -> i32) -> Result<usize> {

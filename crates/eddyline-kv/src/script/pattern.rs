@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 5000;
 const MAX_CAPTURES: usize = 32;
 /// About how many bytes are compared between pauses.
 const WORK_PER_PAUSE: usize = 100_000;
+/// A set of up to this size takes about as long to test as a class.
+const SHORT_SET_BYTES: usize = 12;
 
 #[derive(Clone, Debug)]
 pub(super) enum Capture {
@@ -56,6 +58,9 @@ impl<'a> Matcher<'a> {
                     break;
                 } else if item.len() == pattern.len() {
                     return Ok(Some(from..from + 1));
+                } else if pattern.len() == item.len() + 1 && pattern[0] != b'(' && pattern.ends_with(b"+") {
+                    // This is how scripts split a text into words.
+                    return Ok(Some(from..from + 1 + self.run_len(item, true, from + 1, usize::MAX)?));
                 }
             }
             if let Some(end) = self.end_of(pattern, from, 0)? {
@@ -76,7 +81,13 @@ impl<'a> Matcher<'a> {
             [literal] if !wanted => memchr::memchr(literal, text),
             [b'[', b'^', literal, b']'] if wanted => memchr::memchr(literal, text),
             [b'%', class] => text.iter().position(|&byte| is_of_class(class, byte) != wanted),
-            // A set may be long, so the work is counted as it is done.
+            [b'[', b'^', ref members @ .., _] if members.len() <= SHORT_SET_BYTES => {
+                text.iter().position(|&byte| is_among(members, byte) == wanted)
+            }
+            [b'[', ref members @ .., _] if members.len() <= SHORT_SET_BYTES => {
+                text.iter().position(|&byte| is_among(members, byte) != wanted)
+            }
+            // Other sets may be very long, so the work is counted as it is done.
             _ => {
                 let mut len = 0;
                 while len < text.len() && self.fits_at(item, at + len)? == wanted {
@@ -274,6 +285,7 @@ fn fits(item: &[u8], byte: u8) -> bool {
     }
 }
 
+#[inline]
 fn is_among(mut members: &[u8], byte: u8) -> bool {
     loop {
         let (found, rest) = match members {

@@ -51,12 +51,12 @@ impl Field {
 fn fields<'a>(stack: &mut Stack<'a>) -> Result<impl Iterator<Item = Result<Field>> + use<'a>> {
     let (mut is_big_endian, mut max_alignment) = (cfg!(target_endian = "big"), 1);
     Ok(stack.text_argument(1)?.chunk_by(|_, next| next.is_ascii_digit()).filter_map(move |item| {
-        let count = String::from_utf8_lossy(&item[1..]).parse::<i32>().map(|count| count as usize);
-        if count.is_err() && item.len() > 1 {
+        let append = |count: i32, digit: &u8| count.checked_mul(10)?.checked_add((digit - b'0').into());
+        let Some(count) = item[1..].iter().try_fold(0, append) else {
             return Some(Err(Fault::message("integral size overflow")));
-        }
+        };
         let integer = |size| Kind::Integer { size, is_signed: item[0].is_ascii_lowercase() };
-        let kind = match (item[0], count.ok()) {
+        let kind = match (item[0], (item.len() > 1).then_some(count as usize)) {
             (b'<' | b'>' | b' ', None) => {
                 is_big_endian = item == b">" || (is_big_endian && item == b" ");
                 return None;
@@ -89,7 +89,7 @@ fn size(stack: &mut Stack<'_>) -> Result<usize> {
 }
 
 fn pack(stack: &mut Stack<'_>) -> Result<usize> {
-    let (mut packed, mut argument) = (Vec::new(), 1);
+    let (mut packed, mut argument) = (Vec::with_capacity(64), 1);
     for field in fields(stack)? {
         let field = field?;
         let start = field.start(packed.len());
@@ -97,7 +97,9 @@ fn pack(stack: &mut Stack<'_>) -> Result<usize> {
         argument += usize::from(!matches!(field.kind, Kind::Padding));
         match field.kind {
             Kind::Integer { size, .. } => {
-                packed.extend(&(stack.number_argument(argument)? as i128).to_le_bytes()[..size])
+                let number = stack.number_argument(argument)?;
+                let bits = if number < 0.0 { number as i64 as u64 } else { number as u64 };
+                packed.extend_from_slice(&bits.to_le_bytes()[..size]);
             }
             Kind::Float => packed.extend((stack.number_argument(argument)? as f32).to_le_bytes()),
             Kind::Double => packed.extend(stack.number_argument(argument)?.to_le_bytes()),
