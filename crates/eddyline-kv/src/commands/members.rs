@@ -14,6 +14,8 @@ use crate::value::{Hash, Object, Set, SortedSet};
 /// A negative count allows repeats, so a few bytes can ask for any amount of reply. These bound it.
 const MAX_REPEATED_PICKS: usize = 10_000_000;
 const MAX_REPEATED_BYTES: usize = 512 << 20;
+/// Encoding every member of a packed collection once costs about as much as this many walks to a random one.
+const MAX_WALKS: usize = 8;
 const OUT_OF_RANGE: Error = Error::fixed("ERR value is out of range");
 
 /// What goes with a member.
@@ -39,6 +41,8 @@ pub(super) trait Members: Object {
     /// Leaves out the members that have expired by `now`.
     fn scan(&self, cursor: u64, count: usize, now: i64, visit: impl FnMut(&[u8], Detail<'_>)) -> u64;
     fn random(&self, rng: &mut Rng, visit: impl FnOnce(&[u8], Detail<'_>));
+    /// Whether [`Members::random`] has to pass over all the members before the one that it picks.
+    fn walks_to_pick(&self) -> bool;
 }
 
 impl Members for Hash {
@@ -69,6 +73,10 @@ impl Members for Hash {
             visit(&field, Detail::Value(&value));
         }
     }
+
+    fn walks_to_pick(&self) -> bool {
+        matches!(self, Self::Packed(_))
+    }
 }
 
 impl Members for Set {
@@ -91,6 +99,10 @@ impl Members for Set {
             visit(&member, Detail::None);
         }
     }
+
+    fn walks_to_pick(&self) -> bool {
+        self.is_packed_strings()
+    }
 }
 
 impl Members for SortedSet {
@@ -112,6 +124,10 @@ impl Members for SortedSet {
         if let Some(item) = self.random(rng) {
             visit(item.member(), Detail::Score(item.score));
         }
+    }
+
+    fn walks_to_pick(&self) -> bool {
+        matches!(self, Self::Packed(_))
     }
 }
 
@@ -187,18 +203,34 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
             let write = |member: &[u8], detail: Detail<'_>| listing.write(reply, member, detail);
             pick_distinct(collection, picks, &mut rng, write);
         }
-        Some(collection) => {
-            let start = reply.len();
-            listing.start(reply, picks);
-            for _ in 0..picks {
-                if picks > MAX_REPEATED_PICKS || reply.len() - start > MAX_REPEATED_BYTES {
-                    return Err(
-                        "ERR value is out of range, a negative count may ask for 10 million members or 512 MiB".into(),
-                    );
-                }
-                collection.random(&mut rng, |member, detail| listing.write(reply, member, detail));
-            }
+        Some(collection) if picks > MAX_WALKS && collection.walks_to_pick() => {
+            let (mut encoded, mut ends) = (Writer::new(reply.protocol()), Vec::with_capacity(collection.len() + 1));
+            ends.push(0);
+            collection.for_each(|member, detail| {
+                listing.write(&mut encoded, member, detail);
+                ends.push(encoded.len());
+            });
+            repeat_picks(reply, listing, picks, |reply| {
+                let index = rng.usize(1..ends.len());
+                reply.encoded(&encoded.as_bytes()[ends[index - 1]..ends[index]]);
+            })?;
         }
+        Some(collection) => repeat_picks(reply, listing, picks, |reply| {
+            collection.random(&mut rng, |member, detail| listing.write(reply, member, detail));
+        })?,
+    }
+    Ok(())
+}
+
+/// Writes an array of `picks` members, each of which `write_pick` chooses anew.
+fn repeat_picks(reply: &mut Writer, listing: Listing, picks: usize, mut write_pick: impl FnMut(&mut Writer)) -> Result {
+    let start = reply.len();
+    listing.start(reply, picks);
+    for _ in 0..picks {
+        if picks > MAX_REPEATED_PICKS || reply.len() - start > MAX_REPEATED_BYTES {
+            return Err("ERR value is out of range, a negative count may ask for 10 million members or 512 MiB".into());
+        }
+        write_pick(reply);
     }
     Ok(())
 }
@@ -211,8 +243,8 @@ fn pick_distinct<T: Members>(
     mut visit: impl FnMut(&[u8], Detail<'_>),
 ) {
     let mut remaining = collection.len();
-    if wanted * 16 > remaining {
-        // Repeats would be common, so one pass is quicker than picking until there are enough.
+    if wanted * 16 > remaining || (wanted > 3 && collection.walks_to_pick()) {
+        // Repeats would be common or each pick is slow, so one pass is quicker than picking until there are enough.
         return collection.for_each(|member, detail| {
             if rng.usize(..remaining) < wanted {
                 visit(member, detail);

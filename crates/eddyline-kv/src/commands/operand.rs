@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Continue};
 
 use crate::error::Result;
 use crate::keyspace::Entry;
-use crate::value::{Format, Object, Set, SortedSet};
+use crate::value::{Format, Membership, Object, Set, SortedSet};
 
 /// A plain set takes part with every score 1.
 #[derive(Clone, Copy)]
@@ -44,6 +44,26 @@ impl<'a> Operand<'a> {
         };
     }
 
+    /// Visits the members that `other` has too, or those that it lacks.
+    pub(super) fn try_for_each_against(
+        self,
+        other: Self,
+        wanted: Membership,
+        mut visit: impl FnMut(&[u8], f64) -> ControlFlow<()>,
+    ) {
+        if let (Self::Plain(ours), Self::Plain(theirs)) = (self, other) {
+            _ = ours.try_for_each_against(theirs, wanted, |member| visit(member, 1.0));
+        } else {
+            self.try_for_each(|member, score| {
+                if Membership::of(other.score(member).is_some()) == wanted {
+                    visit(member, score)
+                } else {
+                    Continue(())
+                }
+            });
+        }
+    }
+
     pub(super) fn for_each(self, mut visit: impl FnMut(&[u8], f64)) {
         self.try_for_each(|member, score| {
             visit(member, score);
@@ -62,9 +82,11 @@ pub(super) fn difference(operands: &[Operand<'_>], format: Format<'_>, mut visit
         small.for_each(|other| other.for_each(|member, _| _ = merged.insert(member, format)));
         others.push(Operand::Plain(&merged));
     }
-    first.for_each(|member, score| {
+    let (second, others) = others.split_first().unwrap_or((&Operand::Missing, &[]));
+    first.try_for_each_against(*second, Membership::Unshared, |member, score| {
         if others.iter().all(|other| other.score(member).is_none()) {
             visit(member, score);
         }
+        Continue(())
     });
 }

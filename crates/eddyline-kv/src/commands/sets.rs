@@ -7,16 +7,15 @@ use super::{cardinality_limit, key_count, members, optional_count, read_keys, re
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Edit, Key, Keyspace};
-use crate::resp::Writer;
 use crate::table::{Command, GROW, Keys, READ, WRITE};
-use crate::value::{Format, Object, Set};
+use crate::value::{Format, Membership, Object, Set, SetBuilder};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("sadd", -3, GROW, Keys::ONE, sadd).fast(),
     Command::new("scard", 2, READ, Keys::ONE, |call, args| reply_len(call, args, Set::len)).fast(),
-    Command::new("sdiff", -2, READ, Keys::ALL, sdiff),
+    Command::new("sdiff", -2, READ, Keys::ALL, |call, args| combine(call, args, difference)),
     Command::new("sdiffstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, difference, "sdiffstore")),
-    Command::new("sinter", -2, READ, Keys::ALL, sinter),
+    Command::new("sinter", -2, READ, Keys::ALL, |call, args| combine(call, args, common)),
     Command::new("sintercard", -3, READ, Keys::Counted(1), sintercard),
     Command::new("sinterstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, common, "sinterstore")),
     Command::new("sismember", 3, READ, Keys::ONE, sismember).fast(),
@@ -27,11 +26,12 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("srandmember", -2, READ, Keys::ONE, members::random::<Set>),
     Command::new("srem", -3, WRITE, Keys::ONE, |call, args| remove_members(call, args, Set::remove, "srem")).fast(),
     Command::new("sscan", -3, READ, Keys::ONE, scan::members::<Set>),
-    Command::new("sunion", -2, READ, Keys::ALL, sunion),
+    Command::new("sunion", -2, READ, Keys::ALL, |call, args| combine(call, args, union)),
     Command::new("sunionstore", -3, GROW, Keys::ALL, |call, args| combine_into(call, args, union, "sunionstore")),
 ];
 
-type Operation = fn(&[Operand<'_>], Format<'_>) -> Set;
+/// Visits each member of its result once.
+type Operation = fn(&[Operand<'_>], Format<'_>, &mut dyn FnMut(&[u8]));
 
 /// Returns how many of the members are new.
 #[inline]
@@ -64,13 +64,10 @@ fn smismember(call: &mut Call<'_>, args: Args<'_>) -> Result {
 
 fn smembers(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let key = call.key(args, 1);
-    reply_set(call.reply, call.keyspace.get(key)?.unwrap_or(&Set::default()));
+    let set = call.keyspace.get::<Set>(key)?;
+    call.reply.set(set.map_or(0, Set::len));
+    set.inspect(|set| set.for_each(|member| call.reply.bulk(member)));
     Ok(())
-}
-
-fn reply_set(reply: &mut Writer, set: &Set) {
-    reply.set(set.len());
-    set.for_each(|member| reply.bulk(member));
 }
 
 fn smove(call: &mut Call<'_>, args: Args<'_>) -> Result {
@@ -120,18 +117,10 @@ fn operands<'a>(keyspace: &'a Keyspace, keys: &[Key<'_>]) -> Result<Vec<Operand<
         .collect()
 }
 
-fn sunion(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let keys = read_keys(call, &args[1..]);
-    let result = union(&operands(call.keyspace, &keys)?, call.keyspace.format());
-    reply_set(call.reply, &result);
-    call.keyspace.discard(result);
-    Ok(())
-}
-
-fn sdiff(call: &mut Call<'_>, args: Args<'_>) -> Result {
+fn combine(call: &mut Call<'_>, args: Args<'_>, operation: Operation) -> Result {
     let keys = read_keys(call, &args[1..]);
     let (reply, mut len) = (call.reply.defer(), 0);
-    operand::difference(&operands(call.keyspace, &keys)?, call.keyspace.format(), |member, _| {
+    operation(&operands(call.keyspace, &keys)?, call.keyspace.format(), &mut |member| {
         call.reply.bulk(member);
         len += 1;
     });
@@ -140,18 +129,11 @@ fn sdiff(call: &mut Call<'_>, args: Args<'_>) -> Result {
 }
 
 fn combine_into(call: &mut Call<'_>, args: Args<'_>, operation: Operation, event: &'static str) -> Result {
-    let keys = read_keys(call, &args[2..]);
-    let result = operation(&operands(call.keyspace, &keys)?, call.keyspace.format());
+    let (keys, mut members) = (read_keys(call, &args[2..]), SetBuilder::default());
+    operation(&operands(call.keyspace, &keys)?, call.keyspace.format(), &mut |member| members.push(member));
+    let result = members.finish(call.keyspace.format());
     call.reply.count(result.len());
     store(call, args, result, event);
-    Ok(())
-}
-
-fn sinter(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let keys = read_keys(call, &args[1..]);
-    let reply = call.reply.defer();
-    let len = intersect(&operands(call.keyspace, &keys)?, usize::MAX, |member| call.reply.bulk(member));
-    call.reply.finish_set(reply, len);
     Ok(())
 }
 
@@ -173,30 +155,39 @@ fn intersect(sets: &[Operand<'_>], limit: usize, mut visit: impl FnMut(&[u8])) -
     let mut sets = sets.to_vec();
     sets.sort_by_key(|set| set.len());
     let mut count = 0;
-    sets[0].try_for_each(|member, _| {
-        if sets[1..].iter().all(|set| set.score(member).is_some()) {
+    let mut check_the_rest = |member: &[u8], _| {
+        if sets.iter().skip(2).all(|set| set.score(member).is_some()) {
             visit(member);
             count += 1;
         }
         if count < limit { Continue(()) } else { Break(()) }
-    });
+    };
+    match sets.get(1) {
+        Some(&second) => sets[0].try_for_each_against(second, Membership::Common, &mut check_the_rest),
+        None => sets[0].try_for_each(&mut check_the_rest),
+    }
     count
 }
 
-fn common(sets: &[Operand<'_>], format: Format<'_>) -> Set {
-    let mut result = Set::default();
-    intersect(sets, usize::MAX, |member| _ = result.insert(member, format));
-    result
+fn common(sets: &[Operand<'_>], _: Format<'_>, visit: &mut dyn FnMut(&[u8])) {
+    intersect(sets, usize::MAX, visit);
 }
 
-fn union(sets: &[Operand<'_>], format: Format<'_>) -> Set {
-    let mut result = Set::default();
-    sets.iter().for_each(|set| set.for_each(|member, _| _ = result.insert(member, format)));
-    result
+/// The largest set, and then what the others add to it. Only those others are ever copied.
+fn union(sets: &[Operand<'_>], format: Format<'_>, visit: &mut dyn FnMut(&[u8])) {
+    let (mut others, mut merged) = (sets.to_vec(), Set::default());
+    others.sort_by_key(|set| set.len());
+    let largest = others.pop().expect("the command has a key");
+    let rest = if let [only] = others[..] {
+        only
+    } else {
+        others.iter().for_each(|set| set.for_each(|member, _| _ = merged.insert(member, format)));
+        Operand::Plain(&merged)
+    };
+    largest.for_each(|member, _| visit(member));
+    difference(&[rest, largest], format, visit);
 }
 
-fn difference(sets: &[Operand<'_>], format: Format<'_>) -> Set {
-    let mut result = Set::default();
-    operand::difference(sets, format, |member, _| _ = result.insert(member, format));
-    result
+fn difference(sets: &[Operand<'_>], format: Format<'_>, visit: &mut dyn FnMut(&[u8])) {
+    operand::difference(sets, format, |member, _| visit(member));
 }

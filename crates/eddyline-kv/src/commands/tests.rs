@@ -1,5 +1,7 @@
 //! Conversations whose replies are those of Redis 7.2. The differential check covers far more, but needs a Redis.
 
+use std::collections::BTreeSet;
+
 use crate::engine::harness::Harness;
 
 /// Each line is a command, `=>`, and its reply with spaces for line breaks.
@@ -282,6 +284,59 @@ fn sets_are_combined() {
          srandmember c -3 => *3 $1 x $1 x $1 x
          spop c 2 => *1 $1 x",
     );
+}
+
+/// The strings of a reply that is a flat array, in order.
+fn strings(reply: &str) -> Vec<String> {
+    reply.lines().skip(2).step_by(2).map(str::to_owned).collect()
+}
+
+#[test]
+fn sets_of_every_layout_are_combined_as_tree_sets_are_and_stored_as_sadd_stores_them() {
+    let (mut harness, mut rng) = (Harness::new(), fastrand::Rng::with_seed(1));
+    harness.run("config set set-max-intset-entries 40 set-max-listpack-entries 20");
+    for _ in 0..300 {
+        harness.run("flushall");
+        let (names, shift) = (&["a", "b", "c", "d", "e"][..rng.usize(1..=5)], rng.u32(..57));
+        let models = names.iter().map(|name| {
+            let (len, strings_in_256) = (rng.choice([0, 2, 15, 40, 200]).unwrap(), rng.choice([0, 0, 10]).unwrap());
+            let member =
+                |_| format!("{}{}", if rng.u8(..) < strings_in_256 { "m" } else { "" }, rng.i64(-10..60) << shift);
+            let model: BTreeSet<_> = (0..len).map(member).collect();
+            model.iter().for_each(|member| _ = harness.run(&format!("sadd {name} {member}")));
+            model
+        });
+        let models: Vec<_> = models.collect();
+        for command in ["sunion", "sinter", "sdiff"] {
+            let combine = |result: BTreeSet<String>, other| match command {
+                "sunion" => &result | other,
+                "sinter" => &result & other,
+                _ => &result - other,
+            };
+            let expected = Vec::from_iter(models[1..].iter().fold(models[0].clone(), combine));
+            let count = harness.run(&format!("{command}store stored {}", names.join(" ")));
+            assert_eq!(count, format!(":{}\r\n", expected.len()));
+            for read in [format!("{command} {}", names.join(" ")), "smembers stored".to_owned()] {
+                let mut members = strings(&harness.run(&read));
+                members.sort();
+                assert_eq!(members, expected, "{read}");
+            }
+            harness.run("del added");
+            harness.run(&format!("sadd added {}", expected.join(" ")));
+            assert_eq!(harness.run("object encoding stored"), harness.run("object encoding added"));
+            // Every member can be found again.
+            assert!(expected.is_empty() || harness.run(&format!("srem stored {}", expected.join(" "))) == count);
+        }
+    }
+}
+
+#[test]
+fn many_picks_from_a_packed_hash_reach_every_field_with_its_own_value() {
+    let mut harness = Harness::new();
+    harness.run("hset h a 1 b 22 c three");
+    let picks = strings(&harness.run("hrandfield h -300 withvalues"));
+    let pairs: BTreeSet<_> = picks.chunks(2).map(|pair| pair.join("=")).collect();
+    assert_eq!((picks.len(), Vec::from_iter(pairs).join(" ")), (600, "a=1 b=22 c=three".to_owned()));
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub(crate) struct Appender {
     fingerprints: Vec<u32>,
     /// Where the last member of a sorted set starts, and its score.
     last: Option<(usize, f64)>,
+    /// The members of a set that starts with an integer, which are kept here instead.
+    integers: Vec<i64>,
 }
 
 impl Appender {
@@ -29,11 +31,16 @@ impl Appender {
         is_taken
     }
 
-    /// Returns whether it has taken the member. A set that starts with an integer may suit the layout for integers.
+    /// Returns whether it has taken the member. After a first member that is an integer, it takes only larger integers.
     #[inline]
     pub(crate) fn push_member(&mut self, member: &[u8], packing: &Packing) -> bool {
-        let starts_with_integer = self.body.is_empty() && matches!(Element::new(member), Element::Integer(_));
-        !starts_with_integer && member.len() <= packing.set_value && self.push(member, packing.set_entries)
+        if let Some(integer) = Element::new(member).integer().filter(|_| self.body.is_empty()) {
+            let has_room = self.integers.len() < packing.set_integers.min(MAX_LEN);
+            let is_taken = has_room && self.integers.last().is_none_or(|last| *last < integer);
+            self.integers.extend(is_taken.then_some(integer));
+            return is_taken;
+        }
+        self.integers.is_empty() && member.len() <= packing.set_value && self.push(member, packing.set_entries)
     }
 
     /// Returns whether it has taken the member, which it does only in order. `score` is not NaN.
@@ -58,8 +65,7 @@ impl Appender {
     }
 
     pub(crate) fn into_set(self) -> Set {
-        let holds_strings = !self.body.is_empty();
-        Set::Packed(self.into_packed(holds_strings))
+        if self.body.is_empty() { Set::of_integers(&self.integers) } else { Set::Packed(self.into_packed(true)) }
     }
 
     pub(crate) fn into_sorted_set(self) -> SortedSet {
@@ -74,6 +80,10 @@ impl Appender {
         let has_room = self.fingerprints.len() < max_len.min(MAX_LEN) && self.body.len() < MAX_BYTES;
         let is_taken = has_room && !self.fingerprints.contains(&fingerprint);
         if is_taken {
+            if self.body.is_empty() {
+                // Most collections are small, and growing step by step would be much of their cost.
+                (self.body, self.fingerprints) = (Vec::with_capacity(256), Vec::with_capacity(16));
+            }
             self.fingerprints.push(fingerprint);
             Element::new(member).write(&mut self.body);
         }
@@ -81,6 +91,6 @@ impl Appender {
     }
 
     fn into_packed(self, flag: bool) -> Packed {
-        Packed::build(self.fingerprints.len(), flag, |body| body.extend_from_slice(&self.body))
+        Packed::of(self.fingerprints.len(), flag, &self.body)
     }
 }

@@ -90,6 +90,11 @@ impl<'a> Element<'a> {
     }
 
     #[inline]
+    pub(super) fn integer(self) -> Option<i64> {
+        if let Self::Integer(integer) = self { Some(integer) } else { None }
+    }
+
+    #[inline]
     pub(crate) fn text(self) -> Text<'a> {
         match self {
             Self::String(string) => Text::from(string),

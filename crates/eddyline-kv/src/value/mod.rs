@@ -34,7 +34,7 @@ pub(crate) use self::hash::Hash;
 pub(crate) use self::list::{End, List};
 use self::prefetch::{prefetch, prefetch_ends};
 pub(crate) use self::relocation::Relocator;
-pub(crate) use self::set::Set;
+pub(crate) use self::set::{Membership, Set, SetBuilder};
 use self::shareable::Shareable;
 pub(crate) use self::snapshot::Outline;
 pub(crate) use self::sorted_set::{Item, SortedSet, SortedSetBuilder, score_of};

@@ -24,6 +24,11 @@ impl Packed {
         Self(bytes.as_slice().into())
     }
 
+    /// `len` members, with this body.
+    pub(super) fn of(len: usize, flag: bool, body: &[u8]) -> Self {
+        Self([&header(len, flag), body].concat().into())
+    }
+
     /// The number of members.
     #[inline]
     pub(super) fn len(&self) -> usize {

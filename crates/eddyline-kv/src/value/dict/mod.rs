@@ -11,9 +11,10 @@ mod tests;
 mod walk;
 
 use std::mem;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
 
 pub(crate) use self::expiry::Due;
 use self::frozen::Frozen;
@@ -192,6 +193,24 @@ impl Dict {
         // Where nearly every value is a string, a third pass would cost more than it saves.
         if self.totals.objects > self.len() / 16 {
             hashes.iter().filter_map(|&hash| self.guess(hash)).for_each(Entry::prefetch_object);
+        }
+    }
+
+    /// Shows `visit` each key, and whether the table has it. Keys are taken in batches, so that their misses overlap.
+    pub(super) fn look_up_each<'a>(
+        &self,
+        mut keys: impl Iterator<Item = &'a [u8]>,
+        mut visit: impl FnMut(&[u8], bool) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        const BATCH_LEN: usize = 16;
+        loop {
+            let batch: SmallVec<[_; BATCH_LEN]> = keys.by_ref().take(BATCH_LEN).collect();
+            let hashes: SmallVec<[_; BATCH_LEN]> = batch.iter().map(|key| self.hash(key)).collect();
+            self.prefetch(&hashes);
+            batch.iter().zip(hashes).try_for_each(|(key, hash)| visit(key, self.find(hash, key).is_some()))?;
+            if batch.len() < BATCH_LEN {
+                return ControlFlow::Continue(());
+            }
         }
     }
 

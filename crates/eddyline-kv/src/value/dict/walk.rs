@@ -33,14 +33,19 @@ impl Dict {
                 << (CURSOR_BITS - HOME_BITS - segment.depth);
 
             segment.buckets[first..first + width].iter().flat_map(Bucket::entries).for_each(Entry::prefetch);
+            // Past a bucket that no entry has passed, the window holds only its own entries, which need no hashing.
+            let mut is_past_strays = false;
             for step in 0..buckets {
                 let bucket = &segment.buckets[(first + step) % buckets];
                 for entry in bucket.entries() {
-                    if (cursor..end).contains(&(self.hash(entry.key()) >> CURSOR_SHIFT)) {
+                    if is_past_strays && step < width
+                        || (cursor..end).contains(&(self.hash(entry.key()) >> CURSOR_SHIFT))
+                    {
                         visit(entry);
                         wanted = wanted.saturating_sub(1);
                     }
                 }
+                is_past_strays |= !bucket.overflowed();
                 if step + 1 >= width && !bucket.overflowed() {
                     break;
                 }

@@ -28,7 +28,7 @@ impl<'a> Integers<'a> {
         if self.is_signed { top_aligned as i64 >> (64 - self.width) } else { (top_aligned >> (64 - self.width)) as i64 }
     }
 
-    pub(super) fn iter(self) -> impl Iterator<Item = i64> {
+    pub(super) fn iter(self) -> impl ExactSizeIterator<Item = i64> {
         (0..self.len).map(move |index| self.at(index))
     }
 
@@ -48,18 +48,41 @@ impl<'a> Integers<'a> {
     }
 }
 
+/// Packs integers that are in ascending order.
+pub(super) fn pack(integers: &[i64]) -> Packed {
+    let Some((&lowest, &highest)) = integers.first().zip(integers.last()) else { return Packed::default() };
+    let width = magnitude_bits(lowest).max(magnitude_bits(highest)) + usize::from(lowest < 0);
+    pack_as(width, lowest < 0, integers.iter().copied())
+}
+
+fn pack_as(width: usize, is_signed: bool, integers: impl ExactSizeIterator<Item = i64>) -> Packed {
+    Packed::build(integers.len(), false, |body| {
+        body.reserve_exact(1 + (integers.len() * width).div_ceil(8));
+        body.push(width as u8 | if is_signed { SIGNED } else { 0 });
+        let (mut pending, mut pending_bits) = (0u128, 0);
+        for integer in integers {
+            pending |= u128::from(integer as u64 & u64::MAX >> (64 - width)) << pending_bits;
+            pending_bits += width;
+            if pending_bits >= 64 {
+                body.extend_from_slice(&(pending as u64).to_le_bytes());
+                (pending, pending_bits) = (pending >> 64, pending_bits - 64);
+            }
+        }
+        body.extend_from_slice(&pending.to_le_bytes()[..pending_bits.div_ceil(8)]);
+    })
+}
+
+/// The bits that an integer needs, apart from a sign.
+fn magnitude_bits(integer: i64) -> usize {
+    (64 - ((integer ^ (integer >> 63)) | 1).leading_zeros()) as usize
+}
+
 pub(super) fn insert(packed: &mut Packed, index: usize, integer: i64) {
     let old = Integers::of(packed);
     let (len, is_signed) = (old.len, old.is_signed || integer < 0);
-    let magnitude_bits = (64 - ((integer ^ (integer >> 63)) | 1).leading_zeros()) as usize;
-    let width = magnitude_bits.max(old.width - usize::from(old.is_signed)) + usize::from(is_signed);
+    let width = magnitude_bits(integer).max(old.width - usize::from(old.is_signed)) + usize::from(is_signed);
     if width != old.width {
-        *packed = Packed::build(len, false, |body| {
-            body.push(width as u8 | if is_signed { SIGNED } else { 0 });
-            let start = body.len();
-            body.resize(start + (len * width).div_ceil(8), 0);
-            old.iter().enumerate().for_each(|(index, old)| store(&mut body[start..], index * width, width, old));
-        });
+        *packed = pack_as(width, is_signed, old.iter());
     }
     let (offset, end) = (index * width, packed.body().len());
     let start = 1 + offset / 8;

@@ -1,15 +1,17 @@
 //! A set: sorted integers, packed strings, or a table once there are many members or one is long.
 
+mod builder;
 mod integers;
 
 use std::ops::ControlFlow;
 
 use fastrand::Rng;
 
+pub(crate) use self::builder::SetBuilder;
 use self::integers::Integers;
 use super::element::{Element, Text};
 use super::packed::Packed;
-use super::{Dict, Format, Relocator};
+use super::{Dict, Entry, Format, Relocator};
 use crate::number::parse_integer;
 
 #[derive(Clone, Debug)]
@@ -17,6 +19,20 @@ pub(crate) enum Set {
     /// Flagged, it holds elements in no order. Otherwise it holds [`Integers`].
     Packed(Packed),
     Dict(Box<Dict>),
+}
+
+/// Which members of one set to visit, by whether another set has them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Membership {
+    Common,
+    Unshared,
+}
+
+impl Membership {
+    #[inline]
+    pub(crate) fn of(is_in_other: bool) -> Self {
+        if is_in_other { Self::Common } else { Self::Unshared }
+    }
 }
 
 impl Default for Set {
@@ -40,6 +56,10 @@ impl Set {
             Self::Packed(packed) => packed.bytes(),
             Self::Dict(dict) => dict.bytes(),
         }
+    }
+
+    pub(crate) fn is_packed_strings(&self) -> bool {
+        matches!(self, Self::Packed(packed) if packed.flag())
     }
 
     pub(crate) fn contains(&self, member: &[u8]) -> bool {
@@ -104,6 +124,37 @@ impl Set {
             visit(member);
             ControlFlow::Continue(())
         });
+    }
+
+    /// Visits the members that `other` has too, or those that it lacks.
+    pub(crate) fn try_for_each_against(
+        &self,
+        other: &Self,
+        wanted: Membership,
+        mut visit: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let is_wanted = |is_in_other| Membership::of(is_in_other) == wanted;
+        match (self, other) {
+            (Self::Dict(ours), Self::Dict(theirs)) => {
+                theirs.look_up_each(ours.entries().map(Entry::key), |member, is_found| {
+                    if is_wanted(is_found) { visit(member) } else { ControlFlow::Continue(()) }
+                })
+            }
+            // Both are in order, so one pass over each will do. A few searches are quicker than a long pass.
+            (Self::Packed(ours), Self::Packed(theirs))
+                if !ours.flag() && !theirs.flag() && ours.len() * 16 > theirs.len() =>
+            {
+                let mut theirs = Integers::of(theirs).iter().peekable();
+                let mut kept = Integers::of(ours).iter().filter(|integer| {
+                    while theirs.next_if(|other| other < integer).is_some() {}
+                    is_wanted(theirs.peek() == Some(integer))
+                });
+                kept.try_for_each(|integer| visit(&Text::from(integer)))
+            }
+            _ => self.try_for_each(|member| {
+                if is_wanted(other.contains(member)) { visit(member) } else { ControlFlow::Continue(()) }
+            }),
+        }
     }
 
     /// As [`Dict::scan`]. A packed set is visited in one call.
