@@ -103,6 +103,8 @@ impl<'o, 'c, T> StreamOutput<'o, 'c, T> {
 
 impl<T> BodySink for StreamOutput<'_, '_, T> {
     fn room(&mut self) -> usize {
+        // The peer must hear that its settings are in force before it gets data in a window that they have widened.
+        transmit_control(self.session, self.channel);
         if self.channel.is_writable() { self.session.window(self.id).min(self.turn_bytes) } else { 0 }
     }
 

@@ -94,6 +94,17 @@ fn a_window_that_settings_made_negative_is_honoured() {
     assert_eq!(data(&frames(&channel), 1), [10, 11, 12]);
 }
 
+/// The h2 crate widens its windows only when the acknowledgement arrives, and resets a stream whose data comes first.
+#[test]
+fn settings_are_acknowledged_before_data_uses_the_window_that_they_widen() {
+    let channel = open();
+    channel.receive([initial_window(10), request(1, "/big/100")].concat());
+    channel.take_output();
+    channel.receive(initial_window(100));
+    let sent = Vec::from_iter(frames(&channel).iter().map(|frame| (frame.kind, frame.flags)));
+    assert_eq!(sent, [(SETTINGS, ACK), (DATA, END_STREAM)]);
+}
+
 #[test]
 fn shutdown_warns_waits_a_round_trip_and_loses_no_request() {
     let channel = open();
