@@ -2,19 +2,25 @@
 
 import contextlib
 import os
-import re
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
 
 from servers import Server, free_port, serving
 
-from .setup import RELEASE, SOURCES, TOOLS, class_path
+from .setup import BENCHES, BUN, CLASS_PATH, RELEASE, SOURCES, TOOLS
 
+Contender = TypeVar("Contender")
 # Each contender's command line, by its name. In it, `{port}` stands for its port.
 Field = dict[str, str]
+# A command line, or a function that is given the port and makes one.
+Line = str | Callable[[int], str]
+Servers = dict[str, Server]
+
 URING, EPOLL, FLOOR = "io_uring", "epoll", "floor"
-LOAD_CPU = ["taskset", "-c", "1"]
+SERVER_CPU, LOAD_CPU, BOTH_CPUS = "0", "1", "0,1"
 
 
 def program(arguments: str) -> Field:
@@ -29,17 +35,26 @@ def on_both_drivers(line: str) -> Field:
     return {URING: f"EDDYLINE_DRIVER=uring {line}", EPOLL: f"EDDYLINE_DRIVER=epoll {line}"}
 
 
+def service(name: str) -> str:
+    """One of the servers in eddyline-tokio's benchmark `contenders`."""
+    return f"{BENCHES}/contenders serve {name} 127.0.0.1:{{port}}"
+
+
 def rust(name: str) -> str:
     return f"{TOOLS}/peer {name} {{port}}"
 
 
 def netty(arguments: str) -> str:
     unchecked = "-Dio.netty.buffer.checkBounds=false -Dio.netty.buffer.checkAccessible=false"
-    return f"java -XX:+UseSerialGC {unchecked} -cp {class_path()} {arguments} {{port}}"
+    return f"java -XX:+UseSerialGC {unchecked} -cp {CLASS_PATH} {arguments} {{port}}"
 
 
 def node(kind: str) -> str:
     return f"node {SOURCES}/peers/node.js {kind} {{port}}"
+
+
+def bun() -> str:
+    return f"{BUN} {SOURCES}/peers/bun.js {{port}}"
 
 
 def floor(request_bytes: int, reply_bytes: int) -> Field:
@@ -47,40 +62,60 @@ def floor(request_bytes: int, reply_bytes: int) -> Field:
     return {FLOOR: f"{TOOLS}/floor {{port}} {sizes}"}
 
 
-def without(field: Field, *names: str) -> Field:
-    return {name: line for name, line in field.items() if name not in names}
+def configured(command: str, configuration: str) -> Line:
+    """A command whose last argument is a file with this text, in which `{port}` stands for the port."""
+
+    def line(port: int) -> str:
+        configuration_of(port).write_text(configuration.replace("{port}", str(port)))
+        return f"{command} {configuration_of(port)}"
+
+    return line
+
+
+def configuration_of(port: int) -> Path:
+    return Path(f"{port}.conf").resolve()
+
+
+def with_site_file(text: str) -> dict[str, Line]:
+    return {name: configured(line, text) for name, line in program("serve --config").items()}
+
+
+def without(field: Mapping[str, Contender], *names: str) -> dict[str, Contender]:
+    return {name: contender for name, contender in field.items() if name not in names}
+
+
+def ours_and(field: Mapping[str, Contender], *peers: str) -> dict[str, Contender]:
+    return {name: field[name] for name in (URING, EPOLL, *peers)}
+
+
+def pinned(cpus: str, *words: object) -> list[str]:
+    return ["taskset", "-c", cpus, "env", *map(str, words)]
 
 
 @contextlib.contextmanager
-def started(field: Field, cpus: str = "0") -> Iterator[dict[str, Server]]:
+def running(line: Line, cpus: str = SERVER_CPU, stderr: int = subprocess.DEVNULL) -> Iterator[Server]:
+    port = free_port()
+    words = shlex.split(line.replace("{port}", str(port)) if isinstance(line, str) else line(port))
+    with serving(pinned(cpus, *words), port, stderr) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def started(field: Mapping[str, Line], cpus: str = SERVER_CPU) -> Iterator[Servers]:
     with contextlib.ExitStack() as stack:
-        servers = {}
-        for name, line in field.items():
-            port = free_port()
-            words = ["taskset", "-c", cpus, "env", *shlex.split(line.replace("{port}", str(port)))]
-            servers[name] = stack.enter_context(serving(words, port, stderr=subprocess.DEVNULL))
-        yield servers
+        yield {name: stack.enter_context(running(line, cpus)) for name, line in field.items()}
 
 
 def load(*words: object) -> str:
     """Runs a load generator on its own CPU, and returns what it prints."""
-    return subprocess.check_output([*LOAD_CPU, *map(str, words)], text=True, timeout=120)
-
-
-def h2load(server: Server, requests: int, flags: list[str], status: str = "2xx") -> float:
-    """The server's CPU nanoseconds for each request. It takes a count, since h2load can hang when a duration ends."""
-    before = server.cpu_ns()
-    report = load("h2load", "-n", requests, *flags)
-    if re.findall(rf"(\d+) {status}", report) != [str(requests)]:
-        raise SystemExit(f"not every request got {status}:\n{report}")
-    return (server.cpu_ns() - before) / requests
+    return subprocess.check_output(pinned(LOAD_CPU, *words), text=True, timeout=60)
 
 
 @contextlib.contextmanager
 def on_load_cpu() -> Iterator[None]:
     """For when the harness itself is the load."""
     allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {1})
+    os.sched_setaffinity(0, {int(LOAD_CPU)})
     try:
         yield
     finally:

@@ -1,15 +1,14 @@
 import io.netty.bootstrap.ServerBootstrap;
-import io.netty.buffer.ByteBuf;
+import io.netty.buffer.*;
 import io.netty.channel.*;
+import io.netty.channel.epoll.*;
 import io.netty.channel.group.*;
-import io.netty.channel.nio.NioEventLoopGroup;
-import io.netty.channel.socket.nio.NioServerSocketChannel;
 import io.netty.handler.codec.LineBasedFrameDecoder;
 import io.netty.util.ResourceLeakDetector;
 
-/** {@code NettyChat PORT}: one event loop, lines shared as bytes, no promises, and one flush a turn. */
+/** {@code NettyChat PORT}: one native epoll loop, lines shared as bytes, no promises, and one flush a turn. */
 public class NettyChat {
-    static final EventLoopGroup LOOP = new NioEventLoopGroup(1);
+    static final EventLoopGroup LOOP = new MultiThreadIoEventLoopGroup(1, EpollIoHandler.newFactory());
     static final ChannelGroup ROOM = new DefaultChannelGroup(LOOP.next());
     static boolean flushIsDue;
 
@@ -28,7 +27,8 @@ public class NettyChat {
 
     public static void main(String[] args) throws Exception {
         ResourceLeakDetector.setLevel(ResourceLeakDetector.Level.DISABLED);
-        new ServerBootstrap().group(LOOP).channel(NioServerSocketChannel.class)
+        new ServerBootstrap().group(LOOP).channel(EpollServerSocketChannel.class)
+            .childOption(ChannelOption.ALLOCATOR, PooledByteBufAllocator.DEFAULT)
             .option(ChannelOption.SO_BACKLOG, 4096)
             .childHandler(new ChannelInitializer<Channel>() {
                 @Override protected void initChannel(Channel channel) {

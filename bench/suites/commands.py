@@ -1,19 +1,16 @@
-"""`eddyline kv` under redis-benchmark: each kind of command, its longest pauses, and its memory when full."""
+"""The cache under redis-benchmark: each kind of command, and its memory when full."""
 
-import subprocess
 import time
-from collections.abc import Callable
 
-from harness.field import EPOLL, LOAD_CPU, load, on_load_cpu, started, without
-from harness.page import brief
-from harness.race import Rows, race
+from harness.field import Servers, load, started, without
+from harness.race import Rows, race, scaled
 from harness.setup import SOURCES
 from resp import Connection
 from servers import Server
 
 from .cache import OURS, PEERS
 
-FIELD = without(OURS, EPOLL) | PEERS
+FIELD = OURS | PEERS
 ROUNDS, RANDOM = 3, "__rand_int__"
 # What each type is filled with, and what is then timed. K stands for the key and M for a member.
 COLLECTIONS = {
@@ -38,7 +35,7 @@ def run(server: Server, *command: str) -> bytes:
 
 
 def benchmark(server: Server, requests: int, flags: str) -> float:
-    before = server.cpu_ns()
+    requests, before = scaled(requests), server.cpu_ns()
     load("redis-benchmark", "-q", "-p", server.port, "-n", requests, *flags.split())
     return (server.cpu_ns() - before) / requests
 
@@ -52,6 +49,8 @@ def fill(server: Server, count: int, command: str) -> None:
 
 
 def commands() -> Rows:
+    """Each kind of command under redis-benchmark. These are medians of three short rounds, so a lead within about 10% of 1
+    is a tie."""
     with started(FIELD) as servers:
         yield from strings(servers)
         yield from sketches_and_places(servers)
@@ -62,69 +61,68 @@ def commands() -> Rows:
         yield from streams(servers)
 
 
-def both_depths(servers: dict[str, Server], case: str, flags: str, requests: int = 48_000) -> Rows:
-    """One row: the costs and the lead on the better peer, pipelined and not."""
-    cells = {}
-    for heading, depth, count in [("16 pipelined", 16, requests), ("One at a time", 1, min(requests // 2, 5000))]:
-        for result in race(case, servers, lambda server: benchmark(server, count, f"-P {depth} {flags}"), rounds=ROUNDS):
-            cells[heading] = brief(result)
-    if cells:
-        yield {"Case": case} | cells
+def both_depths(servers: Servers, case: str, flags: str, requests: int = 48_000) -> Rows:
+    for label, depth, count in [("16 pipelined", 16, requests), ("one at a time", 1, min(requests // 2, 5000))]:
+        yield from race(
+            f"{case}, {label}", servers, lambda server: benchmark(server, count, f"-P {depth} {flags}"), rounds=ROUNDS
+        )
 
 
-def strings(servers: dict[str, Server]) -> Rows:
+def strings(servers: Servers) -> Rows:
     for test in ["set", "get", "incr", "mset"]:
         yield from both_depths(servers, f"{test.upper()}, 3 B", f"-r 100000 -t {test}")
     for server in servers.values():
         digest = run(server, "script", "load", RATE_LIMITER).decode()
     yield from both_depths(servers, "EVALSHA of an INCR", f"-r 100000 evalsha {digest} 1 counter:{RANDOM}")
     for test in ["set", "get", "mset", "hset", "lpush", "lpop"]:
-        yield from both_depths(servers, f"{test.upper()}, 16 KiB", f"-r 1000 -d 16384 -t {test}", 1600 if test == "mset" else 4000)
+        yield from both_depths(
+            servers, f"{test.upper()}, 16 KiB", f"-r 1000 -d 16384 -t {test}", 1600 if test == "mset" else 4000
+        )
     for test in ["set", "get"]:
         yield from both_depths(servers, f"{test.upper()}, 1 MiB", f"-c 8 -r 20 -d {1 << 20} -t {test}", 256)
 
 
-def sketches_and_places(servers: dict[str, Server]) -> Rows:
+def sketches_and_places(servers: Servers) -> Rows:
     # A million places, evenly spread over a square degree, so that about 33 lie within 300 m of each.
     place = "12 + i * 0.7548776662 % 1, 41 + i * 0.5698402910 % 1"
     for server in servers.values():
         run(server, "flushall", "sync")
-        fill(server, 1_000_000, f"'geoadd', 'places', {place}, n(i)")
-        fill(server, 200_000, "'pfadd', 'dense', i")
+        fill(server, scaled(1_000_000), f"'geoadd', 'places', {place}, n(i)")
+        fill(server, scaled(200_000), "'pfadd', 'dense', i")
     yield from both_depths(servers, "PFADD, one dense sketch", f"-r 100000000 pfadd dense {RANDOM}")
     yield from both_depths(servers, "PFADD, 1,000 sparse sketches", f"-r 1000 pfadd sparse:{RANDOM} {RANDOM}")
-    search = f"-r 1000000 geosearch places frommember {RANDOM} byradius 300 m"
+    search = f"-r {scaled(1_000_000)} geosearch places frommember {RANDOM} byradius 300 m"
     yield from both_depths(servers, "GEOSEARCH, 33 of a million", search, 8000)
     yield from both_depths(servers, "GEOSEARCH, the nearest 10 with distances", f"{search} count 10 withdist", 8000)
 
 
-def jobs(servers: dict[str, Server], count: int = 5000) -> Rows:
+def jobs(servers: Servers) -> Rows:
+    count = scaled(3000)
+
     def cost(server: Server) -> float:
         run(server, "flushall", "sync")
         before = server.cpu_ns()
-        subprocess.check_call([*LOAD_CPU, "node", SOURCES / "peers/bullmq.js", str(server.port), str(count)])
+        load("node", SOURCES / "peers/bullmq.js", server.port, count)
         return (server.cpu_ns() - before) / count
 
-    case = "A BullMQ job, from added to done"
-    for result in race(case, servers, cost, rounds=ROUNDS):
-        yield {"Case": case, "16 pipelined": brief(result), "One at a time": ""}
+    yield from race("A BullMQ job, from added to done", servers, cost, rounds=ROUNDS)
 
 
-def collections(servers: dict[str, Server], members: int, label: str) -> Rows:
+def collections(servers: Servers, members: int, label: str) -> Rows:
     keys = 1_000_000 // members
     key, member = (f"k{RANDOM}", f"element:{5:012}") if keys > 1 else (f"k{0:012}", f"element:{RANDOM}")
     words = {"K": f"'k' .. n(i % {keys})", "M": f"'element:' .. n(math.floor(i / {keys}))"}
     for filler, timed in COLLECTIONS.items():
         for server in servers.values():
             run(server, "flushall", "sync")
-            fill(server, 1_000_000, ", ".join(words.get(word, repr(word)) for word in filler.split()))
+            fill(server, scaled(1_000_000), ", ".join(words.get(word, repr(word)) for word in filler.split()))
         for command in timed:
             flags = f"-r {max(keys, members)} {command.replace('K', key).replace('M', member)}"
             name = command.split()[0].upper()
             yield from both_depths(servers, f"{name}, {label}", flags, 8000 if name == "LRANGE" else 48_000)
 
 
-def whole_values(servers: dict[str, Server]) -> Rows:
+def whole_values(servers: Servers) -> Rows:
     for case, (filler, count, command) in WHOLE_VALUES.items():
         for server in servers.values():
             run(server, "flushall", "sync")
@@ -132,11 +130,11 @@ def whole_values(servers: dict[str, Server]) -> Rows:
         yield from both_depths(servers, case, f"-r 1000000 {command}", 3200)
 
 
-def streams(servers: dict[str, Server]) -> Rows:
+def streams(servers: Servers) -> Rows:
     for server in servers.values():
         run(server, "flushall", "sync")
         run(server, "xgroup", "create", "s", "g", "0", "mkstream")
-        fill(server, 500_000, "'xadd', 's', '*', 'kind', 'click', 'user', i")
+        fill(server, scaled(500_000), "'xadd', 's', '*', 'kind', 'click', 'user', i")
     for case, command in {
         "XREADGROUP of 1": "xreadgroup group g c count 1 streams s >",
         "XRANGE of 10": "xrange s - + count 10",
@@ -146,51 +144,9 @@ def streams(servers: dict[str, Server]) -> Rows:
         yield from both_depths(servers, case, f"-r 1000000 {command}")
 
 
-def pauses() -> Rows:
-    # A thread that frees memory needs a core of its own, as it would have in production.
-    for case, measure, cpus in [
-        ("Deleting a set of 5 million", deleting, "0,1"),
-        ("Expiring a million keys at once", expiring, "0,1"),
-        ("Growing to 10 million keys", growing, "0"),
-    ]:
-        with started(without(FIELD, "Redis"), cpus) as servers, on_load_cpu():
-            yield from race(case, servers, measure, rounds=1)
-
-
-def longest_wait_ns(server: Server, is_done: Callable[[], bool]) -> float:
-    longest = 0
-    with Connection(server.port) as client:
-        while not is_done():
-            start = time.perf_counter_ns()
-            client.run("ping")
-            longest = max(longest, time.perf_counter_ns() - start)
-            time.sleep(0.0005)
-    return longest
-
-
-def deleting(server: Server) -> float:
-    fill(server, 5_000_000, "'sadd', 'big', 'element:' .. n(i)")
-    with Connection(server.port) as client:
-        client.socket.sendall(b"del big\r\n")
-        end = time.time() + 2
-        return longest_wait_ns(server, lambda: time.time() > end)
-
-
-def expiring(server: Server) -> float:
-    deadline = time.time() + 7
-    fill(server, 1_000_000, f"'set', n(i), 'xxx', 'pxat', '{int(deadline * 1000)}'")
-    time.sleep(deadline - time.time() - 0.1)
-    with Connection(server.port) as watcher:
-        return longest_wait_ns(server, lambda: watcher.run("dbsize")[1] == b"0")
-
-
-def growing(server: Server) -> float:
-    words = f"redis-benchmark -p {server.port} -n 10100000 -c 1 -P 100 -r 2000000000 -t set".split()
-    with subprocess.Popen([*LOAD_CPU, *words], stdout=subprocess.DEVNULL) as writer:
-        return longest_wait_ns(server, lambda: writer.poll() is not None)
-
-
 def memory() -> Rows:
+    """Resident memory with `maxmemory 100mb`, as the size of the values changes."""
+
     def resident_mib(server: Server, size: int, requests: int) -> float:
         benchmark(server, requests, f"-c 4 -P 32 -r 2000000000 -d {size} -t set")
         time.sleep(1.2)

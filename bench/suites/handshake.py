@@ -1,20 +1,15 @@
-"""Full TLS 1.3 handshakes, each with one small request: `eddyline serve` beside nginx."""
+"""Full TLS handshakes."""
 
-import contextlib
 import re
-import subprocess
-import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness.field import load, started
+from harness.field import load, started, without
 from harness.race import Rows, race
-from servers import Server, free_port, serving
+from harness.web import ECDSA_KEY, file_servers, make_certificate, make_site
+from servers import Server
 
-from .files import nginx, ours
-
-KEYS = {"ECDSA P-256": "ec -pkeyopt ec_paramgen_curve:P-256", "RSA 2048": "rsa:2048"}
-KEY_EXCHANGES = ["X25519", "X25519MLKEM768"]
+KEYS = {"ECDSA P-256": ECDSA_KEY, "RSA 2048": "rsa:2048"}
 # The client offers one key exchange and one cipher, so every server has to use the same.
 CLIENT_CONF = """openssl_conf = init
 [init]
@@ -29,17 +24,13 @@ Groups = {key_exchange}
 
 
 def handshake() -> Rows:
-    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-        Path("www").mkdir()
-        Path("www/small").write_text("small")
-        for key, options in KEYS.items():
-            request = f"openssl req -x509 -newkey {options} -nodes -subj /CN=test -keyout key.pem -out cert.pem"
-            subprocess.run(request.split(), check=True, capture_output=True)
-            port, no_back_end = free_port(), free_port()
-            with started(ours("https", no_back_end)) as servers, serving(nginx("https", port, no_back_end), port) as peer:
-                servers["nginx"] = peer
-                for key_exchange in KEY_EXCHANGES:
-                    yield from race(f"{key}, {key_exchange}", servers, partial(measure, key_exchange))
+    """A full TLS 1.3 handshake and one small request, with the same key exchange and cipher. This h2o has no ML-KEM."""
+    make_site({"small": b"small"})
+    for key, options in KEYS.items():
+        make_certificate(options)
+        with started(file_servers(has_tls=True)) as servers:
+            for key_exchange, able in {"X25519": servers, "X25519MLKEM768": without(servers, "h2o")}.items():
+                yield from race(f"{key}, {key_exchange}", able, partial(measure, key_exchange), rounds=3)
 
 
 def measure(key_exchange: str, server: Server) -> float:

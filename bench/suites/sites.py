@@ -1,24 +1,22 @@
 """What a site file's features cost `eddyline serve`, and whether reloading it loses requests."""
 
-import contextlib
 import itertools
 import os
 import re
 import signal
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.closed_loop import ROUND_SECONDS, Load, arguments_for, cpu_ns
-from harness.field import LOAD_CPU, URING, program, started
-from harness.race import Rows, is_wanted, race
-from servers import Server, free_port, serving
+from harness.field import LOAD_CPU, URING, Line, configuration_of, pinned, program, running, started, with_site_file
+from harness.loads import Load, get
+from harness.race import Cells, Rows, is_wanted, race, scaled
+from harness.web import make_site
+from servers import Server, free_port
 
 ONE, IN_TURN = "One site, one file", "One site, 1,024 files in turn"
 HOSTS = [f"site-{number:04}.example.org" for number in range(1024)]
-RELOADS = 100
 
 
 def site(host: str, keys: str = "") -> str:
@@ -27,7 +25,7 @@ def site(host: str, keys: str = "") -> str:
 
 
 def request(host: str, path: str = "/4k") -> bytes:
-    return f"GET {path} HTTP/1.1\r\nHost: {host}\r\nAccept: */*\r\nUser-Agent: yardstick\r\n\r\n".encode()
+    return get(path, host=host)
 
 
 class Case(NamedTuple):
@@ -49,61 +47,49 @@ CASES = {
 
 
 def sites() -> Rows:
-    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-        for host in [*HOSTS, "127.0.0.1"]:
-            Path("www", host).mkdir(parents=True)
-            Path("www", host, "4k").write_bytes(os.urandom(4096))
-        time.sleep(2)  # Files this new are not cached.
-        yield from costs()
-        if is_wanted("reloads"):
-            yield reloads()
+    """What a site file's features cost on io_uring, for a file of 4 KiB, and whether reloading it loses requests."""
+    make_site({f"{host}/4k": os.urandom(4096) for host in [*HOSTS, "127.0.0.1"]})
+    yield from costs()
+    if is_wanted("reloads"):
+        yield reloads(scaled(100))
 
 
-def command(name: str, text: str, port: int) -> list[str]:
-    Path(name).write_text(f"listen = {port}\n{text}")
-    return ["taskset", "-c", "0", "env", *program(f"serve --config {name}")[URING].split()]
+def serving_site(text: str) -> Line:
+    return with_site_file(f"listen = {{port}}\n{text}")[URING]
 
 
 def costs() -> Rows:
-    with contextlib.ExitStack() as stack:
-        field = {}
-        for index, (name, case) in enumerate(CASES.items()):
-            folder, port = Path(str(index)), free_port()
-            folder.mkdir()
-            server = stack.enter_context(
-                serving(command(f"{index}.toml", case.site_file, port), port, subprocess.DEVNULL)
-            )
-            field[name] = (server, arguments_for(Load(case.requests), folder))
-        for result in race("A file of 4 KiB", field, lambda contender: cpu_ns(*contender, ROUND_SECONDS)):
+    with started({name: serving_site(case.site_file) for name, case in CASES.items()}) as servers:
+        field = {name: (Load(case.requests), servers[name]) for name, case in CASES.items()}
+        for result in race("A file of 4 KiB", field, lambda contender: Load.cpu_ns(*contender)):
             for name, case in CASES.items():
                 beside = f"{result.lead(case.beside, name) - 1:+.1%} CPU" if case.beside != name else ""
                 yield {"Case": name, "Result": f"{result.figure(name):,.0f} ns a request", "Beside one site": beside}
 
 
-def reloads() -> dict[str, str]:
+def reloads(count: int) -> Cells:
     """Each reload changes a header, and adds or removes a listener, while h2load asks for a file and a relayed one."""
-    with (
-        started({URING: program("serve www/127.0.0.1 --listen {port}")[URING]}, cpus="1") as back_end,
-        open("log", "w+") as log,
-    ):
-        port, extra = free_port(), free_port()
-        text = site("127.0.0.1", f'[[site.route]]\npath = "/api"\nproxy = "http://127.0.0.1:{back_end[URING].port}/"')
-        urls = [f"http://127.0.0.1:{port}{path}" for path in ("/4k", "/api/4k")]
-        with serving(command("site.toml", text, port), port, log.fileno()) as server:
-            asked, answered, done = 0, 0, 0
+    with running(program("serve www/127.0.0.1 --listen {port}")[URING], LOAD_CPU) as back_end, open("log", "w") as log:
+        text = site("127.0.0.1", f'[[site.route]]\npath = "/api"\nproxy = "http://127.0.0.1:{back_end.port}/"')
+        with running(serving_site(text), stderr=log.fileno()) as server:
+            ports, urls = (
+                [server.port, free_port()],
+                [f"http://127.0.0.1:{server.port}{path}" for path in ("/4k", "/api/4k")],
+            )
+            batch, asked, answered, done = scaled(30_000), 0, 0, 0
             for flags in itertools.cycle(["--h1 -c 64", "-c 8 -m 8"]):
-                words = [*LOAD_CPU, "h2load", "-n", "30000", *flags.split(), *urls]
+                words = pinned(LOAD_CPU, "h2load", "-n", batch, *flags.split(), *urls)
                 with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as load:
-                    while load.poll() is None and done < RELOADS:
+                    while load.poll() is None and done < count:
                         done += 1
-                        listen = [port, extra][: 1 + done % 2]
-                        Path("site.toml").write_text(f"listen = {listen}\n{text}headers.x-round = {done}")
+                        listen = ports[: 1 + done % 2]
+                        configuration_of(server.port).write_text(f"listen = {listen}\n{text}headers.x-round = {done}")
                         reload(server, done)
-                    asked, answered = asked + 30_000, answered + int(re.findall(r"(\d+) 2xx", load.communicate()[0])[0])
-                if done == RELOADS:
+                    asked, answered = asked + batch, answered + int(re.findall(r"(\d+) 2xx", load.communicate()[0])[0])
+                if done == count:
                     break
     lost = f"{asked - answered:,} of {asked:,} requests lost"
-    return {"Case": f"{RELOADS} reloads under load", "Result": lost, "Beside one site": ""}
+    return {"Case": f"{count} reloads under load", "Result": lost, "Beside one site": ""}
 
 
 def reload(server: Server, count: int) -> None:

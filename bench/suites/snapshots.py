@@ -2,27 +2,34 @@
 
 import os
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.closed_loop import Load, arguments_for
-from harness.field import EPOLL, LOAD_CPU, Field, on_load_cpu, program, started, without
-from harness.race import Result, Rows, is_wanted, race, settings
-from harness.setup import TOOLS
+from harness.field import LOAD_CPU, Servers, on_load_cpu, pinned, program, running, started
+from harness.loads import Load
+from harness.race import Result, Rows, in_rounds, is_wanted, race, scaled
 from replicas import info
 from resp import Connection, encode
 from servers import Server
 
 from .replication import SYNCED_KEYS, store_random_values
 
-MEMBERS = 1_000_000
+SETTINGS = "--bind 127.0.0.1 --port {port} --save ''"
+LINES = program(f"kv {SETTINGS}") | {"Valkey": f"valkey-server {SETTINGS} --rdbcompression no"}
+FIELD = {name: f"{line} --dbfilename {name}.rdb" for name, line in LINES.items()}
+MEMBERS, ROUNDS = 1_000_000, 3
 # In these commands `#` stands for a number of seven digits.
 ADDITIONS = ["HSET hash field:# value", "ZADD rank # member:#", "SADD members member:#", "LPUSH queue element"]
-CHANGES = ["HSET hash field:# other", "ZADD rank 1# member:#", "SREM members member:#", "SADD members member:#",
-           "LPUSH queue element", "RPOP queue"]
+CHANGES = [
+    "HSET hash field:# other",
+    "ZADD rank 1# member:#",
+    "SREM members member:#",
+    "SADD members member:#",
+    "LPUSH queue element",
+    "RPOP queue",
+]
 FILL = """
     for number = ARGV[1], ARGV[1] + 99999 do
         local words = {}
@@ -31,35 +38,32 @@ FILL = """
     end"""
 
 
-def contenders(folder: str) -> Field:
-    line = f"--bind 127.0.0.1 --port {{port}} --save '' --dir {folder} --dbfilename"
-    return without(program(f"kv {line} ours.rdb"), EPOLL) | {
-        "Valkey": f"valkey-server {line} valkey.rdb",
-        "Valkey, no compression": f"valkey-server {line} plain.rdb --rdbcompression no",
-    }
-
-
 def snapshots() -> Rows:
-    # The system's temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
-        yield from strings(contenders(folder))
-    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
-        yield from large_collections(without(contenders(folder), "Valkey, no compression"))
+    """The server has one core for its commands and its saving, and the load has the other. Valkey's compression is off,
+    which makes it faster. The longest wait depends on the disk."""
+    yield from strings()
+    for name in FIELD:
+        Path(f"{name}.rdb").unlink(missing_ok=True)
+    yield from large_collections()
 
 
-def strings(field: Field) -> Rows:
-    saving, loading, writes = "Saving 5 million values of 100 B: CPU", "Loading them: time to the first reply", "pipelined SET"
+def strings() -> Rows:
+    saving, loading, writes = (
+        "Saving 5 million values of 100 B: CPU",
+        "Loading them: time to the first reply",
+        "pipelined SET",
+    )
     if any(map(is_wanted, (saving, loading, writes))):
-        with started(field) as servers:
+        with started(FIELD) as servers:
             for server in servers.values():
                 store_random_values(server)
                 saving_cpu(server)
-            yield from race(saving, servers, saving_cpu)
-        yield from race(loading, field, loading_time)
+            yield from race(saving, servers, saving_cpu, rounds=ROUNDS)
+        yield from race(loading, FIELD, loading_time, rounds=ROUNDS)
     if is_wanted(writes):
         template = encode(["SET", "key:#######", "x" * 100]).replace(b"#######", b"%07d")
-        sets = Load([template % key for key in spread(SYNCED_KEYS)], depth=32, connections=16)
-        with started(without(field, "Valkey, no compression")) as servers:
+        sets = Load([template % key for key in spread(scaled(SYNCED_KEYS))], depth=32, connections=16)
+        with started(FIELD) as servers:
             for server in servers.values():
                 await_keys(server)
             yield from under_writes(writes, servers, sets)
@@ -93,8 +97,8 @@ def is_saving(client: Connection) -> bool:
 
 def loading_time(line: str) -> float:
     begun = time.perf_counter_ns()
-    with started({"server": line}) as servers:
-        await_keys(servers["server"])
+    with running(line) as server:
+        await_keys(server)
         return time.perf_counter_ns() - begun
 
 
@@ -102,20 +106,20 @@ def await_keys(server: Server) -> None:
     with Connection(server.port) as client:
         while (reply := client.pipeline([["dbsize"]])[0])[0] == "-":
             time.sleep(0.005)
-        if reply[1] != b"%d" % SYNCED_KEYS:
+        if reply[1] != b"%d" % scaled(SYNCED_KEYS):
             raise SystemExit("keys are missing")
 
 
-def large_collections(field: Field) -> Rows:
+def large_collections() -> Rows:
     writes = "writes to four collections of a million members"
     if is_wanted(writes):
-        with started(field) as servers:
+        with started(FIELD) as servers:
             for server in servers.values():
                 with Connection(server.port) as client:
-                    for first in range(0, MEMBERS, 100_000):
+                    for first in range(0, scaled(MEMBERS), 100_000):
                         client.pipeline(["eval", FILL, "0", str(first), *line.split()] for line in ADDITIONS)
             template = b"".join(encode(line.replace("#", "#######").split()) for line in CHANGES)
-            requests = [template.replace(b"#######", b"%07d" % number) for number in spread(MEMBERS)]
+            requests = [template.replace(b"#######", b"%07d" % number) for number in spread(scaled(MEMBERS))]
             yield from under_writes(writes, servers, Load(requests, depth=8, connections=16))
 
 
@@ -126,17 +130,20 @@ class Cost:
     added_bytes: float
 
 
-def under_writes(name: str, servers: dict[str, Server], writes: Load) -> Rows:
-    with tempfile.TemporaryDirectory() as folder, on_load_cpu():
-        arguments = arguments_for(writes, Path(folder))
-        costs = {name: [cost_of_snapshot(server, arguments) for _ in range(settings.rounds)] for name, server in servers.items()}
-    yield Result(f"The longest wait in a snapshot under {name}", {name: [it.longest_wait_ns for it in own] for name, own in costs.items()})
-    yield Result("The memory that it adds", {name: [it.added_bytes for it in own] for name, own in costs.items()}, "B")
-    yield Result("The memory before it", {name: [it.resident_bytes for it in own] for name, own in costs.items()}, "B")
+def under_writes(label: str, servers: Servers, writes: Load) -> Rows:
+    with on_load_cpu():
+        costs = in_rounds(servers, lambda server: cost_of_snapshot(server, writes), ROUNDS)
+    for case, part, unit in [
+        (f"The longest wait in a snapshot under {label}", "longest_wait_ns", "ns"),
+        ("The memory that it adds", "added_bytes", "B"),
+        ("The memory before it", "resident_bytes", "B"),
+    ]:
+        figures = {name: [getattr(cost, part) for cost in rounds] for name, rounds in costs.items()}
+        yield Result(case, figures, unit, failed=[name for name in servers if name not in costs])
 
 
-def cost_of_snapshot(server: Server, arguments: list[object]) -> Cost:
-    words = [*LOAD_CPU, *map(str, [TOOLS / "load", server.port, *arguments, "--pid", server.pid, "--seconds", 600])]
+def cost_of_snapshot(server: Server, writes: Load) -> Cost:
+    words = pinned(LOAD_CPU, *writes.command(server, milliseconds=600_000))
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as writers, Connection(server.port) as client:
         try:
             commands = int(info(client, "stats")["total_commands_processed"])

@@ -8,9 +8,6 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::rustls;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::task::JoinSet;
 
 #[global_allocator]
@@ -24,7 +21,8 @@ async fn main() -> Result {
     let [port, path, body_bytes, connections, streams, requests] = &Vec::from_iter(std::env::args().skip(1))[..] else {
         return Err("usage: h3-load PORT PATH BODY_BYTES CONNECTIONS STREAMS REQUESTS".into());
     };
-    let (address, config) = (SocketAddr::from((Ipv4Addr::LOCALHOST, port.parse()?)), client_config()?);
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port.parse()?));
+    let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(yardstick::tls::client_config("h3"))?));
     let (mut senders, mut endpoints) = (Vec::new(), Vec::new());
     for _ in 0..connections.parse()? {
         let endpoint = quinn::Endpoint::client((Ipv4Addr::LOCALHOST, 0).into())?;
@@ -49,19 +47,6 @@ async fn main() -> Result {
     }
     tokio::task::yield_now().await;
     Ok(())
-}
-
-fn client_config() -> Result<quinn::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file("cert.pem")?)?;
-    // Browsers ask for this suite first, and every server then has the same one.
-    let cipher_suites = vec![rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    let provider = rustls::crypto::CryptoProvider { cipher_suites, ..rustls::crypto::aws_lc_rs::default_provider() };
-    let builder = rustls::ClientConfig::builder_with_provider(provider.into());
-    let builder = builder.with_protocol_versions(&[&rustls::version::TLS13])?;
-    let mut tls = builder.with_root_certificates(roots).with_no_client_auth();
-    tls.alpn_protocols = vec![b"h3".into()];
-    Ok(quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?)))
 }
 
 /// The connections go on acknowledging meanwhile.
