@@ -26,7 +26,7 @@ mod table;
 mod value;
 
 pub use config::{Config, ConfigError};
-pub use engine::{Figures, Monitor};
+pub use engine::{Figures, FileFigures, Monitor, PrimaryFigures, ReplicaFigures};
 pub use server::Server;
 pub use storage::{Disk, DiskFile};
 

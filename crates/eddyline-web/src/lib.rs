@@ -28,6 +28,7 @@ mod server;
 mod shorthand;
 mod table;
 
+pub use acme::{CertificateFailure, certificate_failures};
 pub use config::{Config, ConfigError};
 pub use listeners::Listening;
 pub use server::WebServer;

@@ -28,6 +28,7 @@ pub mod event_loop;
 pub mod fs;
 pub mod group;
 pub mod handler;
+pub mod latency;
 mod link;
 pub mod mailbox;
 pub mod memory;

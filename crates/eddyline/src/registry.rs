@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::sync::lock;
 
+#[derive(Debug)]
 pub(crate) struct Registry<T: ?Sized>(Mutex<Vec<Weak<T>>>);
 
 impl<T: ?Sized> Registry<T> {
@@ -15,6 +16,11 @@ impl<T: ?Sized> Registry<T> {
         let mut items = self.lock();
         items.retain(|item| item.strong_count() > 0);
         items.push(Arc::downgrade(item));
+    }
+
+    /// Whether nothing has ever been added.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.lock().is_empty()
     }
 
     /// Oldest first.

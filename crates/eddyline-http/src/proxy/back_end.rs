@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use eddyline::event_loop::PerLoop;
+use eddyline::latency::{Histogram, SharedHistogram};
 use eddyline::sync::lock;
 
 use super::HealthCheck;
@@ -35,6 +36,7 @@ pub(super) struct Shared {
     pub(super) shedder: Shedder,
     pub(super) in_progress: InProgress,
     pub(super) requests: AtomicU64,
+    pub(super) latency: SharedHistogram,
     pub(super) is_checked: AtomicBool,
     is_listed: AtomicBool,
     locals: PerLoop<Local>,
@@ -80,6 +82,9 @@ pub struct BackEndStatus {
     pub shed: u64,
     /// How many requests it may have in progress, once a proxy that [sheds](super::Proxy::shed) has used it.
     pub limit: Option<usize>,
+    /// The times until the heads of its responses arrived or failed to, while a [`Timing`](eddyline::latency::Timing)
+    /// existed. Requests that never reached it are left out.
+    pub latency: Histogram,
 }
 
 /// The status of every back end in this process that has been [started](BackEnd::start) and still exists, by URL.
@@ -170,7 +175,7 @@ impl BackEnd {
 
     /// What is known about it now.
     pub fn status(&self) -> BackEndStatus {
-        let Shared { settings, health, shedder, requests, .. } = &*self.0;
+        let Shared { settings, health, shedder, requests, latency, .. } = &*self.0;
         let (shed, limit) = shedder.status();
         BackEndStatus {
             url: settings.url.clone(),
@@ -181,6 +186,7 @@ impl BackEnd {
             failures: health.failures(),
             shed,
             limit,
+            latency: latency.read(),
         }
     }
 
@@ -208,9 +214,20 @@ impl BackEnd {
         let own = settings.clone();
         let locals =
             PerLoop::new(move || Local { url: (*own.url).into(), pool: own.new_pool(), private: Rc::default() });
-        let (shedder, in_progress, requests, is_checked, is_listed) = Default::default();
+        let (shedder, in_progress, requests, latency, is_checked, is_listed) = Default::default();
         let (seed, health) = (stable_hash(&settings.url), Health::new(settings.url.clone()));
-        Self(Arc::new(Shared { settings, seed, health, shedder, in_progress, requests, is_checked, is_listed, locals }))
+        Self(Arc::new(Shared {
+            settings,
+            seed,
+            health,
+            shedder,
+            in_progress,
+            requests,
+            latency,
+            is_checked,
+            is_listed,
+            locals,
+        }))
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use eddyline::latency::Timing;
+use eddyline::time;
 use http::{StatusCode, Version};
 
 use super::back_end::Local;
@@ -139,7 +141,11 @@ impl Job {
                 sideband::note_back_end(local.url.clone());
                 message.in_progress = Some(back_end.0.in_progress.clone());
                 let private = self.private_pool(back_end, local);
+                let began = Timing::is_on().then(time::recent);
                 let outcome = private.as_deref().unwrap_or(&local.pool).get().send(message, send_early_hints).await;
+                if let Some(began) = began.filter(|_| !matches!(outcome, Err(Failure::Unsent(..)))) {
+                    back_end.0.latency.record(time::recent() - began, 1);
+                }
                 let has_worked = judge(&outcome, back_end);
                 permit.into_iter().for_each(|permit| permit.finish(has_worked));
                 (message, last_error) = match outcome {

@@ -47,7 +47,7 @@ use std::mem;
 use std::ops::Range;
 
 use self::context::Index;
-pub use self::figures::{Figures, Monitor};
+pub use self::figures::{Figures, FileFigures, Monitor, PrimaryFigures, ReplicaFigures};
 use self::housekeeping::Chores;
 pub(crate) use self::lazy_free::LazyFree;
 pub(crate) use self::node::TICK;

@@ -98,7 +98,7 @@ impl Executor {
             let tick = time::with_fixed_delay(TICK, move |_| {
                 let Some(executor) = executor.upgrade() else { return };
                 executor.borrow_mut().engine.tick();
-                monitor.refresh(&executor.borrow().engine);
+                monitor.refresh(&mut executor.borrow_mut().engine);
             });
             let (loops, routes, reply, requests, transfers) = Default::default();
             RefCell::new(Self {

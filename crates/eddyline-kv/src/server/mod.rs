@@ -138,7 +138,7 @@ impl Server {
 
     /// A way to read the server's figures once it runs.
     pub fn monitor(&self) -> Monitor {
-        self.monitor.clone()
+        self.monitor.for_reader()
     }
 
     /// Serves on this thread until `SHUTDOWN`, SIGTERM or SIGINT. See [`eddyline::Server::run`].

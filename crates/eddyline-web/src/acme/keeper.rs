@@ -12,6 +12,7 @@ use event_listener::Event;
 use instant_acme::Account;
 
 use super::challenges::Challenges;
+use super::failures::FailureNote;
 use super::order::{self, Authority};
 use super::storage::{Certificate, Retry, Storage};
 use super::transport::Transport;
@@ -48,6 +49,7 @@ pub(super) struct Keeper {
     shared: Rc<Shared>,
     /// The PEM of a certificate that is being served but could not be stored yet, and where it belongs.
     unsaved: Option<(Storage, String)>,
+    failure: FailureNote,
 }
 
 struct BackOff {
@@ -97,7 +99,7 @@ impl Shared {
 
 impl Keeper {
     pub(super) fn new(host: String, shared: Rc<Shared>) -> Self {
-        Self { host, shared, unsaved: None }
+        Self { host, shared, unsaved: None, failure: FailureNote::new() }
     }
 
     pub(super) async fn run(mut self) {
@@ -108,6 +110,7 @@ impl Keeper {
                 Ok(next) => next.duration_since(time::system_now()).unwrap_or_default(),
                 Err(error) => {
                     tracing::error!(host = self.host, %error, "cannot use the storage for certificates");
+                    self.failure.set(&self.host, error);
                     STORAGE_RETRY_DELAY
                 }
             };
@@ -131,6 +134,7 @@ impl Keeper {
                 if retry.is_some() {
                     self.on_disk(storage, Storage::clear_retry).await?;
                 }
+                self.failure.clear();
                 return Ok(renew_at);
             }
         }
@@ -139,6 +143,9 @@ impl Keeper {
                 let (file, next_attempt) = (storage.retry_path(&self.host), humantime::format_rfc3339_seconds(time));
                 let cure = format_args!("to order it now, remove {} and reload", file.display());
                 tracing::warn!(host = self.host, %next_attempt, "a certificate is due, but its last order failed; {cure}");
+                if !self.failure.is_set() {
+                    self.failure.set(&self.host, "its last order failed");
+                }
                 Ok(time)
             }
             None => self.order(authority, retry).await,
@@ -151,7 +158,10 @@ impl Keeper {
         let transport = Transport::new(authority.client.clone());
         let account = match shared.sign_in(authority, &transport).await {
             Ok(account) => account,
-            Err(next_attempt) => return Ok(next_attempt),
+            Err(next_attempt) => {
+                self.failure.set(&self.host, "the server cannot sign in to the certificate authority");
+                return Ok(next_attempt);
+            }
         };
         // Counting the order before it is placed holds back a server that keeps crashing, and one that cannot write.
         self.save_retry(storage, AFTER_ORDER.after(last)).await?;
@@ -164,6 +174,7 @@ impl Keeper {
             }
             Err(error) => {
                 tracing::error!(host = self.host, %error, "cannot obtain a certificate");
+                self.failure.set(&self.host, error);
                 self.save_retry(storage, AFTER_ORDER.after(last).respecting(&transport)).await?;
             }
         }

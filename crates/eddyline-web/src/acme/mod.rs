@@ -5,6 +5,7 @@
 //! disk, which is why a restart or a reload orders nothing anew.
 
 mod challenges;
+mod failures;
 mod keeper;
 mod order;
 mod plan;
@@ -20,6 +21,7 @@ use eddyline_tls::CertificateStore;
 use futures_lite::FutureExt;
 
 pub(crate) use self::challenges::Challenges;
+pub use self::failures::{CertificateFailure, certificate_failures};
 use self::keeper::{Keeper, Shared};
 pub(crate) use self::plan::{Plan, Settings};
 

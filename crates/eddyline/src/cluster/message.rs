@@ -12,8 +12,8 @@ pub(super) enum Message {
     Listener(Address, Option<Rc<OwnedFd>>),
     /// The same for a further socket of the listener with this index, as when it has inherited several.
     FurtherSocket(usize, Address, Option<Rc<OwnedFd>>),
-    /// That was the last listener.
-    Start,
+    /// That was the last listener. The socket takes the worker's reports.
+    Start(Option<Rc<OwnedFd>>),
     /// A connection, from the listener with this index.
     Connection(usize, Rc<OwnedFd>),
     /// A successor is serving: take no more connections, and drain.
@@ -32,7 +32,7 @@ impl Message {
             Self::Listener(address, socket) => (format!("listener {address}"), socket.as_ref()),
             Self::FurtherSocket(listener, address, socket) => (format!("socket {listener} {address}"), socket.as_ref()),
             Self::Connection(listener, socket) => (format!("connection {listener}"), Some(socket)),
-            Self::Start => ("start".into(), None),
+            Self::Start(reports) => ("start".into(), reports.as_ref()),
             Self::Retire => ("retire".into(), None),
             Self::Stop => ("stop".into(), None),
             Self::Ready => ("ready".into(), None),
@@ -57,7 +57,7 @@ impl Message {
                 Self::FurtherSocket(listener.parse().ok()?, parse_address(address)?, socket)
             }
             ("connection", listener) => Self::Connection(listener.parse().ok()?, socket?),
-            ("start", _) => Self::Start,
+            ("start", _) => Self::Start(socket),
             ("retire", _) => Self::Retire,
             ("stop", _) => Self::Stop,
             ("ready", _) => Self::Ready,

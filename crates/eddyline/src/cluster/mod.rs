@@ -7,11 +7,13 @@ mod accept;
 mod dispatcher;
 mod message;
 mod primary;
+mod report;
 mod worker;
 mod worker_process;
 
 use std::{env, io};
 
+pub use self::report::{Reporter, WorkerStatus, workers};
 use crate::net::Protocol;
 use crate::signal::{self, Signal};
 use crate::{Server, process};

@@ -112,7 +112,6 @@ impl Primary {
                 false => Message::FurtherSocket(index, address, socket),
             });
         }
-        setup.push(Message::Start);
 
         let setup: Rc<[Message]> = setup.into();
         let first: Vec<_> = (0..cluster.workers).map(|index| self.spawn(index)).collect::<io::Result<_>>()?;
@@ -192,7 +191,7 @@ impl Primary {
         for variable in service_manager::VARIABLES {
             command.env_remove(variable);
         }
-        let worker = Rc::new(WorkerProcess::spawn(&mut command)?);
+        let worker = Rc::new(WorkerProcess::spawn(&mut command, index)?);
         self.workers.borrow_mut().push(worker.clone());
         let (primary, exited) = (self.clone(), worker.clone());
         worker.child.on_exit(move |_| primary.workers.borrow_mut().retain(|other| !Rc::ptr_eq(other, &exited)));

@@ -10,6 +10,7 @@ use futures_lite::FutureExt;
 
 use super::accept::accept;
 use super::message::Message;
+use super::report;
 use crate::net::{Address, DescriptorSocket, Ingress, Protocol, run_until_signalled};
 use crate::task::{self, JoinHandle};
 use crate::watch::Watch;
@@ -29,7 +30,7 @@ pub(super) async fn run(server: Server, protocol: impl Protocol) -> io::Result<(
                 (endpoint_count - 1, address, socket)
             }
             Some(Message::FurtherSocket(index, address, socket)) => (index, address, socket),
-            Some(Message::Start) => break,
+            Some(Message::Start(reports)) => break report::keep_for_reporter(reports.and_then(Rc::into_inner)),
             _ => return Ok(()),
         };
         addresses.push(address);

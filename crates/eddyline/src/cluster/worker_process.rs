@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::io;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::message::Message;
+use super::report::Listing;
 use crate::net::DescriptorSocket;
 use crate::process::{self, Child};
 use crate::time;
@@ -19,12 +21,13 @@ pub(super) struct WorkerProcess {
     pub(super) child: Child,
     channel: DescriptorSocket,
     is_stopping: Cell<bool>,
+    listing: Listing,
 }
 
 impl WorkerProcess {
-    pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
+    pub(super) fn spawn(command: &mut Command, index: usize) -> io::Result<Self> {
         let (child, channel) = process::spawn_with_channel(command)?;
-        Ok(Self { child, channel, is_stopping: Cell::new(false) })
+        Ok(Self { listing: Listing::new(index, child.id()), child, channel, is_stopping: Cell::new(false) })
     }
 
     /// Tells it about the listeners, and waits until it serves. If it fails to, it has exited.
@@ -33,6 +36,7 @@ impl WorkerProcess {
             for message in setup {
                 message.send(&self.channel).await?;
             }
+            Message::Start(Some(Rc::new(self.listing.receive_reports()?))).send(&self.channel).await?;
             Message::receive(&self.channel).await
         };
         let timed_out = match time::timeout(START_TIMEOUT, ready).await {

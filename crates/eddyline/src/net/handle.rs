@@ -27,6 +27,8 @@ struct Shared {
     stopping: OnceCell<()>,
     stopped: OnceCell<()>,
     guard: Weak<StopGuard>,
+    /// For a set of listeners, the server of each.
+    members: Registry<Shared>,
 }
 
 static SERVERS: Registry<Shared> = Registry::new();
@@ -57,6 +59,15 @@ impl ServerHandle {
     /// The addresses of the UDP listeners, in the order that they were given.
     pub fn udp_addresses(&self) -> &[Address] {
         self.0.addresses.get().map_or(&[], |(_, udp)| udp)
+    }
+
+    /// Where it listens now: the stream listeners' addresses, and then those for UDP. Unlike [`addresses`](Self::addresses),
+    /// this follows the listeners of a [set](super::ListenerSet) as they come and go. It is empty after a shutdown.
+    pub fn current_addresses(&self) -> Vec<Address> {
+        let members = self.0.members.alive().into_iter().map(Self);
+        let mut open = if self.0.members.is_unused() { vec![self.clone()] } else { members.collect() };
+        open.retain(|server| !server.is_stopping());
+        open.iter().flat_map(Self::addresses).chain(open.iter().flat_map(Self::udp_addresses)).cloned().collect()
     }
 
     /// How many connections are open. The listeners of a [set](super::ListenerSet) share one count.
@@ -181,10 +192,21 @@ impl StopGuard {
         let connections = whole.map(|whole| whole.0.connections.clone()).unwrap_or_default();
         let (addresses, failure, drain_delay_begun, stopping, stopped) = Default::default();
         Arc::new_cyclic(|guard| {
-            let guard = guard.clone();
-            let shared =
-                Shared { addresses, settings, connections, failure, drain_delay_begun, stopping, stopped, guard };
-            Self { server: ServerHandle(Arc::new(shared)) }
+            let (guard, members) = (guard.clone(), Registry::new());
+            let shared = Shared {
+                addresses,
+                settings,
+                connections,
+                failure,
+                drain_delay_begun,
+                stopping,
+                stopped,
+                guard,
+                members,
+            };
+            let shared = Arc::new(shared);
+            whole.inspect(|whole| whole.0.members.add(&shared));
+            Self { server: ServerHandle(shared) }
         })
     }
 

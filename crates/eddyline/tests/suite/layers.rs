@@ -8,7 +8,7 @@ const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 /// Lowest first.
 const LAYERS: &[&[&str]] = &[
     &["sync"],
-    &["driver", "error", "mailbox", "memory", "registry"],
+    &["driver", "error", "latency", "mailbox", "memory", "registry"],
     &["event_loop"],
     &["group", "signal", "task", "time", "watchdog"],
     &["stage", "watch"],

@@ -9,6 +9,7 @@ use http::{Method, Version};
 
 use super::{Exchange, Report, Responder, Scope, Stage, Tunnel, Upload, response};
 use crate::request::{Content, MethodRef};
+use crate::server::stats::start_timing;
 use crate::service::{Outcome, contain, panicked};
 use crate::target::{Target, plain_path_len};
 use crate::{Headers, Request};
@@ -59,6 +60,7 @@ impl Exchange {
             return Some(Self::open(scope, head, arrival, true, responder.channel()));
         };
         let (info, is_head) = (&scope.started(responder.channel()).info, head.method == b"HEAD");
+        let began = start_timing(responder.channel());
 
         // A request and a reply are large, and copying one just after it was written costs as much as parsing it. So
         // the usual request is made where it is passed, and its reply is used where it is returned.
@@ -80,7 +82,7 @@ impl Exchange {
             }
             match &mut reply.0 {
                 Outcome::Now(response) if !response.has_upgrade() => {
-                    if let Some(writer) = response::send(response, is_head, true, scope, responder) {
+                    if let Some(writer) = response::send(response, is_head, true, began, scope, responder) {
                         stage = Some(Stage::Sending(writer));
                     }
                 }
@@ -90,7 +92,7 @@ impl Exchange {
         if served.is_none() {
             stage = Some(Stage::Awaited(panicked().response()));
         }
-        stage.map(|stage| Self::new(stage, is_head))
+        stage.map(|stage| Self::new(stage, is_head, began))
     }
 
     /// Like [`begin`](Self::begin), but the service is not called until [`start`](Self::start).
@@ -105,7 +107,7 @@ impl Exchange {
 
     #[inline(never)]
     fn open(scope: &Scope, head: RequestHead<'_>, arrival: Arrival<'_>, may_start: bool, channel: &Control) -> Self {
-        let mut exchange = Self::new(Stage::Sent, head.method == b"HEAD");
+        let mut exchange = Self::new(Stage::Sent, head.method == b"HEAD", start_timing(channel));
         let mut expect = |len, expects_continue| {
             // A stream of messages, such as gRPC's, declares no length. HTTP/1.1 has no such custom.
             let may_be_quiet = head.version >= Version::HTTP_2 && Option::is_none(&len);

@@ -33,7 +33,7 @@ pub(super) use self::report::{Observer, observer};
 pub(super) use self::response::{Length, Responder};
 pub(super) use self::upload::{Demand, Upload};
 use super::content::{Content, Reserve};
-use super::stats::Counters;
+use super::stats::{Counters, start_timing};
 use super::{Http, Limits};
 use crate::body::{BodyWriter, EndHandle, Source, Written};
 use crate::service::{ResponseFuture, contain};
@@ -63,6 +63,8 @@ pub(super) struct Exchange {
     waits_for_disk: bool,
     tunnel: Option<Tunnel>,
     report: Option<Box<Report>>,
+    /// When the request arrived, if it is being timed.
+    began: Option<Instant>,
 }
 
 /// How far the response has got.
@@ -131,8 +133,8 @@ impl Scope {
 
 impl Exchange {
     #[inline]
-    fn new(stage: Stage, is_head: bool) -> Self {
-        Self { upload: None, stage, is_head, waits_for_disk: false, tunnel: None, report: None }
+    fn new(stage: Stage, is_head: bool, began: Option<Instant>) -> Self {
+        Self { upload: None, stage, is_head, waits_for_disk: false, tunnel: None, report: None, began }
     }
 
     /// An exchange that answers a head for which the service is not called.
@@ -140,14 +142,14 @@ impl Exchange {
     pub(super) fn refusal(scope: &Scope, error: Error, is_head: bool, channel: &Control) -> Self {
         tracing::debug!(channel = %channel.id(), %error, "refused a request");
         let report = Report::begin(scope, None, channel);
-        let mut exchange = Self::new(Stage::Awaited(error.into_reply().response()), is_head);
+        let mut exchange = Self::new(Stage::Awaited(error.into_reply().response()), is_head, start_timing(channel));
         exchange.report = report;
         exchange
     }
 
     /// An exchange whose response has been written whole.
     pub(super) fn answered() -> Self {
-        Self::new(Stage::Sent, false)
+        Self::new(Stage::Sent, false, None)
     }
 
     /// Calls the service, if that was deferred.
@@ -280,7 +282,7 @@ impl Exchange {
             }
             (Some(successor), _) => {
                 if self.upload().is_none() && responder.switch_protocols(&response.headers, successor) {
-                    scope.started(responder.channel()).counters.count(response.status);
+                    scope.started(responder.channel()).counters.count(response.status, R::VERSION, self.began);
                     self.report.iter_mut().for_each(|report| report.note_head(response.status));
                     return self.end_response();
                 }
@@ -300,7 +302,7 @@ impl Exchange {
                 responder.interim(StatusCode::CONTINUE, &Headers::new());
             }
         }
-        let writer = response::send(&mut response, self.is_head, will_read_request, scope, responder);
+        let writer = response::send(&mut response, self.is_head, will_read_request, self.began, scope, responder);
         if let Some(report) = &mut self.report {
             report.note_head(response.status);
             // A body that is still in the response has gone out with the head.

@@ -1,9 +1,10 @@
 //! From a response to a head that is fit to send.
 
 use std::mem;
+use std::time::Instant;
 
 use eddyline::channel::Control;
-use http::StatusCode;
+use http::{StatusCode, Version};
 use http_body::Body as _;
 
 use super::Scope;
@@ -15,6 +16,8 @@ use crate::{Body, Error, Headers, Response};
 /// How one version of HTTP sends the response to one request.
 pub(in crate::server) trait Responder {
     type Sink: BodySink;
+
+    const VERSION: Version;
 
     /// Whether the next request lies behind this one's body, so that leaving any of it unread ends the connection.
     const MUST_READ_WHOLE_REQUESTS: bool;
@@ -52,17 +55,18 @@ pub(in crate::server) struct Length {
 
 /// Counts the response and sends its head. Unless that completes it, its body is moved to the writer that is returned.
 #[inline(always)]
-pub(super) fn send(
+pub(super) fn send<R: Responder>(
     response: &mut Response,
     is_head: bool,
     will_read_request: bool,
+    began: Option<Instant>,
     scope: &Scope,
-    responder: &mut impl Responder,
+    responder: &mut R,
 ) -> Option<BodyWriter> {
     if response.status.is_informational() {
         *response = not_final(response.status);
     }
-    scope.started(responder.channel()).counters.count(response.status);
+    scope.started(responder.channel()).counters.count(response.status, R::VERSION, began);
     let allows_body = status_allows_body(response.status);
     let declared = match response.body.exact_len().filter(|&len| len > 0 || !is_head) {
         _ if !allows_body => None,

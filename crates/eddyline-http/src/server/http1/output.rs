@@ -56,6 +56,7 @@ impl<'o, 'c> Output<'o, 'c> {
 impl<'o, 'c> Responder for Output<'o, 'c> {
     type Sink = BodyOutput<'o, 'c>;
 
+    const VERSION: Version = Version::HTTP_11;
     const MUST_READ_WHOLE_REQUESTS: bool = true;
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Encoding the response on one stream.
 
 use eddyline::channel::Control;
-use http::StatusCode;
+use http::{StatusCode, Version};
 
 use crate::http2::{ResponseHead, StreamOutput};
 use crate::response::Successor;
@@ -18,6 +18,7 @@ pub(super) struct Output<'o, 'c> {
 impl<'o, 'c> Responder for Output<'o, 'c> {
     type Sink = StreamOutput<'o, 'c, StreamState>;
 
+    const VERSION: Version = Version::HTTP_2;
     const MUST_READ_WHOLE_REQUESTS: bool = false;
 
     #[inline]

@@ -112,6 +112,7 @@ struct Output<'o> {
 impl<'o> Responder for Output<'o> {
     type Sink = StreamOutput<'o, StreamState>;
 
+    const VERSION: Version = Version::HTTP_3;
     const MUST_READ_WHOLE_REQUESTS: bool = false;
 
     #[inline]

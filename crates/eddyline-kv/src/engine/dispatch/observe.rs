@@ -27,12 +27,15 @@ pub(super) fn begin(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) ->
 /// `GET`, so commands that cannot be slow are sampled.
 #[inline]
 fn start_timing(node: &Node, entry: &Entry, args: Args<'_>) -> Option<Instant> {
-    const SAMPLE: u64 = 256;
-    let is_small = args.len() <= 8 && args.iter().all(|word| word.len() < LARGE_BYTES);
-    let is_timed = !(entry.is_quick && is_small)
+    let is_timed = !cannot_be_slow(entry, args)
         || (0..1000).contains(&node.config.slowlog_micros)
-        || node.stats.commands[entry.id].calls.is_multiple_of(SAMPLE);
+        || node.stats.commands[entry.id].is_sample_due();
     is_timed.then(Instant::now)
+}
+
+#[inline(always)]
+fn cannot_be_slow(entry: &Entry, args: Args<'_>) -> bool {
+    entry.is_quick && args.len() <= 8 && args.iter().all(|word| word.len() < LARGE_BYTES)
 }
 
 /// Every command passes through here when it has run, inside transactions and scripts too.
@@ -53,7 +56,7 @@ pub(super) fn observe(
         track_reads(context, entry, args);
     }
     if let Some(started) = started {
-        record_time(context, entry, args, started.elapsed());
+        record_time(context, entry, args, started.elapsed(), reply_len);
     } else if reply_len >= LARGE_BYTES && !context.origin.is_nested() {
         time_in_hindsight(context, entry, args);
     }
@@ -80,7 +83,10 @@ fn track_reads(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
 }
 
 #[inline(never)]
-fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {
+fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration, reply_len: usize) {
+    if context.origin != Origin::Retry {
+        context.node.stats.record_latency(entry.id, elapsed, cannot_be_slow(entry, args) && reply_len < LARGE_BYTES);
+    }
     let stats = &mut context.node.stats.commands[entry.id];
     stats.record_time(elapsed);
     if context.node.config.tracks_latency {
@@ -99,7 +105,11 @@ fn record_time(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed
 fn time_in_hindsight(context: &mut Context<'_>, entry: &Entry, args: Args<'_>) {
     let started = context.node.now;
     events::read_clock(context.store, context.node);
-    log_if_slow(context, entry, args, context.node.now.saturating_sub(started));
+    let elapsed = context.node.now.saturating_sub(started);
+    if context.origin != Origin::Retry {
+        context.node.stats.record_latency(entry.id, elapsed, false);
+    }
+    log_if_slow(context, entry, args, elapsed);
 }
 
 fn log_if_slow(context: &mut Context<'_>, entry: &Entry, args: Args<'_>, elapsed: Duration) {

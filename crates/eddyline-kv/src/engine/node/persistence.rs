@@ -28,6 +28,8 @@ pub(in crate::engine) struct Persistence {
     /// The moment of the last successful save, or else of the start, and the store's count of changes in its data.
     pub(in crate::engine) saved_at: Duration,
     pub(in crate::engine) saved_changes: u64,
+    /// A save has succeeded since the start.
+    pub(in crate::engine) has_saved: bool,
     /// A snapshot is due whatever the save points say, since the data was emptied or replaced.
     pub(in crate::engine) is_snapshot_obsolete: bool,
     /// The append-only file is not what the effect log continues any more.

@@ -3,15 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use eddyline::latency::{self, Timing};
+
 use super::latency::Histogram;
 
 /// Scripts can make up error codes without end.
 const MAX_ERROR_CODES: usize = 128;
+/// Of the calls of a command that cannot be slow, one in so many is timed.
+const CALLS_PER_SAMPLE: u64 = 256;
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Stats {
     /// By the id of each command's entry.
     pub(in crate::engine) commands: Box<[CommandStats]>,
+    /// The times of all commands together, while a [`Timing`] exists.
+    pub(in crate::engine) latency: latency::Histogram,
     pub(in crate::engine) connections: u64,
     pub(in crate::engine) rejected_connections: u64,
     pub(in crate::engine) output_limit_disconnections: u64,
@@ -45,6 +51,12 @@ pub(in crate::engine) struct CommandStats {
     pub(in crate::engine) histogram: Histogram,
     timed_calls: u64,
     time: Duration,
+    /// A call that cannot be slow is timed once `calls` has reached this.
+    next_sample: u64,
+    /// The time of the last such call, which stands for those that are not timed.
+    last_sample: Duration,
+    /// How many of the calls have had their turn to join [`Stats::latency`].
+    settled_calls: u64,
 }
 
 impl Stats {
@@ -54,6 +66,29 @@ impl Stats {
 
     pub(in crate::engine) fn total_commands(&self) -> u64 {
         self.commands.iter().map(|command| command.calls).sum()
+    }
+
+    /// Adds the time of the call that has just been counted. It `is_sample` if it is of the kind that cannot be slow.
+    pub(in crate::engine) fn record_latency(&mut self, command: usize, elapsed: Duration, is_sample: bool) {
+        let command = &mut self.commands[command];
+        let mut calls = 1;
+        if is_sample {
+            (command.next_sample, command.last_sample) = (command.calls + CALLS_PER_SAMPLE - 1, elapsed);
+            calls = command.calls.saturating_sub(command.settled_calls);
+        }
+        command.settled_calls += calls;
+        if Timing::is_on() {
+            self.latency.record(elapsed, calls);
+        }
+    }
+
+    /// Adds the calls that were not timed to the latency. The next call of each is a sample, so that samples stay
+    /// recent when calls are few.
+    pub(in crate::engine) fn settle_latency(&mut self) {
+        for command in self.commands.iter_mut().filter(|_| Timing::is_on()) {
+            self.latency.record(command.last_sample, command.calls.saturating_sub(command.settled_calls));
+            (command.settled_calls, command.next_sample) = (command.calls, 0);
+        }
     }
 
     pub(in crate::engine) fn count_error(&mut self, text: &str) {
@@ -77,6 +112,11 @@ impl Stats {
 }
 
 impl CommandStats {
+    #[inline]
+    pub(in crate::engine) fn is_sample_due(&self) -> bool {
+        self.calls >= self.next_sample
+    }
+
     pub(in crate::engine) fn record_time(&mut self, elapsed: Duration) {
         self.timed_calls += 1;
         self.time += elapsed;

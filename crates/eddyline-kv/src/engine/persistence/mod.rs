@@ -42,7 +42,7 @@ pub(super) struct Keeper {
     /// The last job of each lane, at a shutdown.
     closing: Vec<Option<Pending<()>>>,
     /// Why the last save failed, whoever asked for it.
-    save_failure: Option<String>,
+    pub(super) save_failure: Option<String>,
     /// Why the server has stopped without its data on disk.
     stop_failure: Option<String>,
 }
@@ -309,7 +309,7 @@ impl Turn<'_> {
                     return state.savers.extend(clients);
                 };
                 match outcome {
-                    Ok(()) => (state.saved_at, state.saved_changes) = (now, changes),
+                    Ok(()) => (state.saved_at, state.saved_changes, state.has_saved) = (now, changes, true),
                     // As in Redis, writes are refused only after a failure that nobody is told of.
                     Err(_) if is_awaited => state.save.failure = earlier_failure,
                     Err(_) => {}
