@@ -2,41 +2,24 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use eddyline::net::ServerHandle;
 use eddyline::stage;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 
+use crate::cluster::{self, Worker};
+use crate::encode::{Row, encode_latencies, encode_table, labelled, latencies_of};
 use crate::probe::{Loop, Process};
+use crate::reading::{BackEnd, Reading};
 
-/// A metric: its name after the prefix, its type, its help text, and how to read it from a `T`.
-pub type Row<T> = (&'static str, MetricType, &'static str, fn(&T) -> f64);
-
-/// A thing to measure, with its labels.
-pub type Labelled<T> = (Vec<(&'static str, String)>, T);
-
-/// Encodes a table of counters and gauges, with a series for each of `items`.
-pub fn encode_table<T>(
-    encoder: &mut DescriptorEncoder<'_>,
-    prefix: &str,
-    rows: &[Row<T>],
-    items: &[Labelled<T>],
-) -> fmt::Result {
-    for &(name, kind, help, read) in rows {
-        let name = format!("{prefix}_{name}");
-        let mut metric = encoder.encode_descriptor(&name, help, None, kind)?;
-        for (labels, item) in items {
-            let mut series = metric.encode_family(labels)?;
-            match kind {
-                Counter => series.encode_counter::<NoLabelSet, _, f64>(&read(item), None)?,
-                _ => series.encode_gauge(&read(item))?,
-            }
-        }
-    }
-    Ok(())
-}
+const FIRST_BOUND: Duration = Duration::from_micros(100);
+const REQUEST_DURATION: (&str, &str) =
+    ("eddyline_http_request_duration_seconds", "The time from a request's head to its response's head.");
+const BACK_END_DURATION: (&str, &str) =
+    ("eddyline_back_end_request_duration_seconds", "The time until a response's head arrived, or failed to.");
 
 #[rustfmt::skip]
 const LOOPS: &[Row<Loop>] = &[
@@ -80,12 +63,25 @@ const SERVERS: &[Row<ServerHandle>] = &[
 
 const RESPONSES: &[Row<u64>] = &[("responses", Counter, "Responses sent, by class of status.", |&count| count as f64)];
 
+#[rustfmt::skip]
+const BACK_ENDS: &[Row<BackEnd>] = &[
+    ("healthy", Gauge, "0 from when it fails until it is seen to work again.", |it| f64::from(it.is_healthy)),
+    ("active_requests", Gauge, "Requests that it is busy with.", |it| it.active as f64),
+    ("requests", Counter, "Requests that it was given.", |it| it.requests as f64),
+    ("failures", Counter, "Requests that it answered with 502, 503 or 504, or not at all.", |it| it.failures as f64),
+    ("shed", Counter, "Requests kept from it because it was at its limit.", |it| it.shed as f64),
+];
+
+const WORKERS: &[Row<Worker>] =
+    &[("report_age_seconds", Gauge, "How old a worker's metrics are.", |it| it.silence.as_secs_f64())];
+
 #[derive(Debug)]
 pub(crate) struct Metrics(pub(crate) Arc<Process>);
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let loops = labelled(self.0.loops(), |it| {
+        let Reading { loops, stages, responses, latency_by_version, back_ends } = Reading::of(&self.0);
+        let loops = labelled(loops.into_iter().map(|(each, _)| each), |it| {
             let (name, driver) = (it.handle.name().to_owned(), it.handle.driver_name().to_owned());
             vec![("loop", name), ("id", it.handle.id().to_string()), ("driver", driver)]
         });
@@ -94,16 +90,24 @@ impl Collector for Metrics {
         let mut lags = encoder.encode_descriptor("eddyline_loop_lag_seconds", help, None, MetricType::Histogram)?;
         loops.iter().try_for_each(|(labels, it)| it.lags.encode(lags.encode_family(labels)?))?;
 
-        let servers = labelled(self.0.servers(), |it| vec![("address", it.address().to_string())]);
+        let servers = labelled(self.0.servers(), |it| {
+            vec![("address", it.current_addresses().first().unwrap_or(it.address()).to_string())]
+        });
         encode_table(&mut encoder, "eddyline_server", SERVERS, &servers)?;
-        let stages = labelled(stage::all(), |it| vec![("stage", it.name.clone()), ("id", it.id.to_string())]);
+        let stages = labelled(stages, |it| vec![("stage", it.name.clone()), ("id", it.id.to_string())]);
         encode_table(&mut encoder, "eddyline_stage", STAGES, &stages)?;
-        let responses =
-            (1..).zip(self.0.responses()).map(|(class, count)| (vec![("class", format!("{class}xx"))], count));
-        encode_table(&mut encoder, "eddyline_http", RESPONSES, &responses.collect::<Vec<_>>())
-    }
-}
 
-fn labelled<T>(items: Vec<T>, labels: impl Fn(&T) -> Vec<(&'static str, String)>) -> Vec<Labelled<T>> {
-    items.into_iter().map(|item| (labels(&item), item)).collect()
+        let responses = (1..).zip(responses).map(|(class, count)| (vec![("class", format!("{class}xx"))], count));
+        encode_table(&mut encoder, "eddyline_http", RESPONSES, &responses.collect::<Vec<_>>())?;
+        let versions = ["1.1", "2", "3"].map(|version| vec![("version", version.to_owned())]);
+        let versions = Vec::from_iter(versions.into_iter().zip(&latency_by_version));
+        encode_latencies(&mut encoder, REQUEST_DURATION, FIRST_BOUND, &versions)?;
+
+        let back_ends = labelled(back_ends.into_values(), |it| vec![("back_end", it.url.clone())]);
+        encode_table(&mut encoder, "eddyline_back_end", BACK_ENDS, &back_ends)?;
+        encode_latencies(&mut encoder, BACK_END_DURATION, FIRST_BOUND, &latencies_of(&back_ends, |it| &it.latency))?;
+
+        let workers = labelled(cluster::workers(), |it| vec![("worker", it.index.to_string())]);
+        encode_table(&mut encoder, "eddyline_worker", WORKERS, &workers)
+    }
 }

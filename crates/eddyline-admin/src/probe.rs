@@ -18,8 +18,10 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// After a probe, a loop begins one more turn in which it goes back to sleep.
 const TURNS_PER_PROBE: u64 = 1;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Process {
+    /// The lag from which a loop counts as blocked.
+    blocked_after: Duration,
     /// The admin listener's own server, which is left out of everything.
     own: OnceLock<ServerHandle>,
     loops: Mutex<BTreeMap<u64, Loop>>,
@@ -35,14 +37,29 @@ pub(crate) struct Loop {
     pub(crate) lags: Histogram,
     /// The thread's CPU time.
     pub(crate) busy: Duration,
+    pub(crate) last_stall: Option<Stall>,
     probe_sent: Option<Instant>,
     turns_at_probe: Option<u64>,
 }
 
+/// A time during which a loop was blocked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stall {
+    pub(crate) began: Instant,
+    pub(crate) ended: Option<Instant>,
+    /// The type of what the loop was running.
+    pub(crate) culprit: Option<&'static str>,
+}
+
 impl Process {
-    /// Runs on the admin listener's loop.
-    pub(crate) fn begin_probing(self: Arc<Self>, own: &ServerHandle) {
-        self.own.get_or_init(|| own.clone());
+    pub(crate) fn new(blocked_after: Duration) -> Self {
+        let (own, loops, known_servers) = Default::default();
+        Self { blocked_after, own, loops, known_servers }
+    }
+
+    /// Runs on the admin listener's loop. A cluster's worker has that loop, but no server of its `own`.
+    pub(crate) fn begin_probing(self: Arc<Self>, own: Option<&ServerHandle>) {
+        own.inspect(|&own| _ = self.own.set(own.clone()));
         self.probe();
         time::with_fixed_delay(PERIOD, move |_| self.probe());
     }
@@ -53,13 +70,6 @@ impl Process {
 
     pub(crate) fn servers(&self) -> Vec<ServerHandle> {
         net::servers().into_iter().filter(|server| self.own.get() != Some(server)).collect()
-    }
-
-    /// The HTTP responses of each class that other threads than the caller's, the admin listener's own, have sent.
-    pub(crate) fn responses(&self) -> [u64; 5] {
-        let mut threads = eddyline_http::response_counts();
-        threads.retain(|counts| counts.thread.id() != std::thread::current().id());
-        std::array::from_fn(|class| threads.iter().map(|counts| counts.by_class[class]).sum())
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -75,7 +85,7 @@ impl Process {
     }
 
     /// Why a server has failed, unless another has since started on its address.
-    fn failure(&self) -> Option<eddyline::Error> {
+    pub(crate) fn failure(&self) -> Option<eddyline::Error> {
         self.update_known_servers().iter().find_map(ServerHandle::failure)
     }
 
@@ -97,6 +107,9 @@ impl Process {
             let known = loops.entry(id).or_insert_with(|| Loop::new(handle));
             if let Some(sent) = known.probe_sent {
                 known.lag = sent.elapsed();
+                if known.lag >= self.blocked_after {
+                    known.last_stall = Some(Stall { began: sent, ended: None, culprit: known.handle.running() });
+                }
             } else if known.is_idle() {
                 known.lag = Duration::ZERO;
             } else {
@@ -115,7 +128,8 @@ impl Process {
 impl Loop {
     fn new(handle: LoopHandle) -> Self {
         let lags = Histogram::new(exponential_buckets(0.000_25, 4.0, 8));
-        Self { handle, lag: Duration::ZERO, lags, busy: Duration::ZERO, probe_sent: None, turns_at_probe: None }
+        let (lag, busy, last_stall, probe_sent, turns_at_probe) = Default::default();
+        Self { handle, lag, lags, busy, last_stall, probe_sent, turns_at_probe }
     }
 
     fn is_idle(&self) -> bool {
@@ -126,6 +140,7 @@ impl Loop {
     /// Runs on the loop that was probed.
     fn answer(&mut self) {
         self.lag = self.probe_sent.take().map(|sent| sent.elapsed()).unwrap_or_default();
+        self.last_stall.iter_mut().for_each(|stall| _ = stall.ended.get_or_insert_with(Instant::now));
         self.lags.observe(self.lag.as_secs_f64());
         self.busy = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
         self.turns_at_probe = Some(self.handle.stats().turns);

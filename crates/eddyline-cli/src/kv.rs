@@ -4,16 +4,10 @@ mod daemon;
 mod secrets;
 
 use std::ffi::OsString;
-use std::fmt;
 
 use clap::{Args, FromArgMatches, Parser};
 use eddyline::signal::{self, Signal};
-use eddyline_admin::prometheus_client::collector::Collector;
-use eddyline_admin::prometheus_client::encoding::DescriptorEncoder;
-use eddyline_admin::prometheus_client::metrics::MetricType::{Counter, Gauge};
-use eddyline_admin::prometheus_client::registry::Registry;
-use eddyline_admin::{Row, encode_table};
-use eddyline_kv::{Config, Figures, Monitor, Server};
+use eddyline_kv::{Config, Server};
 
 use self::daemon::PidFile;
 use crate::operations::Operations;
@@ -70,9 +64,7 @@ fn serve(config: Config, operations: &Operations, arguments: &[OsString], pid_fi
         pid_file.inspect(PidFile::write);
         daemon::report(None);
     });
-    let mut metrics = Registry::default();
-    metrics.register_collector(Box::new(Metrics(server.monitor())));
-    let _admin = operations.start_admin(metrics)?;
+    let _admin = operations.start_admin(|admin| admin.cache(server.monitor()))?;
     Ok(server.run()?)
 }
 
@@ -99,28 +91,5 @@ impl Options {
         let matches =
             command.mut_args(|argument| argument.default_value(None).required(false)).try_get_matches_from(ours)?;
         self.operations.update_from_arg_matches(&matches)
-    }
-}
-
-#[rustfmt::skip]
-const METRICS: &[Row<Figures>] = &[
-    ("keys", Gauge, "Keys in all databases.", |it| it.keys as f64),
-    ("used_memory_bytes", Gauge, "The memory that counts against maxmemory.", |it| it.used_memory_bytes as f64),
-    ("max_memory_bytes", Gauge, "maxmemory, or 0 for no limit.", |it| it.max_memory_bytes as f64),
-    ("blocked_clients", Gauge, "Clients that wait in a blocking command.", |it| it.blocked_clients as f64),
-    ("commands", Counter, "Commands run.", |it| it.commands as f64),
-    ("errors", Counter, "Error replies sent.", |it| it.errors as f64),
-    ("hits", Counter, "Reads that found their key.", |it| it.hits as f64),
-    ("misses", Counter, "Reads that did not.", |it| it.misses as f64),
-    ("expired_keys", Counter, "Keys that expired.", |it| it.expired_keys as f64),
-    ("evicted_keys", Counter, "Keys that were evicted.", |it| it.evicted_keys as f64),
-];
-
-#[derive(Debug)]
-struct Metrics(Monitor);
-
-impl Collector for Metrics {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        encode_table(&mut encoder, "eddyline_kv", METRICS, &[(Vec::new(), self.0.figures())])
     }
 }

@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use eddyline_admin::prometheus_client::registry::Registry;
 use eddyline_admin::{Admin, Running};
 use tracing::level_filters::LevelFilter;
 
@@ -45,8 +44,8 @@ impl Operations {
         crate::log::start()
     }
 
-    pub(crate) fn start_admin(&self, metrics: Registry) -> io::Result<Option<Running>> {
-        let admin = self.admin.as_ref().map(|address| Admin::new().registry(metrics).start(address)).transpose()?;
+    pub(crate) fn start_admin(&self, extend: impl FnOnce(Admin) -> Admin) -> io::Result<Option<Running>> {
+        let admin = self.admin.as_ref().map(|address| extend(Admin::new()).start(address)).transpose()?;
         Ok(admin.inspect(|admin| tracing::info!("the admin listener is on {}", admin.address())))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eddyline::signal::{Signal, Signals};
 use eddyline::{Server, stage, task};
-use eddyline_web::{Listening, WebServer};
+use eddyline_web::{CertificateFailure, Listening, WebServer, certificate_failures};
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::options::Options;
@@ -27,7 +27,7 @@ pub(crate) fn run(options: Options) -> crate::Result {
     // Each connection may need a second descriptor, for a file or a back end.
     let max_connections = usize::try_from(eddyline::process::raise_descriptor_limit()? / 2)?;
     let server = Server::unbound().max_connections(max_connections).drain_delay(options.operations.drain_delay);
-    let _admin = options.operations.start_admin(Default::default())?;
+    let _admin = options.operations.start_admin(|admin| admin.problems(certificate_problems))?;
     let served = server.run_set(async move |listeners| {
         let signals = Signals::new(&[Signal::HANG_UP, Signal::USER_1])?;
         let server = WebServer::start(config, listeners).await?;
@@ -38,6 +38,12 @@ pub(crate) fn run(options: Options) -> crate::Result {
     // A loop that ends logs the requests that it still had.
     stage::drain(LAST_LINES_TIMEOUT);
     Ok(served?)
+}
+
+fn certificate_problems() -> Vec<String> {
+    let describe =
+        |it: CertificateFailure| format!("The certificate for {} cannot be obtained or renewed: {}", it.host, it.cause);
+    certificate_failures().into_iter().map(describe).collect()
 }
 
 /// Both signals reopen the access log, and SIGHUP also reloads.

@@ -1,11 +1,15 @@
 //! The admin listener sees the whole process, so these tests take turns.
 
-#[path = "../../eddyline/tests/suite/support.rs"]
+#[path = "../../../eddyline/tests/suite/support.rs"]
 #[allow(dead_code, unused_macros, reason = "it is shared with the core's suite")]
 mod support;
 
+mod cache;
+mod cluster;
+mod page;
+
 use std::io::Write;
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
 use eddyline::channel::Budget;
@@ -15,16 +19,21 @@ use eddyline::net::Address;
 use eddyline::pipeline::Text;
 use eddyline::watchdog::Watchdog;
 use eddyline::{Application, Channel, Pipeline, event_loop, stage, time};
+use eddyline_admin::Admin;
 use eddyline_admin::prometheus_client::metrics::counter::Counter;
 use eddyline_admin::prometheus_client::registry::Registry;
-use eddyline_admin::{Admin, Running};
 use eddyline_http::{Http, Request, Router};
+use serde_json::Value;
 
 use self::support::*;
 
-fn in_turn_on_each_driver(test: impl Fn(Backend)) {
+fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
+    eddyline::sync::lock(&TURN)
+}
+
+fn in_turn_on_each_driver(test: impl Fn(Backend)) {
+    let _turn = take_turn();
     for backend in [Backend::Epoll].into_iter().chain(kernel_allows_uring().then_some(Backend::Uring)) {
         wait_until(|| event_loop::all().is_empty());
         test(backend);
@@ -38,9 +47,31 @@ fn get(address: &Address, path: &str) -> (u16, String) {
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
+/// An admin listener whose page is soon up to date.
+fn quick_admin() -> Admin {
+    Admin::new().period(Duration::from_millis(5))
+}
+
+/// What the page draws.
+fn state(admin: &Address) -> Value {
+    serde_json::from_str(&get(admin, "/state").1).unwrap()
+}
+
+/// Waits until the state's `list` has a problem whose text has `words`, and returns that.
+#[track_caller]
+fn await_problem(admin: &Address, list: &str, words: &str) -> Value {
+    let mut found = None;
+    wait_until(|| {
+        let has_words = |problem: &&Value| problem["text"].as_str().unwrap().contains(words);
+        found = state(admin)[list].as_array().unwrap().iter().find(has_words).cloned();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
 /// The sum of the series that start with `prefix`.
-fn metric(admin: &Running, prefix: &str) -> f64 {
-    let (_, text) = get(admin.address(), "/metrics");
+fn metric(admin: &Address, prefix: &str) -> f64 {
+    let (_, text) = get(admin, "/metrics");
     let series = text.lines().filter(|line| line.starts_with(prefix));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
@@ -51,7 +82,7 @@ fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
         let (mut registry, orders) = (Registry::default(), Counter::<u64>::default());
         registry.register("orders", "Orders taken", orders.clone());
         orders.inc_by(3);
-        let admin = Admin::new().registry(registry).start("127.0.0.1:0").unwrap();
+        let admin = quick_admin().registry(registry).start("127.0.0.1:0").unwrap();
         let app = stage::request("a \"quoted\"\nname").closures();
         let server = start(
             server(backend).input_budget(Budget::new(1 << 20)),
@@ -59,9 +90,9 @@ fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
         );
         assert_eq!(["/", "/", "/missing"].map(|path| get(server.address(), path).0), [200, 200, 404]);
 
-        wait_until(|| metric(&admin, "eddyline_loop_lag_seconds_count") > 0.0);
-        wait_until(|| metric(&admin, r#"eddyline_stage_completed_total{stage="a \"quoted\"\nname""#) == 2.0);
-        assert!(metric(&admin, "eddyline_loop_busy_seconds_total") > 0.0);
+        wait_until(|| metric(admin.address(), "eddyline_loop_lag_seconds_count") > 0.0);
+        wait_until(|| metric(admin.address(), r#"eddyline_stage_completed_total{stage="a \"quoted\"\nname""#) == 2.0);
+        assert!(metric(admin.address(), "eddyline_loop_busy_seconds_total") > 0.0);
         for (name, expected) in [
             (r#"eddyline_http_responses_total{class="2xx"}"#, 2.0),
             (r#"eddyline_http_responses_total{class="4xx"}"#, 1.0),
@@ -70,10 +101,14 @@ fn metrics_cover_loops_connections_stages_http_and_the_programs_own() {
             ("eddyline_server_input_budget_bytes", 1_048_576.0),
             ("orders_total", 3.0),
         ] {
-            assert_eq!(metric(&admin, name), expected, "{name}");
+            assert_eq!(metric(admin.address(), name), expected, "{name}");
         }
-        let state: serde_json::Value = serde_json::from_str(&get(admin.address(), "/state").1).unwrap();
-        assert_eq!(state["loops"][0]["driver"], backend.to_string());
+        wait_until(|| metric(admin.address(), r#"eddyline_http_request_duration_seconds_count{version="1.1"}"#) == 3.0);
+        assert_eq!(
+            metric(admin.address(), r#"eddyline_http_request_duration_seconds_bucket{le="100.0",version="1.1"}"#),
+            3.0
+        );
+        wait_until(|| state(admin.address())["loops"][0]["driver"] == backend.to_string());
     });
 }
 
@@ -96,9 +131,9 @@ fn an_idle_loop_is_left_asleep() {
         let admin = Admin::new().start("127.0.0.1:0").unwrap();
         let _server = start(server(backend), shout);
         wait_until(|| {
-            let before = metric(&admin, "eddyline_loop_turns_total");
+            let before = metric(admin.address(), "eddyline_loop_turns_total");
             std::thread::sleep(Duration::from_millis(350));
-            before > 0.0 && metric(&admin, "eddyline_loop_turns_total") == before
+            before > 0.0 && metric(admin.address(), "eddyline_loop_turns_total") == before
         });
     });
 }
