@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use eddyline::channel::Backpressure;
+use eddyline::net::Incoming;
 use eddyline::pipeline::Stream;
-use eddyline::{Connection, Error, Handle, Pipeline, time};
-use futures_lite::future::or;
+use eddyline::{Connection, Error, Event, Handle, Pipeline, time};
+use futures_lite::future::{or, zip};
 
 use crate::client::InProgress;
 
@@ -28,17 +29,21 @@ pub(super) fn to(mut back_end: Connection<Stream>, is_websocket: bool, in_progre
         let (to_client, to_back_end) = (client.handle(), back_end.handle());
         let [mut sent, mut received] = [(); 2].map(|()| is_websocket.then(Frames::default));
         let upstream = async {
-            copy(&mut client, &to_back_end, &mut sent).await?;
+            let is_stopping = copy(&mut client, &to_back_end, &mut sent).await?;
             // The input also ends when this server shuts down, and then the client has asked for nothing.
-            if !to_client.peer_has_ended() {
+            if is_stopping && !to_client.peer_has_ended() {
                 return Ok(End::Shutdown);
             }
             to_back_end.close_output();
             await_silence(&to_client, if is_websocket { FAREWELL_TIMEOUT } else { HALF_CLOSED_TIMEOUT }).await;
-            Ok(End::Peers)
+            Ok(End::Silence)
         };
-        let downstream = async { copy(&mut back_end, &to_client, &mut received).await.map(|()| End::Peers) };
-        if let (End::Shutdown, Some(sent), Some(mut received)) = (or(upstream, downstream).await?, sent, received) {
+        let downstream = async { copy(&mut back_end, &to_client, &mut received).await.map(|_| End::Closed) };
+        let end = or(upstream, downstream).await;
+        if !is_websocket && !matches!(end, Ok(End::Closed)) {
+            reset_both(&to_client, &to_back_end).await;
+        }
+        if let (End::Shutdown, Some(sent), Some(mut received)) = (end?, sent, received) {
             _ = time::timeout(FAREWELL_TIMEOUT, finish_frame(&mut back_end, &to_client, &mut received)).await;
             for (frames, to, close) in
                 [(received, to_client, CLOSE_FOR_CLIENT), (sent, to_back_end, CLOSE_FOR_BACK_END)]
@@ -52,14 +57,29 @@ pub(super) fn to(mut back_end: Connection<Stream>, is_websocket: bool, in_progre
     })
 }
 
-/// Who has ended a tunnel.
+/// What has ended a tunnel, unless one of its connections has failed.
 enum End {
-    Peers,
+    /// The back end has closed in good order.
+    Closed,
+    /// The client has ended its side, and the back end has said nothing for too long.
+    Silence,
     Shutdown,
 }
 
-async fn copy(from: &mut Connection<Stream>, to: &Handle<Stream>, frames: &mut Option<Frames>) -> Result<(), Error> {
-    while let Some(bytes) = from.read().await? {
+/// A WebSocket shows by a missing Close frame that it was cut. In another protocol an orderly close could pass for the
+/// end of the data.
+async fn reset_both(client: &Handle<Stream>, back_end: &Handle<Stream>) {
+    _ = time::timeout(FAREWELL_TIMEOUT, zip(client.flushed(), back_end.flushed())).await;
+    client.abort(Error::Closed);
+    back_end.abort(Error::Closed);
+}
+
+/// Copies until the input ends, and returns whether this server has begun to shut down by then.
+async fn copy(from: &mut Connection<Stream>, to: &Handle<Stream>, frames: &mut Option<Frames>) -> Result<bool, Error> {
+    let mut is_stopping = false;
+    while let Some(incoming) = from.next().await? {
+        is_stopping |= matches!(incoming, Incoming::Event(Event::Shutdown));
+        let Incoming::Message(bytes) = incoming else { continue };
         let mut rest = &bytes[..];
         while let Some(frames) = frames.as_mut().filter(|_| !rest.is_empty()) {
             frames.skip(&mut rest);
@@ -67,7 +87,7 @@ async fn copy(from: &mut Connection<Stream>, to: &Handle<Stream>, frames: &mut O
         to.write(bytes)?;
         to.writable().await?;
     }
-    Ok(())
+    Ok(is_stopping)
 }
 
 /// Relays the rest of the frame that is under way, since no other may start inside it.

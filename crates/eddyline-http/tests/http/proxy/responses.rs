@@ -1,12 +1,15 @@
 //! What a back end's responses become: sloppy ones, links, early hints, upgrades, and endless ones at shutdown.
 
-use eddyline::{Pipeline, Server, time};
+use eddyline::pipeline::Stream;
+use eddyline::testing::{Faults, Network, simulated_loop};
+use eddyline::{Connection, Pipeline, Server, time};
 use eddyline_http::client::{Client, Limits, Versions};
 use eddyline_http::http1::HeadParser;
 use eddyline_http::{Body, Http, Method, Proxy, Response, Router};
 use proptest::prelude::*;
 
 use super::{FRONT, first_connection, raw, to, with_proxy};
+use crate::keys::Keys;
 use crate::script::Step::{Say, SayAndClose};
 use crate::script::{OK, Step, outcome, with_script};
 use crate::support::{get, seconds};
@@ -182,4 +185,60 @@ fn shutdown_closes_a_relayed_websocket_between_its_frames() {
         assert_eq!(heard, b"\x82\x7e\x00\x04abcd\x88\x02\x03\xe9");
         assert_eq!(heard_by_back_end.recv().await.unwrap().unwrap(), b"\x88\x82\0\0\0\0\x03\xe9"[..]);
     });
+}
+
+#[test]
+fn a_tunnel_that_is_cut_never_ends_as_if_it_were_whole() {
+    for cause in ["client", "back end", "shutdown", "silence"] {
+        crate::script::simulate(async move {
+            let (pipeline, accepted) = Pipeline::new().into_connection();
+            let mut pipeline = Some(pipeline);
+            let back_end = Server::bind("127.0.0.1:81").unwrap().listen_local(move || pipeline.take().unwrap());
+            let _back_end = back_end.await.unwrap();
+            let front = Server::bind("127.0.0.1:80").unwrap().listen(Http::new(to(""))).await.unwrap();
+            let switch = eddyline::spawn(async {
+                let mut back_end = accepted.await.unwrap();
+                back_end.read().await.unwrap();
+                back_end.write("HTTP/1.1 101 Go\r\nUpgrade: bytes\r\n\r\n").await.unwrap();
+                back_end
+            });
+            let mut client = Client::new().get(FRONT).upgrade("bytes").await.unwrap().1.unwrap();
+            let mut back_end = switch.await.unwrap();
+            match cause {
+                "client" => client.abort(eddyline::Error::Closed),
+                "back end" => back_end.abort(eddyline::Error::Closed),
+                "shutdown" => front.shutdown(),
+                _ => client.close_output(),
+            }
+            assert!(client.read().await.is_err(), "{cause}");
+            assert_eq!(back_end.read().await.is_err(), cause != "silence", "{cause}");
+        });
+    }
+}
+
+#[test]
+fn a_client_that_ends_its_side_of_a_tunnel_inside_tls_still_gets_its_answer() {
+    for seed in 0..10 {
+        // The splits part the end of TLS from that of TCP.
+        let network = Network::new(seed, Faults::default());
+        let test = async {
+            let answer_late = async |mut proxy: Connection<Stream>| {
+                proxy.read().await?;
+                proxy.write("HTTP/1.1 101 Go\r\nUpgrade: bytes\r\n\r\n").await?;
+                while proxy.read().await?.is_some() {}
+                time::sleep(seconds(5)).await;
+                proxy.write("!").await
+            };
+            let back_end = Server::bind("127.0.0.1:81").unwrap().listen(move || Pipeline::new().spawn(answer_late));
+            let _back_end = back_end.await.unwrap();
+            let keys = Keys::new("127.0.0.1");
+            let front = Server::bind("127.0.0.1:443").unwrap().listen(keys.acceptor().secure(Http::new(to(""))));
+            let _front = front.await.unwrap();
+            let request = Client::new().tls(keys.connector()).get("https://127.0.0.1/");
+            let mut client = request.upgrade("bytes").await.unwrap().1.unwrap();
+            client.close_output();
+            assert_eq!(client.read().await.unwrap().unwrap(), "!");
+        };
+        simulated_loop(&network).block_on(test).unwrap();
+    }
 }
