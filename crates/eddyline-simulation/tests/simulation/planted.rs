@@ -1,12 +1,15 @@
-//! The checks can fail: each of these faults, planted under the HTTP server, is caught and replays from its seed.
+//! The checks can fail: each of these faults, planted under the HTTP server or around the proxy, is caught and replays from its seed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
-use eddyline::{Event, Handler, Pipeline, time};
+use eddyline::{Event, Handler, Pipeline, spawn, time};
+use eddyline_http::{Body, Http, IntoReply, Proxy, Reply, Request, Service};
 
-use crate::run::check;
+use crate::requests::{self, Front};
+use crate::run::{Scenario, check};
 use crate::servers::http;
 
 /// Each shows only when the network or a client misbehaves.
@@ -48,8 +51,18 @@ impl Handler<Stream> for Fault {
 
 #[track_caller]
 fn assert_caught(wrap: fn(Pipeline) -> Pipeline, complaint: &str) {
+    assert_fails(async move |run| http::scenario(run, wrap).await, complaint);
+}
+
+#[track_caller]
+fn assert_caught_in_proxy(wrap: fn(Proxy) -> Http, complaint: &str) {
+    assert_fails(async move |run| requests::proxied(run, Front::Http2, wrap).await, complaint);
+}
+
+#[track_caller]
+fn assert_fails(scenario: impl Scenario, complaint: &str) {
     let failure = |seed| {
-        let panic = catch_unwind(AssertUnwindSafe(|| check(seed, async move |run| http::scenario(run, wrap).await)));
+        let panic = catch_unwind(AssertUnwindSafe(|| check(seed, scenario)));
         panic.err().map(|panic| *panic.downcast::<String>().unwrap())
     };
     let is_caught = |seed| failure(seed).is_some_and(|message| message.contains(complaint));
@@ -80,4 +93,52 @@ fn a_leaked_timer_is_caught() {
 #[test]
 fn a_leaked_buffer_is_caught() {
     assert_caught(|pipeline| pipeline.on(Fault::LeaksABufferOnError), "leaked 100 bytes");
+}
+
+#[test]
+fn a_proxy_that_repeats_any_request_is_caught() {
+    let wrap = |proxy: Proxy| {
+        Http::new(move |request: Request<'_>| {
+            let (again, second) = (Request::new(request.method().clone(), request.target(), ""), proxy.clone());
+            let is_failure = |response: &eddyline_http::Response| response.status == 502;
+            proxy.call(request).and_then(move |it| if is_failure(&it) { second.call(again) } else { it.into_reply() })
+        })
+    };
+    assert_caught_in_proxy(wrap, "ran too often");
+}
+
+#[test]
+fn a_proxy_that_ends_a_cut_response_as_if_it_were_whole_is_caught() {
+    let wrap = |proxy: Proxy| {
+        Http::new(move |request: Request<'_>| {
+            proxy.call(request).map(|mut response| {
+                let (sender, copy) = Body::channel(None);
+                let mut body = std::mem::replace(&mut response.body, copy);
+                response.headers.remove("content-length");
+                spawn(async move {
+                    while let Ok(Some(chunk)) = body.chunk().await {
+                        sender.push(&chunk);
+                    }
+                    sender.finish();
+                });
+                response
+            })
+        })
+    };
+    assert_caught_in_proxy(wrap, "wrong bytes");
+}
+
+#[test]
+fn a_proxy_that_gives_one_client_the_answer_for_another_is_caught() {
+    let wrap = |proxy: Proxy| {
+        let previous = Mutex::new(None);
+        Http::new(move |request: Request<'_>| -> Reply {
+            let target = previous.lock().unwrap().replace(request.target().to_owned());
+            match target.filter(|_| request.method() == "GET") {
+                Some(target) => proxy.call(Request::new(request.method().clone(), &target, "")),
+                None => proxy.call(request),
+            }
+        })
+    };
+    assert_caught_in_proxy(wrap, "the answer to another request");
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use eddyline::channel::{Control, Limits};
 use eddyline::event_loop::{self, LoopStats};
-use eddyline::net::{Protocol, ServerHandle, SocketOptions};
+use eddyline::net::{Protocol, ServerHandle, SocketOptions, UdpProtocol};
 use eddyline::pipeline::{Builder, OwnedLink};
-use eddyline::testing::{Faults, Network, simulate};
+use eddyline::testing::{Faults, Network, for_each_seed, simulate};
 use eddyline::{Client, Connection, Error, Server, spawn, time};
 
 use crate::memory::{bytes_in_use, take_turn};
@@ -27,6 +27,16 @@ const OFFSETS: usize = 4096;
 /// A server's scenario for one seed.
 pub(crate) trait Scenario: AsyncFnOnce(Rc<Run>) + Copy + 'static {}
 impl<F: AsyncFnOnce(Rc<Run>) + Copy + 'static> Scenario for F {}
+
+/// Runs the seeds below `count`, and a few of them twice to see that they replay.
+pub(crate) fn sweep(count: u64, scenario: impl Scenario) {
+    for_each_seed(0..count, |seed| {
+        let fingerprint = check(seed, scenario);
+        if seed % count.div_ceil(6) == 0 {
+            assert_eq!(check(seed, scenario), fingerprint, "the seed does not replay");
+        }
+    });
+}
 
 /// Runs one seed. Returns a fingerprint of what happened.
 pub(crate) fn check(seed: u64, scenario: impl Scenario) -> (Duration, LoopStats) {
@@ -63,6 +73,8 @@ impl Run {
             short_writes: one_of([0.0, 0.3, 0.8]),
             empty_wakeups: one_of([0.0, 0.1]),
             resets: one_of([0.0, 0.0, 0.02]),
+            lost_datagrams: one_of([0.0, 0.02, 0.05]),
+            reordered_datagrams: one_of([0.0, 0.05, 0.3]),
             ..Faults::default()
         });
         // Sizes go with the network's buffers, so that each kind of run takes about as many steps.
@@ -84,6 +96,10 @@ impl Run {
     pub(crate) async fn listen(&self, address: &str, protocol: impl Protocol) -> ServerHandle {
         let server = Server::bind(address).unwrap().socket_options(self.socket.clone()).limits(self.limits);
         server.listen(protocol).await.unwrap()
+    }
+
+    pub(crate) async fn listen_udp(&self, address: &str, protocol: impl UdpProtocol) -> ServerHandle {
+        Server::bind(address).unwrap().limits(self.limits).listen_udp(protocol).await.unwrap()
     }
 
     pub(crate) fn client(&self) -> Client {
@@ -189,7 +205,7 @@ pub(crate) fn one_of<T: Copy, const N: usize>(choices: [T; N]) -> T {
     choices[below(N)]
 }
 
-fn a_while() -> Duration {
+pub(crate) fn a_while() -> Duration {
     Duration::from_millis(below(one_of([3, 30])) as u64)
 }
 

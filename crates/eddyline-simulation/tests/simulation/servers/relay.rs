@@ -1,4 +1,4 @@
-//! The TCP relay, between two peers that both send at once and then end their halves.
+//! The TCP relay, with or without TLS before it, between two peers that both send at once and then end their halves.
 
 use std::rc::Rc;
 
@@ -7,21 +7,32 @@ use eddyline::pipeline::Stream;
 use eddyline::{Connection, Error, Pipeline};
 use futures_lite::future::zip;
 
+use crate::keys::LOCALHOST;
 use crate::run::{ADDRESS, Run, UPSTREAM, assert_same, below, dawdle, stop, text};
 
 /// A stream starts with the range of the text that follows, in two numbers of this many digits.
 const DIGITS: usize = 6;
 
-pub(super) async fn scenario(run: Rc<Run>) {
+pub(super) async fn scenario(run: Rc<Run>, is_secure: bool) {
     let downward = run.message();
     let serve = move || {
         let message = downward.clone();
         Pipeline::new().spawn(async move |connection| converse(connection, message).await.map(drop))
     };
     let upstream = run.listen(UPSTREAM, serve).await;
-    let relay = run.listen(ADDRESS, Relay::to(UPSTREAM).client(run.client())).await;
-    run.clients(&relay, async |run| {
-        let has_heard = converse(run.connect(Pipeline::new()).await?, run.message()).await?;
+    let relay = Relay::to(UPSTREAM).client(run.client());
+    let relay = if is_secure {
+        run.listen(ADDRESS, LOCALHOST.acceptor().secure(relay)).await
+    } else {
+        run.listen(ADDRESS, relay).await
+    };
+    let tls = is_secure.then(|| LOCALHOST.connector());
+    run.clients(&relay, async move |run| {
+        let connection = match tls {
+            Some(tls) => run.connect(Pipeline::new().then(tls.handler("localhost")?)).await?,
+            None => run.connect(Pipeline::new()).await?,
+        };
+        let has_heard = converse(connection, run.message()).await?;
         assert!(has_heard, "the stream ended as if it were empty");
         Ok(())
     })
