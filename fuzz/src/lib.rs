@@ -2,15 +2,21 @@
 //!
 //! A loop contains the panics of its handlers, but libFuzzer's hook aborts before that, so none goes unseen.
 
+pub mod http2;
+pub mod network;
 pub mod service;
 
 use std::cell::RefCell;
 use std::fmt::Debug;
+use std::fs;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use eddyline::testing::TestChannel;
 use eddyline_http::Error;
 use eddyline_http::http1::{BodyDecoder, Piece};
+use eddyline_web::{Config, ConfigError};
+use tempfile::TempDir;
 
 /// Checks that `decode` makes the same of `bytes` in one piece as in the pieces that `seed` chooses, and returns that.
 pub fn same_at_any_split<T: Debug + PartialEq>(seed: u8, bytes: &[u8], decode: impl Fn(&[&[u8]]) -> T) -> T {
@@ -60,4 +66,35 @@ pub fn read_body(decoder: &mut BodyDecoder, input: &mut &[u8], body: &mut Vec<u8
             Piece::End(trailers) => return Ok(Some(format!("{trailers:?}"))),
         }
     }
+}
+
+/// A temporary folder for a site file and the files that it names.
+pub struct Folder(TempDir);
+
+impl Default for Folder {
+    fn default() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+}
+
+impl Folder {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn config(&self, text: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
+        Config::read(self.write("site.toml", text))
+    }
+}
+
+/// The same text with a byte order mark, and with CRLF at the ends of its lines.
+pub fn as_windows_saves(text: &[u8]) -> Vec<u8> {
+    ["\u{feff}".as_bytes(), &Vec::from_iter(text.split(|byte| *byte == b'\n')).join(&b"\r\n"[..])].concat()
 }
