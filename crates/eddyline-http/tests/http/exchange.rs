@@ -5,6 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::thread;
 
+use eddyline::latency::Timing;
 use eddyline::pipeline::FileRegion;
 use eddyline_http::{Body, Http, Limits, Method, Request, Response, ResponseEnd, Router, Version, response_counts};
 
@@ -246,6 +247,19 @@ on_each_version! {
         let counts = response_counts().into_iter().find(|counts| counts.thread.id() == thread::current().id());
         assert_eq!(counts.unwrap().by_class, [0, 1, 0, 1, 2]);
         assert_eq!(peer.on_loop(|| eddyline::event_loop::handle().stats().panics), 2);
+    }
+
+    fn every_response_is_timed_under_its_version(version) {
+        let (_timing, mut peer) = (Timing::start(), peer(version));
+        assert_eq!(["/", "/nowhere", "/panic"].map(|target| peer.get(target).status.unwrap()), [200, 404, 500]);
+        peer.get("/slow");
+        peer.advance(seconds(3));
+        assert_eq!(peer.answer().text(), "200 slow");
+        let counts = response_counts().into_iter().find(|counts| counts.thread.id() == thread::current().id()).unwrap();
+        for (times, of) in counts.latency_by_version.iter().zip([Version::HTTP_11, Version::HTTP_2, Version::HTTP_3]) {
+            let found = (times.count(), times.count_up_to(seconds(1) / 2), times.count_up_to(seconds(5)));
+            assert_eq!(found, if of == version { (4, 3, 4) } else { (0, 0, 0) }, "{of:?}");
+        }
     }
 
     fn a_handler_may_take_any_time_and_is_dropped_as_soon_as_its_client_leaves(version) {

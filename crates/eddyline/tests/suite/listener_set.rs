@@ -48,7 +48,9 @@ on_both_drivers! {
             assert!(is_served!(to_first) && is_served!(to_second));
             assert_eq!(whole.connections(), 2);
 
+            assert_eq!(whole.current_addresses(), [first.addresses(), second.addresses()].concat());
             first.shutdown();
+            assert_eq!(whole.current_addresses(), second.addresses());
             assert_eq!(to_first.read().await.unwrap(), None);
             drop(to_first);
             first.stopped().await;

@@ -15,6 +15,7 @@ mod event_loop;
 mod fs;
 #[cfg(feature = "compression")]
 mod handlers;
+mod latency;
 mod layers;
 mod limits;
 mod listener_set;

@@ -19,7 +19,7 @@ use eddyline_tls::rustls::pki_types::{CertificateDer, UnixTime};
 use eddyline_tls::rustls::time_provider::TimeProvider;
 use eddyline_tls::rustls::{ClientConfig, RootCertStore, crypto};
 use eddyline_tls::{Connector, Session};
-use eddyline_web::WebServer;
+use eddyline_web::{WebServer, certificate_failures};
 
 use self::authority::{Authority, Mood, URL};
 use crate::harness::Folder;
@@ -191,6 +191,22 @@ fn renewal_starts_a_month_early_and_the_old_certificate_is_served_until_it_succe
         time::sleep(6 * HOUR).await;
         assert!(world.certificate("a.test").await.unwrap() != old);
         assert!(!world.stored("a.test.retry").exists());
+    });
+}
+
+#[test]
+fn a_failure_to_renew_is_listed_until_the_renewal_succeeds() {
+    simulate(async |mut world| {
+        // The list is the whole process's, so no other test has this host.
+        let is_listed = || certificate_failures().iter().any(|failure| failure.host == "listed.test");
+        world.start(&site_file(&["listed.test"])).await;
+        time::sleep(60 * DAY - HOUR).await;
+        assert!(!is_listed());
+        for (mood, expected) in [(Mood::Failing("listed.test"), true), (Mood::Willing, false)] {
+            world.authority.state().mood = mood;
+            time::sleep(DAY).await;
+            assert_eq!(is_listed(), expected);
+        }
     });
 }
 
