@@ -3,7 +3,7 @@
 
 import { followCursor } from "./chart.js";
 import { element, update } from "./dom.js";
-import { clock, plural, span } from "./format.js";
+import { clock, latency, plural, span } from "./format.js";
 import { badge, drawLinks, sections } from "./sections.js";
 
 /** @typedef {import("./chart.js").State} State */
@@ -91,7 +91,7 @@ function verdict({ problems, endedProblems, startedAt, readiness }) {
 /** @param {State} state */
 const footer = ({ window, history }) => [
   element("p", {},
-    `Rates and latency cover the last ${span(window)}, and charts up to ${span(history)}. p99 is the time that 99% stay within. `,
+    `Rates and latency cover the last ${latency(window)}, and charts up to ${span(history)}. p99 is the time that 99% stay within. `,
     "For earlier values, point at a chart, or focus it and use the arrow keys. Marks along its top show when there was a problem. ",
     "Figures in a dashed frame stand still while their text is selected. ",
     element("a", { href: "metrics" }, "Prometheus metrics")),

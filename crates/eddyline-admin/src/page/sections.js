@@ -54,14 +54,17 @@ const latencyChart = (state, prefix, note) => chart(state, {
 function http(state) {
   const { totals } = state.http;
   const total = totals.reduce((sum, more) => sum + more);
-  if (total === 0) return !state.cache && section("HTTP", element("p", { class: "note" }, "No HTTP request has been answered yet."));
+  // A cluster's totals fall when a worker is replaced, but its history stays.
+  const since = state.workers.length > 0 ? "by the present workers" : "since the start";
+  const hasServed = total > 0 || state.charts.lines["http.requests"]?.some((perSecond) => perSecond > 0);
+  if (!hasServed) return !state.cache && section("HTTP", element("p", { class: "note" }, "No HTTP request has been answered yet."));
   return section("HTTP", cards(
     chart(state, {
-      title: "Requests", lines: [line("http.requests", "")], format: rate, least: 2, note: `${count(total)} answered since the start`,
+      title: "Requests", lines: [line("http.requests", "")], format: rate, least: 2, note: `${count(total)} answered ${since}`,
     }),
     chart(state, {
       title: "Errors", format: rate, least: 1, lines: [line("http.5xx", "server (5xx)", "critical"), line("http.4xx", "client (4xx)", "dim")],
-      note: `${plural(totals[4], "server error")} and ${plural(totals[3], "client error")} since the start`,
+      note: `${plural(totals[4], "server error")} and ${plural(totals[3], "client error")} ${since}`,
     }),
     latencyChart(state, "http", "Until the response begins")));
 }
@@ -92,7 +95,7 @@ function cache(state) {
         ["Keys", count(it.keys)], ["Expiring", rate(it.expired)], ["Evicted", rate(it.evicted)],
         ["Clients", count(it.clients)], ["Blocked clients", count(it.blockedClients)],
       ]),
-      factCard("Busiest commands", commands, commands.length === 0 && `None in the last ${span(state.window)}`),
+      factCard("Busiest commands", commands, commands.length === 0 && `None in the last ${latency(state.window)}`),
       saving(it.files),
       replication(it)));
 }

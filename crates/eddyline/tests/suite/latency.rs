@@ -22,7 +22,7 @@ proptest! {
     #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn counts_are_exact_at_round_bounds_and_quantiles_are_within_a_bucket(mut times in times(), share in 0.01..1.0) {
+    fn counts_are_exact_at_round_bounds_and_quantiles_are_within_a_bucket(mut times in times(), share in 0.01..1.0f64) {
         let histogram = histogram_of(&times);
         prop_assert_eq!((histogram.count(), histogram.sum), (times.len() as u64, times.iter().sum()));
         for bound in [1_000, 2_500_000, 5_000_000_000].map(Duration::from_nanos) {
