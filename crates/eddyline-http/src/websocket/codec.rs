@@ -14,6 +14,7 @@ use super::deflate::{Deflate, Inflation};
 use super::frame::{Header, Mask, Opcode, Violation};
 use super::handshake::Subprotocol;
 use super::ping_scan::PingScan;
+use super::reader::Reader;
 use super::{Close, Message, Messages, Options, Outgoing, Pong};
 
 /// A frame up to this size is waited for whole, and masked on the stack.
@@ -22,7 +23,8 @@ const SMALL_BYTES: usize = 128;
 /// A few bytes can take long to decompress, so a connection gives way to others after this many in a turn of the loop.
 const INFLATED_BYTES_PER_TURN: u32 = 512 << 10;
 
-/// How long a paused application has for further messages, once the peer's Close has come. Clients wait 10 s or more.
+/// How long a paused application has for further messages, once the peer's Close has come or the server is stopping.
+/// Clients wait 10 s or more.
 const CLOSE_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +49,14 @@ enum DeferredClose {
     Overdue,
 }
 
+/// Why the connection is to end if the application turns out to have stopped reading.
+#[derive(Clone, Copy)]
+enum Ending {
+    /// The peer's Close, with this code, waits behind unread messages.
+    CloseBehindMessages(u16),
+    Shutdown,
+}
+
 pub(super) struct Codec {
     role: Role,
     max_message_bytes: usize,
@@ -64,9 +74,8 @@ pub(super) struct Codec {
     /// A ping of the period has not been answered.
     awaits_pong: bool,
     deferred_close: Option<DeferredClose>,
-    /// Nothing has been written since the application's last message was passed up.
-    may_owe_reply: bool,
-    has_passed_message: bool,
+    ending: Option<Ending>,
+    reader: Reader,
     /// The code of our Close frame, once something has decided it.
     close_code: Option<u16>,
     /// Given to the channel when the handler opens.
@@ -157,10 +166,12 @@ impl Handler<Stream> for Codec {
             (Event::Shutdown, _) => {
                 self.close_code.get_or_insert(Close::GOING_AWAY);
                 context.pass(self, Event::Shutdown);
-                // A task that has never read has no request to finish, and would otherwise write until the deadline.
-                if context.is_paused() && !self.has_passed_message && !self.ping_scan.has_passed_first_frame() {
-                    context.close();
+                // A task that has never read has no request to finish.
+                if context.is_paused() && !self.reader.has_ever_read() && !self.ping_scan.has_passed_first_frame() {
+                    return context.close();
                 }
+                self.reader.note_shutdown(context.recent_time());
+                self.watch_reader(Ending::Shutdown, context);
             }
             (event, _) => context.pass(self, event),
         }
@@ -170,6 +181,9 @@ impl Handler<Stream> for Codec {
         if self.deferred_close == Some(DeferredClose::InGrace) {
             self.deferred_close = Some(DeferredClose::Overdue);
             return self.start_period(context);
+        }
+        if let Some(ending) = self.ending {
+            return self.end_if_reader_has_stopped(ending, context);
         }
         // A pong may be left unread during a pause, and the channel itself drops a peer that takes no output.
         let could_answer = !context.is_paused() && context.backlog() == 0 && !self.input_has_ended;
@@ -223,8 +237,8 @@ impl Codec {
             ping_scan: PingScan::default(),
             awaits_pong: false,
             deferred_close: None,
-            may_owe_reply: false,
-            has_passed_message: false,
+            ending: None,
+            reader: Reader::default(),
             close_code: None,
             subprotocol: subprotocol.map(Box::from),
             defers_shutdown: false,
@@ -243,7 +257,7 @@ impl Codec {
     /// An owed pong goes first, or an application that fills the backlog whenever there is room would starve it.
     #[inline]
     fn prepare_write(&mut self, below: &mut dyn Sink<Stream>) {
-        self.may_owe_reply = false;
+        self.reader.note_write();
         self.send_pong(below);
     }
 
@@ -263,9 +277,35 @@ impl Codec {
 
     #[cold]
     fn answer_waiting_pings(&mut self, unread: &[u8], context: &mut CodecContext<'_>) {
-        while let Some(data) = self.ping_scan.next_ping(unread, self.rest_of_frame(), self.role == Role::Server) {
-            self.owed_pong = Some(data);
-            self.send_pong(context.below);
+        while let Some((opcode, data)) = self.ping_scan.next(unread, self.rest_of_frame(), self.role == Role::Server) {
+            if opcode == Opcode::Ping {
+                self.owed_pong = Some(data);
+                self.send_pong(context.below);
+            } else if self.ending.is_none() {
+                let code = data.first_chunk().map_or(Close::NO_CODE, |code| u16::from_be_bytes(*code));
+                self.watch_reader(Ending::CloseBehindMessages(code), context);
+            }
+        }
+    }
+
+    #[cold]
+    fn watch_reader(&mut self, ending: Ending, context: &mut CodecContext<'_>) {
+        self.ending = Some(ending);
+        self.reader.has_rested();
+        context.set_timer(time::later(time::now(), CLOSE_GRACE));
+    }
+
+    #[cold]
+    fn end_if_reader_has_stopped(&mut self, ending: Ending, context: &mut CodecContext<'_>) {
+        match (self.reader.has_rested() && context.is_paused(), ending) {
+            (true, Ending::Shutdown) => context.close(),
+            // While the channel is unwritable, it may be the peer that keeps the application from reading. Only the output
+            // ends, so the application can still read every message.
+            (true, Ending::CloseBehindMessages(code)) if context.is_writable() => {
+                self.close_code.get_or_insert(code);
+                context.close_output();
+            }
+            _ => context.set_timer(time::later(time::now(), CLOSE_GRACE)),
         }
     }
 
@@ -273,7 +313,7 @@ impl Codec {
     #[cold]
     fn pass_on_close(&mut self, close: DeferredClose, context: &mut CodecContext<'_>) {
         let is_paused = context.is_paused();
-        if !is_paused || (close == DeferredClose::Overdue && !self.may_owe_reply) {
+        if !is_paused || (close == DeferredClose::Overdue && !self.reader.may_owe_reply()) {
             self.deferred_close = None;
             context.pass(self, Event::EndOfInput);
             if is_paused {
@@ -384,7 +424,7 @@ impl Codec {
         };
         context.fire(self, message);
         // Set afterwards, because a task's replies to earlier messages come down during the call.
-        (self.may_owe_reply, self.has_passed_message) = (true, true);
+        self.reader.note_message(context.recent_time());
         Ok(())
     }
 
@@ -425,6 +465,7 @@ impl Codec {
         context.set_state(Close { code, reason: reason.to_owned() });
         if self.ping_scan.is_running() && context.is_paused() {
             self.deferred_close = Some(DeferredClose::InGrace);
+            self.ending.take_if(|ending| matches!(ending, Ending::CloseBehindMessages(_)));
             context.set_timer(time::later(time::now(), CLOSE_GRACE));
         } else {
             context.pass(self, Event::EndOfInput);

@@ -28,6 +28,7 @@ mod frame;
 mod handshake;
 mod message;
 mod ping_scan;
+mod reader;
 mod server;
 
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Finding pings in input that a pause keeps from being decoded.
+//! Finding pings and the Close in input that a pause keeps from being decoded.
 //!
 //! A task that only writes, or that is busy, leaves its channel paused. Its peer still expects pongs. The frames stay in
 //! the stream meanwhile, so the pause holds back messages as it does on any channel.
@@ -43,8 +43,13 @@ impl PingScan {
         self.scanned = self.scanned.saturating_sub(len as u64);
     }
 
-    /// The data of the next ping in `unread`, whose first frame starts at `first_frame`.
-    pub(super) fn next_ping(&mut self, unread: &[u8], first_frame: u64, must_be_masked: bool) -> Option<Box<[u8]>> {
+    /// The next ping or Close in `unread`, with its data. The first frame starts at `first_frame`.
+    pub(super) fn next(
+        &mut self,
+        unread: &[u8],
+        first_frame: u64,
+        must_be_masked: bool,
+    ) -> Option<(Opcode, Box<[u8]>)> {
         self.scanned = self.scanned.max(first_frame);
         while self.scanned < MAX_SCANNED_BYTES {
             let bytes = unread.get(self.scanned as usize..)?;
@@ -54,13 +59,14 @@ impl PingScan {
                 break;
             };
             let (header, rest) = parsed?;
-            let ping = if header.opcode == Opcode::Ping { Some(rest.get(..header.len as usize)?) } else { None };
+            let is_sought = matches!(header.opcode, Opcode::Ping | Opcode::Close);
+            let data = if is_sought { Some(rest.get(..header.len as usize)?) } else { None };
             self.scanned = header.len.saturating_add(self.scanned + (bytes.len() - rest.len()) as u64);
-            if let Some(data) = ping {
-                let Some(mask) = header.mask else { return Some(data.into()) };
+            if let Some(data) = data {
+                let Some(mask) = header.mask else { return Some((header.opcode, data.into())) };
                 let mut unmasked = Vec::new();
                 mask.append(data, &mut unmasked);
-                return Some(unmasked.into());
+                return Some((header.opcode, unmasked.into()));
             }
         }
         self.guard = None;

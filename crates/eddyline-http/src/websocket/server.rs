@@ -74,8 +74,7 @@ impl Upgrade {
         self.pipeline(Pipeline::on_link::<Messages>().handle(read))
     }
 
-    /// Gives the WebSocket to a task. Pings are answered whether or not the task reads, and so is the peer's Close unless
-    /// unread messages wait before it.
+    /// Gives the WebSocket to a task. Pings and the peer's Close are answered whether or not the task reads.
     pub fn spawn<F>(self, serve: impl FnOnce(Connection<Messages>) -> F + 'static) -> Reply
     where
         F: Future<Output = Result<(), eddyline::Error>> + 'static,

@@ -1,8 +1,10 @@
 //! A WebSocket whose task is not reading: its pings and its Close are still answered, and its messages still wait.
 
+use std::sync::Mutex;
+
 use eddyline::testing::TestChannel;
 use eddyline::{Connection, Error, Event, time};
-use eddyline_http::websocket::{self, Messages};
+use eddyline_http::websocket::{self, Messages, OwnedMessage};
 use eddyline_http::{Http, Router};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -61,6 +63,57 @@ fn a_shutdown_ends_a_task_that_only_writes_but_not_one_that_is_working_on_a_mess
     busy.advance(seconds(101));
     let output: Vec<_> = frames(&busy).into_iter().filter(|frame| frame.0 != PING).collect();
     assert_eq!(output, [(TEXT, b"one".to_vec()), closing(1001)]);
+}
+
+async fn subscribe_and_tick(mut socket: Connection<Messages>) -> Result<(), Error> {
+    socket.read().await?;
+    loop {
+        socket.write("tick").await?;
+        time::sleep(seconds(1)).await;
+    }
+}
+
+#[test]
+fn a_shutdown_ends_a_task_that_has_read_a_subscription_whether_its_feed_is_busy_or_quiet() {
+    let quiet = served_by(|mut socket| async move {
+        socket.read().await?;
+        tick_hourly(socket).await
+    });
+    for channel in [served_by(subscribe_and_tick), quiet] {
+        channel.receive(frame(TEXT, "subscribe"));
+        channel.advance(seconds(35));
+        channel.control().fire_event(Event::Shutdown);
+        channel.advance(seconds(6));
+        assert_eq!(frames(&channel).pop(), Some(closing(1001)));
+    }
+}
+
+#[test]
+fn a_close_behind_messages_that_a_task_never_reads_is_answered() {
+    for channel in [served_by(subscribe_and_tick), served_by(tick_hourly)] {
+        channel.receive(frame(TEXT, "subscribe"));
+        channel.receive([frame(TEXT, "unsubscribe"), frame(CLOSE, [15, 160])].concat());
+        channel.advance(seconds(6));
+        assert_eq!(frames(&channel).pop(), Some(closing(4000)));
+        assert!(channel.output_has_ended());
+    }
+}
+
+#[test]
+fn a_task_that_rests_between_messages_gets_all_that_came_before_the_close() {
+    static READ: Mutex<Vec<OwnedMessage>> = Mutex::new(Vec::new());
+    let channel = served_by(|mut socket| async move {
+        loop {
+            time::sleep(seconds(7)).await;
+            let Some(message) = socket.read().await? else { return Ok(()) };
+            READ.lock().unwrap().push(message);
+        }
+    });
+    channel.receive([frame(TEXT, "one"), frame(TEXT, "two"), frame(CLOSE, [3, 232])].concat());
+    channel.end_input();
+    channel.advance(seconds(30));
+    assert_eq!(frames(&channel), [closing(1000)]);
+    assert_eq!(*READ.lock().unwrap(), ["one", "two"].map(|text| OwnedMessage::Text(text.into())));
 }
 
 #[test]
