@@ -71,6 +71,10 @@ impl<M: Multiplexer> Driver<M> {
             deadline = earlier(deadline, Some(state.last_heard + self.ping_period));
         }
         adjust_windows(&mut state, is_busy, paused, channel, now);
+        let State { pieces, quinn, .. } = &mut *state;
+        if let Err(error) = pieces.reserve(quinn) {
+            return channel.fail(error.into());
+        }
         while let Some(event) = state.quinn.poll_endpoint_events() {
             // The endpoint hears of the end when the channel has closed, so that the handle is not reused before.
             if !event.is_drained()

@@ -36,6 +36,7 @@ mod driver;
 mod endpoint;
 mod ids;
 mod listener;
+mod pieces;
 mod streams;
 mod windows;
 

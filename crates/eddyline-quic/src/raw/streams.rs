@@ -11,6 +11,7 @@ use eddyline::channel::{Budget, Control};
 use eddyline::memory::pool;
 use quinn_proto::{ConnectionError, Event, ReadError, SendDatagramError, StreamEvent as QuinnEvent, WriteError};
 
+use super::pieces::Pieces;
 use super::windows::{ReceiveWindow, SendWindow};
 use super::{Dir, StreamId};
 use crate::QuicError;
@@ -39,6 +40,7 @@ pub(super) struct State {
     pub(super) quinn: quinn_proto::Connection,
     pub(super) receive_window: ReceiveWindow,
     pub(super) send_window: SendWindow,
+    pub(super) pieces: Pieces,
     pub(super) last_heard: Instant,
     ending: Option<Box<QuicError>>,
 }
@@ -152,7 +154,8 @@ impl Streams {
 impl Streams {
     /// Appends up to `max_bytes` of a stream to `buffer`.
     pub fn read(&self, id: StreamId, buffer: &mut Vec<u8>, max_bytes: usize) -> ReadEnd {
-        let State { quinn, receive_window, .. } = &mut *self.state();
+        let State { quinn, receive_window, pieces, .. } = &mut *self.state();
+        pieces.note_arrived(quinn);
         let mut stream = quinn.recv_stream(id);
         let Ok(mut chunks) = stream.read(true) else { return ReadEnd::Finished };
         let mut room = max_bytes;
@@ -161,6 +164,7 @@ impl Streams {
                 Ok(Some(_)) if room == 0 => break ReadEnd::Limit,
                 Ok(Some(chunk)) => {
                     room -= chunk.bytes.len();
+                    pieces.note_read();
                     pool::reserve(buffer, chunk.bytes.len());
                     buffer.extend_from_slice(&chunk.bytes);
                 }
@@ -266,7 +270,9 @@ impl Streams {
 impl Streams {
     pub(super) fn new(quinn: quinn_proto::Connection, budget: &Budget, now: Instant) -> Self {
         let (receive_window, send_window) = (ReceiveWindow::new(budget, now), SendWindow::new(budget));
-        let state = State { quinn, receive_window, send_window, last_heard: now, ending: None }.into();
+        let state =
+            State { quinn, receive_window, send_window, pieces: Pieces::new(budget), last_heard: now, ending: None }
+                .into();
         Self(Rc::new(Shared { control: OnceCell::new(), is_advancing: Cell::new(false), pauses: Rc::default(), state }))
     }
 

@@ -78,3 +78,23 @@ fn the_window_of_a_paused_stream_counts_until_the_peer_has_used_it_up() {
         assert!(budget.used() <= 2 * UNCOUNTED_BYTES, "{}", budget.used());
     });
 }
+
+#[test]
+fn single_bytes_on_many_streams_count_for_what_they_hold_and_cost_the_connection_if_there_is_no_room() {
+    with_both_sides(async |client, _, budget| {
+        let ids = Vec::from_iter(std::iter::from_fn(|| client.open(Dir::Bi)));
+        let trickle = async || {
+            for _ in 0..30 {
+                ids.iter().for_each(|&id| _ = client.write(id, &mut vec![0].into()));
+                time::sleep(seconds(1)).await;
+            }
+        };
+        trickle().await;
+        assert!(budget.used() > 6 << 20 && client.ending().is_none(), "{}", budget.used());
+
+        let mut others = budget.reserve();
+        others.force_resize(60 << 20);
+        trickle().await;
+        assert!(client.ending().is_some());
+    });
+}
