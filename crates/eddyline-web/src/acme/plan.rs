@@ -68,6 +68,11 @@ impl Plan {
         }
         Ok(Some(Self { authority, hosts }))
     }
+
+    /// A server starts without this, since it can serve the certificates that it has, but it could keep no new one.
+    pub(crate) fn check_storage_is_writable(&self) -> Result<()> {
+        self.authority.storage.check_writable().at("storage").at("acme")
+    }
 }
 
 fn name_of(host: &HostPattern) -> Result<String> {

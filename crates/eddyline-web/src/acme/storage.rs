@@ -49,6 +49,13 @@ impl Storage {
         Self(root.join(place.replace(|it: char| !it.is_ascii_alphanumeric() && !matches!(it, '.' | '-'), "_")))
     }
 
+    /// Tries whether files can be made, with one that has no name and so leaves nothing behind.
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        let nearest = self.0.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+        let made = tempfile::tempfile_in(nearest).map_err(|error| io::Error::from(error.kind()));
+        made.map(drop).map_err(|error| while_doing(format_args!("write in {nearest:?}"), error))
+    }
+
     /// The account's key, which is made at the first call and never replaced.
     pub(super) fn account_key(&self) -> io::Result<(Key, PrivateKeyDer<'static>)> {
         let path = self.0.join("account.key");

@@ -141,9 +141,11 @@ impl Config {
     /// Does all that starting a server would, short of listening or writing anything. It makes blocking calls.
     ///
     /// # Errors
-    /// The first thing that would stop the start, such as a missing folder or two sites for one host.
+    /// The first thing that would stop the start, such as a missing folder or two sites for one host, or a storage
+    /// for ACME that cannot be written.
     pub fn check(&self) -> Result<(), ConfigError> {
-        Table::compile(self, None).map(drop).map_err(|problem| self.explain(&problem))
+        let check_acme = |table: Table| table.acme.iter().try_for_each(|plan| plan.check_storage_is_writable());
+        Table::compile(self, None).and_then(check_acme).map_err(|problem| self.explain(&problem))
     }
 
     /// A path that the file names, as the process can open it.

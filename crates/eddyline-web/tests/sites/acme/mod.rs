@@ -337,6 +337,8 @@ fn what_acme_cannot_do_is_refused_with_the_cure() {
         ("admin@a.test", "Admin <admin@a.test>", "acme.email", "one address"),
         ("[acme]", "[acme]\nstorage = 'no/such'", "acme.storage", "create it"),
         ("[acme]", "[acme]\nstorage = 'www/index.html'", "acme.storage", "name a folder"),
+        // Not even root can make a file there.
+        ("[acme]", "[acme]\nstorage = '/proc/acme'", "acme.storage", "cannot write in"),
         ("[acme]", "[acme]\nroots = 'gone.pem'", "acme.roots", "gone.pem"),
         ("email", "mail", "acme.mail", "`email`"),
     ] {
