@@ -36,8 +36,9 @@ use crate::{Error, IntoReply, Reply, Request, Response, Service};
 /// # std::io::Result::Ok(())
 /// ```
 ///
-/// Only regular files are served, and no symbolic link leads out of the directory. A response is never older than
-/// its request: change a file, or replace the whole directory, and the next request sees it.
+/// Only regular files are served, and no symbolic link leads out of the directory. The cache's `dump.rdb` and
+/// `appendonlydir` are hidden. A response is never older than its request: change a file, or replace the whole directory,
+/// and the next request sees it.
 #[derive(Clone)]
 pub struct Files(Arc<Site>);
 

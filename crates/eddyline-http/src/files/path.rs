@@ -39,6 +39,8 @@ impl Site {
     pub(super) fn shows(&self, name: &[u8]) -> bool {
         match name {
             b"." | b".." => false,
+            // The cache, like Redis, saves all its data under these names in whichever folder it was started in.
+            b"dump.rdb" | b"temp-dump.rdb" | b"appendonlydir" => false,
             b".well-known" => true,
             _ => self.shows_dot_files || !name.starts_with(b"."),
         }

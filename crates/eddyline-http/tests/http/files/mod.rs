@@ -329,3 +329,15 @@ fn a_root_that_is_no_directory_is_named_in_the_error() {
         assert!(message.contains(name) && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn what_the_cache_has_saved_in_the_folder_is_neither_served_nor_listed() {
+    let saved = ["dump.rdb", "temp-dump.rdb", "appendonlydir/appendonly.aof.1.incr.aof", "app/dump.rdb"];
+    let site = Site::with(&saved.map(|name| (name, "data")));
+    site.write("library.rdb", "public");
+    serve(&site.files().listing(true).dot_files(true), |visitor| {
+        assert_eq!(saved.map(|name| visitor.fetch(&format!("/{name}"), &[]).0), [404; 4]);
+        let listing = visitor.see("/", &[]);
+        assert!(listing.contains("library.rdb") && !listing.contains("dump") && !listing.contains("appendonly"));
+    });
+}
