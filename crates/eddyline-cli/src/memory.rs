@@ -31,3 +31,10 @@ fn return_free_pages(period: Duration) {
         unsafe { libmimalloc_sys::mi_collect(false) };
     }
 }
+
+/// Gives back the calling thread's pages whose blocks other threads have freed, which only this thread can do.
+#[expect(unsafe_code, reason = "mimalloc's collection has no safe interface")]
+pub(crate) fn collect_own_pages() {
+    // SAFETY: it touches only memory that is free, and any thread may call it.
+    unsafe { libmimalloc_sys::mi_collect(true) };
+}

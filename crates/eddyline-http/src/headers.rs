@@ -140,6 +140,13 @@ impl<'a> Headers<'a> {
         self.get("content-type").and_then(|value| value.split(';').next()).unwrap_or_default().trim_ascii()
     }
 
+    /// Whether a response with these fields is a stream of events or of gRPC messages, which may be quiet for any time.
+    #[cfg(feature = "client")]
+    pub(crate) fn may_be_quiet(&self) -> bool {
+        let media_type = self.media_type();
+        media_type.eq_ignore_ascii_case("text/event-stream") || media_type.starts_with("application/grpc")
+    }
+
     /// Adds a field that is known to be valid.
     pub(crate) fn push(&mut self, name: &str, value: &[u8]) {
         const USUAL_BYTES: usize = 256;

@@ -39,6 +39,7 @@ mod sideband;
 pub mod sse;
 mod target;
 pub mod testing;
+mod totals;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 

@@ -13,7 +13,7 @@
 
 pub use crate::broadcast::{ChannelGroup, GroupError, Member};
 pub use crate::control::{
-    Backpressure, Budget, ChannelId, Control, Handle, Held, InputState, KeepReading, Limits, LookAhead, OutputState,
-    OverBudget, Pause, RemoteControl, RemoteHandle, Reservation, WriteError,
+    Backpressure, Budget, ChannelId, Claim, Control, Handle, Held, InputState, KeepReading, Limits, LookAhead,
+    OutputBudget, OutputState, OverBudget, Pause, RemoteControl, RemoteHandle, Reservation, WriteError,
 };
 pub use crate::pipeline::channel::Channel;

@@ -35,6 +35,9 @@ pub enum Error {
     /// More output waited than [`Limits::max_backlog_bytes`](crate::channel::Limits::max_backlog_bytes).
     #[error("more than {0} bytes wait for the peer; heed `is_writable`, or raise `max_backlog_bytes`")]
     OutputOverflow(u64),
+    /// An [`OutputBudget`](crate::channel::OutputBudget) of this many bytes was full, and the peer among the slowest.
+    #[error("more than {0} bytes of output waited for slow peers, and this one was among the slowest")]
+    OverOutputBudget(usize),
     /// Output waited for [`Limits::stall_timeout`](crate::channel::Limits::stall_timeout) and none of it left.
     #[error("no output could be sent for {0:?}")]
     Stalled(Duration),
@@ -101,7 +104,7 @@ impl From<Error> for io::Error {
             Error::Stalled(_) | Error::Idle(_) => io::ErrorKind::TimedOut,
             Error::Stopped => io::ErrorKind::ConnectionAborted,
             Error::Closed => io::ErrorKind::BrokenPipe,
-            Error::OverBudget(_) => io::ErrorKind::OutOfMemory,
+            Error::OverBudget(_) | Error::OverOutputBudget(_) => io::ErrorKind::OutOfMemory,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)

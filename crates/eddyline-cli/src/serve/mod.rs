@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use eddyline::event_loop::LoopOptions;
 use eddyline::signal::{Signal, Signals};
 use eddyline::{Server, stage, task};
 use eddyline_web::{CertificateFailure, Listening, WebServer, certificate_failures};
@@ -27,6 +28,8 @@ pub(crate) fn run(options: Options) -> crate::Result {
     // Each connection may need a second descriptor, for a file or a back end.
     let max_connections = usize::try_from(eddyline::process::raise_descriptor_limit()? / 2)?;
     let server = Server::unbound().max_connections(max_connections).drain_delay(options.operations.drain_delay);
+    let server =
+        server.loop_options(LoopOptions { after_burst: crate::memory::collect_own_pages, ..Default::default() });
     let _admin = options.operations.start_admin(|admin| admin.problems(certificate_problems))?;
     let served = server.run_set(async move |listeners| {
         let signals = Signals::new(&[Signal::HANG_UP, Signal::USER_1])?;

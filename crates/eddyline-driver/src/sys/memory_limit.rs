@@ -1,9 +1,12 @@
-//! How much memory the process may use: the machine's, or less if its control group says so.
+//! How much memory the process may use: the machine's, or less if its control group or a resource limit says so.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The machine's memory in bytes, or the lowest limit on the process's control group and the groups above it.
+use rustix::process::{Resource, getrlimit};
+
+/// How many bytes of memory the process may use: the machine's, or less under a limit on its control group, as in a
+/// container, or on its data or address space, as from `ulimit`. It reads files under `/proc` and `/sys`.
 #[expect(unsafe_code, reason = "`sysconf` has no safe interface")]
 pub fn memory_limit() -> u64 {
     // SAFETY: it takes no pointer.
@@ -11,7 +14,11 @@ pub fn memory_limit() -> u64 {
     let machine = ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE));
     // A system without control groups has neither file.
     let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default();
-    group_limit(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo")).map_or(machine, |limit| limit.min(machine))
+    let group = group_limit(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
+    [group, getrlimit(Resource::Data).current, getrlimit(Resource::As).current]
+        .into_iter()
+        .flatten()
+        .fold(machine, u64::min)
 }
 
 /// The arguments are the contents of the process's `cgroup` and `mountinfo` files, which proc(5) describes.

@@ -1,5 +1,6 @@
 //! Sending a body no faster than the peer takes it, and at the length that its head declared, on any version of HTTP.
 
+use std::borrow::Cow;
 use std::task::{Context, Poll};
 use std::{io, mem};
 
@@ -16,6 +17,10 @@ use crate::{Error, Headers, Result};
 
 /// A body that is always ready gives way to others after this many pieces.
 const MAX_PIECES_PER_TURN: usize = 256;
+/// About how much of a stream piles up while nobody reads it: a piece here, one in the body, and a back end's next.
+const STREAM_BYTES: usize = 256 << 10;
+/// What bytes that others hold too count for at most. A short file's stay in memory when its cache has let go of them.
+const MAX_SHARED_BYTES: usize = 64 << 10;
 
 /// How one version of HTTP frames a body.
 pub(crate) trait BodySink {
@@ -44,6 +49,7 @@ pub(crate) struct BodyWriter {
     /// What is left of the declared length, besides `rest`.
     owed: Option<u64>,
     written_bytes: u64,
+    held_bytes: usize,
     /// The body is a gRPC response.
     pub(crate) is_grpc: bool,
     /// Ends when the regions of a file have been sent, after which the reader can tell whether they were all intact.
@@ -63,7 +69,20 @@ pub(crate) enum Written {
 
 impl BodyWriter {
     pub(crate) fn new(body: Body, declared_len: Option<u64>) -> Self {
-        Self { body, rest: Bytes::new(), owed: declared_len, written_bytes: 0, is_grpc: false, regions_sent: None }
+        let held_bytes = match &body.0 {
+            Source::Plain(Cow::Borrowed(_)) | Source::File(_) => 0,
+            Source::Plain(Cow::Owned(bytes)) => bytes.len(),
+            Source::Shared(bytes) if bytes.is_unique() => bytes.len(),
+            Source::Shared(bytes) => bytes.len().min(MAX_SHARED_BYTES),
+            Source::Channel(_) | Source::Stream(_) => STREAM_BYTES,
+        };
+        let (rest, owed) = (Bytes::new(), declared_len);
+        Self { body, rest, owed, written_bytes: 0, held_bytes, is_grpc: false, regions_sent: None }
+    }
+
+    /// About how much memory the body keeps while it waits for room.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     pub(crate) fn body(&self) -> &Body {

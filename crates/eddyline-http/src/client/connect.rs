@@ -15,6 +15,7 @@ use eddyline_tls::{Connector, Session};
 use futures_lite::future::BoxedLocal;
 
 use super::pools::OriginPool;
+use crate::totals::OUTPUT_BUDGET;
 
 /// How long the addresses of a name are used before it is looked up again.
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(5);
@@ -89,6 +90,7 @@ impl OriginPool {
         let client = client.connect_timeout(limits.connect_timeout.saturating_sub(time::recent() - began));
         // The server may have moved, so after a failure the next connection looks its name up.
         let control = client.connect(endpoint, pipeline).await.inspect_err(|_| self.addresses.expires.set(None))?;
+        control.set_output_budget(&OUTPUT_BUDGET);
         if self.origin.is_secure() {
             let mut unfinished = AbortOnDrop(Some(&control));
             Session::established(&control).await?;

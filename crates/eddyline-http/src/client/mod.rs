@@ -85,7 +85,8 @@ pub struct Limits {
     /// How long looking up a name and connecting may take. 10 s by default.
     pub connect_timeout: Duration,
     /// How long the server may take over the head of its response, and how long it may then fall silent or refuse the
-    /// request's body. Time in which it is the caller that holds a body up does not count. 60 s by default.
+    /// request's body. Time in which it is the caller that holds a body up does not count, and an event stream or a
+    /// gRPC response that has started may be silent for any time. 60 s by default.
     pub response_timeout: Duration,
     /// The longest head of a response. 64 KiB by default.
     pub max_head_bytes: usize,
@@ -101,6 +102,15 @@ impl Default for Limits {
             max_head_bytes: 64 << 10,
             pool: pool::Limits { max_connections: 1024, ..pool::Limits::default() },
         }
+    }
+}
+
+impl Limits {
+    /// The defaults of a [`Proxy`](crate::Proxy), which has no limit on connections. Event streams, long polls and slow
+    /// clients each keep one for minutes, so other requests must not wait for theirs. The server's limit on its own
+    /// connections bounds their number.
+    pub fn for_proxy() -> Self {
+        Self { pool: pool::Limits { max_connections: usize::MAX, ..pool::Limits::default() }, ..Self::default() }
     }
 }
 

@@ -1,19 +1,26 @@
 //! Keeping one of a proxy's clients from taking every connection to a back end.
 //!
 //! An HTTP/2 client can have hundreds of requests open on one connection, and each takes a whole HTTP/1.1 connection to
-//! the back end. That is allowed while the pool has plenty left.
+//! the back end. That is allowed while the pool and the process's descriptors have plenty left.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use eddyline::pool::{AcquireError, Limits};
 use eddyline::time;
 use event_listener::{Event, IntoNotification};
 
-/// Once three quarters of a pool are in use, a caller gets no more connections than a browser would open.
+use crate::totals::DESCRIPTORS;
+
+/// Once a pool is tight, a caller gets no more connections than a browser would open.
 const TIGHT_SHARE: usize = 6;
+/// With this many connections a pool is tight, whatever its own limit: all loops' pools together then have a quarter of
+/// the descriptors. With half as many again, a caller gets only the one that an HTTP/1.1 client would.
+static PLENTY: LazyLock<usize> =
+    LazyLock::new(|| (*DESCRIPTORS / 4 / std::thread::available_parallelism().map_or(1, usize::from)).max(768));
 /// A waiter is woken when its own caller gives a connection back. This often it looks whether others have.
 const RECHECK_PERIOD: Duration = Duration::from_millis(250);
 
@@ -43,7 +50,12 @@ impl Shares {
     ) -> Option<Share> {
         let mut accounts = self.0.borrow_mut();
         let account = accounts.entry(caller).or_default();
-        (account.held < TIGHT_SHARE || leased() < limits.max_connections - limits.max_connections / 4).then(|| {
+        let has_room = match account.held {
+            0 => true,
+            1..TIGHT_SHARE => leased() < *PLENTY + *PLENTY / 2,
+            _ => leased() < (limits.max_connections - limits.max_connections / 4).min(*PLENTY),
+        };
+        has_room.then(|| {
             account.held += 1;
             Share(self.clone(), caller)
         })

@@ -1,6 +1,7 @@
 //! A request's way through the cache, the lookup and compression to its response.
 
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use eddyline::{fs, time, while_doing};
@@ -67,19 +68,25 @@ impl Files {
         match found {
             Ok(Found::File(file)) => Ok(self.compress_and_send(file, search, request)),
             Ok(Found::Directory) if search.wanted == Wanted::Path => Ok(redirect_to_directory(&request).into_reply()),
-            Ok(Found::Listing(entries)) if search.wanted == Wanted::Path => {
-                let page = listing::page(entries, url_path == "/", request.path());
-                #[cfg(feature = "compression")]
-                if self.0.compresses {
-                    let is_head = request.method() == http::Method::HEAD;
-                    return crate::middleware::compression::encode(page, search.codings.iter().next(), is_head);
-                }
-                Ok(page.into_reply())
+            Ok(Found::Listing(path)) if search.wanted == Wanted::Path => {
+                Ok(Reply::later(self.clone().list(path, request.into_owned())))
             }
             Ok(_) => Ok(self.answer_without_file(search.wanted, request)),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(StatusCode::FORBIDDEN.into()),
-            Err(error) => Err(Error::internal(while_doing(format_args!("read {url_path:?}"), error))),
+            Err(error) => Err(unreadable(url_path, error)),
         }
+    }
+
+    async fn list(self, path: PathBuf, request: Request<'static>) -> Result<Reply> {
+        let (url_path, rows) =
+            (request.relative_path(), despite_half_close(listing::make(self.0.clone(), path)).await?);
+        let page = listing::page(rows.map_err(|error| unreadable(url_path, error))?, url_path == "/", request.path());
+        #[cfg(feature = "compression")]
+        if self.0.compresses {
+            let (coding, is_head) =
+                (Conditions::of(&request).codings.iter().next(), request.method() == http::Method::HEAD);
+            return crate::middleware::compression::encode(page, coding, is_head);
+        }
+        Ok(page.into_reply())
     }
 
     #[cfg_attr(not(feature = "compression"), expect(unused_mut, reason = "only compression changes the file"))]
@@ -124,6 +131,13 @@ impl Wanted {
             Self::Path | Self::FileAlone => request.relative_path(),
             Self::Fallback => "/",
         }
+    }
+}
+
+fn unreadable(url_path: &str, error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::PermissionDenied => StatusCode::FORBIDDEN.into(),
+        _ => Error::internal(while_doing(format_args!("read {url_path:?}"), error)),
     }
 }
 

@@ -12,7 +12,6 @@ use rustix::io::Errno;
 
 use super::Site;
 use super::asset::{Content, Origin, Representation};
-use super::listing::{self, Listing};
 use super::media_type::{self, MediaType, SNIFFED_BYTES};
 use super::path::SitePath;
 use crate::coding::{Coding, Codings};
@@ -41,7 +40,8 @@ pub(super) enum Found {
     File(Representation),
     /// The path names a directory that has an index or a listing, but lacks its slash.
     Directory,
-    Listing(Listing),
+    /// The path names a directory that is to be listed, here below the root.
+    Listing(PathBuf),
     Nothing,
 }
 
@@ -82,11 +82,7 @@ impl<'l> Lookup<'l> {
             return self.load(index);
         }
         let directory = if self.site.lists_directories { self.open(path.to_owned())? } else { None };
-        match directory.filter(|opened| opened.kind.is_dir()) {
-            None => Ok(Found::Nothing),
-            Some(_) if self.mode == Mode::CachesOnly => Err(ErrorKind::WouldBlock.into()),
-            Some(directory) => listing::read(self.site, path, &directory.file).map(Found::Listing),
-        }
+        Ok(directory.filter(|opened| opened.kind.is_dir()).map_or(Found::Nothing, |opened| Found::Listing(opened.path)))
     }
 
     fn open_index(&mut self, directory: &Path) -> io::Result<Option<Opened>> {

@@ -14,7 +14,7 @@ use crate::body::BodySink;
 use crate::headers::is_about_transport;
 
 /// A long body is written in pieces of this size, so that its message stays under way until the peer has nearly all.
-const PIECE_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 256 << 10;
 /// A file's pieces take no memory, and one of this size refills a socket's buffer with a single `sendfile`.
 const FILE_PIECE_BYTES: u64 = 4 << 20;
 /// Sixteen hexadecimal digits and a line ending.

@@ -15,7 +15,7 @@ use super::balance::stable_hash;
 use super::health::Health;
 use super::private::PrivatePools;
 use super::shed::Shedder;
-use crate::client::{Client, InProgress, Origin, OwnedPool, Versions, invalid_url};
+use crate::client::{Client, InProgress, Limits, Origin, OwnedPool, Versions, invalid_url};
 
 /// The back ends that have been started.
 static STARTED: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
@@ -135,14 +135,14 @@ impl BackEnd {
             return Err(invalid_url(url, "cannot have a query"));
         }
         let base = (path != "/" || url.ends_with('/')).then_some(path);
-        let client = Client::new().versions(versions.unwrap_or(Versions::Http1));
+        let client = Client::new().limits(Limits::for_proxy()).versions(versions.unwrap_or(Versions::Http1));
         Ok(Self::with(Settings { url: url.into(), origin, base, versions, client, check: None }))
     }
 
     /// Reaches it with the settings of `client`: its limits, its TLS, its resolver and, unless the URL asks for HTTP/2,
     /// its [`Versions`].
     ///
-    /// Without this it has [`Versions::Http1`]. On HTTP/2 all users' requests share connections, and a back end may close
+    /// Without this it has [`Limits::for_proxy`] and [`Versions::Http1`]. On HTTP/2 all users' requests share connections, and a back end may close
     /// one because a single user cancels too many.
     #[must_use]
     pub fn client(self, client: Client) -> Self {

@@ -12,6 +12,7 @@ use eddyline::pipeline::FileRegion;
 use eddyline::{fs, time, while_doing};
 use http::StatusCode;
 
+use crate::totals::MEMORY_BYTES;
 use crate::{Body, Error, Result};
 
 pub(super) const DEFAULT_MAX_BYTES: u64 = 1 << 30;
@@ -22,7 +23,7 @@ const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 const PROGRESS_BYTES: u64 = 1 << 10;
 
 /// For the whole process. Without room here, a body goes to a file however short it is.
-static MEMORY: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 << 20));
+static MEMORY: LazyLock<Budget> = LazyLock::new(|| Budget::new((*MEMORY_BYTES / 16).min(64 << 20)));
 /// For the whole process. Without room here, a body is refused.
 static DISK: LazyLock<Budget> = LazyLock::new(|| Budget::new(usize::try_from(16_u64 << 30).unwrap_or(usize::MAX)));
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eddyline::channel::Backpressure;
+use eddyline::channel::{Backpressure, Limits};
 use eddyline::net::Incoming;
 use eddyline::pipeline::Stream;
 use eddyline::{Connection, Error, Event, Handle, Pipeline, time};
@@ -26,6 +26,8 @@ pub(super) fn to(mut back_end: Connection<Stream>, is_websocket: bool, in_progre
         let _in_progress = in_progress;
         // Each direction waits only for its own receiver; else two peers that both write first would deadlock.
         client.set_backpressure(Backpressure::KeepReading);
+        // A client may pause for any time, as a terminal does that shows a log. The output budget bounds what such hold.
+        client.set_limits(Limits { stall_timeout: Duration::MAX, ..client.limits() });
         let (to_client, to_back_end) = (client.handle(), back_end.handle());
         let [mut sent, mut received] = [(); 2].map(|()| is_websocket.then(Frames::default));
         let upstream = async {

@@ -4,15 +4,13 @@
 //! that slow downloads hold up no other request, and clients that read nothing cannot take every descriptor.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
 
-use rustix::process::{Resource, getrlimit};
+use crate::totals::DESCRIPTORS;
 
 const OWN_PLACES: usize = 32;
 const RESERVE_BYTES: u64 = 128 << 20;
-/// It is read at first need, by when the server has raised the limit.
-static RESERVE_FILES: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4);
 
 /// What a response holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +75,8 @@ impl Drop for Place {
 
 impl Reserve {
     fn has_room(&self) -> bool {
-        self.files.load(Ordering::Relaxed) < *RESERVE_FILES && self.bytes.load(Ordering::Relaxed) < RESERVE_BYTES
+        self.files.load(Ordering::Relaxed) < *DESCRIPTORS as u64 / 4
+            && self.bytes.load(Ordering::Relaxed) < RESERVE_BYTES
     }
 
     /// The counter for `content`, and what that adds to it.

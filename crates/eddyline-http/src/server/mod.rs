@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use eddyline::Pipeline;
+use eddyline::channel::OutputBudget;
 use eddyline::net::{Pipelines, Protocol};
 
 use self::content::Reserve;
@@ -27,6 +28,7 @@ pub use self::exchange::ResponseEnd;
 pub use self::limits::Limits;
 pub use self::recognise::is_http;
 pub use self::stats::{ResponseCounts, response_counts};
+use crate::totals::OUTPUT_BUDGET;
 use crate::{Request, Service};
 
 /// Serves HTTP/1.1 and HTTP/2 with one [`Service`], and HTTP/3 too with the feature `http3`. Clones share it.
@@ -49,6 +51,7 @@ struct Settings {
     observer: Option<Observer>,
     observer_switch: Option<Arc<AtomicBool>>,
     reserve: Arc<Reserve>,
+    output_budget: OutputBudget,
 }
 
 impl Settings {
@@ -62,13 +65,22 @@ impl Http {
     /// A server with the default limits.
     pub fn new(service: impl Service) -> Self {
         let (limits, observer, observer_switch, reserve) = Default::default();
-        Self(Arc::new(Settings { limits, service: Arc::new(service), observer, observer_switch, reserve }))
+        let (service, output_budget) = (Arc::new(service), OUTPUT_BUDGET.clone());
+        Self(Arc::new(Settings { limits, service, observer, observer_switch, reserve, output_budget }))
     }
 
     /// Changes the limits.
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
         Arc::make_mut(&mut self.0).limits = limits;
+        self
+    }
+
+    /// Changes the total for responses, WebSocket messages and tunnels' bytes that wait for slow clients. Past it the
+    /// slowest are cut off. By default all of a process's servers and clients share a quarter of its memory.
+    #[must_use]
+    pub fn output_budget(mut self, budget: OutputBudget) -> Self {
+        Arc::make_mut(&mut self.0).output_budget = budget;
         self
     }
 

@@ -34,6 +34,7 @@ mod routing;
 mod script;
 mod server;
 mod slips;
+mod slow_clients;
 mod sockets;
 mod support;
 mod tls;

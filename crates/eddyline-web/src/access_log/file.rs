@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -18,7 +18,7 @@ use eddyline::while_doing;
 use rustix::fs::{Access, access};
 
 /// While this much waits, further lines are dropped.
-const MAX_WAITING_BYTES: usize = 64 << 20;
+static MAX_WAITING_BYTES: LazyLock<usize> = LazyLock::new(|| (eddyline::memory::limit() / 32).min(64 << 20) as usize);
 /// The writer lets lines gather for this long, so that a busy server does not wake it for each one.
 const GATHER_TIME: Duration = Duration::from_millis(5);
 /// While lines go on being lost, they are reported this often.
@@ -77,6 +77,7 @@ impl LogFile {
 
     /// Opens the file, with blocking calls. Do it once, before the first line.
     pub(crate) fn open(&self) -> io::Result<()> {
+        LazyLock::force(&MAX_WAITING_BYTES);
         let path = &self.0.path;
         lock(&self.0.output).file =
             Some(open(path).map_err(|error| while_doing(format_args!("log to {path:?}"), error))?);
@@ -94,7 +95,7 @@ impl LogFile {
 
     pub(super) fn append(&self, line: &[u8]) {
         let mut waiting = lock(&self.0.waiting);
-        if waiting.text.len() < MAX_WAITING_BYTES {
+        if waiting.text.len() < *MAX_WAITING_BYTES {
             waiting.text.extend_from_slice(line);
         } else {
             waiting.dropped_lines += usize::from(!line.is_empty());

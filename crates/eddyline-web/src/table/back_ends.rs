@@ -18,7 +18,7 @@ use crate::config::{self, At, BackEndTls, Config, Problem, Result, Route};
 pub(super) fn compile(route: &Route, compiler: &mut Compiler<'_>) -> Result<Option<Proxy>> {
     let Some(urls) = &route.proxy else { return Ok(None) };
     let config = compiler.config;
-    let mut limits = Limits::default();
+    let mut limits = Limits::for_proxy();
     limits.response_timeout = route.timeout.map_or(limits.response_timeout, |timeout| timeout.0);
     limits.connect_timeout = route.connect_timeout.map_or(limits.connect_timeout, |timeout| timeout.0);
     let client_settings = (limits, route.back_end_tls.as_ref().map(|tls| fingerprint(tls, config)));

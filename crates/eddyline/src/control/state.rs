@@ -117,6 +117,7 @@ pub(crate) struct State {
     pub(super) peer: Address,
     limits: Rc<Limits>,
     pub(super) input_budget: Budget,
+    pub(super) output_budget: OnceCell<super::OutputBudget>,
     pub(crate) extras: OnceCell<Box<Extras>>,
 }
 
@@ -174,6 +175,7 @@ impl State {
             peer,
             limits,
             input_budget,
+            output_budget: OnceCell::new(),
             extras: OnceCell::new(),
         }
     }

@@ -33,12 +33,14 @@ pub struct ChildChannel(Rc<Transport>);
 crate::opaque_debug!(ChildChannel);
 
 impl ChildChannel {
-    /// Opens a channel with the addresses, the limits and the input budget of `parent`.
+    /// Opens a channel with the addresses, the limits and the budgets of `parent`.
     pub fn open(parent: &Control, pipeline: Pipeline) -> Self {
         let (limits, input_budget) = (Rc::new(parent.limits()), parent.input_budget().clone());
         let backpressure = Backpressure::PauseReading;
         let setup = Setup { pipeline, peer: parent.peer_address(), limits, input_budget, backpressure };
-        Self::carried_by(Carrier::Parent(parent.clone()), &parent.0.core, setup)
+        let child = Self::carried_by(Carrier::Parent(parent.clone()), &parent.0.core, setup);
+        parent.output_budget().inspect(|budget| child.control().set_output_budget(budget));
+        child
     }
 
     pub(crate) fn carried_by(carrier: Carrier, core: &Rc<Core>, setup: Setup) -> Self {

@@ -245,6 +245,7 @@ impl Source for Transport {
         let remains = {
             let mut inner = self.inner.borrow_mut();
             inner.unread.release();
+            inner.wire.claim_backlog();
             (inner.pipeline.take(), inner.deadline.take(), inner.owner.take())
         };
         state.core.contain(|| drop(remains));

@@ -43,6 +43,7 @@ impl Inner {
             self.wire.send();
             self.wire.check_limit();
         }
+        self.wire.claim_backlog();
         if state.output() != OutputState::Open {
             self.wind_down(control);
         }

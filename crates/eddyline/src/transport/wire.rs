@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use eddyline_driver::{Output as Queue, Segment, pool};
 
-use crate::control::{Account, Control, OutputState, Sink, Tail};
+use crate::control::{Account, Claim, Control, OutputState, Sink, Tail};
 use crate::fs::{RegionReader, SEND_WINDOW_BYTES};
 use crate::link::{Payload, Size, Stream};
 
@@ -21,13 +21,15 @@ pub(super) struct Wire {
     in_flight: Size,
     /// The memory that waited at the socket when the last flush ended.
     left_by_last_flush: u64,
+    /// The backlog's share of the output budget.
+    claim: Option<Box<Claim>>,
 }
 
 impl Wire {
     pub(super) fn new(control: Control) -> Self {
         let (gathered, in_flight) = (Queue::default(), Size::default());
         let account = Account::at_socket(control);
-        Self { account, gathered, region: None, gathered_in_files: 0, in_flight, left_by_last_flush: 0 }
+        Self { account, gathered, region: None, gathered_in_files: 0, in_flight, left_by_last_flush: 0, claim: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -140,6 +142,11 @@ impl Wire {
     }
 
     #[inline]
+    pub(super) fn claim_backlog(&mut self) {
+        self.account.control.claim_backlog(&mut self.claim);
+    }
+
+    #[inline]
     pub(super) fn note_sent(&mut self, bytes: u64) {
         // Which bytes left is not known. Taking them from files first errs towards a fuller memory.
         let file = bytes.min(self.in_flight.file);
@@ -153,6 +160,9 @@ impl Wire {
         let more_waits = state.backlog.get() > self.in_flight.total();
         if more_waits || state.output() != OutputState::Open {
             state.mark_dirty();
+        }
+        if self.claim.is_some() {
+            self.claim_backlog();
         }
     }
 }

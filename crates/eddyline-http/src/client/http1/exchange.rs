@@ -29,6 +29,8 @@ pub(super) struct Exchange {
     incoming: Incoming,
     has_heard: bool,
     keep_alive: bool,
+    /// The response has started, and is a stream of events.
+    may_be_quiet: bool,
     /// The socket has failed, so the input that has arrived is read now or never.
     is_disconnected: bool,
     /// The server is not late for anything before this.
@@ -54,6 +56,7 @@ impl Exchange {
             incoming: Incoming::Head { parser, message, slot },
             has_heard: false,
             keep_alive: false,
+            may_be_quiet: false,
             is_disconnected: false,
             first_paused: None,
         })
@@ -155,7 +158,7 @@ impl Exchange {
         channel: &mut Channel<'_, Stream>,
     ) -> Option<Box<Self>> {
         let waits_for_upload = self.upload.is_writing() && channel.backlog() == 0;
-        if waits_for_upload || matches!(self.incoming, Incoming::Body { pause: Some(_), .. }) {
+        if waits_for_upload || self.may_be_quiet || matches!(self.incoming, Incoming::Body { pause: Some(_), .. }) {
             self.waiting_since = now;
         }
         if now < self.deadline() {
@@ -198,6 +201,7 @@ impl Exchange {
         let (body, next) = match len.and_then(|len| input.split_off(..usize::try_from(len).ok()?)) {
             Some(whole) => (whole.to_vec().into(), Incoming::Complete),
             None => {
+                self.may_be_quiet = head.headers.may_be_quiet();
                 let (sender, body) = Body::channel(len);
                 (body, Incoming::Body { decoder: BodyDecoder::lenient(head.framing), sender, pause: None })
             }

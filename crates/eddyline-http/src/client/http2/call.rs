@@ -45,7 +45,7 @@ pub(super) struct Call {
     incoming: Incoming,
     /// It is the caller that holds a body up, and not the server.
     waits_for_caller: bool,
-    /// The response is gRPC's and has started. Such a stream may be quiet for any time, and has deadlines of its own.
+    /// The response has started, and is a stream of events or of gRPC messages.
     may_be_quiet: bool,
     /// The server is not late for anything before this.
     waiting_since: Instant,
@@ -105,7 +105,7 @@ impl Call {
             }
             return;
         }
-        self.may_be_quiet = headers.media_type().starts_with("application/grpc");
+        self.may_be_quiet = headers.may_be_quiet();
         let (body, next) = if is_end {
             (Body::empty(), Incoming::Complete)
         } else {

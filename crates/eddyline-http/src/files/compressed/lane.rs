@@ -21,11 +21,11 @@ const MAX_WAITING_FILES: usize = 256;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// A copy that the cache has dropped lives on while a slow client reads it. This is more than the cache holds, since
 /// only a new copy makes the cache drop one.
-const MAX_LIVE_BYTES: usize = MAX_CACHE_BYTES as usize + (32 << 20);
+static MAX_LIVE_BYTES: LazyLock<usize> = LazyLock::new(|| *MAX_CACHE_BYTES / 2 * 3);
 
-static SHORT: LazyLock<Lane> = LazyLock::new(|| Lane::new("file-compression", 8, MAX_LIVE_BYTES));
+static SHORT: LazyLock<Lane> = LazyLock::new(|| Lane::new("file-compression", 8, *MAX_LIVE_BYTES));
 /// Each thread holds a whole file in memory.
-static LONG: LazyLock<Lane> = LazyLock::new(|| Lane::new("long-file-compression", 2, MAX_LIVE_BYTES));
+static LONG: LazyLock<Lane> = LazyLock::new(|| Lane::new("long-file-compression", 2, *MAX_LIVE_BYTES));
 
 pub(super) struct Lane {
     stage: Closures,

@@ -16,10 +16,11 @@ use self::lane::Lane;
 use super::asset::{Content, Representation};
 use crate::coding::{Coding, Codings};
 use crate::middleware::compression::{MIN_BYTES, is_compressible};
+use crate::totals::MEMORY_BYTES;
 
 /// A longer file would keep its first client waiting for seconds.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-const MAX_CACHE_BYTES: u64 = 64 << 20;
+static MAX_CACHE_BYTES: LazyLock<usize> = LazyLock::new(|| (*MEMORY_BYTES / 16).min(64 << 20));
 /// What a copy is charged besides its bytes.
 const OVERHEAD_BYTES: u64 = 256;
 /// About how many copies of web pages and scripts fill the cache.
@@ -28,7 +29,8 @@ const USUAL_COPIES: usize = 8 << 10;
 static COPIES: LazyLock<Cache<Key, CompressedCopy, ByLength, RandomState>> = LazyLock::new(|| {
     // With more shards, each would be too small for the longest copy.
     let mut options = OptionsBuilder::new();
-    let options = options.shards(1).weight_capacity(MAX_CACHE_BYTES).estimated_items_capacity(USUAL_COPIES).build();
+    let options =
+        options.shards(1).weight_capacity(*MAX_CACHE_BYTES as u64).estimated_items_capacity(USUAL_COPIES).build();
     Cache::with_options(
         options.expect("both capacities are set"),
         ByLength,

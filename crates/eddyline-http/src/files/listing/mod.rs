@@ -8,9 +8,12 @@ use std::fmt::Write;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
+use eddyline::fs;
+use eddyline::stage::{self, Admission, Call, Closures};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rustix::fs::{AtFlags, Dir, FileType, statat};
 
@@ -26,6 +29,11 @@ const STYLE: &str = include_str!("style.css");
 /// The last second of the year 9999, which ends the dates that HTTP can write.
 const MAX_DATE_SECONDS: i64 = 253_402_300_799;
 
+/// A long listing takes many megabytes while it is made, so few are made at once, and none holds up a file.
+static STAGE: LazyLock<Closures> = LazyLock::new(|| {
+    stage::request("listings").admission(Admission::PredictedWait(Duration::from_secs(5))).threads(1..=2).closures()
+});
+
 /// The rows of the page's table.
 pub(super) struct Listing(String);
 
@@ -36,8 +44,13 @@ struct Entry {
     modified_seconds: i64,
 }
 
-/// Lists what a request could get from `directory`, which is at `path` below the root. It waits for the disk.
-pub(super) fn read(site: &Site, path: &Path, directory: &File) -> io::Result<Listing> {
+/// Lists what a request could get from the directory at `path` below the root.
+pub(super) fn make(site: Arc<Site>, path: PathBuf) -> Call<io::Result<Listing>> {
+    STAGE.run(move || read(&site, &path)).reply_only()
+}
+
+fn read(site: &Site, path: &Path) -> io::Result<Listing> {
+    let directory = &fs::open_beneath(&site.root, path)?;
     let mut entries = Vec::new();
     for entry in Dir::read_from(directory)? {
         entries.extend(Entry::read(site, path, directory, entry?.file_name().to_bytes()));

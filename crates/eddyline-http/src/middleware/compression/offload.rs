@@ -15,10 +15,13 @@ use http_body::Frame;
 
 use super::encoder::{Effort, Encoder};
 use crate::coding::Coding;
+use crate::totals::MEMORY_BYTES;
 use crate::{Body, BodySender, Error, Result, half_close};
 
 /// How many bodies the process compresses at once, since each holds an encoder for as long as its client takes.
-const MAX_BODIES: usize = 256;
+static MAX_BODIES: LazyLock<usize> = LazyLock::new(|| (*MEMORY_BYTES / 8 / ENCODER_BYTES).min(256));
+/// About what brotli's encoder takes, which is the largest.
+const ENCODER_BYTES: usize = 4 << 20;
 /// The input of one job, which takes a few milliseconds.
 const SLICE_BYTES: usize = 128 << 10;
 
@@ -31,7 +34,7 @@ pub(super) struct Permit(());
 
 impl Permit {
     pub(super) fn acquire() -> Option<Self> {
-        let one_more = |count| (count < MAX_BODIES).then_some(count + 1);
+        let one_more = |count| (count < *MAX_BODIES).then_some(count + 1);
         BODIES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self(()))
     }
 

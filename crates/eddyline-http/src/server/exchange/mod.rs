@@ -7,6 +7,7 @@
 //! A request that has arrived whole and is answered at once never becomes an [`Exchange`], and needs no allocation.
 
 mod begin;
+mod claim;
 mod quota;
 mod report;
 mod response;
@@ -22,7 +23,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use eddyline::Event;
-use eddyline::channel::Control;
+use eddyline::channel::{Claim, Control, OutputBudget};
 use http::StatusCode;
 
 pub(super) use self::begin::{Arrival, RequestHead};
@@ -65,6 +66,8 @@ pub(super) struct Exchange {
     report: Option<Box<Report>>,
     /// When the request arrived, if it is being timed.
     began: Option<Instant>,
+    /// While the response waits for the client.
+    claim: Option<Box<Claim>>,
 }
 
 /// How far the response has got.
@@ -116,6 +119,10 @@ impl Scope {
         &self.http.0.reserve
     }
 
+    pub(super) fn output_budget(&self) -> &OutputBudget {
+        &self.http.0.output_budget
+    }
+
     pub(super) fn has_had_request(&self) -> bool {
         self.started.get().is_some()
     }
@@ -134,7 +141,7 @@ impl Scope {
 impl Exchange {
     #[inline]
     fn new(stage: Stage, is_head: bool, began: Option<Instant>) -> Self {
-        Self { upload: None, stage, is_head, waits_for_disk: false, tunnel: None, report: None, began }
+        Self { upload: None, stage, is_head, waits_for_disk: false, tunnel: None, report: None, began, claim: None }
     }
 
     /// An exchange that answers a head for which the service is not called.
@@ -192,18 +199,26 @@ impl Exchange {
     }
 
     /// Whether the client may leave the response unread for any time. A gRPC client stops a stream to slow its producer,
-    /// and has deadlines of its own. Such a stream holds no more than a quiet one, which has no time limit either.
+    /// and has deadlines of its own. A tunnel's own channel decides how long its peer may stall.
     pub(super) fn may_stall(&self) -> bool {
-        matches!(&self.stage, Stage::Sending(writer) if writer.is_grpc) && self.content().is_none()
+        let is_grpc = matches!(&self.stage, Stage::Sending(writer) if writer.is_grpc) && self.content().is_none();
+        is_grpc || matches!(self.tunnel, Some(Tunnel::Open(_)))
     }
 
     /// Does what can be done now.
-    pub(super) fn advance(
+    pub(super) fn advance<R: Responder>(
         &mut self,
         scope: &Scope,
-        responder: &mut impl Responder,
+        responder: &mut R,
         context: &mut Context<'_>,
     ) -> Progress {
+        if self.claim.as_ref().is_some_and(|claim| claim.is_revoked()) {
+            if !R::IS_MULTIPLEXED {
+                // An orderly close would keep the backlog in memory for as long as the client takes.
+                responder.channel().abort(eddyline::Error::OverOutputBudget(scope.output_budget().limit()));
+            }
+            return Progress::Broken;
+        }
         if let Stage::Awaited(future) = &mut self.stage {
             let ((polled, is_exempt), notes) =
                 sideband::collect(|| half_close::watch(|| Pin::new(future).poll(context)));
@@ -222,7 +237,13 @@ impl Exchange {
         let mut waits_for_others = matches!(self.stage, Stage::Awaited(_)) && !self.waits_for_disk;
         let mut progress = Progress::Waiting;
         if let Stage::Sending(writer) = &mut self.stage {
+            let written_before = writer.written_bytes();
             let (written, is_exempt) = half_close::watch(|| writer.write(responder.body(), context));
+            if matches!(written, Ok(Written::NeedsRoom)) {
+                claim::renew::<R>(&mut self.claim, writer, written_before, scope.output_budget(), context.waker());
+            } else {
+                self.claim = None;
+            }
             if let Some(report) = &mut self.report {
                 report.note_body(writer.written_bytes(), writer.has_written_declared_len());
             }

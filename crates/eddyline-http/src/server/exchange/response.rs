@@ -22,6 +22,9 @@ pub(in crate::server) trait Responder {
     /// Whether the next request lies behind this one's body, so that leaving any of it unread ends the connection.
     const MUST_READ_WHOLE_REQUESTS: bool;
 
+    /// Whether a connection can have many responses under way, each with a file open.
+    const IS_MULTIPLEXED: bool = true;
+
     fn channel(&self) -> &Control;
 
     /// Sends an informational response, such as `100 Continue`, if the version has them.

@@ -211,6 +211,7 @@ impl Application<Stream> for Connection {
     const DETECTS_TRUNCATION: bool = true;
 
     fn opened(&mut self, channel: &mut Channel<'_, Stream>) {
+        channel.set_output_budget(self.scope.output_budget());
         // The wait counts from the accept, even if other handlers had the channel first. `last_sent` gives that time
         // until something is sent.
         self.deadline = Some(time::later(channel.last_sent(), self.scope.limits().head_timeout));

@@ -58,6 +58,7 @@ impl<'o, 'c> Responder for Output<'o, 'c> {
 
     const VERSION: Version = Version::HTTP_11;
     const MUST_READ_WHOLE_REQUESTS: bool = true;
+    const IS_MULTIPLEXED: bool = false;
 
     #[inline]
     fn channel(&self) -> &Control {

@@ -83,6 +83,7 @@ impl Multiplexer for Http3 {
 impl Connection {
     fn new(http: Http, streams: &Streams) -> Option<Box<Self>> {
         let (limits, channel) = (http.0.limits, streams.control());
+        channel.set_output_budget(&http.0.output_budget);
         let (session, now) = (Session::new(streams, limits.max_streams, limits.max_head_bytes)?, channel.recent_time());
         let requests = Requests::new(Scope::new(http), Some(time::later(now, limits.head_timeout)), channel);
         let wire = Http3Wire { session, date: date::line(now), alarm: Some(requests.first_check()) };

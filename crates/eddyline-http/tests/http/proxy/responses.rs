@@ -129,8 +129,14 @@ fn any_upgrade_is_relayed_unless_it_carries_http_or_was_not_offered() {
 }
 
 #[test]
-fn a_grpc_stream_may_be_quiet_for_longer_than_the_timeout() {
-    crate::script::simulate(async {
+fn a_stream_of_events_or_of_grpc_messages_may_be_quiet_for_longer_than_the_timeout() {
+    for url in ["h2c://127.0.0.1:81", "http://127.0.0.1:81"] {
+        assert_only_such_streams_may_be_quiet(url);
+    }
+}
+
+fn assert_only_such_streams_may_be_quiet(url: &'static str) {
+    crate::script::simulate(async move {
         let router = Router::new().get("/", |request| {
             let (sender, body) = Body::channel(None);
             time::after(seconds(200), || sender.finish());
@@ -138,9 +144,11 @@ fn a_grpc_stream_may_be_quiet_for_longer_than_the_timeout() {
         });
         let listen = async |address, http| Server::bind(address).unwrap().listen(http).await.unwrap();
         let _back_end = listen("127.0.0.1:81", Http::new(router)).await;
-        let _front = listen("127.0.0.1:80", Http::new(Proxy::new("h2c://127.0.0.1:81").unwrap())).await;
+        let _front = listen("127.0.0.1:80", Http::new(Proxy::new(url).unwrap())).await;
         let client = Client::new().limits(Limits { response_timeout: seconds(999), ..Limits::default() });
-        for (kind, expected) in [("application/grpc+proto", "200"), ("text/plain", "error 502 in the body")] {
+        for (kind, expected) in
+            [("application/grpc+proto", "200"), ("text/event-stream", "200"), ("text/plain", "error 502 in the body")]
+        {
             assert_eq!(outcome(client.get(FRONT).header("accept", kind)).await, expected);
         }
     });
