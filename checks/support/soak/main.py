@@ -12,6 +12,7 @@ from endurance import churn, descriptor_limit, sigterm
 from limits import limits
 from reconnection import tls
 from targets import Program, Target
+from web_crowds import CROWDS, withstand
 
 # Raises if the server fails, and otherwise says what it measured.
 Scenario = Callable[[Target], str]
@@ -29,6 +30,7 @@ def scenarios(seconds: float) -> dict[str, tuple[Scenario, list[Target]]]:
         "sigterm": (sigterm, on_both_drivers("hello", "serve", "kv")),
         "tls": (tls, on_both_drivers("kv")),
         "limits": (limits, on_both_drivers("hello", "kv")),
+        **{f"web-{name}": (functools.partial(withstand, name=name), on_both_drivers("serve")) for name in CROWDS},
     }
 
 

@@ -82,19 +82,34 @@ def comes_true(condition: Callable[[], bool], seconds: float = PATIENCE_SECONDS)
 
 
 @contextlib.contextmanager
-def serving(target: Target, flags: Sequence[str] = (), caps: Sequence[str] = ()) -> Iterator[Server]:
-    """Runs a server on two loops, with `caps` as flags of `prlimit`. It fails if the server logs a panic."""
+def reserved_port() -> Iterator[int]:
+    """A port that is bound but not listening: a server can take it, and no other program is given it."""
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        yield reservation.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(
+    target: Target,
+    flags: Sequence[str] = (),
+    caps: Sequence[str] = (),
+    command: Callable[[int], list[str]] | None = None,
+) -> Iterator[Server]:
+    """Runs a server on two loops, with `caps` as flags of `prlimit`. It fails if the server logs a panic.
+
+    `command` makes a command line for a port, in place of the program's usual one.
+    """
     launcher = ["prlimit", *caps] if caps else []
     if target.driver == "blocked":
         launcher += [sys.executable, str(Path(__file__).with_name("without_io_uring.py"))]
     launcher += ["env", "EDDYLINE_LOOPS=2", f"EDDYLINE_DRIVER={target.driver.replace('blocked', '')}"]
 
-    with socket.socket() as reservation, tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as log:
-        # Bound but not listening: the server can take the port, and no other program is given it when the server ends.
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        _, port = reservation.getsockname()
-        words = [*launcher, *command_line(target.program, port, Path(folder), "--tls-cert-file" in flags), *flags]
+    with reserved_port() as port, tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as log:
+        uses_tls = "--tls-cert-file" in flags
+        program = command(port) if command else command_line(target.program, port, Path(folder), uses_tls)
+        words = [*launcher, *program, *flags]
         try:
             with servers.serving(words, port, log.fileno()) as started:
                 has_ring = "[io_uring]" in Path(f"/proc/{started.pid}/maps").read_text()
