@@ -21,7 +21,7 @@ LOG = ["--appendonly", "yes", "--auto-aof-rewrite-min-size", "100kb", "--appendf
 MODES: dict[str, tuple[list[str], Command]] = {
     "always": ([*LOG, "always"], ["ping"]),
     "always, with I/O threads": ([*LOG, "always", "--io-threads", "3"], ["ping"]),
-    "everysec": ([*LOG, "everysec"], ["waitaof", "1", "0", "2"]),
+    "everysec": ([*LOG, "everysec"], ["ping"]),
     "snapshots": (["--save", "1 1"], ["save"]),
 }
 CHECKERS = {"redis-check-aof": "appendonlydir/appendonly.aof.manifest", "redis-check-rdb": "dump.rdb"}
@@ -50,7 +50,7 @@ class Counter:
                 chore = [random.choice([["bgrewriteaof"], ["bgsave"]])] if random.random() < 0.05 else []
                 writes = [command for count in counts for command in self.transaction(count)]
                 reply = client.pipeline([*chore, *writes, confirmation])[-1]
-                if reply[0] == "+" or reply == ("*", [(":", b"1"), (":", b"0")]):
+                if reply[0] == "+":
                     self.confirmed = self.sent
 
     def verify(self, client: Connection) -> None:

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use super::signed_count;
-use crate::call::{Arg, Args, Call};
+use crate::call::{Allowance, Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Fields, Key, Keyspace};
 use crate::resp::Writer;
@@ -194,6 +194,7 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
     if with_details && picks > i64::MAX as usize / 2 {
         return Err(OUT_OF_RANGE);
     }
+    let allowance = call.allowance();
     let (listing, reply) = (Listing::new(with_details, call.reply), &mut *call.reply);
     match T::read(call.keyspace, key)? {
         None => reply.array(0),
@@ -210,12 +211,12 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
                 listing.write(&mut encoded, member, detail);
                 ends.push(encoded.len());
             });
-            repeat_picks(reply, listing, picks, |reply| {
+            repeat_picks(reply, allowance, listing, picks, |reply| {
                 let index = rng.usize(1..ends.len());
                 reply.encoded(&encoded.as_bytes()[ends[index - 1]..ends[index]]);
             })?;
         }
-        Some(collection) => repeat_picks(reply, listing, picks, |reply| {
+        Some(collection) => repeat_picks(reply, allowance, listing, picks, |reply| {
             collection.random(&mut rng, |member, detail| listing.write(reply, member, detail));
         })?,
     }
@@ -223,7 +224,13 @@ pub(super) fn random<T: Members>(call: &mut Call<'_>, args: Args<'_>) -> Result 
 }
 
 /// Writes an array of `picks` members, each of which `write_pick` chooses anew.
-fn repeat_picks(reply: &mut Writer, listing: Listing, picks: usize, mut write_pick: impl FnMut(&mut Writer)) -> Result {
+fn repeat_picks(
+    reply: &mut Writer,
+    allowance: Allowance,
+    listing: Listing,
+    picks: usize,
+    mut write_pick: impl FnMut(&mut Writer),
+) -> Result {
     let start = reply.len();
     listing.start(reply, picks);
     for _ in 0..picks {
@@ -231,6 +238,7 @@ fn repeat_picks(reply: &mut Writer, listing: Listing, picks: usize, mut write_pi
             return Err("ERR value is out of range, a negative count may ask for 10 million members or 512 MiB".into());
         }
         write_pick(reply);
+        allowance.check(reply)?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The server's settings, under the names and in the syntax of redis-server.
 
+mod buffers;
 mod foreign;
 mod persistence;
 mod replication;
@@ -128,7 +129,7 @@ impl Default for Config {
             idle_timeout_seconds: 0,
             query_buffer_bytes: 1 << 30,
             output_limits: OutputLimits {
-                normal: OutputLimit { hard_bytes: 1 << 30, soft_bytes: 0, soft_seconds: 0 },
+                normal: OutputLimit::default(),
                 replica: OutputLimit { hard_bytes: 256 << 20, soft_bytes: 64 << 20, soft_seconds: 60 },
                 pubsub: OutputLimit { hard_bytes: 32 << 20, soft_bytes: 8 << 20, soft_seconds: 60 },
             },

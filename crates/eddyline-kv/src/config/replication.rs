@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::Config;
-use super::values::{OutputLimit, Text, integer};
+use super::values::{Text, integer};
 
 #[derive(Clone)]
 pub(crate) struct Replication {
@@ -54,16 +53,6 @@ impl Default for Replication {
             is_announced: true,
             announced_host: String::new(),
             announced_port: 0,
-        }
-    }
-}
-
-impl Config {
-    /// The limit on a replica's output. A partial resync must be able to send the whole backlog.
-    pub(crate) fn replica_output_limit(&self) -> OutputLimit {
-        match self.output_limits.replica {
-            limit @ OutputLimit { hard_bytes: 0, .. } => limit,
-            limit => OutputLimit { hard_bytes: limit.hard_bytes.max(self.replication.backlog_bytes), ..limit },
         }
     }
 }

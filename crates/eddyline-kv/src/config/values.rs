@@ -223,7 +223,7 @@ pub(crate) struct OutputLimits {
 /// `maxmemory-clients`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClientMemory {
-    /// A limit that follows from `maxmemory`, if that is set.
+    /// A limit that follows from other settings.
     Automatic,
     /// Zero means no limit.
     Bytes(u64),

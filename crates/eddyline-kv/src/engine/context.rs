@@ -143,6 +143,7 @@ impl Context<'_> {
     pub(super) fn stop_tracking(&mut self) {
         let id = self.client().identity.id;
         self.node.tracking.stop(id);
+        self.client().prefix_bytes = 0;
         (self.session.is_tracking, self.session.has_said_caching) = (false, false);
     }
 

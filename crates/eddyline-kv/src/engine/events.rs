@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::node::Node;
+use super::node::limits::ClientLimits;
 use super::session::ClientId;
 use super::store::Store;
 use crate::keyspace::{Class, Event, Expiry, Room, Settings};
@@ -18,10 +19,8 @@ pub(super) fn read_clock(store: &mut Store, node: &mut Node) {
 
 /// Puts the node's settings into effect.
 pub(super) fn apply_config(store: &mut Store, node: &mut Node) {
-    let max_reply_bytes = match node.config.output_limits.normal.hard_bytes {
-        0 => usize::MAX,
-        limit => limit,
-    };
+    node.limits = ClientLimits::of(&node.config);
+    let max_reply_bytes = node.limits.normal_output.hard_bytes;
     store.keyspace.settings = Settings { max_reply_bytes, ..node.config.keyspace };
     update_journal(store, node);
     // The limits that connections enforce may have changed.
@@ -41,11 +40,11 @@ pub(super) fn update_journal(store: &mut Store, node: &Node) {
     store.keyspace.journal.set_enabled(store.needs_events() || is_heard);
 }
 
-/// Brings up to date what a client's subscriptions, watched keys and wait count against `maxmemory-clients`.
+/// Brings up to date what a client's subscriptions, prefixes, watched keys and wait count against `maxmemory-clients`.
 #[inline]
 pub(super) fn count_registered(store: &Store, node: &mut Node, client: ClientId) {
-    let bytes =
-        node.clients[client].subscription_bytes + store.watchers.bytes_of(client) + store.waiters.bytes_of(client);
+    let names = node.clients[client].subscription_bytes + node.clients[client].prefix_bytes;
+    let bytes = names + store.watchers.bytes_of(client) + store.waiters.bytes_of(client);
     node.clients.account(client, |buffers| buffers.registered_bytes = bytes);
 }
 

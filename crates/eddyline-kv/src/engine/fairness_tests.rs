@@ -6,18 +6,10 @@ use std::time::Duration;
 
 use eddyline::Bytes;
 
-use super::harness::Harness;
+use super::harness::{Harness, send};
 use super::{BufferReport, ClientId, Close, Engine, Peer};
 use crate::config::Config;
-use crate::resp::{Batch, Queue, Writer};
-
-/// Gives the engine one batch from a client that has read nothing. Returns the replies.
-fn send(engine: &mut Engine, client: ClientId, commands: &Queue) -> Writer {
-    let (mut batch, mut reply) = (Batch::default(), Writer::default());
-    commands.peek(&mut batch);
-    engine.execute(client, BufferReport::default(), &batch, &mut reply);
-    reply
-}
+use crate::resp::Queue;
 
 fn repeated(words: &[&[u8]], count: usize) -> Queue {
     let mut commands = Queue::default();
@@ -127,22 +119,25 @@ fn with_maxmemory_set_clients_have_a_total_that_spares_one_large_value() {
 }
 
 #[test]
-fn subscriptions_watched_keys_and_waits_count_as_their_client_s_memory() {
-    let names = |count: usize| (0..count).map(|number| format!("{number:01000} ")).collect::<String>();
+fn subscriptions_prefixes_watched_keys_and_waits_count_as_their_client_s_memory() {
+    let names =
+        |count: usize, word: &str| (0..count).map(|number| format!("{word} {number:01000} ")).collect::<String>();
     for (start, end) in [
         ("subscribe NAMES", "unsubscribe"),
         ("psubscribe NAMES", "reset"),
         ("watch NAMES", "unwatch"),
+        ("client tracking on bcast PREFIXES", "client tracking off"),
         ("blpop NAMES 1", "ping"),
     ] {
+        let with = |count| start.replace("NAMES", &names(count, "")).replace("PREFIXES", &names(count, "prefix"));
         let mut harness = Harness::new();
         harness.run("config set maxmemory-clients 1mb");
-        harness.run(&start.replace("NAMES", &names(10)));
+        harness.run(&with(10));
         assert!(harness.engine.node.clients.memory_bytes() > 20_000, "{start}");
         harness.advance(2000);
         harness.run(end);
         assert_eq!(harness.engine.node.clients[harness.client].buffers.registered_bytes, 0, "{end}");
-        harness.run(&start.replace("NAMES", &names(600)));
+        harness.run(&with(600));
         harness.advance(0);
         assert_eq!(harness.engine.policy(harness.client).close, Some(Close::Abort), "{start}");
     }

@@ -19,9 +19,13 @@ pub(crate) struct Harness {
 impl Harness {
     /// The clock starts at 1,700,000,000 seconds.
     pub(crate) fn new() -> Self {
+        Self::with(Config::default())
+    }
+
+    pub(super) fn with(config: Config) -> Self {
         let now = Rc::new(Cell::new(Duration::from_secs(1_700_000_000)));
         let clock = now.clone();
-        let mut engine = Engine::new(Config::default(), Box::new(move || clock.get()), || 0x5eed);
+        let mut engine = Engine::new(config, Box::new(move || clock.get()), || 0x5eed);
         Self { client: engine.connect(Peer::Unix), engine, now }
     }
 
@@ -58,4 +62,12 @@ impl Harness {
         self.engine.tick();
         while self.engine.before_sleep() == Some(Duration::ZERO) {}
     }
+}
+
+/// Gives the engine one batch from a client that has read nothing. Returns the replies.
+pub(super) fn send(engine: &mut Engine, client: ClientId, commands: &Queue) -> Writer {
+    let (mut batch, mut reply) = (Batch::default(), Writer::default());
+    commands.peek(&mut batch);
+    engine.execute(client, BufferReport::default(), &batch, &mut reply);
+    reply
 }

@@ -90,6 +90,7 @@ impl Engine {
             replication::send_effects(&mut self.store, &mut self.node);
         }
         let is_syncing = serving::advance_full_syncs(&mut self.store, &mut self.node);
+        self.node.send_backlog();
         self.scheduler().settle();
         self.tend_link();
         if is_syncing || self.node.clients.scheduled_count() > 0 { Some(Duration::ZERO) } else { sleep }

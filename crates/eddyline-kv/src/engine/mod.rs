@@ -16,6 +16,8 @@
 mod backlog;
 mod commands;
 mod context;
+#[cfg(test)]
+mod crowd_tests;
 mod dataset;
 mod dispatch;
 mod events;
@@ -57,8 +59,8 @@ pub(crate) use self::node::clients::{Close, Peer};
 pub(crate) use self::node::migrations::{Outcome, Target, Transfer};
 pub(crate) use self::node::replication::LinkOrder;
 use self::node::{Clock, Node};
-use self::persistence::Keeper;
-pub(crate) use self::persistence::{Durability, Job, Lane, Workers};
+pub(crate) use self::persistence::{Job, Lane, Workers};
+use self::persistence::{Keeper, Withholding};
 pub(crate) use self::prefetch::LookAhead;
 use self::scheduler::Scheduler;
 pub(crate) use self::session::ClientId;
@@ -77,6 +79,7 @@ pub(crate) struct Engine {
     chores: Chores,
     /// `None` until the files have been opened.
     keeper: Option<Keeper>,
+    withholding: Withholding,
 }
 
 /// What a connection must enforce from now on.
@@ -107,7 +110,7 @@ impl Engine {
         if let Some(primary) = node.config.replication.primary.clone() {
             replication::follow(&mut store, &mut node, primary);
         }
-        Self { store, node, commands, chores: Chores::default(), keeper: None }
+        Self { store, node, commands, chores: Chores::default(), keeper: None, withholding: Withholding::default() }
     }
 
     /// Adds a client. One that is refused gets the reason as its first delivery, and is closed.
@@ -120,6 +123,7 @@ impl Engine {
 
     /// Notes that a client's connection has closed. Commands that it had sent still run, with their replies dropped.
     pub(crate) fn disconnect(&mut self, client: ClientId) {
+        self.withholding.discard(client);
         let clients = &mut self.node.clients;
         (clients[client].is_disconnected, clients[client].output) = (true, Writer::default());
         clients.account(client, Buffers::disconnect);
@@ -137,6 +141,7 @@ impl Engine {
         self.node.clients.account(client, |buffers| buffers.update(report));
         self.scheduler().execute(client, batch, reply);
         self.count_output(client, reply);
+        self.withhold(client, reply);
     }
 
     /// Takes a connection's word on its buffers.
@@ -161,8 +166,8 @@ impl Engine {
     }
 
     #[inline]
-    pub(crate) fn policy(&self, client: ClientId) -> Policy {
-        let (client, config) = (&self.node.clients[client], &self.node.config);
+    pub(crate) fn policy(&self, id: ClientId) -> Policy {
+        let (client, config) = (&self.node.clients[id], &self.node.config);
         let input = if client.session.as_ref().is_none_or(|session| !session.login.is_authenticated) {
             UNAUTHENTICATED
         } else {
@@ -174,7 +179,7 @@ impl Engine {
             input,
             pauses_input: client.has_enough_waiting(),
             queued_bytes: client.buffers.queued_bytes,
-            close: client.closing(),
+            close: client.closing().filter(|how| *how == Close::Abort || !self.withholding.holds(id)),
         }
     }
 
@@ -185,9 +190,10 @@ impl Engine {
 
     /// Takes a client's output, which the caller must pass to the connection.
     pub(crate) fn take_output(&mut self, client: ClientId) -> Writer {
-        let output = mem::take(&mut self.node.clients[client].output);
+        let mut output = mem::take(&mut self.node.clients[client].output);
         self.count_output(client, &output);
-        output
+        self.withhold(client, &mut output);
+        if self.withholding.holds(client) { self.take_released(client) } else { output }
     }
 
     /// What `MIGRATE` wants sent to another server. The caller must pass its outcome to [`Engine::end_transfer`].

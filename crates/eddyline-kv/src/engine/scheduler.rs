@@ -49,7 +49,9 @@ impl Scheduler<'_> {
             if mem::replace(&mut context.session.last_turn, context.node.turn) != context.node.turn {
                 context.session.slice_ends = context.node.now + SLICE;
             }
-            let done = if context.session.backlog.is_empty() { run_batch(context, batch) } else { 0 };
+            // Clients are closed for their total only between turns, and one turn could bring thousands of large replies.
+            let has_room = context.node.exceeded_client_limit().is_none() || context.client().is_no_evict;
+            let done = if context.session.backlog.is_empty() && has_room { run_batch(context, batch) } else { 0 };
             if done < batch.len() && context.client().closing().is_none() {
                 context.session.backlog.push(batch, done);
                 context.node.limit_queued_input(context.session);
@@ -61,7 +63,7 @@ impl Scheduler<'_> {
 
     /// Gives slices to the clients whose backlogs can run, in rotation, as far as there is time.
     pub(super) fn run_backlogs(&mut self) {
-        let deliveries = u32::try_from(self.node.clients.delivery_count()).unwrap_or(u32::MAX);
+        let deliveries = u32::try_from(self.node.clients.deliveries().len()).unwrap_or(u32::MAX);
         let time = (BACKLOG_TIME + TIME_PER_DELIVERY * deliveries).min(MAX_BACKLOG_TIME);
         let (ends, slices_each) = (self.node.now + time, (time.as_micros() / SLICE.as_micros()) as usize);
         for _ in 0..self.node.clients.scheduled_count() * slices_each {
@@ -279,9 +281,12 @@ fn run_backlog(context: &mut Context<'_>) {
 fn end_command(context: &mut Context<'_>) {
     // An overdue script's effects so far belong in one unit with the rest.
     if !context.node.scripts.is_busy() {
-        context.node.persistence.is_writing = false;
+        let was_writing = mem::take(&mut context.node.persistence.is_writing);
         if let Some(positions) = context.store.effects.end_unit() {
             context.session.last_write = positions;
+            if was_writing {
+                context.session.awaited_position = positions.file;
+            }
         }
     }
     // As in Redis, no subcommand of `CLIENT` uses up `CLIENT CACHING`.

@@ -36,6 +36,9 @@ pub(super) struct Session {
     pub(super) suspended: Option<Box<Suspended>>,
     /// Where the client's last write ends in the effect log, which is what `WAIT` and `WAITAOF` wait for.
     pub(super) last_write: Positions,
+    /// The position in the append-only file that the client's replies wait for. Unlike `last_write`, it is not moved by
+    /// a read that makes a key expire.
+    pub(super) awaited_position: u64,
     pub(super) last_command: Option<&'static str>,
 }
 

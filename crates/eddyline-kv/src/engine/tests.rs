@@ -73,6 +73,9 @@ fn a_panic_in_the_middle_of_a_write_stops_the_server_and_keeps_only_the_writes_b
         };
         let mut harness = start();
         harness.run("incr n");
+        harness.engine.start_disk_work();
+        harness.engine.collect_disk_work();
+        assert_eq!(harness.engine.take_output(harness.client).as_bytes(), b":1\r\n");
         assert_eq!(close_after(&mut harness, lines), Some(Close::Abort), "{lines}");
         harness.client = harness.engine.connect(Peer::Unix);
         assert_eq!(

@@ -165,12 +165,12 @@ impl Writer {
 
     /// Moves the values of `other` to the end of this.
     pub(crate) fn append(&mut self, other: &mut Self) {
-        let start = self.len();
-        other.loans.drain(..).for_each(|(at, string)| self.lend_at(start + at, string));
-        if start == 0 && other.bytes.len() > self.bytes.capacity() {
+        let (start, skipped) = (self.len(), other.foreign_len);
+        other.loans.drain(..).for_each(|(at, string)| self.lend_at(start + at - skipped, string));
+        if start == 0 && skipped == 0 && other.bytes.len() > self.bytes.capacity() {
             std::mem::swap(&mut self.bytes, &mut other.bytes);
         } else {
-            self.encoded(&other.bytes);
+            self.encoded(&other.bytes[skipped..]);
         }
         other.clear();
     }

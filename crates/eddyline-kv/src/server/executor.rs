@@ -16,7 +16,6 @@ use eddyline::{Channel, Error, mailbox};
 use super::Shared;
 use super::connection::{Connection, Connections};
 use super::disk_threads;
-use super::gate::Gate;
 use super::messages::{ConnectionId, OPENING_BYTES, Request, Requests, Responder, Responses};
 use super::primary_link::PrimaryLink;
 use super::transfers::Transfers;
@@ -51,8 +50,6 @@ pub(super) struct Executor {
     alarm: Option<Instant>,
     tick: Timer,
     transfers: Transfers,
-    /// Output had to wait for the disk at the end of the last turn, or has had to since.
-    is_gated: bool,
 }
 
 #[derive(Default)]
@@ -60,7 +57,6 @@ struct ClientLoop {
     /// Each connection's client.
     clients: Vec<ClientId>,
     link: Link,
-    gate: Gate,
 }
 
 enum Link {
@@ -113,7 +109,6 @@ impl Executor {
                 alarm: None,
                 tick,
                 transfers,
-                is_gated: false,
             })
         });
         let (weak, mut guard) = (Rc::downgrade(&executor), StopGuard(server.clone(), server.delay_stop()));
@@ -164,7 +159,7 @@ impl Executor {
     }
 
     /// Runs a local connection's commands now, and encodes the replies in its channel's output. Returns false, having
-    /// done nothing with them, if the channel takes no more output, or the replies must wait for the disk.
+    /// done nothing with them, if the channel takes no more output.
     #[inline]
     pub(super) fn run_in_place(
         &mut self,
@@ -174,9 +169,6 @@ impl Executor {
         channel: &mut Channel<'_, Stream>,
     ) -> bool {
         self.take_local_requests();
-        if self.is_gated() {
-            return false;
-        }
         let (engine, client) = (&mut self.engine, self.loops[0].clients[connection.id]);
         let report = connection.take_report();
         let written = channel.write_with(self.reply_hint, |buffer| {
@@ -220,9 +212,8 @@ impl Executor {
     fn take_requests(&mut self, index: usize, Requests { list, commands }: &mut Requests) {
         let (mut next, mut look_ahead) = (0, LookAhead::default());
         for (connection, request) in list.drain(..) {
-            let is_gated = self.is_gated();
-            let (engine, ClientLoop { clients, link, gate }) = (&mut self.engine, &mut self.loops[index]);
-            let responder = responder(link, gate, is_gated);
+            let (engine, ClientLoop { clients, link }) = (&mut self.engine, &mut self.loops[index]);
+            let responder = link.responder();
             match request {
                 Request::Opened(peer) => {
                     let client = engine.connect(*peer);
@@ -259,10 +250,8 @@ impl Executor {
         let sleep = self.engine.replicate(sleep);
         self.primary.serve(&mut self.engine);
         let sleep = sleep.into_iter().chain(self.engine.start_disk_work()).min();
+        self.engine.release_output();
         self.deliver();
-        if self.is_gated {
-            self.open_gates();
-        }
         self.send_mail();
         // Connections may have reported on what they have just been given.
         self.wake_within(if self.local_requests().is_some() { Some(Duration::ZERO) } else { sleep });
@@ -279,36 +268,10 @@ impl Executor {
         }
     }
 
-    /// Whether output goes to the gates. Once any has, the rest follows until they are empty, to keep its order.
-    #[inline]
-    fn is_gated(&mut self) -> bool {
-        self.is_gated |= self.engine.holds_output();
-        self.is_gated
-    }
-
-    /// Lets out the output that the disk has caught up with.
-    fn open_gates(&mut self) {
-        let (position, durability) = (self.engine.log_position(), self.engine.durability());
-        for (index, ClientLoop { clients, link, gate }) in self.loops.iter_mut().enumerate() {
-            for connection in gate.end_turn(position, durability, link.responder()) {
-                // The connection may have closed meanwhile, and another have its client's number.
-                if self.routes[clients[connection]] == (index, connection) {
-                    self.engine.dismiss_unsynced(clients[connection]);
-                }
-            }
-        }
-        self.is_gated = self.engine.holds_output() || self.loops.iter().any(|it| !it.gate.is_empty());
-        if !self.is_gated {
-            self.deliver();
-        }
-    }
-
     fn deliver(&mut self) {
-        let is_gated = self.is_gated();
         while let Some(client) = self.engine.next_delivery() {
             let (index, connection) = self.routes[client];
-            let ClientLoop { link, gate, .. } = &mut self.loops[index];
-            let responder = responder(link, gate, is_gated);
+            let responder = self.loops[index].link.responder();
             respond(responder, connection, &mut self.engine.take_output(client));
             responder.update(connection, self.engine.policy(client), 0);
         }
@@ -355,11 +318,6 @@ impl Drop for Executor {
         self.engine.discard_keys();
         self.free_garbage();
     }
-}
-
-#[inline]
-fn responder<'a>(link: &'a mut Link, gate: &'a mut Gate, is_gated: bool) -> &'a mut dyn Responder {
-    if is_gated { &mut gate.this_turn } else { link.responder() }
 }
 
 #[inline]

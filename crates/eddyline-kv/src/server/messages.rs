@@ -42,7 +42,7 @@ pub(super) trait Responder {
     fn release(&mut self, connection: ConnectionId);
 }
 
-/// A record of calls to a [`Responder`], on its way to another thread or waiting for the disk.
+/// A record of calls to a [`Responder`], on its way to another thread.
 #[derive(Default)]
 pub(super) struct Responses {
     list: Vec<(ConnectionId, Response)>,
@@ -60,13 +60,6 @@ enum Response {
 impl Responses {
     pub(super) fn is_empty(&self) -> bool {
         self.list.is_empty()
-    }
-
-    /// Drops the output, and returns the connections that it was for.
-    pub(super) fn drop_output(&mut self) -> impl Iterator<Item = ConnectionId> {
-        let is_output =
-            |(_, response): &mut (_, Response)| matches!(response, Response::Copied(_) | Response::Shared(_));
-        self.list.extract_if(.., is_output).map(|(connection, _)| connection)
     }
 
     pub(super) fn replay(self, responder: &mut dyn Responder) {

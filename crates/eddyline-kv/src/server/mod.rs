@@ -12,7 +12,6 @@
 mod connection;
 mod disk_threads;
 mod executor;
-mod gate;
 mod handler;
 mod io_loop;
 mod listeners;
@@ -181,10 +180,7 @@ impl Server {
             _ => Shape::OneLoop,
         };
         let (sender, mail) = (config.io_threads > 1).then(|| mailbox::bounded(usize::MAX)).unzip();
-        let input_bytes = match config.total_query_buffer_bytes {
-            0 => config.query_buffer_bytes.max(1 << 30).saturating_mul(2),
-            bytes => bytes,
-        };
+        let input_bytes = config.total_input_bytes();
         let (shared, executor) = (Arc::new(Shared { config, monitor, disk }), ExecutorKey::default());
         let (announced, signalled) = (shared.clone(), executor.clone());
         let plain = Service { io_loop: io_loops(executor.clone(), sender), tls: None };

@@ -80,6 +80,14 @@ impl Client {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
 
+    /// Whether any output has arrived that has not been read.
+    pub(crate) fn has_reply(&self) -> bool {
+        self.socket.set_nonblocking(true).unwrap();
+        let has_arrived = self.socket.peek(&mut [0]).is_ok();
+        self.socket.set_nonblocking(false).unwrap();
+        has_arrived || !self.unread.is_empty()
+    }
+
     /// Closes over a reply that has not been read, which resets the connection.
     pub(crate) fn reset(self) {
         self.socket.peek(&mut [0]).unwrap();

@@ -118,16 +118,37 @@ fn one_sync_serves_all_the_writes_that_came_during_the_last() {
 #[test]
 fn writes_wait_while_the_disk_is_far_behind_and_reads_do_not() {
     let rig = Rig::new("--appendonly yes --auto-aof-rewrite-percentage 0");
-    let (mut writer, mut reader) = (rig.server.client(), rig.server.client());
+    let (mut first, mut writer, mut reader) = (rig.server.client(), rig.server.client(), rig.server.client());
     rig.stall(Some(Step::Write));
-    writer.send_bytes(encode(&["set", "large", &"x".repeat(65 << 20)]));
-    assert_eq!(writer.read(), "OK");
+    first.send_bytes(encode(&["set", "large", &"x".repeat(65 << 20)]));
     eventually(|| reader.info("aof_buffer_length") != "0");
     writer.send("incr n");
     eventually(|| reader.call("client list").contains("flags=b"));
     assert_eq!(reader.call("get n"), "nil");
     rig.stall(None);
-    assert_eq!(writer.read(), ":1");
+    assert_eq!([first.read(), writer.read()], ["OK", ":1"]);
+}
+
+#[test]
+fn a_write_is_acknowledged_only_once_a_kill_could_not_lose_it_and_readers_do_not_wait_for_that() {
+    for settings in ["--appendonly yes", "--appendonly yes --appendfsync no", "--appendonly yes --io-threads 2"] {
+        let rig = Rig::new(settings);
+        let (mut waiter, mut writer, mut reader) =
+            (rig.server.blocked("blpop jobs 0"), rig.server.client(), rig.server.client());
+        let large = "x".repeat(100_000);
+        assert_eq!(writer.call_words(&["set", "large", &large]), "OK");
+        rig.stall(Some(Step::Write));
+        writer.send("set brief 1 px 1\nrpush jobs a b\nget large");
+        eventually(|| reader.call("get brief\nllen jobs") == "nil; :1");
+        writer.send("incr n\nquit");
+        eventually(|| reader.call("get n") == "1");
+        assert!(!writer.has_reply() && !waiter.has_reply(), "{settings}");
+        rig.stall(None);
+        assert_eq!([(); 6].map(|()| writer.read()), ["OK", ":2", &large, ":1", "OK", "closed"]);
+        assert_eq!(waiter.read(), "[jobs a]");
+        let restarted = Rig::on(rig.disk.contents().after_kill(), settings);
+        assert_eq!(restarted.server.client().call("lrange jobs 0 -1\nget n"), "[b]; 1");
+    }
 }
 
 #[test]
@@ -135,7 +156,7 @@ fn a_full_disk_refuses_writes_until_there_is_room_and_loses_none() {
     let rig = Rig::new("--appendonly yes");
     let mut client = rig.server.client();
     rig.fail(Some(Step::Write));
-    assert_eq!(client.call("incr n"), ":1");
+    assert!(rig.server.client().call("incr n").ends_with("Commands that were not answered may still take effect"));
     client.await_info("aof_last_write_status", "err");
     for lines in ["incr n", "ping", "multi\nincr n\nexec", "eval \"return redis.call('incr', 'n')\" 0"] {
         assert!(client.call(lines).contains("-MISCONF Errors writing to the AOF file: "), "{lines}");

@@ -130,9 +130,8 @@ fn memory(context: &Context<'_>, report: &mut Report) {
     let (clients, replication) = (&context.node.clients, &context.node.replication);
     let replica_bytes: usize = replication.replicas.keys().map(|id| clients[*id].buffers.memory_bytes()).sum();
     report.field("mem_clients_normal", clients.memory_bytes() - replica_bytes);
-    let behind =
-        replication.replicas.iter().map(|(id, replica)| clients[*id].shown_output_bytes() + replica.held.len());
-    report.field("mem_clients_slaves", behind.sum::<usize>());
+    let unsent: usize = replication.replicas.keys().map(|id| clients[*id].shown_output_bytes()).sum();
+    report.field("mem_clients_slaves", unsent + replication.most_unsent_bytes());
     report.field("mem_replication_backlog", replication.history.backlog.as_ref().map_or(0, |backlog| backlog.len()));
     report.field("mem_aof_buffer", context.node.persistence.log_sizes.unwritten);
     // `used_memory` is the data alone, and all of that counts towards eviction.

@@ -17,6 +17,7 @@ use crate::table::{Command, Keys, WRITE};
 pub(super) const COMMANDS: &[ServerCommand] = &[Command::server("migrate", -6, WRITE, migrate).keys(Keys::Migrated)];
 
 const DEFAULT_TIMEOUT_MS: u32 = 1000;
+const MAX_WAITING_BYTES: usize = 256 << 20;
 const CHANGED: Error =
     Error::fixed("ERR a key changed while it was sent, so it was kept. The target has its old value");
 
@@ -57,6 +58,12 @@ fn migrate(context: &mut Context<'_>, args: Args<'_>) -> Result {
     if context.origin.is_nested() {
         return Err("ERR MIGRATE waits for another server, so it cannot be part of a transaction or a script".into());
     }
+    if context.node.migrations.payload_bytes() >= MAX_WAITING_BYTES {
+        return Err(
+            "ERR 256 MiB of values are waiting for the targets of MIGRATE. Try again once they have answered".into()
+        );
+    }
+    let mut payload_bytes = 0;
     let (keyspace, db) = (&mut context.store.keyspace, context.session.db);
     let (mut keys, mut commands, mut seen, now) = (Vec::new(), Vec::new(), HashSet::new(), keyspace.now());
     for &name in options.keys.iter().filter(|name| seen.insert(**name)) {
@@ -64,6 +71,7 @@ fn migrate(context: &mut Context<'_>, args: Args<'_>) -> Result {
         // The target's clock may differ, so it is told how long the key has left.
         let ttl = entry.deadline().map_or(0, |deadline| (deadline - now).max(1));
         let words = [b"RESTORE".into(), name.into(), ttl.to_string().into(), payload::write_value(entry)];
+        payload_bytes += words.iter().map(Vec::len).sum::<usize>();
         let words = words.into_iter().chain(options.replaces.then(|| b"REPLACE".into()));
         commands.push(Value::Array(words.map(|word: Vec<u8>| Value::Bulk(word.into())).collect()));
         keys.extend((!options.copies).then(|| name.to_vec()));
@@ -76,7 +84,8 @@ fn migrate(context: &mut Context<'_>, args: Args<'_>) -> Result {
     let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     let target = Target { address, credentials: options.credentials.iter().map(|word| word.to_vec()).collect() };
     let node = &mut *context.node;
-    let number = node.migrations.start(Migration { reply: node.clients.hold(context.session), db, keys });
+    let number =
+        node.migrations.start(Migration { reply: node.clients.hold(context.session), db, keys, payload_bytes });
     let timeout = Duration::from_millis(timeout_ms.into());
     node.migrations.unsent.push_back(Transfer { number, target, db: target_db, timeout, commands });
     events::update_journal(context.store, node);
@@ -86,7 +95,7 @@ fn migrate(context: &mut Context<'_>, args: Args<'_>) -> Result {
 /// Ends the migrations whose targets have answered, unless `CLIENT PAUSE` forbids it. It must run between commands.
 pub(in crate::engine) fn finish_migrations(store: &mut Store, node: &mut Node) {
     while node.pause.is_none()
-        && let Some((Migration { reply, db, keys }, Outcome { accepted, mut error })) =
+        && let Some((Migration { reply, db, keys, .. }, Outcome { accepted, mut error })) =
             node.migrations.answered.pop_front()
     {
         let mut deleted = vec![&b"DEL"[..]];
@@ -107,7 +116,7 @@ pub(in crate::engine) fn finish_migrations(store: &mut Store, node: &mut Node) {
             && node.clients.get(reply.client).is_some()
             && let Some(session) = &mut node.clients[reply.client].session
         {
-            session.last_write = positions;
+            (session.last_write, session.awaited_position) = (positions, positions.file);
         }
         if let Some(Error::Text(text)) = &error {
             node.stats.count_error(text);

@@ -7,6 +7,7 @@ use crate::call::{Arg, Args};
 use crate::engine::context::{Context, ServerCommand};
 use crate::engine::events;
 use crate::engine::node::tracking::{Mode, Tracker};
+use crate::engine::registry::cost_of;
 use crate::error::{Error, Result};
 use crate::table::{Command, Flags};
 
@@ -97,6 +98,7 @@ fn start(context: &mut Context<'_>, Options { tracker, prefixes, broadcast, opt_
         all_prefixes.insert(Box::default());
     }
     let (client, id) = (context.session.client, context.client().identity.id);
+    context.client().prefix_bytes = all_prefixes.iter().map(|prefix| cost_of(prefix)).sum();
     context.node.tracking.start(id, Tracker { client, mode, prefixes: all_prefixes, ..tracker });
     context.session.is_tracking = true;
     events::update_journal(context.store, context.node);

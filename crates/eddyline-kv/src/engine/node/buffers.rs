@@ -25,7 +25,7 @@ pub(in crate::engine) struct Buffers {
     owned_bytes: usize,
     /// The commands that wait in the backlog or for `EXEC`.
     pub(in crate::engine) queued_bytes: usize,
-    /// Its subscriptions, the keys that it watches, and the command that it is blocked in.
+    /// Its subscriptions and prefixes, the keys that it watches, and the command that it is blocked in.
     pub(in crate::engine) registered_bytes: usize,
     /// When output was first seen waiting, if none has left since.
     stalled_since: Option<Duration>,
@@ -83,8 +83,13 @@ impl Buffers {
         *self = Self { queued_bytes: self.queued_bytes, registered_bytes: self.registered_bytes, ..Self::default() };
     }
 
-    /// Counts loans as the client's own memory, since by now their keys may have let go of them.
-    pub(in crate::engine) fn own_loans(&mut self) {
-        self.owned_bytes = self.unsent_bytes();
+    /// The unsent output that does not count as the client's own memory.
+    pub(in crate::engine) fn lent_bytes(&self) -> usize {
+        self.unsent_bytes().saturating_sub(self.owned_bytes)
+    }
+
+    /// Counts up to `bytes` of the loans as the client's own memory, since by now their keys may have let go of them.
+    pub(in crate::engine) fn own_loans(&mut self, bytes: usize) {
+        self.owned_bytes += bytes.min(self.lent_bytes());
     }
 }

@@ -88,6 +88,8 @@ pub(in crate::engine) struct Client {
     pub(in crate::engine) subscriptions: [BTreeSet<Box<[u8]>>; 3],
     /// The memory that those take.
     pub(in crate::engine) subscription_bytes: usize,
+    /// The memory of its prefixes for `CLIENT TRACKING`.
+    pub(in crate::engine) prefix_bytes: usize,
     pub(in crate::engine) identity: Box<Identity>,
 }
 
@@ -328,8 +330,9 @@ impl Clients {
         }
     }
 
-    pub(in crate::engine) fn delivery_count(&self) -> usize {
-        self.deliveries.len()
+    /// The clients that are listed for delivery. Some may have gone since.
+    pub(in crate::engine) fn deliveries(&self) -> &[ClientId] {
+        &self.deliveries
     }
 
     pub(in crate::engine) fn list_all_for_delivery(&mut self) {

@@ -5,17 +5,30 @@ use std::time::Duration;
 
 use super::Node;
 use super::clients::{Client, Close, Role};
-use crate::config::{ClientMemory, OutputLimit};
+use crate::config::{ClientMemory, Config, OutputLimit};
 use crate::engine::session::{ClientId, Session};
 
-/// The least that `maxmemory-clients auto` allows.
-const MIN_AUTOMATIC_BYTES: u64 = 256 << 20;
 /// Active expiry waits for a subscriber that has more than this unsent.
 const MAX_LAG_BYTES: usize = 512 << 10;
 /// A client whose output has not moved for this long is taken not to be reading.
 const STALL: Duration = Duration::from_secs(5);
 /// Output that is lent counts as its client's own once it has waited this long.
 const MAX_LOAN: Duration = Duration::from_secs(5);
+/// Loans are also charged for input, each time that this much has arrived.
+const CHARGE_STEP_BYTES: u64 = 32 << 20;
+
+/// The limits that are needed for each command, worked out when the settings change.
+#[derive(Debug)]
+pub(in crate::engine) struct ClientLimits {
+    total_bytes: u64,
+    pub(in crate::engine) normal_output: OutputLimit,
+}
+
+impl ClientLimits {
+    pub(in crate::engine) fn of(config: &Config) -> Self {
+        Self { total_bytes: config.total_client_bytes(), normal_output: config.normal_output_limit() }
+    }
+}
 
 impl Node {
     #[inline]
@@ -25,7 +38,7 @@ impl Node {
             // Its replies are dropped, once each command or transaction has ended.
             Role::Primary => OutputLimit::default(),
             _ if client.is_subscribed => self.config.output_limits.pubsub,
-            _ => self.config.output_limits.normal,
+            _ => self.limits.normal_output,
         }
     }
 
@@ -55,8 +68,8 @@ impl Node {
         let is_waiting = |client: &Client| client.shown_output_bytes() > 0 || client.over_soft_limit_since.is_some();
         for id in self.clients.open().filter(|(_, client)| is_waiting(client)).map(|(id, _)| id).collect::<Vec<_>>() {
             let (limit, now) = (self.output_limit(&self.clients[id]), self.now);
-            let client = &mut self.clients[id];
-            let is_over = limit.soft_bytes > 0 && client.unsent_bytes() > limit.soft_bytes;
+            let (behind, client) = (self.replication.unsent_bytes(id), &mut self.clients[id]);
+            let is_over = limit.soft_bytes > 0 && client.unsent_bytes() + behind > limit.soft_bytes;
             client.over_soft_limit_since = is_over.then(|| client.over_soft_limit_since.unwrap_or(now));
             if client
                 .over_soft_limit_since
@@ -64,7 +77,7 @@ impl Node {
             {
                 self.close_for_output(id);
             } else if client.buffers.waited_for(now) >= MAX_LOAN {
-                self.clients.account(id, |buffers| buffers.own_loans());
+                self.clients.account(id, |buffers| buffers.own_loans(usize::MAX));
             }
         }
     }
@@ -91,29 +104,40 @@ impl Node {
     /// Ends the clients with the largest buffers until the rest are within `maxmemory-clients`.
     #[inline]
     pub(in crate::engine) fn limit_client_memory(&mut self) {
+        if self.stats.input_bytes.abs_diff(self.loans_charged_at) >= CHARGE_STEP_BYTES {
+            self.charge_loans();
+        }
         if let Some(limit) = self.exceeded_client_limit() {
             self.evict_clients(limit);
         }
     }
 
-    /// `maxmemory-clients` in bytes, unless the totals show that no client need be closed. This runs in every turn.
+    /// `maxmemory-clients` in bytes, unless the totals show that no client need be closed. This runs for every batch.
     #[inline]
     pub(in crate::engine) fn exceeded_client_limit(&self) -> Option<u64> {
-        let max_memory = self.config.keyspace.max_memory;
-        let limit = match self.config.client_memory {
-            ClientMemory::Bytes(bytes) => bytes,
-            ClientMemory::Percent(percent) => max_memory / 100 * percent,
-            ClientMemory::Automatic if max_memory == 0 => 0,
-            ClientMemory::Automatic => MIN_AUTOMATIC_BYTES.max(max_memory / 4),
-        };
-        let total = self.clients.evictable_bytes() as u64;
-        if limit == 0 || total <= limit {
+        let (total, limit) = (self.clients.evictable_bytes() as u64, self.limits.total_bytes);
+        if total <= limit {
             return None;
         }
         // If another client is the largest by now, this spares too little, and `evict_clients` finds that one.
         let largest = self.clients.largest.and_then(|id| self.clients.get(id)).filter(|client| !client.is_no_evict);
         let spared = largest.map_or(0, |client| self.spared_bytes(client.buffers.memory_bytes() as u64));
         (total - spared > limit).then_some(limit)
+    }
+
+    /// A *loan* is output that shares its memory with a key, or with other subscribers' copies of a message. Loans can
+    /// keep in memory as much as has arrived since they were made, by outliving the values that this has replaced. So
+    /// the clients that have loans are charged that much, each in proportion.
+    #[cold]
+    fn charge_loans(&mut self) {
+        let arrived = self.stats.input_bytes.saturating_sub(self.loans_charged_at);
+        self.loans_charged_at = self.stats.input_bytes;
+        let evictable = self.clients.all().filter(|(_, client)| !client.is_no_evict && client.shown_output_bytes() > 0);
+        let loans: Vec<_> = evictable.map(|(id, client)| (id, client.buffers.lent_bytes())).collect();
+        let share = arrived as f64 / loans.iter().map(|(_, bytes)| bytes).sum::<usize>().max(1) as f64;
+        for (id, bytes) in loans {
+            self.clients.account(id, |buffers| buffers.own_loans((bytes as f64 * share) as usize));
+        }
     }
 
     /// How much of the largest client's buffers does not count. The default must not refuse a lone value that the

@@ -46,12 +46,16 @@ pub(in crate::engine) struct Migration {
     pub(in crate::engine) db: usize,
     /// The keys to delete once the target has them. There are none with `COPY`.
     pub(in crate::engine) keys: Vec<Vec<u8>>,
+    /// The size of the encoded values, which are in memory until the target has them.
+    pub(in crate::engine) payload_bytes: usize,
 }
 
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Migrations {
     last_number: u64,
     running: BTreeMap<u64, Migration>,
+    /// The sum over `running`.
+    payload_bytes: usize,
     /// The names that are locked, in every database. Each has the database that it is leaving, until it changes there.
     locked: BTreeMap<Vec<u8>, Option<usize>>,
     pub(in crate::engine) unsent: VecDeque<Transfer>,
@@ -62,13 +66,20 @@ impl Migrations {
     /// Locks a migration's keys. Returns the number for its transfer.
     pub(in crate::engine) fn start(&mut self, migration: Migration) -> u64 {
         self.locked.extend(migration.keys.iter().map(|key| (key.clone(), Some(migration.db))));
+        self.payload_bytes += migration.payload_bytes;
         self.last_number += 1;
         self.running.insert(self.last_number, migration);
         self.last_number
     }
 
     pub(in crate::engine) fn end_transfer(&mut self, number: u64, outcome: Outcome) {
-        self.answered.extend(self.running.remove(&number).map(|migration| (migration, outcome)));
+        let Some(migration) = self.running.remove(&number) else { return };
+        self.payload_bytes -= migration.payload_bytes;
+        self.answered.push_back((migration, outcome));
+    }
+
+    pub(in crate::engine) fn payload_bytes(&self) -> usize {
+        self.payload_bytes
     }
 
     #[inline]

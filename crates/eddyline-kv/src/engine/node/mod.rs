@@ -5,7 +5,7 @@ pub(super) mod buffers;
 pub(super) mod clients;
 pub(super) mod held;
 pub(super) mod latency;
-mod limits;
+pub(super) mod limits;
 pub(super) mod migrations;
 mod monitors;
 pub(super) mod persistence;
@@ -22,6 +22,7 @@ use std::time::Duration;
 use self::access::AccessLog;
 use self::clients::{Clients, Identity, Peer, State};
 use self::latency::Delays;
+use self::limits::ClientLimits;
 use self::migrations::Migrations;
 use self::persistence::Persistence;
 use self::pubsub::PubSub;
@@ -54,6 +55,9 @@ pub(super) struct Node {
     /// Counts the loop's turns.
     pub(super) turn: u64,
     pub(super) clients: Clients,
+    pub(super) limits: ClientLimits,
+    /// The count of input bytes when loans were last charged to their clients.
+    loans_charged_at: u64,
     pub(super) pubsub: PubSub,
     pub(super) tracking: Tracking,
     /// The clients that are in `MONITOR`.
@@ -87,6 +91,8 @@ impl Node {
     pub(super) fn new(config: Config, clock: Clock, run_id: String, command_count: usize) -> Self {
         let now = clock();
         Self {
+            limits: ClientLimits::of(&config),
+            loans_charged_at: 0,
             config,
             clock,
             now,

@@ -73,8 +73,8 @@ pub(in crate::engine) struct Activity {
 #[derive(Debug)]
 pub(in crate::engine) struct LogFailure {
     pub(in crate::engine) cause: String,
-    /// The position in the effect log up to which it had been synced.
-    pub(in crate::engine) synced: u64,
+    /// The position in the effect log up to which it had been written, or under `always` synced.
+    pub(in crate::engine) reached: u64,
     /// The keys that writes have changed in memory alone, while `appendfsync` was `always`.
     pub(in crate::engine) unsynced: UnsyncedKeys,
 }

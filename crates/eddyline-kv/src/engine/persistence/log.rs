@@ -17,9 +17,10 @@ use crate::engine::node::TICK;
 use crate::engine::node::persistence::LogSizes;
 use crate::storage::{Draft, LogState, LogWriter};
 
-/// Unless replies wait for the disk, its thread is woken once in this time, or for a batch of this size.
-const WRITE_PERIOD: Duration = Duration::from_millis(1);
+/// A sync under `always` is not put off for a [`Gathering`] once this much waits for it.
 const BATCH_BYTES: u64 = 256 << 10;
+/// A write that takes this long counts as failed until it ends, so that clients do not pile up behind it.
+const STALL: Duration = Duration::from_secs(30);
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
 /// The longest that a sync under `always` is put off for a [`Gathering`].
 const MAX_GATHERING: Duration = Duration::from_millis(2);
@@ -38,6 +39,8 @@ pub(super) struct Log {
     spare: Vec<u8>,
     write: Option<Pending<(LogState, Result<(), Fault>)>>,
     wrote_at: Duration,
+    /// How long the write has been under way, counted in ticks because the clock may jump.
+    write_age: Duration,
     has_write_failed: bool,
     /// Where the last write began, if it was to be synced and its end has not been followed up yet.
     synced_batch_start: Option<u64>,
@@ -78,6 +81,7 @@ impl Log {
             spare: Vec::new(),
             write: None,
             wrote_at: Duration::ZERO,
+            write_age: Duration::ZERO,
             has_write_failed: false,
             synced_batch_start: None,
             gathering: Gathering::default(),
@@ -88,6 +92,19 @@ impl Log {
 
     pub(super) fn synced(&self) -> u64 {
         self.synced.max(self.state.synced)
+    }
+
+    /// The position up to which writes may be acknowledged: they have been synced under `always`, and else written.
+    pub(super) fn reached(&self, policy: SyncPolicy) -> u64 {
+        if policy == SyncPolicy::Always { self.synced() } else { self.state.written }
+    }
+
+    /// Gives a fault at the tick at which a write has taken too long.
+    pub(super) fn count_tick(&mut self) -> Option<Fault> {
+        self.write.as_ref()?;
+        self.write_age += TICK;
+        let cause = || format!("the disk has not answered for {STALL:?}");
+        (self.write_age == STALL).then(|| Fault::Write(io::Error::new(io::ErrorKind::TimedOut, cause())))
     }
 
     pub(super) fn sizes(&self, feed: &Feed) -> LogSizes {
@@ -111,7 +128,7 @@ impl Log {
             outcome
         });
         self.has_write_failed = outcome.is_err();
-        let settled = if policy == SyncPolicy::Always { self.synced() } else { self.state.written };
+        let settled = self.reached(policy);
         while let Some((_, batch)) = self.batches.pop_front_if(|(end, _)| *end <= settled) {
             self.spare = batch.try_into_mut().map(Vec::from).unwrap_or_default();
             self.spare.clear();
@@ -146,7 +163,7 @@ impl Log {
                 (Some(workers.run(Lane::Sync, move || syncer.sync().map(|()| position))), now);
         }
         let syncs = policy == SyncPolicy::Always;
-        let due_bytes = feed.position() - if syncs { self.synced() } else { self.state.written };
+        let due_bytes = feed.position() - self.reached(policy);
         if self.write.is_some() {
             return None;
         }
@@ -157,8 +174,7 @@ impl Log {
         let (pause, since) = match self.has_write_failed {
             true => (TICK, self.wrote_at),
             false if due_bytes == 0 => return None,
-            false if due_bytes >= BATCH_BYTES => (Duration::ZERO, now),
-            false if !syncs => (WRITE_PERIOD, self.wrote_at),
+            false if due_bytes >= BATCH_BYTES || !syncs => (Duration::ZERO, now),
             false if due_bytes < self.gathering.expected_bytes => (self.gathering.patience, self.gathering.since),
             false => (Duration::ZERO, now),
         };
@@ -173,7 +189,7 @@ impl Log {
             let outcome = written.and_then(|()| if syncs { writer.sync().map_err(Fault::Sync) } else { Ok(()) });
             Ok((writer.state(), outcome))
         };
-        (self.write, self.wrote_at) = (Some(workers.run(Lane::Log, write)), now);
+        (self.write, self.wrote_at, self.write_age) = (Some(workers.run(Lane::Log, write)), now, Duration::ZERO);
         None
     }
 

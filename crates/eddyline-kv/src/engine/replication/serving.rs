@@ -26,15 +26,15 @@ pub(in crate::engine) fn attach(store: &mut Store, node: &mut Node, client: Clie
     let offer: Offer = std::mem::take(&mut identity.offer);
     let seen_host = identity.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
     let address = HostAndPort { host: offer.host.clone().unwrap_or_else(|| seen_host.to_owned()), port: offer.port };
-    let missed = reached.and_then(|(id, offset)| node.replication.history.since(id, offset));
-    tracing::info!(replica = %address, "starting a {}", if missed.is_some() { "partial resync" } else { "full sync" });
-    let (held, acknowledged_at) = (Blocks::default(), node.now);
-    let replica = Replica { address, offer, phase: Phase::Waiting, held, applied: None, synced: None, acknowledged_at };
+    let next_offset = reached.filter(|(id, offset)| node.replication.history.continues(id, *offset)).map(|(_, at)| at);
+    let kind = if next_offset.is_some() { "partial resync" } else { "full sync" };
+    tracing::info!(replica = %address, "starting a {kind}");
+    let (phase, acknowledged_at) = (Phase::Waiting, node.now);
+    let replica = Replica { address, offer, phase, next_offset, applied: None, synced: None, acknowledged_at };
     node.replication.replicas.insert(client, replica);
-    if let Some(missed) = missed {
+    if next_offset.is_some() {
         node.stats.partial_resyncs += 1;
         node.send_to_replica(client, format!("+CONTINUE {}\r\n", node.replication.history.id));
-        missed.into_iter().for_each(|block| node.send_to_replica(client, block));
         node.put_online(client);
     } else {
         node.stats.full_syncs += 1;
@@ -90,6 +90,7 @@ fn start_snapshot(store: &mut Store, node: &mut Node, waiting: &[ClientId]) -> b
         let (history, Some(replica)) = (&node.replication.history, node.replication.replicas.get_mut(&client)) else {
             continue;
         };
+        replica.next_offset = (!replica.offer.wants_only_snapshot).then_some(history.offset);
         let mut opening = String::new();
         if !replica.offer.predates_offsets {
             opening = format!("+FULLRESYNC {} {}\r\n", history.id, history.offset);
@@ -108,6 +109,10 @@ fn start_snapshot(store: &mut Store, node: &mut Node, waiting: &[ClientId]) -> b
 /// Passes on as much of a replica's snapshot as it has room for. Returns whether that was anything.
 fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
     let limit = node.config.replica_output_limit();
+    let is_served = |(_, replica): &(_, &Replica)| replica.is_online();
+    let unread = node.replication.replicas.iter().filter(is_served).map(|(id, _)| node.clients[*id].unsent_bytes());
+    // Each replica that gets its snapshot whole has a copy of its own, so those share the limit.
+    let others_bytes: usize = unread.sum();
     let Some(replica) = node.replication.replicas.get_mut(&client) else { return false };
     let (mut output, mut has_taken) = (Vec::new(), false);
     let is_finished = match &mut replica.phase {
@@ -132,12 +137,12 @@ fn send_snapshot(node: &mut Node, client: ClientId) -> bool {
                 gathered.push(&chunk);
                 has_taken = true;
             }
-            if limit.is_exceeded_by(gathered.len()) {
+            if !snapshot.is_finished() && limit.is_exceeded_by(gathered.len() + others_bytes) {
                 node.close_for_output(client);
                 return true;
             }
             if snapshot.is_finished() {
-                output.extend([format!("${}\r\n", gathered.len()).into()].into_iter().chain(gathered.after(0)));
+                output.extend([format!("${}\r\n", gathered.len()).into()].into_iter().chain(gathered.all()));
             }
             snapshot.is_finished()
         }
@@ -177,6 +182,9 @@ pub(in crate::engine) fn keep_in_touch(store: &mut Store, node: &mut Node, secon
                 connection.buffers.stalled_for(node.now)
             }
             Phase::Receiving { .. } => continue,
+            Phase::Online if replica.offer.predates_offsets && connection.shown_output_bytes() > 0 => {
+                connection.buffers.stalled_for(node.now)
+            }
             Phase::Online if replica.offer.predates_offsets => continue,
             // A replica sends empty lines while it loads.
             Phase::Loading | Phase::Online => node.now.saturating_sub(connection.last_active),
@@ -187,8 +195,9 @@ pub(in crate::engine) fn keep_in_touch(store: &mut Store, node: &mut Node, secon
         }
     }
     let replication = &mut node.replication;
+    let kept_bytes = node.config.replication.backlog_bytes.max(replication.most_unsent_bytes());
     if let Some(backlog) = &mut replication.history.backlog {
-        backlog.trim(node.config.replication.backlog_bytes);
+        backlog.trim(kept_bytes);
     }
     let is_alone = !replication.is_replica() && replication.replicas.is_empty();
     let is_outdated = backlog_ttl > 0 && node.now.saturating_sub(replication.alone_since).as_secs() > backlog_ttl;

@@ -112,3 +112,31 @@ fn a_replica_that_does_not_read_is_dropped_once_small_writes_have_made_its_snaps
         writer.await_info("client_output_buffer_limit_disconnections", "1");
     });
 }
+
+#[test]
+fn replicas_that_are_behind_get_all_of_the_stream_in_the_end_and_the_backlog_shrinks_again() {
+    const WRITES: usize = 3000;
+    everywhere(
+        &["--repl-backlog-size", "1mb", "--repl-ping-replica-period", "1000000", "--repl-timeout", "1000"],
+        |server| {
+            let mut peers = [(); 2].map(|()| Peer::asking(server, "psync ? -1"));
+            for peer in &mut peers {
+                peer.line();
+                peer.snapshot();
+            }
+            let (mut writer, value) = (server.client(), "v".repeat(6000));
+            let stream: Vec<_> =
+                (0..WRITES).flat_map(|number| encode(&["set", &(number % 7).to_string(), &value])).collect();
+            writer.send_bytes(&stream);
+            (0..WRITES).for_each(|_| assert_eq!(writer.read(), "OK"));
+            for peer in &mut peers {
+                let mut received = vec![0; stream.len()];
+                assert_eq!(peer.command(), "SELECT 0");
+                peer.0.read_exact(&mut received).unwrap();
+                assert!(received == stream);
+            }
+            writer.call("set k v");
+            eventually(|| writer.info("repl_backlog_histlen").parse::<usize>().unwrap() < 4 << 20);
+        },
+    );
+}

@@ -56,59 +56,87 @@ impl History {
         backlog.trim(kept_bytes);
     }
 
-    /// What a server that has got as far as `id` and `offset` lacks, if all of that is in the backlog.
-    pub(in crate::engine) fn since(&self, id: &[u8], offset: u64) -> Option<Vec<Bytes>> {
+    /// Whether the backlog has all that a server lacks which has got as far as `id` and `offset`.
+    pub(in crate::engine) fn continues(&self, id: &[u8], offset: u64) -> bool {
         let is_former = |(former, end): &(String, u64)| former.as_bytes() == id && offset <= *end;
-        let is_shared = self.id.as_bytes() == id || self.former.as_ref().is_some_and(is_former);
-        let backlog = self.backlog.as_ref().filter(|_| is_shared)?;
-        let lacking = usize::try_from(self.offset.checked_sub(offset)?).ok()?;
-        Some(backlog.after(backlog.len().checked_sub(lacking)?).collect())
+        (self.id.as_bytes() == id || self.former.as_ref().is_some_and(is_former)) && self.place_of(offset).is_some()
+    }
+
+    /// Some of the stream from `offset` on, unless that is its end or is not in the backlog.
+    pub(in crate::engine) fn block_at(&self, offset: u64) -> Option<Bytes> {
+        self.backlog.as_ref()?.block_at(self.place_of(offset)?)
+    }
+
+    /// How many bytes of the backlog come before `offset`.
+    fn place_of(&self, offset: u64) -> Option<usize> {
+        self.backlog.as_ref()?.len().checked_sub(self.offset.checked_sub(offset)?.try_into().ok()?)
     }
 }
 
 /// Bytes in blocks that can be sent to several replicas without a copy.
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Blocks {
-    whole: VecDeque<Bytes>,
+    /// Each with the number of bytes that were ever pushed before it.
+    whole: VecDeque<(usize, Bytes)>,
     tail: Vec<u8>,
-    len: usize,
+    /// How many bytes have been dropped from the start, and how many have been pushed.
+    start: usize,
+    end: usize,
 }
 
 impl Blocks {
     pub(in crate::engine) fn len(&self) -> usize {
-        self.len
+        self.end - self.start
     }
 
     pub(in crate::engine) fn push(&mut self, piece: &Bytes) {
-        self.len += piece.len();
         let is_large = piece.len() >= Payload::MIN_SHARED_BYTES;
         if !self.tail.is_empty() && (is_large || self.tail.len() + piece.len() > BLOCK_BYTES) {
-            self.whole.push_back(Bytes::copy_from_slice(&self.tail));
+            self.whole.push_back((self.end - self.tail.len(), Bytes::copy_from_slice(&self.tail)));
             self.tail.clear();
         }
-        if is_large { self.whole.push_back(piece.clone()) } else { self.tail.extend_from_slice(piece) }
+        if is_large {
+            self.whole.push_back((self.end, piece.clone()))
+        } else {
+            self.tail.extend_from_slice(piece)
+        }
+        self.end += piece.len();
     }
 
-    /// All but the first `skipped` bytes.
-    pub(in crate::engine) fn after(&self, mut skipped: usize) -> impl Iterator<Item = Bytes> {
-        self.whole.iter().cloned().chain([Bytes::copy_from_slice(&self.tail)]).filter_map(move |block| {
-            let start = skipped.min(block.len());
-            skipped -= start;
-            (start < block.len()).then(|| block.slice(start..))
-        })
+    /// Every block, in order.
+    pub(in crate::engine) fn all(&self) -> impl Iterator<Item = Bytes> {
+        self.whole.iter().map(|(_, block)| block.clone()).chain([Bytes::copy_from_slice(&self.tail)])
     }
 
     /// Drops the oldest blocks, as long as `kept_bytes` are left.
     pub(in crate::engine) fn trim(&mut self, kept_bytes: usize) {
-        while let Some(block) = self.whole.pop_front_if(|block| self.len - block.len() >= kept_bytes) {
-            self.len -= block.len();
+        while let Some((_, block)) = self.whole.pop_front_if(|(at, block)| self.end - *at - block.len() >= kept_bytes) {
+            self.start += block.len();
         }
+    }
+
+    /// The rest of the block that has the byte after the first `skipped`, if there is such a byte.
+    fn block_at(&self, skipped: usize) -> Option<Bytes> {
+        let (wanted, tail_start) = (self.start + skipped, self.end - self.tail.len());
+        if wanted >= tail_start {
+            return (wanted < self.end).then(|| Bytes::copy_from_slice(&self.tail[wanted - tail_start..]));
+        }
+        let (at, block) = &self.whole[self.whole.partition_point(|(at, _)| *at <= wanted) - 1];
+        Some(block.slice(wanted - at..))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn since(history: &History, id: &str, offset: usize) -> Option<Vec<u8>> {
+        let mut lacking = history.continues(id.as_bytes(), offset as u64).then(Vec::new)?;
+        while let Some(block) = history.block_at((offset + lacking.len()) as u64) {
+            lacking.extend_from_slice(&block);
+        }
+        Some(lacking)
+    }
 
     #[test]
     fn the_backlog_gives_the_stream_s_own_bytes_from_any_offset_that_it_must_keep_and_stays_small() {
@@ -123,10 +151,10 @@ mod tests {
                 let kept = history.backlog.as_ref().unwrap().len();
                 assert!((kept_bytes.min(stream.len())..=3 * kept_bytes + 2 * BLOCK_BYTES).contains(&kept));
                 for offset in [stream.len() - kept, stream.len() - rng.usize(..=kept), stream.len()] {
-                    assert!(history.since(b"a", offset as u64).unwrap().concat() == stream[offset..]);
+                    assert!(since(&history, "a", offset).unwrap() == stream[offset..]);
                 }
                 let outside = [(stream.len() - kept).wrapping_sub(1), stream.len() + 1];
-                assert_eq!(outside.map(|offset| history.since(b"a", offset as u64)), [None, None]);
+                assert_eq!(outside.map(|offset| since(&history, "a", offset)), [None, None]);
             }
         }
     }
@@ -137,7 +165,7 @@ mod tests {
         history.append(&"shared".into(), 100);
         history.branch("new".to_owned());
         history.append(&"own".into(), 100);
-        let since = |id: &str, offset| history.since(id.as_bytes(), offset).map(|blocks| blocks.concat());
+        let since = |id: &str, offset| since(&history, id, offset);
         assert_eq!([since("old", 16), since("new", 17)], [Some(b"own".to_vec()), Some(b"wn".to_vec())]);
         assert_eq!([since("old", 17), since("other", 16)], [None, None]);
     }

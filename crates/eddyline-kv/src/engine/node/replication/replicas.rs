@@ -1,15 +1,21 @@
 //! The replicas that follow this server, and the way that the stream reaches them.
+//!
+//! A replica that keeps up is given the stream as it comes. One that is behind is given it from the backlog, as fast as
+//! it reads, and the backlog grows to hold what it lacks. So however many replicas are behind, they share one copy.
 
 use std::time::Duration;
 
 use eddyline::Bytes;
 
-use super::Blocks;
+use super::{Blocks, Replication};
 use crate::config::HostAndPort;
 use crate::engine::node::Node;
 use crate::engine::node::clients::Close;
 use crate::engine::session::ClientId;
 use crate::rdb;
+
+/// A replica is given more of the stream while less than this waits to be sent to it.
+const WINDOW_BYTES: usize = 2 << 20;
 
 /// What a client has said with `REPLCONF` before it asks for the stream.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +35,9 @@ pub(in crate::engine) struct Replica {
     pub(in crate::engine) address: HostAndPort,
     pub(in crate::engine) offer: Offer,
     pub(in crate::engine) phase: Phase,
-    /// The stream since its snapshot began, until it is online.
-    pub(in crate::engine) held: Blocks,
+    /// The offset from which it has yet to be given the stream. `None` before its snapshot has begun, or if it wants
+    /// no stream.
+    pub(in crate::engine) next_offset: Option<u64>,
     /// The offset up to which it has applied the stream, and that up to which its append-only file is synced.
     pub(in crate::engine) applied: Option<u64>,
     pub(in crate::engine) synced: Option<u64>,
@@ -67,40 +74,66 @@ impl Replica {
     }
 }
 
+impl Replication {
+    /// How much of the stream a client has yet to be given, if it is a replica.
+    pub(in crate::engine) fn unsent_bytes(&self, client: ClientId) -> usize {
+        let next_offset = self.replicas.get(&client).and_then(|replica| replica.next_offset);
+        next_offset.map_or(0, |offset| (self.history.offset - offset) as usize)
+    }
+
+    /// [`Self::unsent_bytes`] for the replica that is furthest behind.
+    pub(in crate::engine) fn most_unsent_bytes(&self) -> usize {
+        self.replicas.keys().map(|client| self.unsent_bytes(*client)).max().unwrap_or(0)
+    }
+}
+
 impl Node {
     /// Adds bytes to the stream: to the backlog, and for every replica. One that is too far behind is dropped.
     pub(in crate::engine) fn extend_stream(&mut self, bytes: &[u8]) {
-        let piece = Bytes::copy_from_slice(bytes);
-        self.replication.history.append(&piece, self.config.replication.backlog_bytes);
-        let (limit, mut slow) = (self.config.replica_output_limit(), Vec::new());
+        let (piece, start) = (Bytes::copy_from_slice(bytes), self.replication.history.offset);
+        let (limit, end) = (self.config.replica_output_limit(), start + bytes.len() as u64);
+        let (mut kept_bytes, mut slow) = (self.config.replication.backlog_bytes, Vec::new());
         for (&client, replica) in &mut self.replication.replicas {
-            let backlog_bytes = match replica.phase {
-                _ if self.clients[client].closing().is_some() || replica.offer.wants_only_snapshot => continue,
-                Phase::Waiting => continue,
-                Phase::Online => {
-                    self.clients.push(client, &piece);
-                    self.clients[client].unsent_bytes()
-                }
-                Phase::Receiving { .. } | Phase::Gathering { .. } | Phase::Loading => {
-                    replica.held.push(&piece);
-                    replica.held.len()
-                }
-            };
-            slow.extend(limit.is_exceeded_by(backlog_bytes).then_some(client));
+            let (is_online, Some(next_offset)) = (replica.is_online(), &mut replica.next_offset) else { continue };
+            if is_online && *next_offset == start && self.clients[client].unsent_bytes() < WINDOW_BYTES {
+                self.clients.push(client, &piece);
+                *next_offset = end;
+            }
+            let behind = (end - *next_offset) as usize;
+            if limit.is_exceeded_by(behind + if is_online { self.clients[client].unsent_bytes() } else { 0 }) {
+                replica.next_offset = None;
+                slow.push(client);
+            } else {
+                kept_bytes = kept_bytes.max(behind);
+            }
         }
+        self.replication.history.append(&piece, kept_bytes);
         slow.into_iter().for_each(|client| self.close_for_output(client));
     }
 
-    /// Sends a replica something that is no part of the stream, or that it has missed.
+    /// Gives the replicas that are behind as much of the backlog as they have room for.
+    pub(in crate::engine) fn send_backlog(&mut self) {
+        let Replication { history, replicas, .. } = &mut self.replication;
+        for (&client, replica) in replicas.iter_mut().filter(|(_, replica)| replica.is_online()) {
+            while let Some(next_offset) = &mut replica.next_offset
+                && self.clients[client].unsent_bytes() < WINDOW_BYTES
+                && let Some(block) = history.block_at(*next_offset)
+            {
+                *next_offset += block.len() as u64;
+                self.clients.push(client, &block);
+            }
+        }
+    }
+
+    /// Sends a replica something that is no part of the stream.
     pub(in crate::engine) fn send_to_replica(&mut self, client: ClientId, bytes: impl Into<Bytes>) {
         self.clients.push(client, &bytes.into());
     }
 
-    /// Sends a replica that has its snapshot the stream so far, and from now on as it comes.
+    /// Lets a replica that has its snapshot have the stream.
     pub(in crate::engine) fn put_online(&mut self, client: ClientId) {
         let Some(replica) = self.replication.replicas.get_mut(&client) else { return };
         (replica.phase, replica.acknowledged_at) = (Phase::Online, self.now);
-        std::mem::take(&mut replica.held).after(0).for_each(|block| self.clients.push(client, &block));
         tracing::info!(replica = %replica.address, "a replica is online");
     }
 
