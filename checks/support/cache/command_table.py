@@ -8,7 +8,8 @@ from resp import Connection, Reply
 # Redis 7.2 has these, and docs/programs/cache.md says that they are missing.
 LACKING = {"failover", "module|load", "module|loadex", "module|unload", "pfselftest", "restore-asking", "script|debug"}
 # From Redis 7.4 and 8.
-ADDED = {f"h{unit}{name}" for unit in ("", "p") for name in ("expire", "expireat", "expiretime", "ttl")} | {"hpersist", "hsetex"}
+ADDED = {f"h{unit}{name}" for unit in ("", "p") for name in ("expire", "expireat", "expiretime", "ttl")}
+ADDED |= {"delex", "digest", "hgetdel", "hpersist", "hsetex", "msetex", "xackdel", "xdelex"}
 # Redis gives shard channels as keys, so that the clients of a cluster route them.
 SHARDED = {"spublish", "ssubscribe", "sunsubscribe"}
 FLAGS = {b"write", b"readonly", b"denyoom", b"admin", b"pubsub", b"noscript", b"blocking", b"no_auth", b"movablekeys"}

@@ -66,6 +66,8 @@ pub(crate) enum Keys {
     },
     /// The word at this position says how many keys follow it.
     Counted(u8),
+    /// A count, then that many keys, each with a value after it.
+    CountedPairs,
     /// A destination, then a count, then that many keys.
     DestinationAndCounted,
     /// Options, then `STREAMS`, then the keys and as many IDs.
@@ -95,6 +97,7 @@ impl Keys {
             Self::None | Self::Streams | Self::Migrated => None,
             Self::Range { first, .. } => Some(first.into()),
             Self::Counted(at) => Some(usize::from(at) + 1),
+            Self::CountedPairs => Some(2),
             Self::DestinationAndCounted | Self::SourceAndStore(_) => Some(1),
         }
     }
@@ -109,6 +112,10 @@ impl Keys {
                 args.get(first.into()..=last)?.iter().step_by(step.into()).copied().collect()
             }
             Self::Counted(at) => counted(at.into())?.to_vec(),
+            Self::CountedPairs => {
+                let pairs = args[2..].as_chunks().0.get(..parse_integer(args[1])?.try_into().ok()?)?;
+                pairs.iter().map(|[key, _value]| *key).collect()
+            }
             Self::SourceAndStore(find) => [1].into_iter().chain(find(args)).map(|position| args[position]).collect(),
             Self::DestinationAndCounted => [&args[1..2], counted(2)?].concat(),
             Self::Migrated => {

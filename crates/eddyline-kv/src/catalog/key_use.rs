@@ -38,6 +38,9 @@ const DELETE: KeyUse = KeyUse::RW.union(KeyUse::DELETE);
 const TAKE: KeyUse = DELETE.union(KeyUse::ACCESS);
 const READ_AND_UPDATE: KeyUse = UPDATE.union(KeyUse::ACCESS);
 
+/// The options with which `SET` tells its caller something of the old value.
+const READING_OPTIONS: [&str; 5] = ["get", "ifeq", "ifne", "ifdeq", "ifdne"];
+
 /// The uses of the first key and of the others. A command that is not listed needs every right that it could.
 const USES: &[([KeyUse; 2], &str)] = &[
     (
@@ -48,7 +51,7 @@ const USES: &[([KeyUse; 2], &str)] = &[
     ([READ; 2], "xreadgroup"),
     ([KeyUse::RW.union(KeyUse::ACCESS); 2], "pfcount pfdebug"),
     ([CREATE; 2], "msetnx setnx"),
-    ([OVERWRITE; 2], "mset psetex restore setex"),
+    ([OVERWRITE; 2], "mset msetex psetex restore setex"),
     ([KeyUse::RM.union(KeyUse::DELETE); 2], "del unlink"),
     (
         [UPDATE; 2],
@@ -58,10 +61,13 @@ const USES: &[([KeyUse; 2], &str)] = &[
     ([INSERT; 2], "append hsetnx linsert lpush lpushx pfadd rpush rpushx sadd xgroup|create xgroup|createconsumer"),
     (
         [DELETE; 2],
-        "hdel lrem ltrim srem xautoclaim xdel xgroup|delconsumer xgroup|destroy xtrim zrem zremrangebylex \
+        "hdel lrem ltrim srem xackdel xautoclaim xdel xdelex xgroup|delconsumer xgroup|destroy xtrim zrem zremrangebylex \
          zremrangebyrank zremrangebyscore",
     ),
-    ([TAKE; 2], "blmpop blpop brpop bzmpop bzpopmax bzpopmin getdel lmpop lpop rpop spop zmpop zpopmax zpopmin"),
+    (
+        [TAKE; 2],
+        "blmpop blpop brpop bzmpop bzpopmax bzpopmin delex getdel hgetdel lmpop lpop rpop spop zmpop zpopmax zpopmin",
+    ),
     ([READ_AND_UPDATE.union(KeyUse::VARIABLE_FLAGS); 2], "bitfield set"),
     ([OVERWRITE, READ], "bitop geosearchstore sdiffstore sunionstore zdiffstore zinterstore zrangestore zunionstore"),
     ([UPDATE, READ], "sinterstore"),
@@ -83,7 +89,7 @@ impl KeyUse {
     pub(super) fn settle(self, name: &str, args: Args<'_>) -> Self {
         match name {
             _ if !self.contains(Self::VARIABLE_FLAGS) => self - Self::INCOMPLETE,
-            "set" if !args[3..].iter().any(|option| option.is("get")) => OVERWRITE,
+            "set" if !args[3..].iter().any(|option| READING_OPTIONS.iter().any(|name| option.is(name))) => OVERWRITE,
             "bitfield" if only_gets(&args[2..]) => READ,
             _ => READ_AND_UPDATE,
         }

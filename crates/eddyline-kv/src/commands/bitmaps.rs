@@ -2,19 +2,18 @@
 
 use std::ops::Range;
 
-use super::{bitfield, popcount, read_keys, string_range};
+use super::{bitfield, bitop, popcount, string_range};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::Class;
 use crate::number::parse_integer;
 use crate::table::{Command, GROW, Keys, READ};
-use crate::value::Value;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("bitcount", -2, READ, Keys::ONE, bitcount),
     Command::new("bitfield", -2, GROW, Keys::ONE, |call, args| bitfield::run(call, args, true)),
     Command::new("bitfield_ro", -2, READ, Keys::ONE, |call, args| bitfield::run(call, args, false)).fast(),
-    Command::new("bitop", -4, GROW, Keys::range(2, -1, 1), bitop),
+    Command::new("bitop", -4, GROW, Keys::range(2, -1, 1), bitop::run),
     Command::new("bitpos", -3, READ, Keys::ONE, bitpos),
     Command::new("getbit", 3, READ, Keys::ONE, getbit).fast(),
     Command::new("setbit", 4, GROW, Keys::ONE, setbit),
@@ -127,41 +126,5 @@ fn bitpos(call: &mut Call<'_>, args: Args<'_>) -> Result {
     // With no end given, the string counts as followed by clear bits.
     let beyond = (!wanted && last.is_none() && !bits.is_empty()).then_some(bits.end);
     call.reply.integer(found.or(beyond).map_or(-1, |offset| offset as i64));
-    Ok(())
-}
-
-fn bitop(call: &mut Call<'_>, args: Args<'_>) -> Result {
-    let combine: fn(&mut [u8], &[u8]) = match args[1] {
-        name if name.is("and") => |result, source| {
-            result.iter_mut().zip(source).for_each(|(byte, other)| *byte &= other);
-            result[source.len()..].fill(0);
-        },
-        name if name.is("or") => {
-            |result, source| result.iter_mut().zip(source).for_each(|(byte, other)| *byte |= other)
-        }
-        name if name.is("xor") => {
-            |result, source| result.iter_mut().zip(source).for_each(|(byte, other)| *byte ^= other)
-        }
-        name if name.is("not") && args.len() == 4 => |_, _| {},
-        name if name.is("not") => return Err("ERR BITOP NOT must be called with a single source key.".into()),
-        _ => return Err(Error::SYNTAX),
-    };
-    let keys = read_keys(call, &args[3..]);
-    let string_at = |&key| call.keyspace.peek(key).map_or(Some(&[][..]), |entry| entry.string());
-    let mut sources: Vec<&[u8]> = keys.iter().map(string_at).collect::<Option<_>>().ok_or(Error::WRONG_TYPE)?;
-    sources.sort_unstable_by_key(|source| source.len());
-    let mut result = sources.pop().unwrap_or_default().to_vec();
-    sources.iter().for_each(|source| combine(&mut result, source));
-    if args[1].is("not") {
-        result.iter_mut().for_each(|byte| *byte = !*byte);
-    }
-    call.reply.count(result.len());
-    let mut slot = call.slot(args, 2);
-    if result.is_empty() {
-        slot.delete();
-    } else {
-        slot.set_object(Value::Buffer(result), None);
-        slot.changed(Class::String, "set");
-    }
     Ok(())
 }

@@ -23,7 +23,7 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// The latest deadline that Redis accepts, in the year 4199.
 const MAX_DEADLINE: i64 = (1 << 46) - 1;
-const BAD_COUNT: &str = "ERR Number of fields must be a positive integer";
+pub(super) const BAD_COUNT: &str = "ERR Number of fields must be a positive integer";
 
 /// The replies for one field.
 const NO_FIELD: i64 = -2;
@@ -43,7 +43,7 @@ const CONDITIONS: [(&str, Condition); 4] = [
 ];
 
 /// Reads `FIELDS`, a count and that many fields. `bad_count` is the error for a count that is not positive.
-fn parse_fields<'a>(words: Args<'a>, bad_count: &'static str) -> Result<Args<'a>> {
+pub(super) fn parse_fields<'a>(words: Args<'a>, bad_count: &'static str) -> Result<Args<'a>> {
     let (count, fields) = match words {
         [keyword, count, fields @ ..] if keyword.is("fields") => (at_least(1, count, bad_count)?, fields),
         _ => return Err("ERR Mandatory argument FIELDS is missing or not at the right position".into()),
@@ -55,7 +55,7 @@ fn parse_fields<'a>(words: Args<'a>, bad_count: &'static str) -> Result<Args<'a>
 }
 
 /// A key of the wrong type is reported before a wrong argument.
-fn check_type(call: &Call<'_>, args: Args<'_>, error: Error) -> Error {
+pub(super) fn check_type(call: &Call<'_>, args: Args<'_>, error: Error) -> Error {
     call.keyspace.peek(call.key(args, 1)).and_then(|entry| Hash::of(entry).err()).unwrap_or(error)
 }
 
@@ -68,8 +68,15 @@ fn parse_deadline(amount: &[u8], args: Args<'_>, clock: Clock, now: i64) -> Resu
 
 fn parse_expiry(args: Args<'_>, clock: Clock, now: i64) -> Result<(i64, Condition, Args<'_>)> {
     let deadline = parse_deadline(args[2], args, clock, now)?;
-    let condition = CONDITIONS.iter().find(|(name, _)| args[3].is(name)).map(|(_, condition)| *condition);
-    let words = &args[3 + usize::from(condition.is_some())..];
+    let named = |word: &[u8]| CONDITIONS.iter().find(|(name, _)| word.is(name)).map(|(_, condition)| *condition);
+    let (condition, words) = match &args[3..] {
+        [first, rest @ ..] if named(first).is_some() => (named(first), rest),
+        // Redis 8.4 also takes the condition after the fields, and passes it on to replicas there.
+        [_, count, fields @ .., last] if named(last).is_some() && count.integer() == Ok(fields.len() as i64) => {
+            (named(last), &args[3..args.len() - 1])
+        }
+        words => (None, words),
+    };
     let fields = parse_fields(words, "ERR Parameter `numFields` should be greater than 0")?;
     Ok((deadline, condition.unwrap_or(|_, _| true), fields))
 }

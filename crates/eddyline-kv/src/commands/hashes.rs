@@ -1,7 +1,7 @@
 //! Hashes.
 
 use super::extended_float::ExtendedFloat;
-use super::field_expiry::state_deadline;
+use super::field_expiry::{BAD_COUNT, check_type, parse_fields, state_deadline};
 use super::{OVERFLOW, members, remove_members, reply_len, scan};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("hexists", 3, READ, Keys::ONE, hexists).fast(),
     Command::new("hget", 3, READ, Keys::ONE, hget).fast(),
     Command::new("hgetall", 2, READ, Keys::ONE, hgetall),
+    Command::new("hgetdel", -5, WRITE, Keys::ONE, hgetdel).fast(),
     Command::new("hincrby", 4, GROW, Keys::ONE, hincrby).fast(),
     Command::new("hincrbyfloat", 4, GROW, Keys::ONE, hincrbyfloat).fast(),
     Command::new("hkeys", 2, READ, Keys::ONE, hkeys),
@@ -69,6 +70,22 @@ fn hmget(call: &mut Call<'_>, args: Args<'_>) -> Result {
         call.reply.optional_bulk(hash.and_then(|hash| hash.get(field)));
         allowance.check(call.reply)
     })
+}
+
+fn hgetdel(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let fields = parse_fields(&args[2..], BAD_COUNT).map_err(|error| check_type(call, args, error))?;
+    let (key, mut has_removed) = (call.key(args, 1), false);
+    let mut hash = call.keyspace.slot(key).without_expired(Fields::Named(fields)).edit::<Hash>()?;
+    call.reply.array(fields.len());
+    for field in fields {
+        call.reply.optional_bulk(hash.as_ref().and_then(|hash| hash.get(field)));
+        has_removed |= hash.as_mut().is_some_and(|hash| hash.remove(field));
+    }
+    if let Some(hash) = hash.as_mut().filter(|_| has_removed) {
+        hash.changed("hdel");
+        call.effects.command("HDEL").word(key.name).words(fields);
+    }
+    Ok(())
 }
 
 fn hexists(call: &mut Call<'_>, args: Args<'_>) -> Result {

@@ -5,6 +5,8 @@
 
 mod bitfield;
 mod bitmaps;
+mod bitop;
+mod comparison;
 mod dump;
 mod expiry;
 mod extended_float;

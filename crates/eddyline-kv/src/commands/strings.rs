@@ -2,9 +2,10 @@
 
 use std::iter;
 
+use super::comparison::{Comparison, digest_of};
 use super::expiry::{Clock, state_deadline};
 use super::extended_float::ExtendedFloat;
-use super::{OVERFLOW, for_each_key, string_range};
+use super::{OVERFLOW, at_least, for_each_key, string_range};
 use crate::call::{Arg, Args, Call};
 use crate::error::{Error, Result};
 use crate::keyspace::{Class, Slot};
@@ -15,6 +16,8 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("append", 3, GROW, Keys::ONE, append).fast(),
     Command::new("decr", 2, GROW, Keys::ONE, |call, args| increment(call, args, -1)).fast(),
     Command::new("decrby", 3, GROW, Keys::ONE, decrby).fast(),
+    Command::new("delex", -2, WRITE, Keys::ONE, delex).fast(),
+    Command::new("digest", 2, READ, Keys::ONE, digest).fast(),
     Command::new("get", 2, READ, Keys::ONE, get).fast(),
     Command::new("getdel", 2, WRITE, Keys::ONE, getdel).fast(),
     Command::new("getex", -2, WRITE, Keys::ONE, getex).fast(),
@@ -25,6 +28,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("incrbyfloat", 3, GROW, Keys::ONE, incrbyfloat).fast(),
     Command::new("mget", -2, READ, Keys::ALL, mget).fast(),
     Command::new("mset", -3, GROW, Keys::range(1, -1, 2), mset),
+    Command::new("msetex", -4, GROW, Keys::CountedPairs, msetex),
     Command::new("msetnx", -3, GROW, Keys::range(1, -1, 2), msetnx),
     Command::new("psetex", 4, GROW, Keys::ONE, |call, args| setex(call, args, Clock::MILLISECONDS)),
     Command::new("set", -3, GROW, Keys::ONE, set),
@@ -35,11 +39,12 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("substr", 4, READ, Keys::ONE, getrange),
 ];
 
-/// The options of `SET` and `GETEX`.
+/// The options of `SET`, `MSETEX` and `GETEX`.
 #[derive(Default)]
 struct Options<'a> {
     /// Whether the key must exist, or must not.
     must_exist: Option<bool>,
+    comparison: Option<Comparison<'a>>,
     get: bool,
     /// `KEEPTTL` for `SET`; `PERSIST` for `GETEX`.
     untimed: bool,
@@ -65,7 +70,8 @@ impl<'a> Options<'a> {
             } else if word.is(untimed_keyword) && options.expiry.is_none() {
                 options.untimed = true;
             } else {
-                return Err(Error::SYNTAX);
+                let comparison = words.next().and_then(|operand| Comparison::parse(word, operand));
+                options.comparison = Some(comparison.filter(|_| options.comparison.is_none()).ok_or(Error::SYNTAX)?);
             }
         }
         Ok(options)
@@ -83,6 +89,31 @@ fn assign(slot: &mut Slot<'_>, string: &[u8], shared: &SharedWords, deadline: Op
         None => slot.set_string(string, deadline),
     }
     slot.changed(Class::String, "set");
+}
+
+/// Assigns with a new deadline, or with none, or with the old one if that is to be kept. Returns which it has.
+#[inline]
+fn assign_until(
+    slot: &mut Slot<'_>,
+    string: &[u8],
+    shared: &SharedWords,
+    deadline: Option<i64>,
+    keeps_deadline: bool,
+) -> Option<i64> {
+    let kept = slot.deadline().filter(|_| keeps_deadline);
+    assign(slot, string, shared, deadline.or(kept));
+    if deadline.is_some() {
+        slot.changed(Class::Generic, "expire");
+    }
+    deadline.or(kept)
+}
+
+#[inline]
+fn state_assignment(call: &mut Call<'_>, key: &[u8], string: &[u8], deadline: Option<i64>) {
+    let effect = call.effects.command("SET").word(key).word(string);
+    if let Some(deadline) = deadline {
+        effect.word("PXAT").integer(deadline);
+    }
 }
 
 fn get(call: &mut Call<'_>, args: Args<'_>) -> Result {
@@ -113,19 +144,13 @@ fn set_with(call: &mut Call<'_>, args: Args<'_>, string: &[u8], options: &Option
         get(call, args)?;
     }
     let (shared, mut slot) = (call.shared, call.slot(args, 1));
-    let allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
+    let allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists())
+        && options.comparison.map_or(Ok(true), |comparison| comparison.holds_for(slot.string()?))?;
     if allowed {
-        let kept = slot.deadline().filter(|_| options.untimed);
-        assign(&mut slot, string, shared, deadline.or(kept));
-        if deadline.is_some() {
-            slot.changed(Class::Generic, "expire");
-        }
+        let deadline = assign_until(&mut slot, string, shared, deadline, options.untimed);
         // A plain `SET` is its own effect.
         if args.len() > 3 || options.get {
-            call.effects.command("SET").word(args[1]).word(string);
-        }
-        if let Some(deadline) = deadline.or(kept) {
-            call.effects.word("PXAT").integer(deadline);
+            state_assignment(call, args[1], string, deadline);
         }
     }
     match (options.get, allowed) {
@@ -154,9 +179,35 @@ fn getdel(call: &mut Call<'_>, args: Args<'_>) -> Result {
     Ok(())
 }
 
+fn delex(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let mut slot = call.slot(args, 1);
+    let is_allowed = match args[2..] {
+        [] => true,
+        [_, _] if !slot.exists() => false,
+        [keyword, operand] => {
+            let string = slot.string().or(Err("ERR Key should be of string type if conditions are specified"))?;
+            let comparison = Comparison::parse(keyword, operand);
+            comparison.ok_or("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE")?.holds_for(string)?
+        }
+        _ => return Err(Error::Arity),
+    };
+    let is_deleted = is_allowed && slot.delete();
+    if is_deleted {
+        call.effects.command("DEL").word(args[1]);
+    }
+    call.reply.count(is_deleted.into());
+    Ok(())
+}
+
+fn digest(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let key = call.key(args, 1);
+    call.reply.optional_bulk(call.keyspace.string(key)?.map(digest_of));
+    Ok(())
+}
+
 fn getex(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let options = Options::parse(&args[2..], "persist")?;
-    if options.get || options.must_exist.is_some() {
+    if options.get || options.must_exist.is_some() || options.comparison.is_some() {
         return Err(Error::SYNTAX);
     }
     get(call, args)?;
@@ -200,6 +251,29 @@ fn msetnx(call: &mut Call<'_>, args: Args<'_>) -> Result {
         assign_pairs(call, pairs);
     }
     call.reply.count(all_absent.into());
+    Ok(())
+}
+
+/// Its effect is a `SET` for each key, which a replica knows even if it is an older Redis.
+fn msetex(call: &mut Call<'_>, args: Args<'_>) -> Result {
+    let count = at_least(1, args[1], "ERR invalid numkeys value")?;
+    let split = args[2..].split_at_checked(count.saturating_mul(2));
+    let (pairs, options) = split.ok_or("ERR wrong number of key-value pairs")?;
+    let options = Options::parse(options, "keepttl")?;
+    if options.get || options.comparison.is_some() {
+        return Err(Error::SYNTAX);
+    }
+    let (deadline, mut is_allowed) = (options.deadline(args, call.keyspace.now())?, true);
+    if let Some(must_exist) = options.must_exist {
+        for_each_key(call, pairs, 2, |call, key, _| is_allowed &= call.keyspace.slot(key).exists() == must_exist);
+    }
+    if is_allowed {
+        for_each_key(call, pairs, 2, |call, key, pair| {
+            let lifetime = assign_until(&mut call.keyspace.slot(key), pair[1], call.shared, deadline, options.untimed);
+            state_assignment(call, key.name, pair[1], lifetime);
+        });
+    }
+    call.reply.count(is_allowed.into());
     Ok(())
 }
 

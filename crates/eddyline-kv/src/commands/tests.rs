@@ -452,3 +452,54 @@ fn a_few_random_members_of_a_large_set_are_distinct() {
     let members: std::collections::BTreeSet<_> = reply.lines().filter(|line| line.starts_with('m')).collect();
     assert_eq!((reply.lines().next(), members.len()), (Some("*60"), 60));
 }
+
+/// The replies are those of Redis 8.8.
+#[test]
+fn the_writes_that_redis_8_and_valkey_9_pass_on_to_their_replicas_are_known() {
+    converse(
+        &mut Harness::new(),
+        "msetex 2 a 1 b 2 pxat 9000000000000 => :1
+         msetex 2 a 3 c 4 nx => :0
+         msetex 2 a 3 b 3 xx keepttl => :1
+         pexpiretime b => :9000000000000
+         msetex 3 a 1 => -ERR wrong number of key-value pairs
+         command getkeys msetex 2 a 1 b 2 nx => *2 $1 a $1 b
+         set a 4 ifeq 1 => $-1
+         set none 4 ifeq 1 => $-1
+         digest a => $16 7324dc1e7e9474f0
+         set a 4 ifdeq 7324DC1E7E9474F0 get => $1 3
+         delex a ifne 4 => :0
+         delex a ifeq 4 => :1
+         mset x c y ef z i => +OK
+         bitop diff out x y z => :2
+         bitfield out get u8 0 get u8 8 => *2 :2 :0
+         bitop one out x y z => :2
+         bitfield out get u8 0 get u8 8 => *2 :14 :102
+         bitop andor out x => -ERR BITOP ANDOR must be called with at least two source keys.
+         hset h f v => :1
+         hexpire h 100 fields 1 f xx => *1 :0
+         hgetdel h fields 2 f f => *2 $1 v $-1
+         exists h => :0",
+    );
+}
+
+#[test]
+fn deleting_and_trimming_can_take_notice_of_groups() {
+    let mut harness = Harness::new();
+    (1..=7).for_each(|id| drop(harness.run(&format!("xadd s {id} f v"))));
+    harness.run("xgroup create s g 0");
+    harness.run("xreadgroup group g c count 6 streams s >");
+    converse(
+        &mut harness,
+        "xdelex s acked ids 2 1 7 => *2 :2 :2
+         xdelex s delref ids 2 1 1 => *2 :1 :-1
+         xackdel s g acked ids 2 2 7 => *2 :1 :-1
+         xackdel s other ids 1 3 => *1 :-1
+         xack s g 3 5 => :2
+         xtrim s maxlen 0 acked => :2
+         xpending s g => *4 :2 $3 4-0 $3 6-0 *1 *2 $1 c $1 2
+         xadd s delref maxlen 3 8 f v => $3 8-0
+         xpending s g => *4 :1 $3 6-0 $3 6-0 *1 *2 $1 c $1 1
+         xlen s => :3",
+    );
+}

@@ -1,11 +1,94 @@
-//! The limits on clients' buffers that follow from several settings together.
+//! The limits on clients' buffers: how they are spelled, and what follows from several settings together.
 
-use super::{ClientMemory, Config, OutputLimit};
+use super::Config;
+use super::values::{Text, bytes, integer};
 
 /// The least that `maxmemory-clients auto` allows.
 const MIN_AUTOMATIC_BYTES: u64 = 256 << 20;
 /// The most that a normal client may leave unread, unless `client-output-buffer-limit` names a size.
 const MAX_AUTOMATIC_OUTPUT_BYTES: u64 = 1 << 30;
+
+/// How much may wait to be sent to one client. Zero means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct OutputLimit {
+    pub(crate) hard_bytes: usize,
+    /// It may be exceeded for `soft_seconds`.
+    pub(crate) soft_bytes: usize,
+    pub(crate) soft_seconds: u64,
+}
+
+impl OutputLimit {
+    #[inline]
+    pub(crate) fn is_exceeded_by(&self, bytes: usize) -> bool {
+        bytes > self.hard_bytes && self.hard_bytes != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OutputLimits {
+    pub(crate) normal: OutputLimit,
+    pub(crate) replica: OutputLimit,
+    pub(crate) pubsub: OutputLimit,
+}
+
+/// `maxmemory-clients`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientMemory {
+    /// A limit that follows from other settings.
+    Automatic,
+    /// Zero means no limit.
+    Bytes(u64),
+    /// A share of `maxmemory`.
+    Percent(u64),
+}
+
+impl Text for ClientMemory {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        let invalid = |_| "argument must be a memory or percent value";
+        *self = match text.strip_suffix('%').map(|percent| integer(percent, 0..=i64::MAX)) {
+            Some(Ok(101..)) => return Err("percentage argument must be less or equal to 100".to_owned()),
+            Some(percent) => Self::Percent(percent.map_err(invalid)?),
+            None if text.eq_ignore_ascii_case("auto") => Self::Automatic,
+            None => Self::Bytes(bytes(text, 0..=i64::MAX).map_err(invalid)?),
+        };
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        match self {
+            Self::Automatic => "auto".to_owned(),
+            Self::Bytes(bytes) => bytes.to_string(),
+            Self::Percent(percent) => format!("{percent}%"),
+        }
+    }
+}
+
+impl Text for OutputLimits {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        for group in text.split_whitespace().collect::<Vec<_>>().chunks(4) {
+            let [class, hard, soft, seconds] = group else {
+                return Err("Wrong number of arguments in buffer limit configuration.".to_owned());
+            };
+            let limit = OutputLimit {
+                hard_bytes: bytes(hard, 0..=i64::MAX)?,
+                soft_bytes: bytes(soft, 0..=i64::MAX)?,
+                soft_seconds: integer(seconds, 0..=i64::MAX)?,
+            };
+            match class.to_ascii_lowercase().as_str() {
+                "normal" => self.normal = limit,
+                "pubsub" => self.pubsub = limit,
+                "replica" | "slave" => self.replica = limit,
+                _ => return Err("Invalid client class specified in buffer limit configuration.".to_owned()),
+            }
+        }
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        let show = |limit: OutputLimit| format!("{} {} {}", limit.hard_bytes, limit.soft_bytes, limit.soft_seconds);
+        format!("normal {} slave {} pubsub {}", show(self.normal), show(self.replica), show(self.pubsub))
+    }
+}
 
 impl Config {
     /// The limit on all clients' unfinished and waiting commands.

@@ -13,15 +13,14 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::buffers::{ClientMemory, OutputLimit, OutputLimits};
 use self::foreign::Foreign;
 use self::persistence::Persistence;
 pub(crate) use self::persistence::{ShutdownOptions, SyncPolicy};
 use self::replication::Replication;
 pub(crate) use self::replication::{HostAndPort, host_name};
 use self::settings::{SETTINGS, Setting};
-pub(crate) use self::values::{
-    Address, Availability, ClientCertificates, ClientMemory, Notifications, OutputLimit, OutputLimits,
-};
+pub(crate) use self::values::{Address, Availability, ClientCertificates, Notifications};
 use self::values::{DefaultChannels, Supervisor};
 use crate::acl::Users;
 use crate::keyspace::Settings;

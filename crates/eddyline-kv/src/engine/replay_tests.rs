@@ -9,7 +9,7 @@ use super::{Engine, Peer, events};
 use crate::config::Config;
 use crate::resp::{Batch, CommandParser};
 
-/// `K` is a key, `M` a member, `N` a small number, `F` a float and `D` a database.
+/// `K` is a key, `M` a member, `N` a small number, `F` a float, `I` the ID of an entry and `D` a database.
 #[rustfmt::skip]
 const TEMPLATES: &[&str] = &[
     "set K N", "set K M px N00", "set K M nx ex N", "set K M keepttl get", "setex K N M", "psetex K N00 M", "getset K M",
@@ -17,7 +17,7 @@ const TEMPLATES: &[&str] = &[
     "getdel K", "getex K px N00", "getex K persist", "getex K pxat 1", "setbit K N 1", "bitop xor K K K",
     "bitfield K incrby u8 N N", "expire K N", "pexpire K N00 gt", "pexpire K N00 lt", "pexpire K -1", "persist K",
     "del K K", "rename K K", "copy K K replace", "move K D", "select D",
-    "hset K M F", "hincrbyfloat K M F", "hincrby K M N", "hdel K M",
+    "hset K M F", "hincrbyfloat K M F", "hincrby K M N", "hdel K M", "hgetdel K fields 2 M M",
     "hset K M F M F M F", "hpexpire K N00 fields 3 M M M", "hpexpire K N00 gt fields 2 M M", "hexpire K 0 fields 1 M",
     "hpersist K fields 1 M", "hsetex K px N00 fields 2 M F M F", "hsetex K fxx keepttl fields 1 M F", "hsetex K pxat 1 fields 1 M F",
     "rpush K M M M", "lpush K M", "lpop K", "rpop K N", "lmove K K left right", "lrem K 0 M", "ltrim K 1 N",
@@ -30,6 +30,8 @@ const TEMPLATES: &[&str] = &[
     "xadd K * M F", "xadd K maxlen ~ N * M F", "xadd K * M F M F", "xtrim K maxlen ~ N", "xgroup create K g 0 mkstream",
     "xreadgroup group g M count N streams K >", "xreadgroup group g M noack block 1 streams K >", "xgroup setid K g 0",
     "xreadgroup group g M streams K 0", "xautoclaim K g M N00 0 count N", "xgroup delconsumer K g M",
+    "xdelex K delref ids 2 I I", "xackdel K g acked ids 2 I I", "xadd K I M F", "xadd K acked maxlen N * M F", "xtrim K maxlen N delref",
+    "msetex 2 K M K M px N00", "msetex 1 K M xx keepttl", "set K M ifne M", "delex K ifne M", "bitop diff K K K", "bitop one K K K K",
     "multi", "exec", "exec", "exec",
     "eval \"redis.call('sadd', KEYS[1], 1, 2, 3) redis.call('spop', KEYS[1]) redis.call('expire', KEYS[1], 2)\" 1 K",
     "eval \"redis.call('select', 1) redis.call('set', KEYS[1], redis.call('time')[1]) error('late')\" 1 K",
@@ -45,6 +47,7 @@ pub(super) fn random_command(rng: &mut Rng) -> String {
         "M" => format!("m{}", rng.u8(..12)),
         "N" | "N00" => word.replace('N', &rng.u8(1..5).to_string()),
         "F" => format!("0.{}", rng.u8(..)),
+        "I" => rng.u8(1..4).to_string(),
         "D" => rng.u8(..2).to_string(),
         _ => word.to_owned(),
     });

@@ -168,3 +168,24 @@ fn loaded_data_replaces_keys_and_functions_even_under_a_snapshot() {
     let before = contents(&mut load(&save(&mut target, feed), 7).unwrap().keyspace);
     assert_eq!(Vec::from_iter(before), [((0, "old".to_owned()), "string 1".to_owned())]);
 }
+
+#[test]
+fn groups_with_many_pending_entries_are_saved_in_slices_while_they_change() {
+    let mut harness = Harness::new();
+    (1..=3000).for_each(|id| drop(harness.run(&format!("xadd s {id} f v"))));
+    for group in ["g", "h"] {
+        harness.run(&format!("xgroup create s {group} 0"));
+        (0..3).for_each(|name| drop(harness.run(&format!("xreadgroup group {group} c{name} count 1500 streams s >"))));
+    }
+    harness.run("xtrim s maxlen 0");
+    let expected = contents(harness.keyspace());
+    let (mut snapshot, mut feed) = Snapshot::start(harness.keyspace(), &[], iter::empty());
+    let (mut slices, mut file) = (0, Vec::new());
+    while !snapshot.advance_by(harness.keyspace(), 1000) {
+        slices += 1;
+        harness.run(&format!("xack s h {}", 3000 - slices));
+    }
+    drain(&mut feed, &mut file);
+    assert!(file.len() / slices < 1000, "{} bytes in {slices} slices", file.len());
+    assert!(contents(&mut load(&file, 4096).unwrap().keyspace) == expected);
+}

@@ -44,7 +44,7 @@ impl Claim {
             consuming.forget(id);
             return Outcome::Deleted;
         };
-        let deliveries = match consuming.group.pending().get(&id) {
+        let deliveries = match consuming.group.pending().get(id) {
             Some(delivery) if (self.now - delivery.at).max(0) >= self.min_idle_ms => delivery.count,
             None if self.force => 1,
             _ => return Outcome::Skipped,
@@ -132,7 +132,7 @@ pub(super) fn xautoclaim(call: &mut Call<'_>, args: Args<'_>) -> Result {
     // The cursor comes first in the reply, and is known last.
     let (mut page, mut claimed, mut deleted) = (Writer::new(call.reply.protocol()), 0, Vec::new());
     let claim_page = |consuming: &mut Consuming<'_>| {
-        let pending_from = |consuming: &Consuming<'_>, id: Id| Some(*consuming.group.pending().range(id..).next()?.0);
+        let pending_from = |consuming: &Consuming<'_>, id: Id| consuming.group.pending().ids_from(id).next();
         let (mut next, mut attempts) = (pending_from(consuming, start), count * ATTEMPTS_PER_CLAIM);
         while let Some(id) = next.filter(|_| attempts > 0 && claimed + deleted.len() < count) {
             match claim.apply(consuming, id, &mut page) {

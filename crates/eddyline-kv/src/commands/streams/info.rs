@@ -104,7 +104,7 @@ fn reply_full_group(reply: &mut Writer, name: &[u8], group: &Group, log: &Log, c
     field(reply, "name").bulk(name);
     reply_progress(reply, group, log);
     field(reply, "pel-count").count(group.pending().len());
-    reply_each(field(reply, "pending"), group.pending().iter().take(count), |reply, (&id, delivery)| {
+    reply_each(field(reply, "pending"), group.pending().iter().take(count), |reply, (id, delivery)| {
         reply_delivery(reply, group, id, delivery, delivery.at);
     });
     field(reply, "consumers").array(group.consumers().len());
@@ -114,7 +114,7 @@ fn reply_full_group(reply: &mut Writer, name: &[u8], group: &Group, log: &Log, c
         field(reply, "seen-time").integer(consumer.seen_at);
         field(reply, "active-time").integer(consumer.active_at.unwrap_or(-1));
         field(reply, "pel-count").count(consumer.pending().len());
-        reply_each(field(reply, "pending"), consumer.pending().iter().take(count), |reply, id| {
+        reply_each(field(reply, "pending"), consumer.pending().ids().take(count), |reply, id| {
             let delivery = &group.pending()[id];
             reply.array(3);
             reply.bulk(id.text());
@@ -165,12 +165,12 @@ impl<'a> Selection<'a> {
         reply: &mut Writer,
         group: &Group,
         now: i64,
-        from_first: impl Iterator<Item = (&'g Id, &'g Delivery)>,
+        from_first: impl Iterator<Item = (Id, &'g Delivery)>,
     ) {
         let idle_ms = |delivery: &Delivery| (now - delivery.at).max(0);
-        let in_range = from_first.take_while(|(id, _)| **id <= self.last);
+        let in_range = from_first.take_while(|(id, _)| *id <= self.last);
         let listed = in_range.filter(|(_, delivery)| idle_ms(delivery) >= self.min_idle_ms).take(self.count);
-        reply_each(reply, listed, |reply, (&id, delivery)| {
+        reply_each(reply, listed, |reply, (id, delivery)| {
             reply_delivery(reply, group, id, delivery, idle_ms(delivery))
         });
     }
@@ -186,10 +186,10 @@ pub(super) fn xpending(call: &mut Call<'_>, args: Args<'_>) -> Result {
         return Ok(());
     };
     match selection.consumer.map(|name| group.find_consumer(name)) {
-        None => selection.reply(reply, group, now, group.pending().range(selection.first..)),
+        None => selection.reply(reply, group, now, group.pending().iter_from(selection.first)),
         Some(None) => reply.array(0),
         Some(Some(consumer)) => {
-            let ids = group.consumer(consumer).pending().range(selection.first..);
+            let ids = group.consumer(consumer).pending().ids_from(selection.first);
             selection.reply(reply, group, now, ids.map(|id| (id, &group.pending()[id])));
         }
     }
@@ -200,8 +200,8 @@ fn reply_summary(reply: &mut Writer, group: &Group) {
     let pending = group.pending();
     reply.array(4);
     reply.count(pending.len());
-    for end in [pending.first_key_value(), pending.last_key_value()] {
-        reply.optional_bulk(end.map(|(id, _)| id.text()));
+    for end in [pending.ids().next(), pending.last_id()] {
+        reply.optional_bulk(end.map(|id| id.text()));
     }
     if pending.is_empty() {
         return reply.null_array();

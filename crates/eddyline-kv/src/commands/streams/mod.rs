@@ -2,6 +2,7 @@
 
 mod claims;
 mod consumer;
+mod deletion;
 mod groups;
 mod ids;
 mod info;
@@ -22,10 +23,12 @@ use crate::value::stream::{Id, Stream, StreamEntry};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("xack", -4, WRITE, Keys::ONE, groups::xack).fast(),
+    Command::new("xackdel", -6, WRITE, Keys::ONE, |call, args| deletion::delete(call, args, Some(args[2]))).fast(),
     Command::new("xadd", -5, GROW, Keys::ONE, xadd).fast(),
     Command::new("xautoclaim", -6, WRITE, Keys::ONE, claims::xautoclaim).fast(),
     Command::new("xclaim", -6, WRITE, Keys::ONE, claims::xclaim).fast(),
     Command::new("xdel", -3, WRITE, Keys::ONE, xdel).fast(),
+    Command::new("xdelex", -5, WRITE, Keys::ONE, |call, args| deletion::delete(call, args, None)).fast(),
     Command::new("xgroup|create", -5, GROW, SUBCOMMAND_KEY, groups::create),
     Command::new("xgroup|createconsumer", 5, GROW, SUBCOMMAND_KEY, groups::create_consumer),
     Command::new("xgroup|delconsumer", 5, WRITE, SUBCOMMAND_KEY, groups::delete_consumer),
@@ -82,7 +85,7 @@ fn xadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let id = new_id.after(stream.log.last_id, now)?;
     stream.log.append(id, pairs, format.packing);
     edit.changed("xadd");
-    let is_trimmed = trim.is_some_and(|trim| trim.apply(&mut edit) > 0);
+    let is_trimmed = trim.is_some_and(|trim| trim.is_plain() && trim.apply(&mut edit) > 0);
     let id = id.text();
     call.reply.bulk(id);
 
@@ -92,6 +95,9 @@ fn xadd(call: &mut Call<'_>, args: Args<'_>) -> Result {
         effect.word("MAXLEN").integer(edit.len());
     }
     effect.word(id).words(words);
+    if let Some(trim) = trim.filter(|trim| !trim.is_plain()) {
+        trim.apply_and_state(&mut edit, key.name, call.effects);
+    }
     Ok(())
 }
 

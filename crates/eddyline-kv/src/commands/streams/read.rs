@@ -230,12 +230,12 @@ fn redeliver(
     start: impl FnOnce(&mut Writer),
 ) {
     let pending = consuming.group.consumer(consuming.consumer).pending();
-    let ids: Vec<Id> = pending.range(first..).take(options.count).copied().collect();
+    let ids: Vec<Id> = pending.ids_from(first).take(options.count).collect();
     start(reply);
     reply.array(ids.len());
     for id in ids {
         if let Some(entry) = consuming.log.get(id) {
-            consuming.assign(id, now, consuming.group.pending()[&id].count.saturating_add(1));
+            consuming.assign(id, now, consuming.group.pending()[id].count.saturating_add(1));
             reply_entry(reply, &entry);
         } else {
             reply.array(2);

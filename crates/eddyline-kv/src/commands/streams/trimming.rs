@@ -1,8 +1,10 @@
 //! `XTRIM`, and the same options of `XADD`.
 
 use super::count_or_all;
+use super::deletion::{self, References};
 use super::ids::parse_id;
 use crate::call::{Arg, Args, Call};
+use crate::effects::Effects;
 use crate::error::{Error, Result};
 use crate::keyspace::{Edit, Keyspace};
 use crate::value::stream::{Retention, Stream};
@@ -13,6 +15,7 @@ pub(super) struct TrimOptions {
     retention: Option<Retention>,
     is_approximate: bool,
     limit: Option<i64>,
+    references: Option<References>,
 }
 
 impl TrimOptions {
@@ -37,6 +40,10 @@ impl TrimOptions {
                 });
                 Ok(Some(&rest[1..]))
             }
+            _ if self.references.is_none() => {
+                self.references = References::named(word);
+                Ok(self.references.map(|_| rest))
+            }
             _ => Ok(None),
         }
     }
@@ -56,7 +63,7 @@ impl TrimOptions {
             entries => entries.min(10_000) * 100,
         };
         let limit = self.is_approximate.then(|| self.limit.map_or(hundred_chunks, count_or_all));
-        Ok(self.retention.map(|retention| Trim { retention, limit }))
+        Ok(self.retention.map(|retention| Trim { retention, limit, references: self.references.unwrap_or_default() }))
     }
 }
 
@@ -69,10 +76,33 @@ pub(super) struct Trim {
     retention: Retention,
     /// For approximate trimming, which removes only whole chunks: the most entries to remove.
     limit: Option<usize>,
+    references: References,
 }
 
 impl Trim {
-    /// Returns how many entries were removed.
+    /// Whether it takes no notice of groups.
+    pub(super) fn is_plain(self) -> bool {
+        self.references == References::Keep
+    }
+
+    /// Trims, and states that as an effect of its own. Returns how many entries were removed.
+    pub(super) fn apply_and_state(self, stream: &mut Edit<'_, Stream>, key: &[u8], effects: &mut Effects) -> usize {
+        if self.is_plain() {
+            let removed = self.apply(stream);
+            if removed > 0 {
+                effects.command("XTRIM").word(key).word("MAXLEN").integer(stream.len());
+            }
+            return removed;
+        }
+        let limit = self.limit.unwrap_or(usize::MAX);
+        let removed = deletion::trim(stream, key, (self.retention, self.references), limit, effects);
+        if removed > 0 {
+            stream.changed("xtrim");
+        }
+        removed
+    }
+
+    /// Applies a plain trim. Returns how many entries were removed.
     pub(super) fn apply(self, stream: &mut Edit<'_, Stream>) -> usize {
         let removed = match self.limit {
             Some(limit) => stream.log.trim_chunks(self.retention, limit),
@@ -97,10 +127,7 @@ pub(super) fn xtrim(call: &mut Call<'_>, args: Args<'_>) -> Result {
     let trim = options.finish(call.keyspace)?.ok_or(NO_STRATEGY)?;
     let (key, mut removed) = (call.key(args, 1), 0);
     if let Some(mut stream) = call.keyspace.slot(key).edit::<Stream>()? {
-        removed = trim.apply(&mut stream);
-        if removed > 0 {
-            call.effects.command("XTRIM").word(key.name).word("MAXLEN").integer(stream.len());
-        }
+        removed = trim.apply_and_state(&mut stream, key.name, call.effects);
     }
     call.reply.count(removed);
     Ok(())

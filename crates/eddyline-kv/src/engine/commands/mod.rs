@@ -8,6 +8,7 @@ mod databases;
 mod functions;
 mod info;
 mod introspection;
+mod key_specifications;
 mod latency;
 mod memory;
 mod migrate;

@@ -8,7 +8,8 @@ use super::info::Report;
 use crate::call::{Arg, Args};
 use crate::config::ShutdownOptions;
 use crate::engine::context::{Context, ServerCommand};
-use crate::engine::node::persistence::{Activity, Insistence, ShutdownStep};
+use crate::engine::node::persistence::Activity;
+use crate::engine::node::shutdown::{Insistence, ShutdownStep};
 use crate::error::{Error, Result};
 use crate::table::{Command, Flags};
 

@@ -12,6 +12,7 @@ pub(super) mod persistence;
 pub(super) mod pubsub;
 pub(super) mod replication;
 pub(super) mod scripts;
+pub(super) mod shutdown;
 pub(super) mod slowlog;
 pub(super) mod stats;
 pub(super) mod tracking;

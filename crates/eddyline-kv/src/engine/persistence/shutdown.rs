@@ -7,8 +7,9 @@ use super::Turn;
 use super::jobs::{Lane, Pending};
 use crate::config::ShutdownOptions;
 use crate::engine::node::clients::Close;
-use crate::engine::node::persistence::{Insistence, RETRY_DELAY, Shutdown, ShutdownStep};
+use crate::engine::node::persistence::RETRY_DELAY;
 use crate::engine::node::replication::Phase;
+use crate::engine::node::shutdown::{Insistence, Shutdown, ShutdownStep};
 use crate::engine::{Engine, replication};
 
 impl Engine {

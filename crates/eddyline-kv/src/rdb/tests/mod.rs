@@ -60,9 +60,9 @@ fn describe_stream(stream: &Stream) -> String {
         _ = write!(out, " group {} last={} read={:?}", text(name), id(group.last_id), group.entries_read);
         for consumer in group.consumers() {
             _ = write!(out, " consumer {}@{}{}", text(&consumer.name), consumer.seen_at, at(consumer.active_at));
-            for pending in consumer.pending() {
+            for pending in consumer.pending().ids() {
                 let delivery = group.pending()[pending];
-                _ = write!(out, " {}*{}@{}", id(*pending), delivery.count, delivery.at);
+                _ = write!(out, " {}*{}@{}", id(pending), delivery.count, delivery.at);
             }
         }
     }

@@ -8,6 +8,7 @@ use eddyline::Bytes;
 
 use super::Output;
 use super::feed::{Feed, Feeds};
+use super::stream::GroupCursor;
 use crate::keyspace::{DATABASES, Keyspace, OldKey, Usage};
 use crate::rdb::format::{Version, checksum, opcode};
 use crate::value::stream::Id;
@@ -40,6 +41,8 @@ struct Large {
     outline: Outline,
     /// A stream's length and first ID, once it has begun to be used up.
     stream: Option<(usize, Id)>,
+    /// Set once all a stream's chunks have been written.
+    groups: Option<GroupCursor>,
 }
 
 impl Snapshot {
@@ -129,7 +132,7 @@ impl Snapshot {
                 Some(outline) => self.output.head(Some(entry.key()), outline),
                 None => self.output.entry(Some(entry.key()), entry),
             };
-            self.large = large.map(|outline| Large { outline, stream: None });
+            self.large = large.map(|outline| Large { outline, stream: None, groups: None });
             count += 1;
         }
         Some(count)
@@ -155,12 +158,16 @@ impl Snapshot {
             Value::Stream(stream) => {
                 let (len, first_id) = *large.stream.get_or_insert((stream.log.len(), stream.log.first_id()));
                 let first = stream.log.chunks().next();
-                let is_whole = first.map(|entries| self.output.stream_chunk(entries)).is_none();
-                if is_whole {
-                    self.output.stream_counters(len, first_id, stream);
-                } else {
+                let is_whole = if first.map(|entries| self.output.stream_chunk(entries)).is_some() {
                     stream.log.remove_first_chunk();
-                }
+                    false
+                } else {
+                    let cursor = large.groups.get_or_insert_with(|| {
+                        self.output.stream_counters(len, first_id, stream);
+                        GroupCursor::default()
+                    });
+                    self.output.stream_groups(stream, cursor, start + work.div_ceil(4))
+                };
                 items += (self.output.0.len() - start) / 16;
                 is_whole
             }

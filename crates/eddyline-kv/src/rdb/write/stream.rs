@@ -9,7 +9,17 @@
 
 use super::Output;
 use crate::rdb::format::{entry_flag, trailer_size};
-use crate::value::stream::{Group, Id, Records, Stream};
+use crate::value::stream::{Delivery, Id, IdMap, Records, Stream};
+
+/// How much of a stream's groups has been written.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct GroupCursor {
+    group: usize,
+    /// `None` before the group's own list of pending entries has been written.
+    consumer: Option<usize>,
+    /// The next pending entry of the group or the consumer. `None` before the head of that has been written.
+    next_id: Option<Id>,
+}
 
 impl Output {
     pub(super) fn stream_chunk(&mut self, entries: Records<'_>) {
@@ -40,33 +50,73 @@ impl Output {
         self.string(&pack.finish());
     }
 
-    /// All that follows the chunks. `len` and `first_id` are those of the stream with all its chunks.
+    /// What comes between the chunks and the groups. `len` and `first_id` are those of the stream with all its chunks.
     pub(super) fn stream_counters(&mut self, len: usize, first_id: Id, stream: &Stream) {
         self.length(len);
         [stream.log.last_id, first_id, stream.log.max_deleted_id].into_iter().for_each(|id| self.id(id));
         self.number(stream.log.entries_added);
         self.length(stream.groups().len());
-        stream.groups().for_each(|(name, group)| self.group(name, group));
     }
 
-    fn group(&mut self, name: &[u8], group: &Group) {
-        self.string(name);
-        self.id(group.last_id);
-        self.number(group.entries_read.unwrap_or(u64::MAX));
-        self.length(group.pending().len());
-        for (&id, delivery) in group.pending() {
+    /// Writes a stream's groups from `cursor` on, until the output has `full_len` bytes. Returns whether that was all.
+    pub(super) fn stream_groups(&mut self, stream: &Stream, cursor: &mut GroupCursor, full_len: usize) -> bool {
+        for (name, group) in stream.groups().skip(cursor.group) {
+            if cursor.consumer.is_none() {
+                let head = |output: &mut Self| {
+                    output.string(name);
+                    output.id(group.last_id);
+                    output.number(group.entries_read.unwrap_or(u64::MAX));
+                };
+                let details = |output: &mut Self, delivery: &Delivery| {
+                    output.time(delivery.at);
+                    output.number(delivery.count as u64);
+                };
+                if !self.pending_list(head, group.pending(), details, &mut cursor.next_id, full_len) {
+                    return false;
+                }
+                self.length(group.consumers().len());
+            }
+            for (index, consumer) in group.consumers().enumerate().skip(cursor.consumer.unwrap_or(0)) {
+                cursor.consumer = Some(index);
+                let head = |output: &mut Self| {
+                    output.string(&consumer.name);
+                    output.time(consumer.seen_at);
+                    output.time(consumer.active_at.unwrap_or(-1));
+                };
+                if !self.pending_list(head, consumer.pending(), |_, ()| {}, &mut cursor.next_id, full_len) {
+                    return false;
+                }
+            }
+            *cursor = GroupCursor { group: cursor.group + 1, ..GroupCursor::default() };
+        }
+        true
+    }
+
+    /// Writes a head and the pending entries that follow it, or goes on from `next_id`. Returns whether it got to the end.
+    fn pending_list<V: Clone>(
+        &mut self,
+        head: impl FnOnce(&mut Self),
+        pending: &IdMap<V>,
+        details: impl Fn(&mut Self, &V),
+        next_id: &mut Option<Id>,
+        full_len: usize,
+    ) -> bool {
+        if next_id.is_none() {
+            if self.0.len() >= full_len {
+                return false;
+            }
+            head(self);
+            self.length(pending.len());
+        }
+        for (id, value) in pending.iter_from(next_id.take().unwrap_or(Id::ZERO)) {
+            if self.0.len() >= full_len {
+                *next_id = Some(id);
+                return false;
+            }
             self.raw_id(id);
-            self.time(delivery.at);
-            self.number(delivery.count as u64);
+            details(self, value);
         }
-        self.length(group.consumers().len());
-        for consumer in group.consumers() {
-            self.string(&consumer.name);
-            self.time(consumer.seen_at);
-            self.time(consumer.active_at.unwrap_or(-1));
-            self.length(consumer.pending().len());
-            consumer.pending().iter().for_each(|&id| self.raw_id(id));
-        }
+        true
     }
 
     fn id(&mut self, id: Id) {

@@ -1,6 +1,7 @@
 //! A value: its type, a head that counts its members, and the members.
 
 use super::Output;
+use super::stream::GroupCursor;
 use crate::rdb::format::{Version, type_byte};
 use crate::value::{Entry, Kind, Outline, Value, score_of};
 
@@ -36,6 +37,7 @@ impl Output {
             (Value::Stream(stream), _) => {
                 stream.log.chunks().for_each(|entries| self.stream_chunk(entries));
                 self.stream_counters(stream.log.len(), stream.log.first_id(), stream);
+                self.stream_groups(stream, &mut GroupCursor::default(), usize::MAX);
             }
         }
         version

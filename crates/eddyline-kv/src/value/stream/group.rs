@@ -1,16 +1,17 @@
 //! A consumer group: how far it has read, and the entries that are pending, that is, delivered but not acknowledged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use slab::Slab;
 
+use super::id_map::IdMap;
 use super::{Id, Log};
 use crate::value::allocated;
 
-/// Estimates, since a `BTreeMap` does not tell its size. IDs arrive in order, which leaves its nodes just over half full.
+/// Estimates. A pending entry takes 56 bytes in runs that are full, and acknowledgements out of order leave room in them.
 const GROUP_BYTES: usize = 1024;
 const CONSUMER_BYTES: usize = 384;
-const PENDING_BYTES: usize = 108;
+const PENDING_BYTES: usize = 80;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Group {
@@ -18,7 +19,7 @@ pub(crate) struct Group {
     pub(crate) last_id: Id,
     /// How many entries were ever added up to `last_id`, if that is known.
     pub(crate) entries_read: Option<u64>,
-    pending: BTreeMap<Id, Delivery>,
+    pending: IdMap<Delivery>,
     consumers: Slab<Consumer>,
     names: BTreeMap<Box<[u8]>, ConsumerId>,
     name_bytes: usize,
@@ -35,7 +36,7 @@ pub(crate) struct Consumer {
     pub(crate) seen_at: i64,
     /// When it was last given any.
     pub(crate) active_at: Option<i64>,
-    pending: BTreeSet<Id>,
+    pending: IdMap<()>,
 }
 
 /// The latest delivery of a pending entry.
@@ -49,7 +50,7 @@ pub(crate) struct Delivery {
 }
 
 impl Consumer {
-    pub(crate) fn pending(&self) -> &BTreeSet<Id> {
+    pub(crate) fn pending(&self) -> &IdMap<()> {
         &self.pending
     }
 }
@@ -60,8 +61,14 @@ impl Group {
         GROUP_BYTES + self.consumers.len() * CONSUMER_BYTES + self.name_bytes + self.pending.len() * PENDING_BYTES
     }
 
-    pub(crate) fn pending(&self) -> &BTreeMap<Id, Delivery> {
+    pub(crate) fn pending(&self) -> &IdMap<Delivery> {
         &self.pending
+    }
+
+    /// Has clones share the pending entries, a run at a time.
+    pub(super) fn share_pending(&mut self) {
+        self.pending.make_shared();
+        self.consumers.iter_mut().for_each(|(_, consumer)| consumer.pending.make_shared());
     }
 
     /// In order of name.
@@ -83,7 +90,7 @@ impl Group {
 
     /// Adds a consumer whose name is new.
     pub(crate) fn add_consumer(&mut self, name: &[u8], now: i64) -> ConsumerId {
-        let consumer = Consumer { name: name.into(), seen_at: now, active_at: None, pending: BTreeSet::new() };
+        let consumer = Consumer { name: name.into(), seen_at: now, active_at: None, pending: IdMap::default() };
         let id = ConsumerId(self.consumers.insert(consumer));
         self.names.insert(name.into(), id);
         self.name_bytes += 2 * allocated(name.len());
@@ -94,7 +101,7 @@ impl Group {
     pub(crate) fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(self.names.remove(name)?.0);
         self.name_bytes -= 2 * allocated(name.len());
-        consumer.pending.iter().for_each(|id| _ = self.pending.remove(id));
+        consumer.pending.ids().for_each(|id| _ = self.pending.remove(id));
         Some(consumer.pending.len())
     }
 
@@ -102,14 +109,14 @@ impl Group {
     pub(crate) fn assign(&mut self, id: Id, delivery: Delivery) {
         let owner = self.pending.insert(id, delivery).map(|old| old.consumer);
         if owner != Some(delivery.consumer) {
-            self.consumer_mut(delivery.consumer).pending.insert(id);
-            owner.map(|owner| self.consumer_mut(owner).pending.remove(&id));
+            self.consumer_mut(delivery.consumer).pending.insert(id, ());
+            owner.map(|owner| self.consumer_mut(owner).pending.remove(id));
         }
     }
 
     /// Returns whether the entry was pending.
     pub(crate) fn acknowledge(&mut self, id: Id) -> bool {
-        self.pending.remove(&id).is_some_and(|delivery| self.consumer_mut(delivery.consumer).pending.remove(&id))
+        self.pending.remove(id).and_then(|delivery| self.consumer_mut(delivery.consumer).pending.remove(id)).is_some()
     }
 
     /// Moves on to the next entry of the log, whose ID is `id`.

@@ -3,6 +3,7 @@
 mod chunk;
 mod group;
 mod id;
+mod id_map;
 mod log;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 pub(crate) use self::chunk::{Records, StreamEntry};
 pub(crate) use self::group::{ConsumerId, Delivery, Group};
 pub(crate) use self::id::Id;
+pub(crate) use self::id_map::IdMap;
 pub(crate) use self::log::{Log, Retention};
 use super::{Shareable, allocated};
 
@@ -36,7 +38,10 @@ impl Stream {
     /// Has clones share the chunks and the groups.
     pub(super) fn make_shared(&mut self) {
         self.log.make_shared();
-        self.groups.values_mut().for_each(Shareable::make_shared);
+        for group in self.groups.values_mut() {
+            group.share_pending();
+            group.make_shared();
+        }
     }
 
     /// Each group with its name, in order of name.

@@ -136,9 +136,9 @@ fn a_group_and_its_consumers_agree_on_what_is_pending() {
         });
         let group = stream.group(b"g").unwrap();
         let owners = group.pending().iter().map(|(id, delivery)| (id, &*group.consumer(delivery.consumer).name));
-        assert!(owners.eq(model.iter().map(|(id, name)| (id, &name[..]))));
+        assert!(owners.eq(model.iter().map(|(id, name)| (*id, &name[..]))));
         for consumer in group.consumers() {
-            assert!(consumer.pending().iter().eq(model.keys().filter(|id| model[id] == *consumer.name)));
+            assert!(consumer.pending().ids().eq(model.keys().copied().filter(|id| model[id] == *consumer.name)));
         }
     }
     assert!(stream.remove_group(b"g"));
