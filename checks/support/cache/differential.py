@@ -105,7 +105,7 @@ class Server:
         return last_replies, events
 
 
-def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is_7_4: bool) -> str | None:
+def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is_7_4: bool, is_8: bool = False) -> str | None:
     """Runs a seed's batches. The first of all starts with no keys, and later ones go on with those that are there."""
     rng = random.Random(seed + (batches.start << 32))
     for server in (ours, theirs):
@@ -114,10 +114,12 @@ def first_difference(ours: Server, theirs: Server, seed: int, batches: range, is
         server.configure(seed)
     # It takes many commands on one stream to build up groups and pending entries, so some seeds have no others.
     templates = stream_grammar.TEMPLATES + (grammar.FIELD_TEMPLATES if is_7_4 else grammar.TEMPLATES) * (seed % 5 != 4)
+    # Redis 8 words many of its errors anew, so it gets only commands that are well formed.
+    make, templates = (grammar.well_formed, grammar.REDIS_8_TEMPLATES) if is_8 else (grammar.command, templates)
     # Redis keeps a chunk that an exact trim has emptied. Trimming with `~` still compares where chunks end.
     ignored = {b"radix-tree-keys", b"radix-tree-nodes"} | (set() if is_7_4 else stream_grammar.PROGRESS)
     for start in range(batches.start * BATCH, batches.stop * BATCH, BATCH):
-        commands = [grammar.command(rng, templates, step) for step in range(start, start + BATCH)]
+        commands = [make(rng, templates, step) for step in range(start, start + BATCH)]
         (our_replies, our_events), (their_replies, their_events) = ours.run(commands), theirs.run(commands)
         for command, our_reply, their_reply in zip(commands, our_replies, their_replies):
             if not agree("scan" if command[-1] == "novalues" else command[0], our_reply, their_reply, ignored):
@@ -139,14 +141,15 @@ def argument_parser(description: str, seeds: int) -> argparse.ArgumentParser:
 
 def main() -> None:
     parser = argument_parser(__doc__, seeds=40)
+    parser.add_argument("--8", dest="is_8", action="store_true", help="compare only the writes that follow Redis 8")
     parser.add_argument("--batches", type=int, default=100, help=f"of {BATCH} commands, for each seed")
     args = parser.parse_args()
     our_port, their_port, flags = free_port(), free_port(), ["--bind", "127.0.0.1", "--save", "", "--port"]
     with serving([*args.ours, *flags, str(our_port)], our_port), serving([*args.theirs, *flags, str(their_port)], their_port):
         ours, theirs, failures = Server(our_port), Server(their_port), 0
         for seed in range(args.seeds):
-            difference = first_difference(ours, theirs, seed, range(args.batches), args.is_7_4)
-            if not difference and not args.is_7_4:
+            difference = first_difference(ours, theirs, seed, range(args.batches), args.is_7_4, args.is_8)
+            if not difference and not args.is_7_4 and not args.is_8:
                 difference = sessions.first_difference(our_port, their_port, seed, args.batches * SESSION_STEPS)
             if difference:
                 print(f"seed {seed}: {difference}")

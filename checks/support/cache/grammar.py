@@ -138,6 +138,28 @@ hscan <hash> 0 count 9999 novalues
 rename|copy <hash> <hash>
 """.strip().splitlines() * 3
 
+# The writes of Redis 8 and Valkey 9, and enough older ones to give them data and to show it. Where Redis ends a trim to a
+# length with ACKED depends on its chunks, so those trim to an ID.
+REDIS_8_TEMPLATES = """
+msetex 2 <string> <value> <string> <value> [nx|xx] [keepttl] [pxat <future>]
+set <string> 1|2|3 [ifeq|ifne 1|2] [get]
+set <string> 1|2|3 ifdeq|ifdne 7324dc1e7e9474f0|7324dc1e7e9474f1|short
+delex <string> [ifeq|ifne 1|2]
+digest|get|pexpiretime <string>
+bitop diff|diff1|andor|one <string> {<string>}
+hset <hash> {<member> <value>}
+hgetdel <hash> fields 2 <member> <member>
+xadd <stream> <newid> a <value>
+xadd <stream> keepref|delref maxlen 20|50 <newid> a <value>
+xtrim <stream> minid <id> keepref|delref|acked
+xgroup create <stream> <group> 0 mkstream
+xreadgroup group <group> <consumer> count 1|2|3 streams <stream> >
+xdelex <stream> [keepref|delref|acked] ids 2 <id> <id>
+xackdel <stream> <group> [keepref|delref|acked] ids 2 <id> <id>
+xpending <stream> <group>
+xrange <stream> - +
+""".strip().splitlines()
+
 TYPES = ["string", "hash", "list", "set", "zset", "stream"]
 KEYS = [f"{kind}{number}" for kind in TYPES for number in range(3)]
 EXTREMES = [str(2**63 - 1), str(-(2**63)), str(2**63), "01", "1.5"]

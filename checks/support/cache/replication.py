@@ -50,10 +50,11 @@ def node(program: list[str], *settings: str) -> Iterator[Node]:
 
 
 class Workload:
-    def __init__(self, seed: int, has_field_deadlines: bool, is_exact: bool = True) -> None:
+    def __init__(self, seed: int, has_field_deadlines: bool, is_exact: bool = True, has_redis_8: bool = False) -> None:
         self.is_exact = is_exact
         self.rng, self.step, self.has_field_deadlines = random.Random(seed), 0, has_field_deadlines
         self.templates = grammar.TEMPLATES + stream_grammar.TEMPLATES + grammar.FIELD_TEMPLATES * has_field_deadlines
+        self.templates += grammar.REDIS_8_TEMPLATES * 3 * has_redis_8
 
     def write(self, primary: Node, batches: int = 10) -> None:
         for _ in range(batches):
@@ -127,6 +128,7 @@ def main() -> None:
     parser.add_argument("ours", type=shlex.split, help="the command that starts the server under test")
     parser.add_argument("theirs", type=shlex.split, help="the command that starts Redis or Valkey")
     parser.add_argument("--field-deadlines", action="store_true", help="let the fields of hashes expire too")
+    parser.add_argument("--redis-8", action="store_true", help="also send the writes of Redis 8 and Valkey 9")
     parser.add_argument("--seeds", type=int, default=4)
     args = parser.parse_args()
     ours, theirs = args.ours, args.theirs
@@ -136,7 +138,7 @@ def main() -> None:
         for programs in ([theirs, ours, theirs], [ours, theirs, ours], [ours, ours, ours]):
             with contextlib.ExitStack() as stack:
                 nodes = [stack.enter_context(node(program, *transfer)) for program in programs]
-                migrate(*nodes, Workload(seed, args.field_deadlines, is_exact=theirs not in programs))
+                migrate(*nodes, Workload(seed, args.field_deadlines, is_exact=theirs not in programs, has_redis_8=args.redis_8))
     download(ours, theirs, Workload(0, args.field_deadlines))
     copy_field_deadline(ours, theirs)
     print(f"{args.seeds} seeds agree, each way")
