@@ -1,4 +1,4 @@
-"""Crowds of the cache's clients. Each client stays within its own limits, while together they ask for more than the cap."""
+"""Crowds of the cache's clients. Each client stays within its own limits, while together they ask for over 1 GiB."""
 
 from cache_rig import Rig, send, withstands_each
 from dialects import bulk, command

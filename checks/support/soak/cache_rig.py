@@ -12,7 +12,8 @@ from replicas import info
 from resp import Connection
 from targets import MIB, PATIENCE_SECONDS, Server, Target, comes_true, serving
 
-MEMORY_CAP_BYTES = 1024 * MIB
+# The cap counts address space that is reserved and never touched, so it is the peak below that tells most.
+MEMORY_CAP_BYTES = 2048 * MIB
 # Every other limit keeps its default. Clients' buffers then get 256 MiB, and the largest client 64 MiB more.
 FLAGS = ("--maxmemory", "64mb")
 # A buffer that grows is in memory twice for a moment, and the allocator keeps freed pages for a while.
