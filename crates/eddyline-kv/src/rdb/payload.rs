@@ -12,7 +12,8 @@ const MALFORMED_LIBRARIES: Error = Error::fixed("ERR failed loading the given fu
 
 /// An entry's value, in the oldest version that holds it.
 pub(crate) fn write_value(entry: &Entry) -> Vec<u8> {
-    let mut output = Output::default();
+    // Without room for the type, the length and the footer, those few bytes would double a large string's buffer.
+    let mut output = Output(Vec::with_capacity(entry.string().map_or(0, <[u8]>::len) + 32));
     let version = output.entry(None, entry);
     seal(output, version)
 }

@@ -2,6 +2,7 @@
 
 use crate::call::Args;
 use crate::engine::context::{Context, Origin, ServerCommand};
+use crate::engine::node::clients::Close;
 use crate::engine::{dispatch, events};
 use crate::error::Result;
 use crate::resp::{Batch, Queue};
@@ -85,6 +86,10 @@ pub(super) fn run_transaction(context: &mut Context<'_>, mut commands: Queue) {
             let entry = context.commands.find(args).expect("only known commands are queued");
             dispatch::dispatch_indirect(context, entry, args);
             dispatch::limit_reply(context);
+            // A transaction runs to its end even if its client has been closed, but nobody will read the replies.
+            if context.client().closing() == Some(Close::Abort) {
+                context.reply.clear();
+            }
             done += 1;
             if context.session.suspended.is_some() {
                 break;
