@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
-from cache_clients import cache_clients
+from cache_crowds import cache_crowds
 from cache_peers import cache_peers
 from endurance import churn, descriptor_limit, sigterm
 from limits import limits
@@ -33,7 +33,7 @@ def scenarios(seconds: float) -> dict[str, tuple[Scenario, list[Target]]]:
         "tls": (tls, on_both_drivers("kv")),
         "limits": (limits, on_both_drivers("hello", "kv")),
         **{f"web-{name}": (functools.partial(withstand, name=name), on_both_drivers("serve")) for name in CROWDS},
-        "cache-clients": (cache_clients, on_both_drivers("kv")),
+        "cache-crowds": (cache_crowds, on_both_drivers("kv")),
         "cache-peers": (cache_peers, on_both_drivers("kv")),
     }
 

@@ -123,5 +123,5 @@ TROUBLES = [
 THREADED = [open_transactions, unread_replies, unread_messages]
 
 
-def cache_clients(target: Target) -> str:
+def cache_crowds(target: Target) -> str:
     return withstands_each(target, [(it, []) for it in TROUBLES] + [(it, ["--io-threads", "3"]) for it in THREADED])
