@@ -11,7 +11,8 @@ from pathlib import Path
 from .field import Line, configured, program
 
 ECDSA_KEY = "ec -pkeyopt ec_paramgen_curve:P-256"
-TLS_FLAGS = "--tls-cert cert.pem --tls-key key.pem"
+# The peers offer no HTTP/3 here either. With it, some replies would be longer by an `Alt-Svc`, which `load` cannot take.
+TLS_FLAGS = "--tls-cert cert.pem --tls-key key.pem --no-http3"
 
 
 def make_certificate(key: str = ECDSA_KEY) -> None:
