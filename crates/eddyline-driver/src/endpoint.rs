@@ -286,7 +286,7 @@ impl Endpoint {
     }
 
     fn write_once(&self) -> io::Result<usize> {
-        let mut pieces = self.outgoing.pieces();
+        let (mut pieces, is_last) = (self.outgoing.pieces(), self.outgoing.is_last());
         match (pieces.next(), pieces.next()) {
             (Some(Piece::File { file, offset, len }), _) => {
                 match stream::send_file(&self.fd, file, offset, len.min(WRITE_BUDGET_BYTES) as usize)? {
@@ -294,7 +294,9 @@ impl Endpoint {
                     count => Ok(count),
                 }
             }
-            (Some(Piece::Memory(bytes)), None) if self.role == Role::Stream => stream::send(&self.fd, bytes),
+            (Some(Piece::Memory(bytes)), None) if self.role == Role::Stream && !is_last => {
+                stream::send(&self.fd, bytes)
+            }
             _ => {
                 let mut slices = [IoSlice::new(&[]); MAX_SLICES];
                 let count =
@@ -302,8 +304,8 @@ impl Endpoint {
                 if self.role != Role::Stream {
                     return stream::write_vectored(&self.fd, &slices[..count]);
                 }
-                // A response's head then shares a packet with the start of its file.
-                let more_follows = self.outgoing.pieces().nth(count).is_some();
+                // A response's head then shares a packet with the start of its file, and its end with the stream's.
+                let more_follows = is_last || self.outgoing.pieces().nth(count).is_some();
                 stream::send_vectored(&self.fd, &slices[..count], more_follows)
             }
         }

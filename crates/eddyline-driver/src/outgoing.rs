@@ -24,6 +24,10 @@ impl Outgoing {
         self.output.is_empty()
     }
 
+    pub(crate) fn is_last(&self) -> bool {
+        self.output.is_last()
+    }
+
     /// What is left to send.
     #[inline]
     pub(crate) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {

@@ -15,6 +15,7 @@ pub struct Output {
     sealed: VecDeque<Segment>,
     /// The chunk being filled, which follows every sealed segment.
     tail: Vec<u8>,
+    is_last: bool,
 }
 
 /// One piece of an [`Output`].
@@ -59,6 +60,19 @@ impl Output {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.tail.is_empty() && self.sealed.is_empty()
+    }
+
+    /// Whether [`mark_as_last`](Self::mark_as_last) has been called.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.is_last
+    }
+
+    /// Promises that the socket is shut down or closed as soon as these bytes have been sent. A driver may then keep
+    /// back their last packet, so that the end of the stream needs none of its own.
+    #[inline]
+    pub fn mark_as_last(&mut self) {
+        self.is_last = true;
     }
 
     /// Queues a copy of `bytes`.

@@ -116,7 +116,8 @@ fn configure(
     ip: Option<SocketAddr>,
     options: &SocketOptions,
 ) -> io::Result<socket2::Socket> {
-    socket.set_nonblocking(true)?;
+    // One call, where `set_nonblocking` makes two.
+    rustix::io::ioctl_fionbio(&socket, true)?;
     options.send_buffer_bytes.map(|bytes| socket.set_send_buffer_size(bytes)).transpose()?;
     options.receive_buffer_bytes.map(|bytes| socket.set_recv_buffer_size(bytes)).transpose()?;
     let Some(ip) = ip else { return Ok(socket) };

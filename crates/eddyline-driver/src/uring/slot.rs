@@ -86,7 +86,8 @@ pub(super) struct Slot {
     /// The input operation has been told to stop.
     cancelling: bool,
     pub(super) starvation: Starvation,
-    /// The send under way is made by plain calls, because the ring would hand files and pipes to kernel threads.
+    /// The send under way is made by plain calls, because the ring would hand files and pipes to kernel threads. So is
+    /// a socket's last send, whose shutdown can then follow in the same turn.
     sends_directly: bool,
     closing: bool,
 }
@@ -125,6 +126,7 @@ impl Slot {
         }
         assert!(self.endpoint.outgoing.is_empty(), "a send is already under way");
         self.sends_directly = matches!(self.endpoint.role, Role::Device | Role::PipeWriter)
+            || output.is_last()
             || output.pieces().any(|piece| matches!(piece, Piece::File { .. }));
         self.endpoint.outgoing = Outgoing::new(output);
         if self.sends_directly { self.endpoint.send_now(report).0 } else { 0 }

@@ -15,6 +15,7 @@ suite!(simulated:
     bytes_sent_while_connecting_arrive,
     copies_shared_bytes_and_files_arrive_in_order,
     a_send_of_more_pieces_than_one_call_takes_arrives_whole,
+    a_last_send_arrives_whole_before_the_end,
     a_file_that_is_too_short_fails_the_send,
     a_half_closed_connection_still_carries_the_reply,
     input_queued_before_a_close_is_delivered_before_its_end,
@@ -117,6 +118,24 @@ fn copies_shared_bytes_and_files_arrive_in_order(mut rig: Rig) {
         &[b"head", &large[7..][..5 << 20], &large, b"middle", &large[1..2], b"tail"].concat(),
     );
     rig.transfer(server, client, b"and after");
+}
+
+fn a_last_send_arrives_whole_before_the_end(mut rig: Rig) {
+    let directory = tempfile::tempdir().unwrap();
+    for address in [ip("127.0.0.1:0"), Address::Unix(directory.path().join("socket"))] {
+        let (listener, address) = rig.listen_at(&address);
+        for len in [100, 5 << 20] {
+            let (client, bytes) = (rig.connect(&address), pattern(len));
+            let (server, mut output) = (rig.accept(listener), Output::default());
+            output.copy(&bytes);
+            output.mark_as_last();
+            rig.send_output(server, output);
+            rig.until(|rig| rig[server].sent == len as u64);
+            rig.driver.shutdown(server);
+            rig.until(|rig| rig[client].ended);
+            assert!(rig[client].received == bytes);
+        }
+    }
 }
 
 fn a_send_of_more_pieces_than_one_call_takes_arrives_whole(mut rig: Rig) {

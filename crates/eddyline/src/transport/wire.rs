@@ -78,7 +78,7 @@ impl Wire {
         if self.in_flight.total() > 0 || !self.has_gathered() || self.account.control.0.driver().is_none() {
             return;
         }
-        let output = if self.gathered_in_files == 0 {
+        let mut output = if self.gathered_in_files == 0 {
             self.in_flight = Size { memory: self.account.control.0.queued_at_socket(), file: 0 };
             std::mem::take(&mut self.gathered)
         } else {
@@ -89,6 +89,9 @@ impl Wire {
         };
         if !output.is_empty() {
             let state = &*self.account.control.0;
+            if state.output() == OutputState::Draining && !self.has_gathered() {
+                output.mark_as_last();
+            }
             state.last_sent.set(state.core.phase_start.get());
             let sent = state.core.driver().send(state.token, output);
             if sent > 0 {
