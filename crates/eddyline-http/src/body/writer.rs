@@ -117,6 +117,7 @@ impl BodyWriter {
             }
             let is_last = if let Source::File(file) = &mut self.body.0 {
                 if file.remaining_as_regions() == 0
+                    && self.written_bytes > 0
                     && let Some(channel) = sink.region_queue().filter(|channel| channel.backlog() > 0)
                 {
                     let sent = self.regions_sent.get_or_insert_with(|| channel.flushed().boxed_local());

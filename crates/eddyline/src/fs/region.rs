@@ -23,6 +23,8 @@ const LOAD_BYTES: u64 = 1 << 20;
 const ALIGNMENT: usize = 64;
 /// The end of a revision's region, which is sent only once the file has been checked.
 const HELD_BACK_BYTES: u64 = 4 << 10;
+/// Up to this length a revision's region is read whole, which costs less than sending it in two parts.
+const MAX_UNSPLIT_BYTES: u64 = 48 << 10;
 
 /// Reads a [`FileRegion`] piece by piece. What the page cache holds comes at once, and the rest from the `files` stage,
 /// so it never blocks. It reads only when polled, and works from any thread or executor.
@@ -117,10 +119,15 @@ impl RegionReader {
     }
 
     /// How many of the remaining bytes [`take_region`](Self::take_region) can give. The reader of a [`Revision`] holds
-    /// back the last 4 KiB: [read](Self::poll_read) those once every region that you took has been sent.
+    /// back the last 4 KiB, or all of a short rest: [read](Self::poll_read) those once every region that you took has
+    /// been sent.
     #[inline]
     pub fn remaining_as_regions(&self) -> u64 {
-        self.rest.len.saturating_sub(if self.revision.is_some() { HELD_BACK_BYTES } else { 0 })
+        match self.revision {
+            None => self.rest.len,
+            Some(_) if self.rest.len <= MAX_UNSPLIT_BYTES => 0,
+            Some(_) => self.rest.len - HELD_BACK_BYTES,
+        }
     }
 
     /// Skips up to `max_len` bytes and returns them as a region, such as for writing to a channel.

@@ -296,7 +296,10 @@ fn ranges_are_clamped_refused_or_ignored() {
             assert_eq!((&*seen.0, &*seen.1), expected, "{range}");
         }
         assert_eq!(visitor.field("/empty", &["Range: bytes=0-"], "content-range"), "bytes */0");
-        assert!(visitor.fetch("/large", &["Range: bytes=7-2500000"]).2 == pattern(2_500_001)[7..]);
+        // A short range is copied, and a longer one goes by `sendfile`.
+        for end in [8, 7 + (48 << 10), 8 + (48 << 10), 2_500_001] {
+            assert!(visitor.fetch("/large", &[&format!("Range: bytes=7-{}", end - 1)]).2 == pattern(end)[7..], "{end}");
+        }
     });
 }
 
