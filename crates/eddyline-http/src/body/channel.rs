@@ -19,6 +19,9 @@ use crate::{Error, Result, half_close};
 
 /// The sender waits while this many bytes are unread.
 const HIGH_WATER_BYTES: usize = 64 << 10;
+/// The same for bytes from a socket whose reader is waiting for them. It is what a socket can deliver in one turn of the
+/// loop, before that reader has run. Pausing the socket in between would only copy the bytes to another buffer first.
+const BURST_BYTES: usize = 256 << 10;
 
 /// The writing end of [`Body::channel`](super::Body::channel).
 ///
@@ -51,6 +54,12 @@ struct State {
     remaining: Option<u64>,
     /// What follows `unread`, once the sender has said.
     end: Option<Result<Option<Box<HeaderMap>>>>,
+    /// The bytes come from a socket, so [`BURST_BYTES`] applies.
+    is_received: bool,
+    /// The reader has found nothing, and has not come back yet.
+    is_awaited: bool,
+    /// How much the reader took last, which is a guess at how much will gather next.
+    last_taken_bytes: usize,
     wanted: bool,
     abandoned: bool,
     is_endless: bool,
@@ -63,10 +72,13 @@ struct State {
     waiters: Vec<Waker>,
 }
 
-pub(super) fn new(len: Option<u64>, reservation: Option<Reservation>) -> (BodySender, Receiver) {
-    let state = State { remaining: len, reservation, ..State::default() };
-    let shared = Shared(Arc::new(Mutex::new(state)));
-    (BodySender(shared.clone()), Receiver(shared))
+pub(super) fn new(len: Option<u64>) -> (BodySender, Receiver) {
+    State { remaining: len, ..State::default() }.into_ends()
+}
+
+/// A channel for a body that arrives on a socket.
+pub(super) fn received(len: Option<u64>, reservation: Option<Reservation>) -> (BodySender, Receiver) {
+    State { remaining: len, reservation, is_received: true, ..State::default() }.into_ends()
 }
 
 impl BodySender {
@@ -112,13 +124,20 @@ impl BodySender {
 
     /// Like [`push`](Self::push). If the input budget has no room, the body fails and its memory is freed.
     pub(crate) fn try_push(&self, bytes: &[u8]) -> Result<()> {
+        self.try_push_with(bytes.len(), |unread| unread.extend_from_slice(bytes))
+    }
+
+    /// Like [`try_push`](Self::try_push), for up to `max_len` bytes that `fill` appends. It is not called if the body
+    /// has been dropped.
+    pub(crate) fn try_push_with(&self, max_len: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         let mut state = self.0.lock();
         if state.abandoned {
             return Ok(());
         }
+        let expected_bytes = if state.is_awaited && state.unread.is_empty() { state.last_taken_bytes } else { 0 };
         let State { unread, reservation, .. } = &mut *state;
-        pool::reserve(unread, bytes.len());
-        unread.extend_from_slice(bytes);
+        pool::reserve(unread, max_len.max(expected_bytes));
+        fill(unread);
         let counted = reservation.as_mut().map_or(Ok(()), |reservation| reservation.cover(unread));
         if counted.is_err() {
             state.discard_unread();
@@ -183,6 +202,7 @@ impl Receiver {
     pub(super) fn poll_next(&self, context: &mut Context<'_>) -> NextFrame {
         let mut state = self.0.lock();
         let was_held_up = !mem::replace(&mut state.wanted, true) || state.is_full();
+        state.is_awaited = false;
         let next = if !state.unread.is_empty() {
             state.release_budget();
             Poll::Ready(Some(Ok(Frame::data(state.take_unread()))))
@@ -249,20 +269,26 @@ impl EndHandle {
 }
 
 impl State {
+    fn into_ends(self) -> (BodySender, Receiver) {
+        let shared = Shared(Arc::new(Mutex::new(self)));
+        (BodySender(shared.clone()), Receiver(shared))
+    }
+
     /// `None` while a sender has to wait.
     fn room(&self) -> Option<Result<(), Disconnected>> {
         if self.abandoned { Some(Err(Disconnected)) } else { (!self.is_full()).then_some(Ok(())) }
     }
 
     fn await_sender(&mut self, context: &Context<'_>) {
-        self.reader = Some(context.waker().clone());
+        (self.reader, self.is_awaited) = (Some(context.waker().clone()), true);
         if self.is_exempt {
             half_close::exempt();
         }
     }
 
     fn is_full(&self) -> bool {
-        self.unread.len() > self.max_whole_bytes.unwrap_or(HIGH_WATER_BYTES)
+        let high_water = if self.is_received && self.is_awaited { BURST_BYTES } else { HIGH_WATER_BYTES };
+        self.unread.len() > self.max_whole_bytes.unwrap_or(high_water)
     }
 
     fn discard_unread(&mut self) {
@@ -277,6 +303,7 @@ impl State {
 
     fn take_unread(&mut self) -> Bytes {
         self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(self.unread.len() as u64));
+        self.last_taken_bytes = self.unread.len().min(BURST_BYTES);
         pool::share(mem::take(&mut self.unread))
     }
 }

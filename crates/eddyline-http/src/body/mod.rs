@@ -48,7 +48,7 @@ impl Body {
 
     /// A body that is fed by the sender, from any thread. Give its `len` if that is known.
     pub fn channel(len: Option<u64>) -> (BodySender, Self) {
-        let (sender, receiver) = channel::new(len, None);
+        let (sender, receiver) = channel::new(len);
         (sender, Self(Source::Channel(receiver)))
     }
 
@@ -125,9 +125,9 @@ impl Body {
         Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes))))
     }
 
-    /// A [`channel`](Self::channel) whose unread bytes count against `budget`.
-    pub(crate) fn counted_channel(len: Option<u64>, budget: &Budget) -> (BodySender, Self) {
-        let (sender, receiver) = channel::new(len, Some(budget.reserve()));
+    /// A [`channel`](Self::channel) for a body that arrives on a socket. Its unread bytes count against `budget`.
+    pub(crate) fn received(len: Option<u64>, budget: Option<&Budget>) -> (BodySender, Self) {
+        let (sender, receiver) = channel::received(len, budget.map(Budget::reserve));
         (sender, Self(Source::Channel(receiver)))
     }
 

@@ -46,6 +46,7 @@ impl ChunkedDecoder {
         Self { is_lenient: true, ..Self::default() }
     }
 
+    #[inline]
     pub(super) fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Piece<'a>> {
         loop {
             if self.expecting == Expecting::Data && self.size > 0 {
@@ -63,8 +64,10 @@ impl ChunkedDecoder {
         }
     }
 
+    #[inline(always)]
     fn after(&mut self, byte: u8) -> Result<Expecting> {
         use Expecting::*;
+        let after_size_line = if self.size == 0 { Trailers } else { Data };
         Ok(match (self.expecting, byte, char::from(byte).to_digit(16)) {
             (FirstDigit, _, Some(digit)) => {
                 self.size = digit.into();
@@ -76,16 +79,13 @@ impl ChunkedDecoder {
             }
             (Digit { .. } | Extension, b'\r', _) => SizeLf,
             (Semicolon, b'\r', _) if self.is_lenient => SizeLf,
-            (Digit { .. } | Semicolon | Extension | Data, b'\n', _) if self.is_lenient => {
-                self.expecting = self.after(b'\r')?;
-                self.after(b'\n')?
-            }
+            (Digit { .. } | Semicolon | Extension, b'\n', _) if self.is_lenient => after_size_line,
+            (Data, b'\n', _) if self.is_lenient => FirstDigit,
             (Digit { .. } | Semicolon, b' ' | b'\t', _) => self.count_extension_byte(Semicolon)?,
             (Digit { .. } | Semicolon, b';', _) | (Extension, b'\t' | b' '..=b'~' | 0x80.., _) => {
                 self.count_extension_byte(Extension)?
             }
-            (SizeLf, b'\n', _) if self.size == 0 => Trailers,
-            (SizeLf, b'\n', _) => Data,
+            (SizeLf, b'\n', _) => after_size_line,
             (Data, b'\r', _) => DataLf,
             (DataLf, b'\n', _) => FirstDigit,
             (Data | DataLf, ..) => return Err(Error::bad_request("a chunk does not end in CRLF")),
@@ -93,6 +93,7 @@ impl ChunkedDecoder {
         })
     }
 
+    #[cold]
     fn count_extension_byte(&mut self, next: Expecting) -> Result<Expecting> {
         self.extension_bytes += 1;
         if self.extension_bytes > MAX_EXTENSION_BYTES {
@@ -102,6 +103,7 @@ impl ChunkedDecoder {
         Ok(next)
     }
 
+    #[inline(never)]
     fn trailers_end_with(&mut self, byte: u8) -> Result<bool> {
         if byte == b'\n' && self.trailers.last() != Some(&b'\r') {
             if !self.is_lenient {
@@ -117,6 +119,7 @@ impl ChunkedDecoder {
         Ok(self.trailers == b"\r\n" || self.trailers.ends_with(b"\r\n\r\n"))
     }
 
+    #[inline(never)]
     fn parse_trailers(&self) -> Result<Option<Headers<'static>>> {
         if self.trailers == b"\r\n" {
             return Ok(None);

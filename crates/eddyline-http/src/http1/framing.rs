@@ -63,6 +63,7 @@ impl BodyDecoder {
     ///
     /// # Errors
     /// If the chunks are malformed, or their extensions or trailers too long. The connection cannot be used again.
+    #[inline]
     pub fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Piece<'a>> {
         Ok(match &mut self.0 {
             State::Remaining(0) => Piece::End(None),

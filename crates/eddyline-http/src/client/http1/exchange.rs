@@ -202,7 +202,7 @@ impl Exchange {
             Some(whole) => (whole.to_vec().into(), Incoming::Complete),
             None => {
                 self.may_be_quiet = head.headers.may_be_quiet();
-                let (sender, body) = Body::channel(len);
+                let (sender, body) = Body::received(len, None);
                 (body, Incoming::Body { decoder: BodyDecoder::lenient(head.framing), sender, pause: None })
             }
         };
@@ -225,8 +225,19 @@ impl Exchange {
 
     fn read_body(&mut self, input: &mut &[u8]) -> Result<()> {
         while let Incoming::Body { decoder, sender, .. } = &mut self.incoming {
-            match decoder.decode(input)? {
-                Piece::Data(data) => sender.push(data),
+            let mut piece = decoder.decode(input);
+            if let Ok(Piece::Data(first)) = piece {
+                // One push takes all the chunks that have arrived, since there may be hundreds of small ones.
+                sender.try_push_with(first.len() + input.len(), |unread| {
+                    while let Ok(Piece::Data(data)) = piece {
+                        unread.extend_from_slice(data);
+                        piece = decoder.decode(input);
+                    }
+                })?;
+            }
+            match piece? {
+                // The body's reader has gone.
+                Piece::Data(_) => {}
                 Piece::Incomplete => break,
                 Piece::End(trailers) => {
                     sender.end(Ok(trailers.as_ref().map(HeaderMap::try_from).transpose()?));

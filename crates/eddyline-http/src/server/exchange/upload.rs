@@ -63,7 +63,7 @@ impl Upload {
         timeout: Duration,
         channel: &Control,
     ) -> (Self, Body) {
-        let (sender, body) = Body::counted_channel(len, channel.input_budget());
+        let (sender, body) = Body::received(len, Some(channel.input_budget()));
         let upload = Self {
             sender,
             state: State::Arriving,
