@@ -38,6 +38,11 @@ impl Program {
             .expect("the program ended")
     }
 
+    /// Waits for a line that has `text`. Where io_uring is refused, a warning about that comes first.
+    fn line_with(&mut self, text: &str) -> String {
+        (&mut self.log).lines().map(Result::unwrap).find(|line| line.contains(text)).expect("the program ended")
+    }
+
     fn admin(&mut self) -> SocketAddr {
         let admin = self.await_log("the admin listener is on ").parse().unwrap();
         wait_until(|| get(admin, "/ready").starts_with("HTTP/1.1 200"));
@@ -88,14 +93,14 @@ fn a_connection_that_comes_between_two_processes_waits_on_the_inherited_socket()
 
 #[test]
 fn a_log_that_goes_to_no_terminal_has_no_colours() {
-    let line = read_line(&mut Program::start(&listener().0, "serve --listen systemd --log-level info").log);
+    let line = Program::start(&listener().0, "serve --listen systemd --log-level info").line_with("listening on");
     assert!(line.contains(" INFO listening on ") && !line.contains('\x1b'), "{line:?}");
 }
 
 #[test]
 fn a_socket_that_was_not_passed_is_named() {
     let mut program = Program::start(&listener().0, "serve --listen systemd:other");
-    assert!(read_line(&mut program.log).starts_with("eddyline: cannot listen on systemd:other: "));
+    assert!(program.line_with("cannot listen").starts_with("eddyline: cannot listen on systemd:other: "));
 }
 
 #[test]
