@@ -5,39 +5,37 @@ use super::REGISTERS;
 const GROUP: usize = 4;
 pub(super) const BYTES: usize = REGISTERS / GROUP * 3;
 
-/// Whole sketches are converted this many registers at a time: three words, which the compiler can put in vectors.
-pub(super) const BLOCK: usize = 32;
-const BLOCK_BYTES: usize = BLOCK / GROUP * 3;
-
 /// The steps from eight registers in 48 bits to a byte for each. A step splits each run of bits in two: the lower half,
 /// under the mask, stays, and the upper half, which starts `bits` above it, moves up by a third of that.
 const SPLITS: [(u32, u64); 3] = [(24, 0x0000_0000_00ff_ffff), (12, 0x0000_0fff_0000_0fff), (6, 0x003f_003f_003f_003f)];
 
-/// Every register, in a byte each.
-#[inline]
-pub(super) fn blocks(body: &[u8]) -> impl Iterator<Item = [u8; BLOCK]> {
-    body.as_chunks().0.iter().map(unpack_block)
+/// Every register, in a byte each. Moving words and spreading their bits are two loops, since the compiler uses vector
+/// instructions for the second only when it stands alone.
+pub(super) fn unpack_all(body: &[u8]) -> [u8; REGISTERS] {
+    let mut registers = [0; REGISTERS];
+    let words = registers.as_chunks_mut::<8>().0;
+    for (four_words, bytes) in words.as_chunks_mut().0.iter_mut().zip(body.as_chunks::<24>().0) {
+        let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("a word is within the bytes"));
+        *four_words = [word(0), word(6), word(12), word(16) >> 16].map(u64::to_le_bytes);
+    }
+    for word in words {
+        let split = |word: u64, &(bits, mask): &(u32, u64)| word & mask | (word & mask << bits) << (bits / 3);
+        *word = SPLITS.iter().fold(u64::from_le_bytes(*word), split).to_le_bytes();
+    }
+    registers
 }
 
-#[inline]
-fn unpack_block(bytes: &[u8; BLOCK_BYTES]) -> [u8; BLOCK] {
-    let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("a word is within the block"));
-    let mut words = [word(0), word(6), word(12), word(16) >> 16];
-    for (bits, mask) in SPLITS {
-        words = words.map(|word| word & mask | (word & mask << bits) << (bits / 3));
+/// The reverse of [`unpack_all`].
+pub(super) fn pack_all(registers: &[u8; REGISTERS], body: &mut [u8]) {
+    let mut words = [0; REGISTERS / 8];
+    for (word, bytes) in words.iter_mut().zip(registers.as_chunks().0) {
+        let join = |word: u64, &(bits, mask): &(u32, u64)| word & mask | (word >> (bits / 3)) & mask << bits;
+        *word = SPLITS.iter().rfold(u64::from_le_bytes(*bytes), join);
     }
-    *words.map(u64::to_le_bytes).as_flattened().first_chunk().expect("four words are a block")
-}
-
-#[inline]
-pub(super) fn pack_block(registers: &[u8; BLOCK]) -> [u8; BLOCK_BYTES] {
-    let mut words: [u64; 4] = std::array::from_fn(|index| u64::from_le_bytes(registers.as_chunks().0[index]));
-    for (bits, mask) in SPLITS.into_iter().rev() {
-        words = words.map(|word| word & mask | (word >> (bits / 3)) & mask << bits);
+    for (bytes, &[first, second, third, fourth]) in body.as_chunks_mut::<24>().0.iter_mut().zip(words.as_chunks().0) {
+        let packed = [first | second << 48, second >> 16 | third << 32, third >> 32 | fourth << 16];
+        bytes.copy_from_slice(packed.map(u64::to_le_bytes).as_flattened());
     }
-    let [first, second, third, fourth] = words;
-    let packed = [first | second << 48, second >> 16 | third << 32, third >> 32 | fourth << 16];
-    *packed.map(u64::to_le_bytes).as_flattened().first_chunk().expect("three words are a packed block")
 }
 
 #[inline]
@@ -74,13 +72,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_block_is_converted_as_its_registers_are_one_by_one() {
+    fn a_whole_sketch_is_converted_as_its_registers_are_one_by_one() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..1000 {
-            let bytes = std::array::from_fn(|_| rng.u8(..));
-            let registers = unpack_block(&bytes);
-            assert_eq!(registers, std::array::from_fn(|index| get(&bytes, index)));
-            assert_eq!(pack_block(&registers), bytes);
-        }
+        let (body, mut repacked) = (Vec::from_iter((0..BYTES).map(|_| rng.u8(..))), vec![0; BYTES]);
+        let registers = unpack_all(&body);
+        assert!(registers.into_iter().eq((0..REGISTERS).map(|index| get(&body, index))));
+        pack_all(&registers, &mut repacked);
+        assert!(repacked == body);
     }
 }

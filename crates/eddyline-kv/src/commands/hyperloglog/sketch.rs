@@ -46,8 +46,7 @@ impl<'a> Sketch<'a> {
 
     pub(super) fn count(self) -> Result<u64> {
         if self.is_dense() {
-            let mut registers = Registers::new();
-            return registers.merge(self).map(|()| registers.count());
+            return Ok(estimate(&histogram(&dense::unpack_all(self.body()))));
         }
         let mut histogram: Histogram = [0; _];
         sparse::for_each_run(self.body(), |run, value| histogram[usize::from(value)] += run.len() as u32)?;
@@ -113,10 +112,10 @@ impl Registers {
                 }
             });
         }
-        for (ours, theirs) in self.0.as_chunks_mut::<{ dense::BLOCK }>().0.iter_mut().zip(dense::blocks(sketch.body()))
-        {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
-        }
+        self.0
+            .iter_mut()
+            .zip(&dense::unpack_all(sketch.body()))
+            .for_each(|(ours, theirs)| *ours = (*theirs).max(*ours));
         Ok(())
     }
 
@@ -141,6 +140,7 @@ impl Registers {
         sketch.truncate(HEADER_BYTES);
         sketch.reserve_exact(dense::BYTES);
         sketch[ENCODING] = DENSE;
-        self.0.as_chunks().0.iter().for_each(|block| sketch.extend_from_slice(&dense::pack_block(block)));
+        sketch.resize(HEADER_BYTES + dense::BYTES, 0);
+        dense::pack_all(&self.0, &mut sketch[HEADER_BYTES..]);
     }
 }
