@@ -80,7 +80,9 @@ pub(crate) struct Metrics(pub(crate) Arc<Process>);
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let Reading { loops, stages, responses, latency_by_version, back_ends } = Reading::of(&self.0);
+        let reading = Reading::of(&self.0);
+        let (responses, latency_by_version) = (reading.responses_by_class(), reading.latency_by_version());
+        let Reading { loops, stages, back_ends, .. } = reading;
         let loops = labelled(loops.into_iter().map(|(each, _)| each), |it| {
             let (name, driver) = (it.handle.name().to_owned(), it.handle.driver_name().to_owned());
             vec![("loop", name), ("id", it.handle.id().to_string()), ("driver", driver)]

@@ -6,15 +6,15 @@ use std::{array, thread};
 use eddyline::event_loop::LoopStats;
 use eddyline::latency::Histogram;
 use eddyline::stage;
+use eddyline_http::ResponseCounts;
 
 use crate::probe::{Loop, Process};
 
 pub(crate) struct Reading {
     pub(crate) loops: Vec<(Loop, LoopStats)>,
     pub(crate) stages: Vec<stage::Stats>,
-    /// HTTP responses, by class of status.
-    pub(crate) responses: [u64; 5],
-    pub(crate) latency_by_version: [Histogram; 3],
+    /// For each loop that has served HTTP. A loop's counts go when it ends.
+    pub(crate) responses: Vec<ResponseCounts>,
     /// By URL.
     pub(crate) back_ends: BTreeMap<String, BackEnd>,
 }
@@ -35,12 +35,8 @@ pub(crate) struct BackEnd {
 impl Reading {
     /// Runs on the admin listener's loop, whose own responses are left out.
     pub(crate) fn of(process: &Process) -> Self {
-        let mut threads = eddyline_http::response_counts();
-        threads.retain(|counts| counts.thread.id() != thread::current().id());
-        let mut latency_by_version = <[Histogram; 3]>::default();
-        for counts in &threads {
-            latency_by_version.iter_mut().zip(&counts.latency_by_version).for_each(|(sum, more)| sum.add(more));
-        }
+        let mut responses = eddyline_http::response_counts();
+        responses.retain(|counts| counts.thread.id() != thread::current().id());
         let with_stats = |each: Loop| {
             let stats = each.handle.stats();
             (each, stats)
@@ -48,10 +44,23 @@ impl Reading {
         Self {
             loops: process.loops().into_iter().map(with_stats).collect(),
             stages: stage::all(),
-            responses: array::from_fn(|class| threads.iter().map(|counts| counts.by_class[class]).sum()),
-            latency_by_version,
+            responses,
             back_ends: back_ends(),
         }
+    }
+
+    /// The HTTP responses of all loops, by class of status.
+    pub(crate) fn responses_by_class(&self) -> [u64; 5] {
+        array::from_fn(|class| self.responses.iter().map(|counts| counts.by_class[class]).sum())
+    }
+
+    /// Their latency, by version of HTTP.
+    pub(crate) fn latency_by_version(&self) -> [Histogram; 3] {
+        let mut sums = <[Histogram; 3]>::default();
+        for counts in &self.responses {
+            sums.iter_mut().zip(&counts.latency_by_version).for_each(|(sum, more)| sum.add(more));
+        }
+        sums
     }
 }
 

@@ -36,7 +36,7 @@ impl Summarizer {
 
     /// To be called once in each period.
     pub(crate) fn summarize(&mut self) -> Summary {
-        let span = self.window.advance(Reading::of(&self.process), self.period, |it| it.responses.iter().sum());
+        let span = self.window.advance(Reading::of(&self.process), self.period);
         let mut summary = Summary::of(&span);
         let failure = self.process.failure().map(|error| format!("A server has failed: {error}"));
         summary.problems.extend(failure.map(|text| Problem::critical("failure", text)));

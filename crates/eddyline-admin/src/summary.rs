@@ -1,6 +1,5 @@
 //! What a process has been doing lately, in the form that the page draws. Rates are by the second, and times in seconds.
 
-use std::array;
 use std::ops::Add;
 
 use eddyline::latency::Histogram;
@@ -116,19 +115,13 @@ pub(crate) struct BackEnd {
 
 impl Summary {
     pub(crate) fn of(span: &Span<'_, Reading>) -> Self {
-        let Span { old, new, length } = *span;
-        let mut times = Histogram::default();
-        old.latency_by_version
-            .iter()
-            .zip(&new.latency_by_version)
-            .for_each(|(old, new)| times.add(&times_between(old, new)));
-        let http = Http {
-            rates: array::from_fn(|class| length.rate(old.responses[class], new.responses[class])),
-            recent: array::from_fn(|class| increase(old.responses[class], new.responses[class])),
-            totals: new.responses,
-            latency: times.into(),
-        };
-        Self { http, loops: loops(span), stages: stages(span), back_ends: back_ends(span), ..Self::default() }
+        Self {
+            http: http(span),
+            loops: loops(span),
+            stages: stages(span),
+            back_ends: back_ends(span),
+            ..Self::default()
+        }
     }
 
     /// Adds the figures of the cluster's worker that has this `index`.
@@ -177,6 +170,19 @@ pub(crate) fn named<const N: usize>(points: [(&str, Option<f64>); N]) -> Vec<Poi
 /// Tells a loop or a stage from all others in a cluster.
 pub(crate) fn key(kind: &str, worker: Option<usize>, id: u64) -> String {
     format!("{kind}.{}.{id}", worker.map(|index| index.to_string()).unwrap_or_default())
+}
+
+/// Each loop is compared with its own earlier counts, since the totals fall when a loop ends.
+fn http(&Span { old, new, length }: &Span<'_, Reading>) -> Http {
+    let (mut recent, mut times) = ([0; 5], Histogram::default());
+    for it in &new.responses {
+        let before = old.responses.iter().find(|other| other.thread.id() == it.thread.id());
+        let (counts, latencies) = before.map(|it| (it.by_class, it.latency_by_version.clone())).unwrap_or_default();
+        recent.iter_mut().enumerate().for_each(|(class, sum)| *sum += increase(counts[class], it.by_class[class]));
+        latencies.iter().zip(&it.latency_by_version).for_each(|(old, new)| times.add(&times_between(old, new)));
+    }
+    let rates = recent.map(|count| length.rate(0, count));
+    Http { rates, recent, totals: new.responses_by_class(), latency: times.into() }
 }
 
 fn loops(&Span { old, new, length }: &Span<'_, Reading>) -> Vec<Loop> {

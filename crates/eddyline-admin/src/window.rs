@@ -26,13 +26,9 @@ impl<T> Window<T> {
         Self(VecDeque::new())
     }
 
-    /// Adds a reading, as happens once in each `period`. If its `total` has fallen, the counters have been reset, and the
-    /// window starts afresh.
-    pub(crate) fn advance(&mut self, reading: T, period: Duration, total: fn(&T) -> u64) -> Span<'_, T> {
+    /// Adds a reading, as happens once in each `period`.
+    pub(crate) fn advance(&mut self, reading: T, period: Duration) -> Span<'_, T> {
         let now = Instant::now();
-        if self.0.back().is_some_and(|(_, last)| total(&reading) < total(last)) {
-            self.0.clear();
-        }
         self.0.push_back((now, reading));
         // The second test lets go of a long pause, such as the process makes when it is stopped.
         let is_too_long = |readings: &VecDeque<(Instant, T)>| {

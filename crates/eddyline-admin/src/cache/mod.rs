@@ -21,9 +21,14 @@ impl Admin {
     /// `monitor`. It needs the feature `kv`.
     pub fn cache(mut self, monitor: Monitor) -> Self {
         self.collectors.push(Box::new(metrics::Metrics(monitor.clone())));
-        let (mut window, mut replicas) = (Window::new(), Replicas::default());
+        let (mut window, mut replicas, mut commands) = (Window::new(), Replicas::default(), 0);
         self.sources.push(Box::new(move |summary, period| {
-            let span = window.advance(monitor.figures(), period, |it| it.commands);
+            let figures = monitor.figures();
+            // `CONFIG RESETSTAT` has started every count again.
+            if figures.commands < std::mem::replace(&mut commands, figures.commands) {
+                window = Window::new();
+            }
+            let span = window.advance(figures, period);
             replicas.update(&span.new.replicas, HISTORY_PERIODS * period);
             summarize(&span, &replicas.lost, summary);
         }));

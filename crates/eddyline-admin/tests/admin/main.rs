@@ -35,7 +35,8 @@ fn take_turn() -> MutexGuard<'static, ()> {
 fn in_turn_on_each_driver(test: impl Fn(Backend)) {
     let _turn = take_turn();
     for backend in [Backend::Epoll].into_iter().chain(kernel_allows_uring().then_some(Backend::Uring)) {
-        wait_until(|| event_loop::all().is_empty());
+        // A loop that has stopped keeps its counts until its thread has dropped it.
+        wait_until(|| event_loop::all().is_empty() && eddyline_http::response_counts().is_empty());
         test(backend);
     }
 }

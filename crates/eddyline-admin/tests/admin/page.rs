@@ -98,6 +98,30 @@ fn a_shedding_stage_is_named() {
 }
 
 #[test]
+fn the_end_of_a_loop_hides_nothing_that_happened_in_the_same_period() {
+    in_turn_on_each_driver(|backend| {
+        let failing = || Http::new(Router::new().get("/", |_| StatusCode::INTERNAL_SERVER_ERROR));
+        let (leaving, staying) = (start(server(backend), failing()), start(server(backend), failing()));
+        (0..10).for_each(|_| _ = get(leaving.address(), "/missing"));
+        // The second sample waits in here, after it has read the counts, so the third is the first to see what follows.
+        let (gate, mut samples) = (Arc::new(Barrier::new(2)), 0);
+        let theirs = gate.clone();
+        let admin = quick_admin().problems(move || {
+            samples += 1;
+            (0..2).filter(|_| samples == 2).for_each(|_| _ = theirs.wait());
+            Vec::new()
+        });
+        let admin = admin.start("127.0.0.1:0").unwrap();
+        gate.wait();
+        (0..3).for_each(|_| _ = get(staying.address(), "/"));
+        drop(leaving);
+        wait_until(|| eddyline_http::response_counts().len() == 1);
+        gate.wait();
+        await_problem(admin.address(), "endedProblems", "server errors (5xx): 3 of the last 3");
+    });
+}
+
+#[test]
 fn back_ends_have_their_health_and_latency_and_one_series_for_each_url() {
     in_turn_on_each_driver(|backend| {
         let admin = quick_admin().start("127.0.0.1:0").unwrap();
