@@ -102,6 +102,7 @@ fn a_limit_on_the_size_of_files_refuses_writes_until_it_is_raised() {
     let mut acknowledged = 0;
     wait_until(|| {
         let reply = call(&folder, "incr n");
+        assert!(!reply.is_empty(), "a client that has ended its input was closed with no answer");
         acknowledged += usize::from(reply.starts_with(':'));
         reply.starts_with("-MISCONF Errors writing to the AOF file")
     });

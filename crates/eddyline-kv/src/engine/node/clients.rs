@@ -250,12 +250,19 @@ impl Clients {
         self.list_for_delivery(client);
     }
 
-    /// Closes a client, with an error as the last thing that it is sent. A replica gets none: it would take that for a
-    /// damaged stream, and ask for a full sync.
+    /// Closes a client, with an error as the last thing that it is sent, unless it is closing already.
     pub(in crate::engine) fn dismiss(&mut self, client: ClientId, error: &str) {
+        if self[client].closing().is_none() || self[client].role == Role::Replica {
+            self.interrupt(client, error);
+        }
+    }
+
+    /// Like [`Self::dismiss`], and also for a client that was about to be closed after its last reply. A replica gets no
+    /// error: it would take that for a damaged stream, and ask for a full sync.
+    pub(in crate::engine) fn interrupt(&mut self, client: ClientId, error: &str) {
         if self[client].role == Role::Replica {
             self.close(client, Close::Abort);
-        } else if self[client].closing().is_none() {
+        } else {
             self[client].output.error(error);
             self.close(client, Close::Graceful);
         }

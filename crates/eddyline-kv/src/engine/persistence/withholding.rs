@@ -141,8 +141,7 @@ impl Engine {
                 self.withholding.discard(client);
                 self.node.clients[client].output = Writer::default();
                 self.node.clients[client].session.iter_mut().for_each(|session| session.awaited_position = 0);
-                self.node.clients.dismiss(client, &error);
-                self.node.clients.list_for_delivery(client);
+                self.node.clients.interrupt(client, &error);
             }
         }
         self.scheduler().settle();
