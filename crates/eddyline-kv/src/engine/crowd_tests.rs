@@ -64,6 +64,16 @@ fn the_settings_of_a_stock_redis_conf_leave_no_buffer_without_a_limit() {
 }
 
 #[test]
+fn a_reply_that_is_refused_for_its_size_gives_its_memory_back() {
+    let mut harness = Harness::new();
+    harness.run("config set client-output-buffer-limit 'normal 4mb 0 0'");
+    harness.run("setrange k 4000 v");
+    let mget = Queue::of(&[vec![&b"mget"[..]], vec![b"k"; 2000]].concat());
+    let reply = send(&mut harness.engine, harness.client, &mget).take();
+    assert!(reply.starts_with(b"-ERR") && reply.capacity() < 1000);
+}
+
+#[test]
 fn clients_have_a_total_even_without_maxmemory() {
     let mut harness = Harness::new();
     let clients = [(); 9].map(|()| harness.engine.connect(Peer::Unix));

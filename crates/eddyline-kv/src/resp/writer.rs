@@ -147,7 +147,12 @@ impl Writer {
     /// Takes back the values that were written since the length was `len`.
     #[inline]
     pub(crate) fn truncate(&mut self, len: usize) {
+        // The buffer is reused, and would keep the room of a reply that was refused for its size.
+        let frees_much = self.bytes.len() > len + (1 << 20);
         self.bytes.truncate(len);
+        if frees_much {
+            self.bytes.shrink_to_fit();
+        }
         while let Some((_, string)) = self.loans.pop_if(|(at, _)| *at > len) {
             self.lent_len -= string.len();
         }
