@@ -1,8 +1,10 @@
 //! The `Date` field, formatted once a second on each loop.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+use eddyline::event_loop::PerLoop;
 use eddyline::time;
 
 /// The field's whole line, which always has this length.
@@ -11,6 +13,16 @@ pub(super) type DateLine = [u8; 37];
 thread_local! {
     /// The line, and from when until when it is right.
     static CACHED: Cell<Option<(DateLine, Instant, Instant)>> = const { Cell::new(None) };
+}
+
+/// Empties the cache when its loop ends, since the thread's next loop may have a simulated clock of its own.
+#[derive(Default)]
+struct Expiry;
+
+impl Drop for Expiry {
+    fn drop(&mut self) {
+        CACHED.set(None);
+    }
 }
 
 /// The line at `now`, which is the loop's recent time.
@@ -24,6 +36,8 @@ pub(super) fn line(now: Instant) -> DateLine {
 
 #[cold]
 fn refresh(now: Instant) -> DateLine {
+    static EXPIRY: LazyLock<PerLoop<Expiry>> = LazyLock::new(PerLoop::default);
+    EXPIRY.try_get();
     let wall = time::system_now().max(SystemTime::UNIX_EPOCH);
     let into_second = wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
     let line = format!("date: {}\r\n", httpdate::fmt_http_date(wall));
