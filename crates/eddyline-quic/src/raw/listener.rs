@@ -126,10 +126,14 @@ impl<M: Multiplexer> Serving<M> {
                 match self.listener.id_key.addressee(datagram.bytes, self.udp.loops) {
                     Addressee::Nobody => {}
                     Addressee::Loop(index) if index != self.udp.index => self.udp.forward(index, datagram),
-                    _ => drop(contain_panic(|| {
-                        if let Some(incoming) = self.endpoint.receive(datagram, now) {
-                            self.answer(incoming, datagram.route, now);
+                    addressee => drop(contain_panic(|| match self.endpoint.receive(datagram, now) {
+                        // Only after a Retry does a new connection bear one of our ids. Otherwise this is a late packet
+                        // of one that has gone, which quinn reads with the wrong keys and by chance finds well formed.
+                        Some(late) if matches!(addressee, Addressee::Loop(_)) && late.may_retry() => {
+                            self.endpoint.quinn.borrow_mut().ignore(late);
                         }
+                        Some(incoming) => self.answer(incoming, datagram.route, now),
+                        None => {}
                     })),
                 }
             }
