@@ -36,5 +36,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let without_escapes = line.replace(r"\\", "").replace(r#"\""#, "");
     let parts = Vec::from_iter(without_escapes.split('"'));
     assert!(line.is_ascii() && parts.len() == 2 * quoted_fields + 1, "{line:?}");
-    assert!(parts[0].starts_with("127.0.0.1 - - [") && parts[2].starts_with(&format!(" {} ", answer.status)), "{line:?}");
+    assert!(
+        parts[0].starts_with("127.0.0.1 - - [") && parts[2].starts_with(&format!(" {} ", answer.status)),
+        "{line:?}"
+    );
 });

@@ -19,7 +19,9 @@ const NEW_ORDER: &str = "eyJpZGVudGlmaWVycyI6";
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // With these, a reply could spell the URL of some other server.
-    let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains("//") && !text.contains('\\')) else { return };
+    let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains("//") && !text.contains('\\')) else {
+        return;
+    };
     let text = text.replace('@', &format!("http://{BACK_END}/"));
     let replies = Arc::new(Mutex::new(Vec::from_iter(text.lines().map(|line| line.replace('|', "\n")))));
     let (folder, order_times) = (Folder::default(), Arc::<Mutex<Vec<_>>>::default());
@@ -31,7 +33,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             if String::from_utf8_lossy(request.body()).contains(NEW_ORDER) {
                 record.lock().unwrap().push(time::recent());
             }
-            reply(&request.path()[1..], &mut replies.lock().unwrap()).unwrap_or(StatusCode::NOT_FOUND.into()).into_reply()
+            reply(&request.path()[1..], &mut replies.lock().unwrap())
+                .unwrap_or(StatusCode::NOT_FOUND.into())
+                .into_reply()
         })
     };
     run(0, async move {
@@ -50,7 +54,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn reply(path: &str, replies: &mut Vec<String>) -> Option<Response> {
     let is_for_path = |line: &String| line.get(..1) == Some(path);
     let place = replies.iter().position(is_for_path)?;
-    let line = if replies[place + 1..].iter().any(is_for_path) { replies.remove(place) } else { replies[place].clone() };
+    let line =
+        if replies[place + 1..].iter().any(is_for_path) { replies.remove(place) } else { replies[place].clone() };
     let (status, (value, body)) = (line.get(1..4)?.parse::<StatusCode>().ok()?, line.get(4..)?.split_once(' ')?);
     let mut response = Response::new(Some(status).filter(|it| !it.is_informational())?, body.to_owned());
     for (name, value) in [("replay-nonce", "n"), ("location", value), ("retry-after", value)] {

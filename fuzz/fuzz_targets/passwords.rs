@@ -39,7 +39,9 @@ fn try_logins(file: &[u8], first_user: String) -> Result<(), String> {
     FOLDER.write("users", file);
     run(0, async move {
         let _server = serve(FOLDER.config(SITE).unwrap()).await.map_err(|error| error.to_string())?;
-        for (user, password, status) in [(&*first_user, "a wrong password", 401), (USER, PASSWORD, 200), (USER, "", 401)] {
+        for (user, password, status) in
+            [(&*first_user, "a wrong password", 401), (USER, PASSWORD, 200), (USER, "", 401)]
+        {
             let login = BASE64_STANDARD.encode(format!("{user}:{password}"));
             let answer = ask(format!("GET /\nHost: x\nAuthorization: Basic {login}").as_bytes()).await;
             assert_eq!(answer.unwrap().status, status);

@@ -54,7 +54,8 @@ async fn follow(script: Vec<u8>) -> (State, State) {
     let disk = MemoryDisk::new(Contents::default(), |_, _, _| Verdict::Done);
     let config = Config::from_args(["--dir", "/"]).unwrap();
     let server = Server::new(config).disk(disk).bind("127.0.0.1:6379").listen().await.unwrap();
-    let mut client = Peer(Client::new().open(server.address(), Pipeline::new().then(ClientCodec::new())).await.unwrap());
+    let mut client =
+        Peer(Client::new().open(server.address(), Pipeline::new().then(ClientCodec::new())).await.unwrap());
     client.call(&[b"set", b"old", b"value"]).await;
     let before = client.state().await;
     client.call(&[b"replicaof", b"127.0.0.1", b"3000"]).await;

@@ -46,7 +46,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     });
     assert!(answer.as_ref().is_none_or(|answer| answer.status != 500));
     if let Some(location) = answer.as_ref().and_then(|answer| answer.field("location")) {
-        assert!(matches!(location, [b'/', rest @ ..] if !matches!(rest, [b'/' | b'\\', ..])), "it leads to another host");
+        assert!(
+            matches!(location, [b'/', rest @ ..] if !matches!(rest, [b'/' | b'\\', ..])),
+            "it leads to another host"
+        );
     }
 
     let relayed = relayed.lock().unwrap();

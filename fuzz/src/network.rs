@@ -101,7 +101,10 @@ pub async fn ask(text: &[u8]) -> Option<Answer> {
             let mut body = Vec::new();
             read_body(&mut BodyDecoder::new(head.framing), &mut rest, &mut body).unwrap()?;
             // The answer to a head that is refused has a body, since the method is not known then.
-            assert!(rest.is_empty() || (method == Method::HEAD && head.status.as_u16() >= 400), "bytes follow the response");
+            assert!(
+                rest.is_empty() || (method == Method::HEAD && head.status.as_u16() >= 400),
+                "bytes follow the response"
+            );
             let fields = head.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.to_vec()));
             let fields = fields.filter(|field| field.0 != "date").collect();
             return Some(Answer { status: head.status.as_u16(), fields, body });
