@@ -16,8 +16,8 @@ from targets import MIB, PATIENCE_SECONDS, Server, Target, comes_true, serving
 MEMORY_CAP_BYTES = 2048 * MIB
 # Every other limit keeps its default. Clients' buffers then get 256 MiB, and the largest client 64 MiB more.
 FLAGS = ("--maxmemory", "64mb")
-# A buffer that grows is in memory twice for a moment, and the allocator keeps freed pages for a while.
-PEAK_BYTES = 768 * MIB
+# Clients and the tracking table have a total each, and a buffer that grows is in memory twice for a moment.
+PEAK_BYTES = 896 * MIB
 # The replication backlog, and what the allocator and the tables keep.
 KEPT_BYTES = 48 * MIB
 
