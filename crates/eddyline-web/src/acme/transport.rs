@@ -33,6 +33,8 @@ impl Transport {
 
     async fn send(self, request: http::Request<BodyWrapper<Bytes>>) -> Result<BytesResponse> {
         let (head, body) = request.into_parts();
+        // Every other request is a signed POST, or the HEAD that gets a nonce.
+        let asks_for_directory = head.method == http::Method::GET;
         let mut fetch = self.client.request(head.method, head.uri.to_string());
         for (name, value) in &head.headers {
             fetch = fetch.header(name, value);
@@ -42,7 +44,14 @@ impl Transport {
             _ = self.asked_to_wait_until.set(time);
         }
         let (parts, body) = http::Response::<Body>::from(response).into_parts();
-        Ok(BytesResponse { parts, body: Box::new(body.collect(MAX_BODY_BYTES).await?) })
+        let body = body.collect(MAX_BODY_BYTES).await?;
+        if asks_for_directory && !names_nonce_url(&body) {
+            let cause = format!("it answered {}, with no valid `newNonce` URL", parts.status);
+            return Err(
+                eddyline_http::Error::new(http::StatusCode::BAD_GATEWAY, "the directory is unusable").caused_by(cause)
+            );
+        }
+        Ok(BytesResponse { parts, body: Box::new(body) })
     }
 }
 
@@ -55,6 +64,12 @@ impl HttpClient for Transport {
         let mut sending = SendWrapper::new(Box::pin(self.clone().send(request)));
         Box::pin(poll_fn(move |context| sending.as_mut().poll(context).map_err(|error| Error::Other(error.into()))))
     }
+}
+
+/// instant-acme panics at a malformed one, which would end the task that renews the certificate.
+fn names_nonce_url(directory: &[u8]) -> bool {
+    let directory: serde_json::Value = serde_json::from_slice(directory).unwrap_or_default();
+    directory["newNonce"].as_str().is_some_and(|url| url.parse::<http::Uri>().is_ok())
 }
 
 fn retry_after(response: &Response) -> Option<SystemTime> {

@@ -35,6 +35,8 @@ pub(super) struct State {
 pub(super) enum Mood {
     Willing,
     Down,
+    /// Its directory has malformed URLs.
+    Garbled,
     /// It cannot reach this host.
     Failing(&'static str),
     /// It refuses orders, and says for how long.
@@ -95,7 +97,8 @@ fn directory(request: &Request<'_>) -> Response {
     if state.mood == Mood::Down {
         return StatusCode::SERVICE_UNAVAILABLE.into();
     }
-    let [nonce, account, order] = ["nonce", "account", "order"].map(|path| format!("{URL}/{path}"));
+    let flaw = if state.mood == Mood::Garbled { "]" } else { "" };
+    let [nonce, account, order] = ["nonce", "account", "order"].map(|path| format!("{flaw}{URL}/{path}"));
     Json(json!({ "newNonce": nonce, "newAccount": account, "newOrder": order })).into()
 }
 

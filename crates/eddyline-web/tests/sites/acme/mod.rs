@@ -346,3 +346,15 @@ fn what_acme_cannot_do_is_refused_with_the_cure() {
         assert!(error.contains(&format!("`{key}`")) && error.contains(cure), "{error}");
     }
 }
+
+#[test]
+fn a_directory_with_malformed_urls_is_asked_again() {
+    simulate(async |mut world| {
+        world.authority.state().mood = Mood::Garbled;
+        world.start(&site_file(&["a.test"])).await;
+        time::sleep(MINUTE).await;
+        world.authority.state().mood = Mood::Willing;
+        time::sleep(10 * MINUTE).await;
+        assert!(world.certificate("a.test").await.is_some());
+    });
+}
