@@ -8,8 +8,9 @@ use eddyline::pipeline::{Context, Input, Payload, Sink, Stream};
 use eddyline::{Event, Handler, Pipeline, spawn, time};
 use eddyline_http::{Body, Http, IntoReply, Proxy, Reply, Request, Service};
 
+use crate::memory::take_turn;
 use crate::requests::{self, Front};
-use crate::run::{Scenario, check};
+use crate::run::{Scenario, check_in_turn};
 use crate::servers::http;
 
 /// Each shows only when the network or a client misbehaves.
@@ -61,8 +62,10 @@ fn assert_caught_in_proxy(wrap: fn(Proxy) -> Http, complaint: &str) {
 
 #[track_caller]
 fn assert_fails(scenario: impl Scenario, complaint: &str) {
+    // A run frees what is left of the loops before it. If another test's came in between, that could hide a small leak.
+    let _turn = take_turn();
     let failure = |seed| {
-        let panic = catch_unwind(AssertUnwindSafe(|| check(seed, scenario)));
+        let panic = catch_unwind(AssertUnwindSafe(|| check_in_turn(seed, scenario)));
         panic.err().map(|panic| *panic.downcast::<String>().unwrap())
     };
     let is_caught = |seed| failure(seed).is_some_and(|message| message.contains(complaint));

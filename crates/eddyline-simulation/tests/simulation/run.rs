@@ -39,9 +39,15 @@ pub(crate) fn sweep(count: u64, scenario: impl Scenario) {
 }
 
 /// Runs one seed. Returns a fingerprint of what happened.
-pub(crate) fn check(seed: u64, scenario: impl Scenario) -> (Duration, LoopStats) {
+fn check(seed: u64, scenario: impl Scenario) -> (Duration, LoopStats) {
+    let _turn = take_turn();
+    check_in_turn(seed, scenario)
+}
+
+/// Like [`check`], for a caller that has [taken its turn](take_turn).
+pub(crate) fn check_in_turn(seed: u64, scenario: impl Scenario) -> (Duration, LoopStats) {
     // A thread's caches grow the first time that they meet a need. Only a leak grows at every replay.
-    let (mut growth, _turn) = (0, take_turn());
+    let mut growth = 0;
     for _ in 0..4 {
         let before = bytes_in_use();
         let fingerprint = simulate(seed, Faults::none(), async move |network| {
