@@ -18,7 +18,7 @@ use crate::{Error, Headers, Result};
 /// A body that is always ready gives way to others after this many pieces.
 const MAX_PIECES_PER_TURN: usize = 256;
 /// About how much of a stream piles up while nobody reads it: a piece here, one in the body, and a back end's next.
-const STREAM_BYTES: usize = 256 << 10;
+const STREAM_BYTES: u64 = 256 << 10;
 /// What bytes that others hold too count for at most. A short file's stay in memory when its cache has let go of them.
 const MAX_SHARED_BYTES: usize = 64 << 10;
 
@@ -74,7 +74,7 @@ impl BodyWriter {
             Source::Plain(Cow::Owned(bytes)) => bytes.len(),
             Source::Shared(bytes) if bytes.is_unique() => bytes.len(),
             Source::Shared(bytes) => bytes.len().min(MAX_SHARED_BYTES),
-            Source::Channel(_) | Source::Stream(_) => STREAM_BYTES,
+            Source::Channel(_) | Source::Stream(_) => declared_len.unwrap_or(u64::MAX).min(STREAM_BYTES) as usize,
         };
         let (rest, owed) = (Bytes::new(), declared_len);
         Self { body, rest, owed, written_bytes: 0, held_bytes, is_grpc: false, regions_sent: None }

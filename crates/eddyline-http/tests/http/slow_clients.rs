@@ -85,6 +85,22 @@ fn of_http2_streams_only_the_slowest_are_reset_and_one_that_is_read_goes_on() {
 }
 
 #[test]
+fn a_short_streamed_response_counts_for_no_more_than_its_length() {
+    let router = Router::new().get("/", |_| {
+        let (sender, body) = Body::channel(Some(4));
+        sender.push(b"icon");
+        sender.finish();
+        body
+    });
+    let channel = open_to(&Http::new(router).output_budget(OutputBudget::new(BUDGET_BYTES)));
+    channel.receive([initial_window(0), ids(100).flat_map(|id| request(id, "/")).collect()].concat());
+    channel.advance(seconds(1));
+    channel.receive(initial_window(4));
+    let answers = frames(&channel);
+    assert!(ids(100).all(|id| data(&answers, id) == b"icon"));
+}
+
+#[test]
 fn a_response_larger_than_the_whole_budget_is_sent() {
     simulate(async {
         let http = Http::new(site()).output_budget(OutputBudget::new(MIB / 2));
