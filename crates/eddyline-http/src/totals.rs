@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use eddyline::channel::OutputBudget;
+use eddyline::cluster;
 use rustix::process::{Resource, getrlimit};
 
 pub(crate) static MEMORY_BYTES: LazyLock<usize> =
@@ -12,5 +13,6 @@ pub(crate) static MEMORY_BYTES: LazyLock<usize> =
 pub(crate) static DESCRIPTORS: LazyLock<usize> =
     LazyLock::new(|| getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX));
 
-/// For the output of servers that have no budget of their own, and for that of clients.
-pub(crate) static OUTPUT_BUDGET: LazyLock<OutputBudget> = LazyLock::new(|| OutputBudget::new(*MEMORY_BYTES / 4));
+/// For the output of servers that have no budget of their own, and for that of clients. A cluster's workers divide it.
+pub(crate) static OUTPUT_BUDGET: LazyLock<OutputBudget> =
+    LazyLock::new(|| OutputBudget::new(*MEMORY_BYTES / 4 / cluster::worker_count().unwrap_or(1)));

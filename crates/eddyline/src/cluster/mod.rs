@@ -20,6 +20,8 @@ use crate::{Server, process};
 
 /// Holds a worker's index.
 const WORKER_VARIABLE: &str = "EDDYLINE_WORKER";
+/// Holds the number of workers.
+const WORKER_COUNT_VARIABLE: &str = "EDDYLINE_WORKER_COUNT";
 
 /// Runs a [`Server`] in worker processes.
 ///
@@ -84,4 +86,10 @@ impl Cluster {
 /// Which worker this process is, counted from 0, or `None` in the primary. A replacement keeps the index.
 pub fn worker_index() -> Option<usize> {
     env::var(WORKER_VARIABLE).ok().filter(|_| process::has_parent())?.parse().ok()
+}
+
+/// How many workers this process is one of, or `None` in the primary. Divide a total, such as of memory, by it.
+pub fn worker_count() -> Option<usize> {
+    worker_index()?;
+    env::var(WORKER_COUNT_VARIABLE).ok()?.parse().ok().filter(|&count: &usize| count > 0)
 }

@@ -16,7 +16,7 @@ use futures_lite::FutureExt;
 use super::dispatcher::Dispatcher;
 use super::message::Message;
 use super::worker_process::WorkerProcess;
-use super::{Cluster, Sharing, WORKER_VARIABLE};
+use super::{Cluster, Sharing, WORKER_COUNT_VARIABLE, WORKER_VARIABLE};
 use crate::net::{StopGuard, service_manager};
 use crate::signal::{Signal, Signals, StopSignals};
 use crate::task::{self, JoinHandle};
@@ -33,6 +33,7 @@ type Restart = Sender<io::Result<()>>;
 
 struct Primary {
     program: PathBuf,
+    worker_count: usize,
     deadline: Duration,
     dispatcher: Option<Dispatcher>,
     /// Every worker that has not exited, including those that are starting or retiring.
@@ -46,6 +47,7 @@ pub(super) async fn run(cluster: Cluster, server: Server) -> io::Result<()> {
     let mut hang_ups = Signals::new(&[Signal::HANG_UP])?;
     let primary = Rc::new(Primary {
         program: program()?,
+        worker_count: cluster.workers,
         deadline: server.drain_deadline(),
         dispatcher: (cluster.sharing == Sharing::RoundRobin).then(Dispatcher::new),
         workers: RefCell::default(),
@@ -188,6 +190,7 @@ impl Primary {
         let (mut command, mut arguments) = (Command::new(&self.program), env::args_os());
         eddyline_driver::sys::child::set_program_name(&mut command, &arguments.next().unwrap_or_default());
         command.args(arguments).env(WORKER_VARIABLE, index.to_string());
+        command.env(WORKER_COUNT_VARIABLE, self.worker_count.to_string());
         for variable in service_manager::VARIABLES {
             command.env_remove(variable);
         }

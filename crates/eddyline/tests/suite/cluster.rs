@@ -11,7 +11,7 @@ use std::process::{self, ChildStdout, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use eddyline::cluster::{Cluster, Sharing, worker_index};
+use eddyline::cluster::{Cluster, Sharing, worker_count, worker_index};
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
 use eddyline::net::servers;
@@ -26,6 +26,7 @@ use crate::support::{Process, ServiceManager, ask, connect, options, read_all, r
 const BROKEN: &str = "broken";
 
 fn serve(backend: Backend, sharing: Sharing) -> ! {
+    assert_eq!(worker_count(), worker_index().and(Some(2)));
     if worker_index().is_some() && Path::new(BROKEN).exists() {
         println!("\nfailed");
         process::exit(7);
