@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
@@ -21,13 +22,18 @@ pub(super) struct WorkerProcess {
     pub(super) child: Child,
     channel: DescriptorSocket,
     is_stopping: Cell<bool>,
-    listing: Listing,
+    /// The end to which it is to send its reports, until it has been given that.
+    reports: Cell<Option<OwnedFd>>,
 }
 
 impl WorkerProcess {
     pub(super) fn spawn(command: &mut Command, index: usize) -> io::Result<Self> {
         let (child, channel) = process::spawn_with_channel(command)?;
-        Ok(Self { listing: Listing::new(index, child.id()), child, channel, is_stopping: Cell::new(false) })
+        let listing = Listing::new(index, child.id());
+        let reports = Cell::new(Some(listing.receive_reports()?));
+        // The primary holds a dead worker until a successor serves, so the listing must end sooner than `Self` does.
+        child.on_exit(move |_| drop(listing));
+        Ok(Self { child, channel, is_stopping: Cell::new(false), reports })
     }
 
     /// Tells it about the listeners, and waits until it serves. If it fails to, it has exited.
@@ -36,7 +42,7 @@ impl WorkerProcess {
             for message in setup {
                 message.send(&self.channel).await?;
             }
-            Message::Start(Some(Rc::new(self.listing.receive_reports()?))).send(&self.channel).await?;
+            Message::Start(self.reports.take().map(Rc::new)).send(&self.channel).await?;
             Message::receive(&self.channel).await
         };
         let timed_out = match time::timeout(START_TIMEOUT, ready).await {
