@@ -37,6 +37,8 @@ pub(crate) struct Loop {
     pub(crate) lags: Histogram,
     /// The thread's CPU time.
     pub(crate) busy: Duration,
+    /// What `busy` was at the first probe. The thread may have used that time long before, and outside the loop.
+    pub(crate) first_busy: Duration,
     pub(crate) last_stall: Option<Stall>,
     probe_sent: Option<Instant>,
     turns_at_probe: Option<u64>,
@@ -128,8 +130,8 @@ impl Process {
 impl Loop {
     fn new(handle: LoopHandle) -> Self {
         let lags = Histogram::new(exponential_buckets(0.000_25, 4.0, 8));
-        let (lag, busy, last_stall, probe_sent, turns_at_probe) = Default::default();
-        Self { handle, lag, lags, busy, last_stall, probe_sent, turns_at_probe }
+        let (lag, busy, first_busy, last_stall, probe_sent, turns_at_probe) = Default::default();
+        Self { handle, lag, lags, busy, first_busy, last_stall, probe_sent, turns_at_probe }
     }
 
     fn is_idle(&self) -> bool {
@@ -143,6 +145,9 @@ impl Loop {
         self.last_stall.iter_mut().for_each(|stall| _ = stall.ended.get_or_insert_with(Instant::now));
         self.lags.observe(self.lag.as_secs_f64());
         self.busy = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
+        if self.turns_at_probe.is_none() {
+            self.first_busy = self.busy;
+        }
         self.turns_at_probe = Some(self.handle.stats().turns);
     }
 }

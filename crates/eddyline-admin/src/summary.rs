@@ -189,6 +189,7 @@ fn loops(&Span { old, new, length }: &Span<'_, Reading>) -> Vec<Loop> {
     Vec::from_iter(new.loops.iter().map(|(it, stats)| {
         let before = old.loops.iter().find(|(other, _)| other.handle.id() == it.handle.id());
         let (was_busy, before) = before.map(|(other, stats)| (other.busy, *stats)).unwrap_or_default();
+        let was_busy = it.first_busy.max(was_busy);
         let stall = it.last_stall.filter(|stall| stall.ended.is_none_or(|ended| ended.elapsed() <= length.0));
         Loop {
             worker: None,
