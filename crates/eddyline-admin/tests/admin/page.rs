@@ -70,10 +70,12 @@ fn a_blocked_loop_is_named_with_its_culprit_and_so_are_the_programs_own_problems
             start(server(backend), move || Pipeline::new().then(Lines::new()).finish(Sluggard(theirs.clone())));
         let mut stream = server.connect();
         writeln!(stream, "read").unwrap();
-        let problem = await_problem(admin.address(), "problems", "admin::Sluggard");
+        // On a loaded machine, the page may first name an earlier stall that is over.
+        wait_until(|| {
+            let problem = await_problem(admin.address(), "problems", "admin::Sluggard");
+            problem["text"].as_str().unwrap().starts_with("The loop “eddyline-server” has been blocked for ")
+        });
         gate.wait();
-        let text = problem["text"].as_str().unwrap();
-        assert!(text.starts_with("The loop “eddyline-server” has been blocked for "), "{text}");
 
         assert_eq!(await_problem(admin.address(), "problems", "The <disk> is full")["severity"], "warning");
         is_full.store(false, Ordering::Relaxed);
