@@ -1,6 +1,7 @@
 //! Many clients that each keep to their own limits, and peers and disks that stall, on a clock that the tests control.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -130,13 +131,44 @@ fn snapshots_that_are_sent_whole_share_one_limit() {
     assert_eq!(are_closed, [false, false, true]);
 }
 
-#[test]
-fn a_disk_that_stalls_for_30_s_counts_as_failed_until_it_answers() {
-    let (folder, jobs) = (tempfile::tempdir().unwrap(), Rc::<RefCell<Vec<Job>>>::default());
-    let config = Config::from_args(["--dir", folder.path().to_str().unwrap(), "--appendonly", "yes"]).unwrap();
+/// An engine with an append-only file in `folder`, and its jobs for the disk, which wait until the test runs them.
+fn with_waiting_disk(folder: &Path) -> (Harness, Rc<RefCell<Vec<Job>>>) {
+    let jobs = Rc::<RefCell<Vec<Job>>>::default();
+    let config = Config::from_args(["--dir", folder.to_str().unwrap(), "--appendonly", "yes"]).unwrap();
     let (mut harness, queue) = (Harness::with(config), jobs.clone());
     let workers = Workers(Box::new(move |_, job| queue.borrow_mut().push(job)));
     harness.engine.open_files(Arc::new(SystemDisk), workers).unwrap();
+    (harness, jobs)
+}
+
+/// The output of the clients that are listed for delivery.
+fn deliver(harness: &mut Harness) -> String {
+    let mut output = Vec::new();
+    while let Some(client) = harness.engine.next_delivery() {
+        output.extend(harness.engine.take_output(client).take());
+    }
+    String::from_utf8(output).unwrap()
+}
+
+#[test]
+fn a_reply_that_waits_for_the_sync_of_an_acknowledged_write_leaves_after_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut harness, jobs) = with_waiting_disk(folder.path());
+    for (command, reply) in [("incr n", ":1\r\n"), ("config set appendfsync always", "+OK\r\n")] {
+        assert_eq!(harness.run(command), "");
+        assert_eq!(deliver(&mut harness), "");
+        harness.engine.start_disk_work();
+        jobs.take().into_iter().for_each(|job| job());
+        harness.engine.collect_disk_work();
+        harness.engine.release_output();
+        assert_eq!(deliver(&mut harness), reply);
+    }
+}
+
+#[test]
+fn a_disk_that_stalls_for_30_s_counts_as_failed_until_it_answers() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut harness, jobs) = with_waiting_disk(folder.path());
     let writer = stalled_client(&mut harness, &[b"incr", b"n"]);
     let pass_ticks = |harness: &mut Harness, count: usize| {
         for _ in 0..count {

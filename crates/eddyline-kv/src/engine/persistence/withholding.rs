@@ -23,7 +23,7 @@ pub(in crate::engine) struct Withholding {
     queues: Vec<Parts>,
     /// The clients that may have parts.
     listed: Vec<ClientId>,
-    /// How far the file had got when those were last looked at.
+    /// Those need no look while the file is at this position, since they all wait for later ones.
     reviewed: u64,
     /// The file had failed by then, so reads that could show the writes which it lacks are refused.
     is_failing: bool,
@@ -89,8 +89,10 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn withhold(&mut self, client: ClientId, output: &mut Writer) {
         if (self.node.config.persistence.is_append_only || self.withholding.holds(client)) && !output.is_empty() {
-            let position = self.awaited_position(client);
-            if position > self.log_reached() || self.withholding.holds(client) {
+            let (position, reached) = (self.awaited_position(client), self.log_reached());
+            if position > reached || self.withholding.holds(client) {
+                // A change of settings can move `reached` back, as from what is written to what is synced.
+                self.withholding.reviewed = self.withholding.reviewed.min(reached);
                 self.withholding.add(client, position, output);
             }
         }
