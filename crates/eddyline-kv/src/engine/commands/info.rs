@@ -1,6 +1,7 @@
 //! `INFO`: the server's state, under the field names that clients and monitoring tools know from Redis.
 
 use std::fmt::{Display, Write};
+use std::sync::LazyLock;
 
 use super::replication_info::replication;
 use crate::REDIS_VERSION;
@@ -14,6 +15,10 @@ use crate::keyspace::DATABASES;
 use crate::table::{Command, Flags};
 
 pub(super) const COMMANDS: &[ServerCommand] = &[Command::server("info", -1, Flags::empty(), info)];
+
+static EXECUTABLE: LazyLock<String> =
+    LazyLock::new(|| std::env::current_exe().unwrap_or_default().display().to_string().escape_debug().to_string());
+static SYSTEM_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| kernel_size("/proc/meminfo", "MemTotal:"));
 
 type Section = fn(&Context<'_>, &mut Report);
 
@@ -87,7 +92,7 @@ fn server(context: &Context<'_>, report: &mut Report) {
     report.field("uptime_in_days", uptime / 86_400);
     let hertz = 1000 / TICK.as_millis();
     ["hz", "configured_hz"].iter().for_each(|name| report.field(name, hertz));
-    report.field("executable", std::env::current_exe().unwrap_or_default().display().to_string().escape_debug());
+    report.field("executable", EXECUTABLE.as_str());
     report.field("io_threads_active", u8::from(context.node.config.io_threads > 1));
 }
 
@@ -113,12 +118,12 @@ fn clients(context: &Context<'_>, report: &mut Report) {
 fn memory(context: &Context<'_>, report: &mut Report) {
     let used = context.store.keyspace.used_memory();
     report.size("used_memory", used as u64);
-    if let Some(resident) = resident_bytes() {
+    if let Some(resident) = context.node.resident_bytes.get(context.node.now, resident_bytes) {
         report.size("used_memory_rss", resident);
         report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used.max(1) as f64));
         report.field("mem_fragmentation_bytes", resident as i64 - used as i64);
     }
-    if let Some(total) = kernel_size("/proc/meminfo", "MemTotal:") {
+    if let Some(total) = *SYSTEM_BYTES {
         report.size("total_system_memory", total);
     }
     report.field("used_memory_dataset", used);
@@ -151,15 +156,24 @@ fn kernel_size(path: &str, label: &str) -> Option<u64> {
     Some(kibibytes * 1024)
 }
 
-fn cpu(_: &Context<'_>, report: &mut Report) {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    // The four times follow the program's name and eleven other fields, in hundredths of a second.
-    let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).flat_map(str::parse::<f64>);
-    for (name, ticks) in
-        ["used_cpu_user", "used_cpu_sys", "used_cpu_user_children", "used_cpu_sys_children"].into_iter().zip(ticks)
-    {
-        report.field(name, format_args!("{:.6}", ticks / 100.0));
+fn cpu(context: &Context<'_>, report: &mut Report) {
+    let Some(times) = context.node.cpu_seconds.get(context.node.now, cpu_seconds) else { return };
+    let names = ["used_cpu_user", "used_cpu_sys", "used_cpu_user_children", "used_cpu_sys_children"];
+    for (name, seconds) in names.into_iter().zip(times) {
+        report.field(name, format_args!("{seconds:.6}"));
     }
+}
+
+/// The time that the process has spent in its own code and in the kernel, and then the same for its children.
+fn cpu_seconds() -> Option<[f64; 4]> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    // The four times follow the program's name and eleven other fields, in hundredths of a second.
+    let mut fields = stat.rsplit(')').next()?.split_whitespace().skip(11);
+    let mut times = [0.0; 4];
+    for seconds in &mut times {
+        *seconds = fields.next()?.parse::<f64>().ok()? / 100.0;
+    }
+    Some(times)
 }
 
 fn stats(context: &Context<'_>, report: &mut Report) {

@@ -11,6 +11,7 @@ mod monitors;
 pub(super) mod persistence;
 pub(super) mod pubsub;
 pub(super) mod replication;
+mod sample;
 pub(super) mod scripts;
 pub(super) mod shutdown;
 pub(super) mod slowlog;
@@ -28,6 +29,7 @@ use self::migrations::Migrations;
 use self::persistence::Persistence;
 use self::pubsub::PubSub;
 use self::replication::Replication;
+use self::sample::Sample;
 use self::scripts::Scripts;
 use self::slowlog::SlowLog;
 use self::stats::Stats;
@@ -73,6 +75,9 @@ pub(super) struct Node {
     pub(super) access_log: AccessLog,
     pub(super) delays: Delays,
     pub(super) stats: Stats,
+    /// What `INFO` says of the process. Asking the kernel costs more than all the rest of that command.
+    pub(super) resident_bytes: Sample<Option<u64>>,
+    pub(super) cpu_seconds: Sample<Option<[f64; 4]>>,
     pub(super) pending_frees: PendingFrees,
     pub(super) started_at: Duration,
     pub(super) run_id: String,
@@ -112,6 +117,8 @@ impl Node {
             access_log: AccessLog::default(),
             delays: Delays::default(),
             stats: Stats::new(command_count),
+            resident_bytes: Sample::default(),
+            cpu_seconds: Sample::default(),
             pending_frees: PendingFrees::default(),
             started_at: now,
             run_id,
