@@ -135,7 +135,8 @@ fn replicas_that_are_behind_get_all_of_the_stream_in_the_end_and_the_backlog_shr
                 peer.0.read_exact(&mut received).unwrap();
                 assert!(received == stream);
             }
-            writer.call("set k v");
+            // This fills the backlog alone, so all earlier blocks can go, however large a fast machine has made them.
+            writer.call_words(&["set", "k", &"v".repeat(1 << 20)]);
             eventually(|| writer.info("repl_backlog_histlen").parse::<usize>().unwrap() < 4 << 20);
         },
     );
