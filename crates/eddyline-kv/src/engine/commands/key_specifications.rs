@@ -20,7 +20,6 @@ enum Start {
 enum Extent {
     /// The last key, counted from the first or back from the end; the step; and what the words left are divided by.
     Range(i8, u8, u8),
-    /// A count, and then that many keys.
     /// A count, and then that many keys at this step.
     Counted(i64),
     Unknown,
