@@ -168,7 +168,11 @@ impl Streams {
                     pool::reserve(buffer, chunk.bytes.len());
                     buffer.extend_from_slice(&chunk.bytes);
                 }
-                Ok(None) => break ReadEnd::Finished,
+                Ok(None) => {
+                    // The end may have come in a frame of its own, which was counted as a piece.
+                    pieces.note_read();
+                    break ReadEnd::Finished;
+                }
                 Err(ReadError::Blocked) => break ReadEnd::Blocked,
                 Err(ReadError::Reset(code)) => break ReadEnd::Reset(code.into()),
             }
