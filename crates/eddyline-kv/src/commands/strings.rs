@@ -71,7 +71,8 @@ impl<'a> Options<'a> {
                 options.untimed = true;
             } else {
                 let comparison = words.next().and_then(|operand| Comparison::parse(word, operand));
-                options.comparison = Some(comparison.filter(|_| options.comparison.is_none()).ok_or(Error::SYNTAX)?);
+                let is_first_condition = options.comparison.is_none() && options.must_exist.is_none();
+                options.comparison = Some(comparison.filter(|_| is_first_condition).ok_or(Error::SYNTAX)?);
             }
         }
         Ok(options)

@@ -466,6 +466,7 @@ fn the_writes_that_redis_8_and_valkey_9_pass_on_to_their_replicas_are_known() {
          command getkeys msetex 2 a 1 b 2 nx => *2 $1 a $1 b
          set a 4 ifeq 1 => $-1
          set none 4 ifeq 1 => $-1
+         set a 4 xx ifeq 3 => -ERR syntax error
          digest a => $16 7324dc1e7e9474f0
          set a 4 ifdeq 7324DC1E7E9474F0 get => $1 3
          delex a ifne 4 => :0
