@@ -71,7 +71,7 @@ pub(crate) fn encode_latencies(
 
 pub(crate) fn labelled<T>(
     items: impl IntoIterator<Item = T>,
-    labels: impl Fn(&T) -> Vec<(&'static str, String)>,
+    mut labels: impl FnMut(&T) -> Vec<(&'static str, String)>,
 ) -> Vec<Labelled<T>> {
     items.into_iter().map(|item| (labels(&item), item)).collect()
 }

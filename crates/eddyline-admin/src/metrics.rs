@@ -1,5 +1,6 @@
 //! The framework's own metrics. They are read from plain counters when they are scraped.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 
 use crate::cluster::{self, Worker};
-use crate::encode::{Row, encode_latencies, encode_table, labelled, latencies_of};
+use crate::encode::{Labelled, Row, encode_latencies, encode_table, labelled, latencies_of};
 use crate::probe::{Loop, Process};
 use crate::reading::{BackEnd, Reading};
 
@@ -92,10 +93,7 @@ impl Collector for Metrics {
         let mut lags = encoder.encode_descriptor("eddyline_loop_lag_seconds", help, None, MetricType::Histogram)?;
         loops.iter().try_for_each(|(labels, it)| it.lags.encode(lags.encode_family(labels)?))?;
 
-        let servers = labelled(self.0.servers(), |it| {
-            vec![("address", it.current_addresses().first().unwrap_or(it.address()).to_string())]
-        });
-        encode_table(&mut encoder, "eddyline_server", SERVERS, &servers)?;
+        encode_table(&mut encoder, "eddyline_server", SERVERS, &labelled_servers(self.0.servers()))?;
         let stages = labelled(stages, |it| vec![("stage", it.name.clone()), ("id", it.id.to_string())]);
         encode_table(&mut encoder, "eddyline_stage", STAGES, &stages)?;
 
@@ -112,4 +110,14 @@ impl Collector for Metrics {
         let workers = labelled(cluster::workers(), |it| vec![("worker", it.index.to_string())]);
         encode_table(&mut encoder, "eddyline_worker", WORKERS, &workers)
     }
+}
+
+/// Servers can share an address, as one on TCP and one on UDP do. Prometheus drops a series that repeats another's labels.
+fn labelled_servers(servers: Vec<ServerHandle>) -> Vec<Labelled<ServerHandle>> {
+    let mut counts = HashMap::<String, usize>::new();
+    labelled(servers, |it| {
+        let address = it.current_addresses().first().unwrap_or(it.address()).to_string();
+        let nth = *counts.entry(address.clone()).and_modify(|count| *count += 1).or_insert(1);
+        [("address", address)].into_iter().chain((nth > 1).then(|| ("nth", nth.to_string()))).collect()
+    })
 }

@@ -15,10 +15,10 @@ use std::time::Duration;
 use eddyline::channel::Budget;
 use eddyline::codec::Lines;
 use eddyline::driver::Backend;
-use eddyline::net::Address;
+use eddyline::net::{Address, UdpListener};
 use eddyline::pipeline::Text;
 use eddyline::watchdog::Watchdog;
-use eddyline::{Application, Channel, Pipeline, event_loop, stage, time};
+use eddyline::{Application, Channel, Pipeline, Server, event_loop, stage, time};
 use eddyline_admin::Admin;
 use eddyline_admin::prometheus_client::metrics::counter::Counter;
 use eddyline_admin::prometheus_client::registry::Registry;
@@ -123,6 +123,28 @@ fn readiness_holds_from_listening_until_shutdown() {
         assert_eq!(statuses(), [200, 200]);
         server.shutdown();
         assert_eq!(statuses(), [200, 503]);
+    });
+}
+
+#[test]
+fn servers_that_share_an_address_have_series_of_their_own() {
+    in_turn_on_each_driver(|backend| {
+        let admin = Admin::new().start("127.0.0.1:0").unwrap();
+        let idle = |listener: UdpListener| async move {
+            listener.server.stopping().await;
+            Ok(())
+        };
+        // Another program may have the UDP port of the number that TCP got.
+        let start_both = |_| {
+            let tcp = start(server(backend), shout);
+            let udp = Server::bind(tcp.address().as_ip()?).ok()?.loop_options(options(backend)).start_udp(idle).ok()?;
+            Some((tcp, udp))
+        };
+        let (tcp, udp) = (0..20).find_map(start_both).unwrap();
+        for labels in [format!(r#"address="{}""#, tcp.address()), format!(r#"address="{}",nth="2""#, tcp.address())] {
+            assert_eq!(metric(admin.address(), &format!("eddyline_server_ready{{{labels}}}")), 1.0, "{labels}");
+        }
+        udp.shutdown();
     });
 }
 
