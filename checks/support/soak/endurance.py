@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import statistics
 import time
 
@@ -58,10 +59,18 @@ def churn(target: Target, seconds: float) -> str:
         return report
 
 
+def is_admitted_to_cache(client: socket.socket) -> bool:
+    client.sendall(b"PING\r\n")
+    reply = client.recv(100)
+    assert reply in (b"+PONG\r\n", b"-ERR max number of clients reached\r\n"), f"PING was answered with {reply!r}"
+    return reply == b"+PONG\r\n"
+
+
 def descriptor_limit(target: Target) -> str:
     """Twice as many clients as there are descriptors. Those inside are served, and the rest when room is made.
 
-    The web server refuses the rest instead, because it keeps half of its descriptors for files.
+    The web server refuses the rest instead, because it keeps half of its descriptors for files. The cache tells those
+    past `maxclients` so.
     """
     limit, seconds = 256, 5
     with serving(target, caps=[f"--nofile={limit}"]) as server, contextlib.ExitStack() as stack:
@@ -74,13 +83,15 @@ def descriptor_limit(target: Target) -> str:
         time.sleep(seconds)
         share = (server.cpu_ns() - cpu_before) / 1e9 / seconds
         assert share < 0.05, f"the server spins, on {share:.0%} of a core"
-        served = inside if target.program == "serve" else len(clients)
+        served = 0
         for index, client in enumerate(clients):
-            if index < served:
-                server.exchange(client, SIZES[index % len(SIZES)])
-            else:
+            if target.program == "serve" and index >= inside:
                 assert not client.recv(1), "a client past the limit was not refused"
+            elif target.program != "kv" or is_admitted_to_cache(client):
+                server.exchange(client, SIZES[index % len(SIZES)])
+                served += 1
             client.close()
+        assert served >= limit / 2, f"only {served} clients were served"
         expect_descriptors(server, descriptors)
         return f"{inside} of {len(clients)} inside, on {share:.1%} of a core; {served} were served"
 
