@@ -129,6 +129,13 @@ pub trait Driver {
     /// [`Outcome::Closed`], except that connections already accepted are still its to serve.
     fn close(&mut self, token: Token, how: Close);
 
+    /// Completes the closes that are under way without waiting, so that their ports are free and their output is spent.
+    /// The next [`poll`](Self::poll) reports them. This may use up a wake-up that was meant for that poll.
+    /// A driver whose closes take no time need not implement it.
+    fn finish_closing(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Closes every socket and ends every transfer, reporting nothing. All that was being sent is then spent.
     /// The loop calls this before it drops the driver.
     fn close_all(&mut self);

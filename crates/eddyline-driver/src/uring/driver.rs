@@ -170,13 +170,6 @@ impl UringDriver {
         }
     }
 
-    /// Lets sockets that were closed in this turn give up their ports, which they hold until their cancellations complete.
-    fn finish_closing(&mut self) -> io::Result<()> {
-        self.shared.ring.enter(Some(Duration::ZERO))?;
-        self.dispatch();
-        Ok(())
-    }
-
     /// Cancels every operation and waits for its last completion. Late results are kept for the next poll.
     fn drain(&mut self) -> io::Result<()> {
         self.draining = true;
@@ -300,6 +293,13 @@ impl Driver for UringDriver {
             }
         }
         self.remove(token);
+    }
+
+    fn finish_closing(&mut self) -> io::Result<()> {
+        // A closed socket keeps its descriptor and its output until its cancellations complete.
+        self.shared.ring.enter(Some(Duration::ZERO))?;
+        self.dispatch();
+        Ok(())
     }
 
     fn close_all(&mut self) {

@@ -148,7 +148,10 @@ impl OutputBudget {
         }
         for holder in revoked {
             match holder {
-                Holder::Channel(control) => control.abort(Error::OverOutputBudget(self.0.limit)),
+                Holder::Channel(control) => {
+                    control.abort(Error::OverOutputBudget(self.0.limit));
+                    control.0.core.sources.mark_evicted(control.0.token);
+                }
                 Holder::Task { waker, .. } => waker.wake(),
             }
         }
@@ -209,6 +212,15 @@ impl Control {
 
     pub(crate) fn output_budget(&self) -> Option<&OutputBudget> {
         self.0.output_budget.get()
+    }
+
+    /// Tells the loop what a call of the handlers has added to a backlog in memory of `backlog_before`.
+    #[inline]
+    pub(crate) fn note_output_since(&self, backlog_before: u64) {
+        let bytes = self.0.backlog_in_memory().saturating_sub(backlog_before);
+        if bytes > UNCOUNTED_BYTES && self.output_budget().is_some() {
+            self.0.core.sources.note_budgeted_output(self.0.token, bytes);
+        }
     }
 
     /// Makes `claim` stand for the backlog as it is now.

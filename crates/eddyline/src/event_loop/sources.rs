@@ -12,6 +12,9 @@ use slab::Slab;
 
 use super::{Core, LoopHandle, Message, TimerKey, try_current};
 
+/// An output budget learns of a backlog when it is flushed. This is the most that a loop writes before the budget knows.
+const MAX_UNFLUSHED_BYTES: u64 = 8 << 20;
+
 /// Owns one token. A token is reused once its source has closed, so any call but `complete` may be spurious.
 pub(crate) trait Source: Any {
     /// Poll phase: the driver finished something. [`Outcome::Closed`] comes as `closed` instead.
@@ -42,6 +45,11 @@ pub(crate) struct Sources {
     pub(super) deferred: TokenList,
     pub(super) dirty: TokenList,
     pub(super) closed: TokenList,
+    /// These two are flushed as soon as the current callback has returned.
+    pub(super) overfull: TokenList,
+    pub(super) evicted: TokenList,
+    /// What [`note_budgeted_output`](Self::note_budgeted_output) has counted since the last flush phase.
+    pub(super) unflushed_bytes: Cell<u64>,
 }
 
 impl Sources {
@@ -84,6 +92,19 @@ impl Sources {
         self.dirty.push(token);
     }
 
+    /// Counts what a channel with an output budget has just written. Past a limit, it is flushed before the flush phase.
+    pub(crate) fn note_budgeted_output(&self, token: Token, bytes: u64) {
+        self.unflushed_bytes.update(|total| total + bytes);
+        if self.unflushed_bytes.get() > MAX_UNFLUSHED_BYTES {
+            self.overfull.push(token);
+        }
+    }
+
+    /// For a channel that an output budget has aborted: its output is freed before any other channel writes more.
+    pub(crate) fn mark_evicted(&self, token: Token) {
+        self.evicted.push(token);
+    }
+
     /// For a source that the driver does not know: it is closed in the next close phase.
     pub(crate) fn mark_closed(&self, token: Token) {
         self.closed.push(token);
@@ -124,7 +145,8 @@ impl TokenList {
         self.waiting.borrow_mut().push(token);
     }
 
-    fn is_empty(&self) -> bool {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
         self.waiting.borrow().is_empty()
     }
 

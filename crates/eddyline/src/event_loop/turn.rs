@@ -29,7 +29,7 @@ impl Core {
     pub(super) fn turn(&self, wait: Wait) -> io::Result<()> {
         self.handle.counters().turns.add(1);
         self.timers_phase()?;
-        self.sources.deferred.drain(|token| self.with_source(token, |source| source.resume()));
+        self.sources.deferred.drain(|token| self.serve_source(token, |source| source.resume()));
         self.run_hooks(Phase::Idle);
         self.run_hooks(Phase::Prepare);
         self.flush();
@@ -71,10 +71,31 @@ impl Core {
 
     fn flush(&self) {
         self.sources.dirty.drain(|token| {
-            self.with_source(token, |source| source.flush());
+            self.serve_source(token, |source| source.flush());
             // What was sent at once is freed at once, so that the next channel reuses its memory.
             self.drop_spent();
         });
+        self.sources.unflushed_bytes.set(0);
+    }
+
+    /// Visits one of a phase's sources, and keeps what they write together within their output budgets.
+    #[inline]
+    fn serve_source(&self, token: Token, visit: impl FnOnce(&dyn Source)) {
+        self.with_source(token, visit);
+        if !(self.sources.overfull.is_empty() && self.sources.evicted.is_empty()) {
+            self.flush_early();
+        }
+    }
+
+    #[cold]
+    fn flush_early(&self) {
+        let flush = |token| self.with_source(token, |source| source.flush());
+        self.sources.overfull.drain(flush);
+        if !self.sources.evicted.is_empty() {
+            self.sources.evicted.drain(flush);
+            let _the_next_poll_fails_too = self.driver().finish_closing();
+        }
+        self.drop_spent();
     }
 
     /// For a loop that is being dropped: gives the kernel what it takes without waiting, and reads nothing more.
@@ -120,7 +141,7 @@ impl Core {
         for Completion { token, outcome } in completions.drain(..) {
             match outcome {
                 Outcome::Closed => self.sources.closed.push(token),
-                outcome => self.with_source(token, |source| source.complete(self, outcome)),
+                outcome => self.serve_source(token, |source| source.complete(self, outcome)),
             }
         }
         self.completions.set(completions);

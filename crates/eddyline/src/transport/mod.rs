@@ -138,6 +138,7 @@ impl Transport {
     /// Calls into the pipeline, then does what its handlers asked for meanwhile.
     #[inline]
     fn run(&self, call: impl FnOnce(&mut Inner, &Control)) {
+        let backlog_before = self.control.0.backlog_in_memory();
         self.contain(|inner, control| {
             call(inner, control);
             if !control.0.due.is_empty() {
@@ -146,6 +147,7 @@ impl Transport {
             inner.after_input(control);
         });
         self.control.0.mark_dirty();
+        self.control.note_output_since(backlog_before);
     }
 
     /// A panic fails this channel alone. What was written before it is still sent, unless handlers panic again.

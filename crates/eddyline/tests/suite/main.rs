@@ -25,6 +25,7 @@ mod mailbox;
 mod manual;
 mod node_order;
 mod offload;
+mod output_budget;
 mod per_loop;
 mod pipeline;
 mod pool;
