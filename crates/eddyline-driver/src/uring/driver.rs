@@ -39,6 +39,8 @@ pub(super) struct UringDriver {
     starved: StarvedQueue,
     reports: Reports,
     reaped: Vec<cqueue::Entry>,
+    /// How many slots are closed and wait for the kernel to let go of them.
+    closing: usize,
     /// The ring is being emptied, so nothing new may start.
     draining: bool,
 }
@@ -85,6 +87,7 @@ impl UringDriver {
             starved: StarvedQueue::default(),
             reports: Reports::default(),
             reaped: Vec::new(),
+            closing: 0,
             draining: false,
         };
         driver.arm_waker();
@@ -160,6 +163,7 @@ impl UringDriver {
         let slot = self.slots.get_mut(token).expect("a slot outlives its operations");
         slot.complete(operation, entry, &mut self.shared, &mut self.reports.about(token));
         if slot.is_finished() {
+            self.closing -= 1;
             return self.remove(token);
         }
         if operation == Operation::Receive {
@@ -287,8 +291,10 @@ impl Driver for UringDriver {
     fn close(&mut self, token: Token, how: Close) {
         if let Some(slot) = self.slots.get_mut(token) {
             slot.endpoint.prepare_close(how);
+            let was_closing = slot.is_closing();
             slot.close(token, &mut self.shared.ring);
             if !slot.is_finished() {
+                self.closing += usize::from(!was_closing);
                 return;
             }
         }
@@ -296,9 +302,14 @@ impl Driver for UringDriver {
     }
 
     fn finish_closing(&mut self) -> io::Result<()> {
-        // A closed socket keeps its descriptor and its output until its cancellations complete.
-        self.shared.ring.enter(Some(Duration::ZERO))?;
-        self.dispatch();
+        // A closed socket keeps its descriptor and its output until its cancellations complete. The kernel completes
+        // only a few operations in each call, in order, so those of a busy loop may take many calls.
+        while self.closing > 0 {
+            self.shared.ring.enter(Some(Duration::ZERO))?;
+            if !self.dispatch() {
+                break;
+            }
+        }
         Ok(())
     }
 

@@ -107,6 +107,10 @@ impl Slot {
         })
     }
 
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing
+    }
+
     /// Whether the slot was closed and the kernel has let go of it.
     pub(super) fn is_finished(&self) -> bool {
         self.closing && self.input.is_none() && self.output.is_none()

@@ -47,7 +47,8 @@ impl Drop for Reply {
 
 on_both_drivers! {
     fn a_crowd_that_asks_in_one_turn_and_never_reads_stays_within_the_budget(backend) {
-        const CLIENTS: usize = 60;
+        // More than io_uring completes in one system call.
+        const CLIENTS: usize = 200;
         const FITTING_REPLIES: usize = 8;
         block_on(backend, async move {
             let (budget, census) = (OutputBudget::new(FITTING_REPLIES * REPLY_BYTES), Arc::<Census>::default());
@@ -65,11 +66,12 @@ on_both_drivers! {
             while server.connections() < CLIENTS {
                 time::sleep(Duration::from_millis(1)).await;
             }
-            // The server's loop is this one, so it finds all of the requests in one poll.
+            // The server's loop is this one, so all of the requests are there when it next polls.
             crowd.iter().for_each(|mut client| client.write_all(b"?").unwrap());
             while census.made.load(Relaxed) < CLIENTS {
                 time::sleep(Duration::from_millis(1)).await;
             }
+            // A few more fit, since the part of each that the kernel has taken does not count.
             let most = census.most_at_once.load(Relaxed);
             assert!((FITTING_REPLIES..2 * FITTING_REPLIES).contains(&most), "{most} replies were in memory at once");
         });
