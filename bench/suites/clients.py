@@ -36,25 +36,25 @@ PROTOCOLS = {
         {
             "1 caller": Case(PLAIN, 1, 4000),
             "64 callers": Case(PLAIN, 64, 300),
-            "1 MiB each way": Case(ECHO, 4, 60, 1 << 20),
+            "1 MiB each way": Case(ECHO, 4, 400, 1 << 20),
         },
     ),
     "HTTP/2": Protocol(
         "hyper-h2",
         field("http2", {"hyper": "hyper-http2"}),
-        {"64 callers": Case(PLAIN, 64, 600), "1 MiB each way": Case(ECHO, 4, 50, 1 << 20)},
+        {"64 callers": Case(PLAIN, 64, 600), "1 MiB each way": Case(ECHO, 4, 400, 1 << 20)},
     ),
     "WebSocket": Protocol(
         "tungstenite",
         field("websocket", {"tungstenite": "tungstenite"}),
-        {"60 B on 64 sockets": Case(SOCKET, 64, 250, 60), "1 MiB each way": Case(SOCKET, 4, 60, 1 << 20)},
+        {"60 B on 64 sockets": Case(SOCKET, 64, 250, 60), "1 MiB each way": Case(SOCKET, 4, 400, 1 << 20)},
     ),
 }
 
 
 def clients() -> Rows:
     """The *client's* CPU time for a call to a server on hyper or tungstenite. A caller is a task that makes one call at
-    a time."""
+    a time. The large cases make 1,600 calls, which spreads the one-time cost of touching io_uring's receive buffers."""
     for name, protocol in PROTOCOLS.items():
         with running(rust(protocol.server), LOAD_CPU) as server:
             for label, case in protocol.cases.items():
