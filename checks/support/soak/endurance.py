@@ -69,8 +69,8 @@ def is_admitted_to_cache(client: socket.socket) -> bool:
 def descriptor_limit(target: Target) -> str:
     """Twice as many clients as there are descriptors. Those inside are served, and the rest when room is made.
 
-    The web server refuses the rest instead, because it keeps half of its descriptors for files. The cache tells those
-    past `maxclients` so.
+    The web server refuses the rest instead, because it keeps half of its descriptors for files. The cache refuses
+    clients past `maxclients` with an error.
     """
     limit, seconds = 256, 5
     with serving(target, caps=[f"--nofile={limit}"]) as server, contextlib.ExitStack() as stack:

@@ -126,7 +126,8 @@ def declare_without_sending(server: Server, head: bytes) -> None:
 
 def leave_replies_unread(server: Server, descriptors: int) -> None:
     """A pipeline's commands wait for their replies to be read. A transaction cannot wait, so it meets the limit."""
-    reads = command(b"GET", b"key") * (30 * REPLIES_BYTES // MIB)
+    count = 30 * REPLIES_BYTES // MIB
+    reads = command(b"GET", b"key") * count
     with server.connect() as client:
         client.sendall(command(b"SET", b"key", bytes(MIB)))
         assert client.recv(5) == b"+OK\r\n"
@@ -134,7 +135,7 @@ def leave_replies_unread(server: Server, descriptors: int) -> None:
         warm_up(server)
         with client.makefile("rb") as replies:
             reply = bulk(bytes(MIB))
-            assert all(replies.read(len(reply)) == reply for _ in range(reads.count(b"GET"))), "a reply was lost"
+            assert all(replies.read(len(reply)) == reply for _ in range(count)), "a reply was lost"
         client.sendall(command(b"MULTI") + reads + command(b"EXEC"))
         expect_descriptors(server, descriptors)
 

@@ -12,7 +12,8 @@ use slab::Slab;
 
 use super::{Core, LoopHandle, Message, TimerKey, try_current};
 
-/// An output budget learns of a backlog when it is flushed. This is the most that a loop writes before the budget knows.
+/// An output budget learns of a backlog when its channel is flushed. Once handlers have written this much in one turn,
+/// channels that write more are flushed at once, so that a crowd cannot get far past the budget.
 const MAX_UNFLUSHED_BYTES: u64 = 8 << 20;
 
 /// Owns one token. A token is reused once its source has closed, so any call but `complete` may be spurious.
@@ -25,7 +26,7 @@ pub(crate) trait Source: Any {
     fn wake(&self) {}
     /// Pending phase: it asked for this with [`Sources::defer`].
     fn resume(&self) {}
-    /// Flush phase: it asked for this with [`Sources::mark_dirty`].
+    /// Flush phase, or earlier for an output budget's sake: it asked for this with [`Sources::mark_dirty`].
     fn flush(&self) {}
     /// The loop is being dropped; `closed` follows.
     fn abandon(&self) {}
@@ -45,8 +46,9 @@ pub(crate) struct Sources {
     pub(super) deferred: TokenList,
     pub(super) dirty: TokenList,
     pub(super) closed: TokenList,
-    /// These two are flushed as soon as the current callback has returned.
+    /// Channels that wrote past [`MAX_UNFLUSHED_BYTES`]. They are flushed before the flush phase.
     pub(super) overfull: TokenList,
+    /// Channels that an output budget has aborted. They are closed early, which frees their output.
     pub(super) evicted: TokenList,
     /// What [`note_budgeted_output`](Self::note_budgeted_output) has counted since the last flush phase.
     pub(super) unflushed_bytes: Cell<u64>,
@@ -92,7 +94,7 @@ impl Sources {
         self.dirty.push(token);
     }
 
-    /// Counts what a channel with an output budget has just written. Past a limit, it is flushed before the flush phase.
+    /// Counts what a channel with an output budget has just written. Past a limit, the channel is flushed early.
     pub(crate) fn note_budgeted_output(&self, token: Token, bytes: u64) {
         self.unflushed_bytes.update(|total| total + bytes);
         if self.unflushed_bytes.get() > MAX_UNFLUSHED_BYTES {
